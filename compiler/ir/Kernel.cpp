@@ -1,0 +1,30 @@
+#include "ir/Kernel.h"
+
+#include "ir/Builder.h"
+
+namespace tkc::ir {
+
+std::unique_ptr<Kernel> Kernel::clone() const {
+  auto copy = std::make_unique<Kernel>();
+  copy->name = name;
+  copy->location = location;
+  copy->constants = constants;
+  copy->parameters = parameters;
+  Builder builder(copy->body);
+  ValueMap map;
+  for (const Op &op : body) builder.clone(op, map);
+  return copy;
+}
+
+const Parameter *Kernel::parameterOf(const Value *tensor) const {
+  const Op *op = tensor->definedBy(OpKind::Parameter);
+  return op ? &parameters[op->integer(Attr::Parameter)] : nullptr;
+}
+
+Values deviceArguments(const Op &grid) {
+  Values arguments = capturedValues(grid);
+  llvm::erase_if(arguments, [](const Value *value) { return value->definedBy(OpKind::Const); });
+  return arguments;
+}
+
+} // namespace tkc::ir

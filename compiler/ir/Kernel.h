@@ -1,0 +1,53 @@
+// One kernel, with all its constants and one `tune` choice fixed.
+#pragma once
+
+#include "ir/IR.h"
+
+namespace tkc::ir {
+
+/// What a variant may assume of a tensor argument. The default assumes nothing.
+struct TensorFacts {
+  /// The axis whose stride is 1, or -1.
+  int unitAxis = -1;
+  /// The base, the other strides and the length of `unitAxis` are all multiples of 16 bytes.
+  bool aligned = false;
+
+  bool operator==(const TensorFacts &) const = default;
+};
+
+struct Parameter {
+  enum class Direction : uint8_t { In, InOut, Result };
+
+  std::string name;
+  Location location;
+  Type type; ///< A scalar or a tensor.
+  Direction direction = Direction::In;
+  bool blocked = false;
+  /// A scalar's default, or what a result is filled with before the first grid.
+  std::optional<Bits> initial;
+  /// Set before lowering, which then drops `aligned` where no code relies on it.
+  TensorFacts facts;
+};
+
+struct Kernel {
+  std::string name;
+  Location location;
+  /// Each `<>` constant and `tune` choice, with its value as `-D` spells it.
+  std::vector<std::pair<std::string, std::string>> constants;
+  /// Parameters, then results. An optional tensor that was not given is absent.
+  std::vector<Parameter> parameters;
+  /// Runs on the host.
+  Block body;
+
+  std::unique_ptr<Kernel> clone() const;
+  /// The parameter that `tensor` is; null for a `temp`.
+  const Parameter *parameterOf(const Value *tensor) const;
+};
+
+/// What the device function of a lowered grid takes, in order: the host values that it uses,
+/// constants aside. A scalar goes by value (a bool or narrow float as its bits in memory). A tensor
+/// map is 128 bytes, aligned to 64. A tensor is a `tk::Tensor<T, rank>`: a pointer, then one int64
+/// stride for each axis, in elements. A `temp` is contiguous and aligned to 256 bytes.
+Values deviceArguments(const Op &grid);
+
+} // namespace tkc::ir

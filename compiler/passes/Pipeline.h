@@ -1,0 +1,28 @@
+// From a checked kernel to one that the printers can write out.
+#pragma once
+
+#include "ir/Kernel.h"
+#include "support/Diagnostics.h"
+#include "targets/Target.h"
+
+#include <functional>
+
+namespace tkc::passes {
+
+struct LowerOptions {
+  /// Keeps `print` and `assert`.
+  bool debug = false;
+  /// Device functions are named this, then `_grid` and their number. It must be a C identifier.
+  std::string symbol;
+  /// Called after each pass. Returning false stops the lowering there, as a success.
+  std::function<bool(std::string_view pass, const ir::Kernel &kernel)> afterPass;
+};
+
+/// In the order that they run.
+llvm::ArrayRef<std::string_view> passNames();
+
+/// Lowers in place, assuming the parameters' facts. Fails only if the kernel outgrows the target.
+bool lowerKernel(ir::Kernel &kernel, const Target &target, const LowerOptions &options,
+                 Diagnostics &diagnostics);
+
+} // namespace tkc::passes

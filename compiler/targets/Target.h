@@ -1,0 +1,58 @@
+// What a GPU has, as data. Passes ask for features and limits, never for a name.
+#pragma once
+
+#include "support/ElementType.h"
+
+#include "llvm/ADT/ArrayRef.h"
+
+#include <string>
+
+namespace tkc {
+
+/// What one SM does in a cycle. The cost model ranks schedules by these.
+struct Rates {
+  double cyclesPerMicrosecond = 0;
+  double tensorMacs16Bit = 0; ///< Halved for 32-bit operands, doubled for 8-bit ones.
+  double sharedBytes = 0;
+  double l2Bytes = 0;   ///< With every SM loading at once.
+  double dramBytes = 0; ///< Likewise.
+};
+
+struct Target {
+  std::string_view name; ///< As `--arch` and NVIDIA's tools spell it.
+  int arch = 0;          ///< The language's `arch`.
+  int capability = 0;    ///< Ten times the compute capability.
+  int typicalSms = 0;
+
+  int64_t sharedBytesPerCta = 0;
+  int64_t sharedBytesPerSm = 0;
+  int64_t reservedSharedBytes = 0; ///< What the system takes for each CTA.
+  int64_t l2Bytes = 0;
+  int registersPerSm = 65536;
+  int maxRegistersPerThread = 255;
+  int maxWarpsPerCta = 32;
+
+  bool hasTma = false;
+  bool hasClusters = false;
+  bool hasStoreMatrix = false;
+  bool hasEarlyLaunch = false; ///< Programmatic dependent launch.
+  bool movesRegisters = false; ///< setmaxnreg.
+
+  /// The matrix instruction. A group of warps runs one, on 32 bytes of K.
+  struct Mma {
+    int groupWarps = 0;
+    int rows = 0;
+    int maxColumns = 0;
+    llvm::ArrayRef<ElementType> operandTypes;
+  } mma;
+
+  Rates rates;
+};
+
+/// By any spelling that `--arch` takes; null if unknown.
+const Target *findTarget(std::string_view name);
+/// The target that suits a card of this capability; null if there is none.
+const Target *targetForCapability(int capability);
+llvm::ArrayRef<Target> allTargets();
+
+} // namespace tkc
