@@ -9,7 +9,7 @@
 
 namespace tkc {
 
-enum class Severity : uint8_t { Error, Warning, Remark };
+enum class Severity : uint8_t { Error, Warning, Note, Remark };
 
 struct Diagnostic {
   struct Note {

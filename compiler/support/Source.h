@@ -11,6 +11,7 @@ namespace tkc {
 
 class SourceFile {
 public:
+  /// Drops a UTF-8 byte order mark. Lines end in LF, CRLF or CR.
   SourceFile(std::string path, std::string text);
 
   const std::string &path() const { return path_; }
@@ -18,6 +19,7 @@ public:
   /// Lines and columns count from 1. Columns count code points.
   int lineOf(uint32_t offset) const;
   int columnOf(uint32_t offset) const;
+  uint32_t lineStart(int line) const { return lineStarts_[line - 1]; }
   /// Without its line ending.
   std::string_view lineText(int line) const;
 
