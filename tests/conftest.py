@@ -1,0 +1,48 @@
+"""Fixtures and marks for every pytest test."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import pytest
+
+import environment
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--build-dir", type=Path, default=environment.DEFAULT_BUILD_DIR, help="CMake's build folder"
+    )
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("gpu") and not environment.has_gpu():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session")
+def source_dir() -> Path:
+    return environment.ROOT
+
+
+@pytest.fixture(scope="session")
+def build_dir(request: pytest.FixtureRequest) -> Path:
+    return Path(request.config.getoption("--build-dir")).resolve()
+
+
+@pytest.fixture(scope="session")
+def tkc(build_dir: Path) -> Path:
+    program = build_dir / "bin" / "tkc"
+    if not program.exists():
+        pytest.fail(f"{program} is missing; run ./dev build", pytrace=False)
+    return program
+
+
+@pytest.fixture(scope="session")
+def nvcc(build_dir: Path) -> Path:
+    return environment.find_tools(build_dir).nvcc or pytest.skip("needs the CUDA toolkit")
+
+
+@pytest.fixture(scope="session")
+def cxx(build_dir: Path) -> Path:
+    return environment.find_tools(build_dir).cxx or pytest.skip("needs a C++ compiler")
