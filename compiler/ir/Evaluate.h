@@ -15,6 +15,7 @@ struct Evaluated {
 };
 
 /// `op` is elementwise, and `operands` holds one element of each of its operands.
+/// An op with {wrap} never faults.
 Evaluated evaluate(const Op &op, llvm::ArrayRef<Bits> operands);
 
 } // namespace tkc::ir

@@ -1,0 +1,20 @@
+// Arrays of elements, each in whole bytes: here an `e2m1` takes a byte of its own.
+#pragma once
+
+#include "support/Numbers.h"
+
+#include <cstddef>
+
+namespace tkc {
+
+inline int byteWidth(ElementType type) { return (bitWidth(type) + 7) / 8; }
+
+Bits readElement(const void *array, int64_t position, ElementType type);
+void writeElement(void *array, int64_t position, ElementType type, Bits bits);
+
+/// `convert` on each element, but faster; a NaN may differ in its sign and payload. The arrays are
+/// aligned for their types and do not overlap.
+void convertElements(const void *source, ElementType from, void *target, ElementType to,
+                     int64_t count);
+
+} // namespace tkc
