@@ -1,0 +1,57 @@
+// What each change of shape does to a register layout. Where a result is optional, none means that
+// the change would move data between threads.
+#pragma once
+
+#include "layout/Layout.h"
+
+namespace tkc {
+
+/// What is left after reducing `dim`: its register digits go, and its others become copies. This is
+/// also what a broadcast along `dim` needs of its operand.
+Layout reduced(const Layout &layout, int dim);
+
+/// After reducing `dim` within each thread, and within each warp if `acrossLanes`. The threads or
+/// warps that hold different parts are then numbered along `dim`.
+Layout partlyReduced(const Layout &layout, int dim, bool acrossLanes);
+
+/// Dim d of the result is dim `axes[d]`.
+Layout permuted(const Layout &layout, llvm::ArrayRef<int64_t> axes);
+
+/// Keeps the registers in their order.
+std::optional<Layout> reshaped(const Layout &layout, const Shape &from, const Shape &to);
+
+/// Element c of the result is element `starts + c * steps`, in the same thread.
+std::optional<Layout> sliced(const Layout &layout, llvm::ArrayRef<int64_t> starts,
+                             llvm::ArrayRef<int64_t> steps, const Shape &shape);
+
+/// With more registers, so as to cover `extent` along `dim`.
+Layout grown(const Layout &layout, int dim, int64_t extent);
+
+/// Each element is held by one thread only: copies become padding.
+Layout exclusive(const Layout &layout);
+
+/// Every thread holds the whole tile.
+Layout replicated(const Shape &shape, int64_t warps);
+
+/// Suits memory in which `inner` is contiguous: each thread holds runs of up to `run` elements,
+/// neighbouring lanes hold neighbouring runs, and warps take different rows if there are enough.
+Layout coalesced(const Shape &shape, int inner, int64_t run, int64_t warps);
+
+/// Suits a scan along `dim`, whose digits are at most a run of registers, then the first lanes,
+/// then the first warps.
+Layout forScan(const Shape &shape, int dim, int64_t warps);
+
+/// Whether every thread holds the same elements under both, in whichever registers.
+bool sameThreads(const Layout &a, const Layout &b);
+
+/// The largest power of two n for which each n registers in a row, from a multiple of n, hold
+/// neighbours along `dim`, from a multiple of n.
+int64_t registerRun(const Layout &layout, int dim);
+
+/// How many neighbours along `dim` a warp holds in one such run of each lane.
+int64_t warpRun(const Layout &layout, int dim);
+
+/// The register whose digits add `coordinate`, if there is one.
+std::optional<int64_t> registerAt(const Layout &layout, llvm::ArrayRef<int64_t> coordinate);
+
+} // namespace tkc
