@@ -15,9 +15,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
-def pytest_runtest_setup(item: pytest.Item) -> None:
-    if item.get_closest_marker("gpu") and not environment.has_gpu():
-        pytest.skip("needs a GPU")
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if item.get_closest_marker("gpu") and not environment.has_gpu():
+            item.add_marker(pytest.mark.skip("needs a GPU"))
 
 
 @pytest.fixture(scope="session")

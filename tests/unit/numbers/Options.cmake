@@ -1,0 +1,1 @@
+target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
