@@ -8,7 +8,8 @@ namespace tkc::ir {
 
 std::string print(const Kernel &kernel);
 
-/// Reads what `print` writes, for any number of kernels. Gives none after an error.
+/// Reads what `print` writes, for any number of kernels, and verifies them. Gives none after an
+/// error.
 std::vector<std::unique_ptr<Kernel>> parse(const SourceFile &file, Diagnostics &diagnostics);
 
 } // namespace tkc::ir

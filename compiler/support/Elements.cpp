@@ -2,7 +2,9 @@
 
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
+#include <fmt/format.h>
 
 namespace tkc {
 namespace {
@@ -146,6 +148,16 @@ void convertElements(const void *source, ElementType from, void *target, Element
     return wrapIntegers(source, from, target, byteWidth(to), count);
   for (int64_t i = 0; i < count; ++i)
     writeElement(target, i, to, convert(readElement(source, i, from), from, to));
+}
+
+std::string formatElement(Bits bits, ElementType type) {
+  if (type == ElementType::Bool) return bits ? "True" : "False";
+  if (!isFloat(type))
+    return isSigned(type) ? std::to_string(static_cast<int64_t>(bits)) : std::to_string(bits);
+  const auto value = static_cast<float>(toDouble(bits, type));
+  if (std::isnan(value)) return "nan";
+  const std::string text = fmt::format("{}", value);
+  return text.find_first_of(".ef") == std::string::npos ? text + ".0" : text;
 }
 
 } // namespace tkc

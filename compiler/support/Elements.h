@@ -4,6 +4,7 @@
 #include "support/Numbers.h"
 
 #include <cstddef>
+#include <string>
 
 namespace tkc {
 
@@ -16,5 +17,9 @@ void writeElement(void *array, int64_t position, ElementType type, Bits bits);
 /// aligned for their types and do not overlap.
 void convertElements(const void *source, ElementType from, void *target, ElementType to,
                      int64_t count);
+
+/// As the language spells it: `3`, `3.0`, `-inf`, `True`. A float has the fewest digits that tell
+/// it from every other f32.
+std::string formatElement(Bits bits, ElementType type);
 
 } // namespace tkc

@@ -1,0 +1,30 @@
+// The spellings that the IR's printer, parser and verifier share.
+#pragma once
+
+#include "ir/IR.h"
+
+namespace tkc::ir {
+
+struct AttrInfo {
+  /// In the order of `AttrValue`'s alternatives.
+  enum class Kind : uint8_t { Int, Ints, Text };
+  std::string_view spelling;
+  Kind kind;
+};
+const AttrInfo &info(Attr attr);
+std::optional<Attr> parseAttr(std::string_view spelling);
+std::optional<HintKind> parseHintKind(std::string_view spelling);
+
+/// By value; or as bits in hexadecimal, where no value would read back as them.
+std::string printLiteral(Bits bits, ElementType type);
+std::optional<Bits> parseLiteral(std::string_view text, ElementType type);
+
+/// What may follow `%`, or make up a word or a literal.
+bool isWordCharacter(char c);
+
+/// What the text calls a value with no name of its own: `c128` for that constant, else nothing.
+std::string madeUpName(const Value &value);
+/// Whether `name` is the made-up name of `value`, perhaps with a suffix.
+bool isMadeUp(std::string_view name, const Value &value);
+
+} // namespace tkc::ir
