@@ -1,9 +1,14 @@
 # Tells lit and pytest where the tools that this build found are; see environment.py.
-find_package(CUDAToolkit QUIET)
+find_program(TKC_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME PATHS /usr/local/cuda
+             PATH_SUFFIXES bin)
+find_program(TKC_FILECHECK FileCheck NO_DEFAULT_PATH
+             PATHS ${LLVM_TOOLS_BINARY_DIR} ${LLVM_INSTALL_PREFIX}/libexec/llvm)
+get_filename_component(test_tools ${TKC_FILECHECK} DIRECTORY)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/test-environment.json CONTENT [[{
   "llvm_tools": "@LLVM_TOOLS_BINARY_DIR@",
+  "llvm_test_tools": "@test_tools@",
   "cxx": "@CMAKE_CXX_COMPILER@",
-  "nvcc": "@CUDAToolkit_NVCC_EXECUTABLE@"
+  "nvcc": "@TKC_NVCC@"
 }
 ]] @ONLY)
 

@@ -19,6 +19,7 @@ class Tools:
     """The programs that CMake found. A build folder copied to another machine may lack them."""
 
     llvm_tools: Path | None
+    llvm_test_tools: Path | None  # FileCheck and `not`, which conda-forge keeps apart.
     cxx: Path | None
     nvcc: Path | None
 
@@ -32,7 +33,10 @@ def find_tools(build_dir: Path) -> Tools:
         return next((Path(path) for path in candidates if path and os.path.exists(path)), None)
 
     return Tools(
-        locate("llvm_tools"), locate("cxx", "c++"), locate("nvcc", "nvcc", "/usr/local/cuda/bin/nvcc")
+        locate("llvm_tools"),
+        locate("llvm_test_tools"),
+        locate("cxx", "c++"),
+        locate("nvcc", "nvcc", "/usr/local/cuda/bin/nvcc"),
     )
 
 

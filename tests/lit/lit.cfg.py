@@ -12,8 +12,8 @@ import environment
 
 build_dir = Path(lit_config.params.get("build_dir", environment.DEFAULT_BUILD_DIR)).resolve()
 tools = environment.find_tools(build_dir)
-if not tools.llvm_tools:
-    lit_config.fatal(f"{build_dir} is not a configured build folder; run ./dev build")
+if not tools.llvm_test_tools:
+    lit_config.fatal(f"{build_dir} is not a build folder that has found FileCheck; run ./dev build")
 
 config.name = "tkc"
 config.test_format = lit.formats.ShTest()
@@ -22,7 +22,7 @@ config.excludes = ["Inputs"]
 config.test_source_root = str(HERE)
 config.test_exec_root = str(build_dir / "tests" / "lit")
 
-folders = [build_dir / "bin", tools.llvm_tools]
+folders = [build_dir / "bin", tools.llvm_test_tools, tools.llvm_tools]
 if tools.nvcc:
     config.available_features.add("cuda")
     folders.append(tools.nvcc.parent)
