@@ -1,0 +1,321 @@
+#include "codegen/Launcher.h"
+
+#include "codegen/HostCode.h"
+#include "codegen/Spelling.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace tkc::codegen {
+namespace {
+
+using Direction = ir::Parameter::Direction;
+using Strings = std::vector<std::string>;
+
+/// What the launcher's own code calls things, which no parameter or value may hide.
+constexpr std::string_view kOwnNames[] = {
+    "arguments",   "call",       "count",     "dispatch", "launch",  "options",
+    "plan",        "report",     "status",    "stream",   "unpack",  "variants",
+    "tk_argument", "tk_options", "tk_report", "size_t",   "int64_t", "uint64_t"};
+
+Strings operator+(Strings front, const Strings &back) {
+  llvm::append_range(front, back);
+  return front;
+}
+
+/// The global names of one kernel.
+struct Symbols {
+  std::string run, plan, entry, detail;
+};
+
+std::vector<Symbols> nameKernels(llvm::ArrayRef<KernelFamily> families) {
+  Names names;
+  for (const std::string_view name : {"tk_argument", "tk_options", "tk_report", "tk_kind"})
+    names.reserve(name);
+  std::vector<Symbols> symbols(families.size());
+  // The kernels' own names have first pick.
+  for (auto [family, own] : llvm::zip_equal(families, symbols))
+    own.run = names.fresh(family.members.front().kernel->name);
+  for (auto [family, own] : llvm::zip_equal(families, symbols)) {
+    const std::string &name = family.members.front().kernel->name;
+    own.plan = names.fresh(name + "_plan");
+    own.entry = names.fresh("tk_" + name);
+    own.detail = names.fresh(name + "_host");
+  }
+  return symbols;
+}
+
+std::string constantsOf(const ir::Kernel &kernel) {
+  Strings settings;
+  for (const auto &[name, value] : kernel.constants) settings.push_back(name + "=" + value);
+  return fmt::format("{}", fmt::join(settings, " "));
+}
+
+class LauncherPrinter {
+public:
+  LauncherPrinter(const KernelFamily &family, const Symbols &symbols, const Target &target)
+      : family_(family), kernel_(*family.members.front().kernel), symbols_(symbols),
+        target_(target) {
+    for (const std::string_view name : kOwnNames) scope_.names.reserve(name);
+    for (const KernelFamily::Member &member : family.members)
+      for (const char *job : {"plan", "launch"}) scope_.names.reserve(functionName(job, member));
+    for (const ir::Parameter &parameter : kernel_.parameters)
+      scope_.identifiers.push_back(scope_.names.fresh(parameter.name));
+    scope_.declarations = family.declarations;
+  }
+
+  std::string declarations() const {
+    std::string text = "/// " + commentText(kernel_.name) + '\n';
+    for (const auto [parameter, declared] :
+         llvm::zip_equal(kernel_.parameters, family_.declarations))
+      text += fmt::format("///   {}{}: {}{}\n",
+                          parameter.direction == Direction::Result  ? "-> "
+                          : parameter.direction == Direction::InOut ? "inout "
+                                                                    : "",
+                          commentText(parameter.name), commentText(declared),
+                          parameter.initial ? fmt::format(" = {}", toDouble(*parameter.initial,
+                                                                            parameter.type.element))
+                                            : "");
+    text += printList(fmt::format("TK_EXPORT tk::Status {}(", symbols_.run),
+                      publicParameters() +
+                          Strings{"tk::Stream stream = nullptr", "const tk::Options &options = {}"},
+                      ");");
+    text += "/// Its workspace size and `tune` choice for these arguments. Nothing is launched.\n";
+    return text + printList(fmt::format("TK_EXPORT tk::Plan {}(", symbols_.plan),
+                            publicParameters() + Strings{"const tk::Options &options = {}"}, ");");
+  }
+
+  std::string entryDeclaration() const {
+    return fmt::format("/* Takes {}. Returns 0 on success. */\n{}", parameterNames(),
+                       entrySignature("TK_EXPORT ", ");"));
+  }
+
+  std::string definitions() const {
+    std::string text = fmt::format("namespace {{\nnamespace {} {{\n\n", symbols_.detail);
+    for (const KernelFamily::Member &member : family_.members)
+      text += planFunction(member) + launchFunction(member);
+    text += dispatchFunction();
+    text += fmt::format("}} // namespace {}\n}} // namespace\n\n", symbols_.detail);
+    return text + publicFunctions() + entryFunction();
+  }
+
+private:
+  static std::string functionName(const char *job, const KernelFamily::Member &member) {
+    return member.general ? fmt::format("{}_general", job)
+                          : fmt::format("{}_{}", job, member.choice);
+  }
+
+  /// One string for each parameter, but for the empty ones.
+  Strings each(llvm::function_ref<std::string(const ir::Parameter &, const std::string &)> make,
+               const ir::Kernel *of = nullptr) const {
+    Strings made;
+    for (const auto [parameter, identifier] :
+         llvm::zip_equal((of ? *of : kernel_).parameters, scope_.identifiers))
+      if (std::string text = make(parameter, identifier); !text.empty())
+        made.push_back(std::move(text));
+    return made;
+  }
+
+  std::string parameterNames() const {
+    return fmt::format("{}", fmt::join(scope_.identifiers, ", "));
+  }
+
+  static std::string viewArguments(const ir::Parameter &parameter) {
+    return fmt::format("{}{}, {}", parameter.direction == Direction::In ? "const " : "",
+                       spellType(parameter.type.element), parameter.type.rank());
+  }
+
+  static std::string initialOf(const ir::Parameter &parameter) {
+    return spellConstant(parameter.type.element, *parameter.initial).text;
+  }
+
+  Strings publicParameters() const {
+    return each([](const ir::Parameter &parameter, const std::string &identifier) {
+      if (parameter.type.isTensor())
+        return fmt::format("const tk::View<{}> &{}", viewArguments(parameter), identifier);
+      const std::string type = spellType(parameter.type.element);
+      return parameter.initial ? fmt::format("std::optional<{}> {}", type, identifier)
+                               : fmt::format("{} {}", type, identifier);
+    });
+  }
+
+  /// With `named` false, only their types.
+  Strings innerParameters(bool named = true) const {
+    return each([&](const ir::Parameter &parameter, const std::string &identifier) {
+      const std::string type =
+          parameter.type.isTensor() ? "tk::TensorRef" : spellType(parameter.type.element);
+      return named ? type + " " + identifier : type;
+    });
+  }
+
+  std::string planFunction(const KernelFamily::Member &member) const {
+    const std::string constants = commentText(constantsOf(*member.kernel));
+    std::string text = member.general ? "// For any strides and alignment"
+                                      : fmt::format("// Choice {}", member.choice);
+    text += constants.empty() ? ".\n" : ": " + constants + '\n';
+    text += printList(fmt::format("tk::Status {}(", functionName("plan", member)),
+                      Strings{"tk::Planner &plan"} + innerParameters(), ") {");
+    const Strings facts = each(
+        [](const ir::Parameter &parameter, const std::string &identifier) -> std::string {
+          if (!parameter.type.isTensor() || parameter.facts.unitAxis < 0) return "";
+          return fmt::format("tk::{}({}, {})",
+                             parameter.facts.aligned ? "is_aligned" : "is_unit_axis", identifier,
+                             parameter.facts.unitAxis);
+        },
+        member.kernel);
+    for (const std::string &fact : facts)
+      text += fmt::format("  if (!{}) return plan.decline();\n", fact);
+    return text + printHostCode(*member.kernel, HostJob::Plan, scope_) + "  return {};\n}\n\n";
+  }
+
+  std::string launchFunction(const KernelFamily::Member &member) const {
+    std::string text = printList(fmt::format("tk::Status {}(", functionName("launch", member)),
+                                 Strings{"tk::Launcher &launch"} + innerParameters(), ") {");
+    const Strings fills = each(
+        [](const ir::Parameter &parameter, const std::string &identifier) -> std::string {
+          if (parameter.direction != Direction::Result) return "";
+          if (parameter.initial)
+            return fmt::format("fill({}, {})", identifier, initialOf(parameter));
+          if (!parameter.blocked) return "";
+          return fmt::format("clear_padding<{}>({})", spellType(parameter.type.element),
+                             identifier);
+        },
+        member.kernel);
+    for (const std::string &fill : fills) text += fmt::format("  TK_TRY(launch.{});\n", fill);
+    return text + printHostCode(*member.kernel, HostJob::Launch, scope_) + "  return {};\n}\n\n";
+  }
+
+  std::string dispatchFunction() const {
+    const Strings tensors = each([](const ir::Parameter &parameter, const std::string &identifier) {
+      return parameter.type.isTensor() ? "&" + identifier : "";
+    });
+    std::string text =
+        printList("tk::Status dispatch(", Strings{"tk::Call &call"} + innerParameters(), ") {");
+    if (!tensors.empty()) text += printList("  TK_TRY(tk::check_addressable({", tensors, "}));");
+    text += printHostCode(kernel_, HostJob::Check, scope_);
+    if (!tensors.empty()) text += printList("  TK_TRY(tk::check_disjoint({", tensors, "}));");
+    text +=
+        printList("  static constexpr tk::Variant<", innerParameters(false), "> variants[] = {");
+    for (const KernelFamily::Member &member : family_.members)
+      text +=
+          printList("      {",
+                    {std::to_string(member.choice), fmt::format("/*general=*/{}", member.general),
+                     quoted(constantsOf(*member.kernel)), functionName("plan", member),
+                     functionName("launch", member)},
+                    "},");
+    const std::string architecture =
+        fmt::format("{{{}, {}, /*specific=*/{}}}", quoted(target_.name), target_.capability,
+                    target_.name.ends_with('a'));
+    return text + "  };\n" +
+           printList("  return call.dispatch(",
+                     Strings{architecture, "variants"} + scope_.identifiers, ");") +
+           "}\n\n" + callFunction();
+  }
+
+  /// From the public types to the inner ones.
+  std::string callFunction() const {
+    const Strings arguments =
+        each([](const ir::Parameter &parameter, const std::string &identifier) {
+          if (parameter.type.isTensor())
+            return fmt::format("tk::geometry({}, {}{})", quoted(parameter.name), identifier,
+                               parameter.blocked ? ", tk::Storage::Blocked" : "");
+          return parameter.initial
+                     ? fmt::format("{}.value_or({})", identifier, initialOf(parameter))
+                     : identifier;
+        });
+    return printList("tk::Plan run(", Strings{"tk::Call call"} + publicParameters(), ") {") +
+           printList("  const tk::Status status = dispatch(", Strings{"call"} + arguments, ");") +
+           fmt::format("  return call.finish(status, {});\n}}\n\n", quoted(kernel_.name));
+  }
+
+  std::string publicFunctions() const {
+    const std::string run = fmt::format("  return {}::run(", symbols_.detail);
+    return printList(fmt::format("tk::Status {}(", symbols_.run),
+                     publicParameters() +
+                         Strings{"tk::Stream stream", "const tk::Options &options"},
+                     ") {") +
+           printList(run, Strings{"tk::Call(stream, options)"} + scope_.identifiers, ").status;") +
+           "}\n\n" +
+           printList(fmt::format("tk::Plan {}(", symbols_.plan),
+                     publicParameters() + Strings{"const tk::Options &options"}, ") {") +
+           printList(run, Strings{"tk::Call(options)"} + scope_.identifiers, ");") + "}\n\n";
+  }
+
+  std::string entrySignature(std::string_view prefix, std::string_view tail) const {
+    return printList(fmt::format("{}int {}(", prefix, symbols_.entry),
+                     {"const tk_argument *arguments", "int count", "const tk_options *options",
+                      "tk_report *report"},
+                     tail);
+  }
+
+  std::string entryFunction() const {
+    std::string text = entrySignature("", ") {");
+    text += printList(
+        "  tk::Unpacker unpack(",
+        {"arguments", "count", std::to_string(kernel_.parameters.size()), quoted(parameterNames())},
+        ");");
+    for (const auto [parameter, identifier] :
+         llvm::zip_equal(kernel_.parameters, scope_.identifiers)) {
+      Strings arguments = {quoted(parameter.name), quoted(name(parameter.type.element))};
+      const bool tensor = parameter.type.isTensor();
+      if (!tensor && parameter.initial) arguments.push_back(initialOf(parameter));
+      text += printList(
+          fmt::format("  const auto {} = unpack.{}<{}>(", identifier, tensor ? "tensor" : "scalar",
+                      tensor ? viewArguments(parameter) : spellType(parameter.type.element)),
+          arguments, ");");
+    }
+    text += fmt::format(
+        "  if (!unpack.status()) return tk::report_plan({{unpack.status().within({})}}, "
+        "report);\n",
+        quoted(kernel_.name));
+    return text +
+           printList(fmt::format("  return tk::report_plan({}::run(", symbols_.detail),
+                     Strings{"tk::Call(options)"} + scope_.identifiers, "), report);") +
+           "}\n";
+  }
+
+  const KernelFamily &family_;
+  const ir::Kernel &kernel_;
+  const Symbols &symbols_;
+  const Target &target_;
+  HostScope scope_;
+};
+
+/// What `print` gives for each kernel, with empty lines between.
+std::string printEach(llvm::ArrayRef<KernelFamily> families, const Target &target,
+                      std::string (LauncherPrinter::*print)() const) {
+  const std::vector<Symbols> symbols = nameKernels(families);
+  Strings parts;
+  for (const auto [family, own] : llvm::zip_equal(families, symbols))
+    parts.push_back((LauncherPrinter(family, own, target).*print)());
+  return fmt::format("{}", fmt::join(parts, "\n"));
+}
+
+} // namespace
+
+std::string printDeclarations(llvm::ArrayRef<KernelFamily> families, const Target &target) {
+  return fmt::format(R"(#include "tk/entry.h"
+
+#ifdef __cplusplus
+#include "tk/host.h"
+
+{}
+extern "C" {{
+#endif
+
+{}
+#ifdef __cplusplus
+}}
+#endif
+)",
+                     printEach(families, target, &LauncherPrinter::declarations),
+                     printEach(families, target, &LauncherPrinter::entryDeclaration));
+}
+
+std::string printLaunchers(llvm::ArrayRef<KernelFamily> families, const Target &target) {
+  return "#include \"tk/call.h\"\n\n" + printEach(families, target, &LauncherPrinter::definitions);
+}
+
+} // namespace tkc::codegen

@@ -1,0 +1,110 @@
+#include "driver/Cache.h"
+
+#include "driver/Files.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/BLAKE3.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+
+#include <utime.h>
+
+namespace tkc::driver {
+namespace {
+
+namespace fs = llvm::sys::fs;
+
+/// Only files with this ending are ever removed.
+constexpr llvm::StringLiteral kSuffix = ".tkc-cache";
+
+/// Each part follows a line with its length.
+std::string pack(llvm::ArrayRef<llvm::StringRef> parts) {
+  std::string packed;
+  for (const llvm::StringRef part : parts) (packed += std::to_string(part.size()) + '\n') += part;
+  return packed;
+}
+
+std::optional<std::vector<std::string>> unpack(llvm::StringRef packed) {
+  std::vector<std::string> parts;
+  while (!packed.empty()) {
+    size_t size = 0;
+    if (packed.consumeInteger(10, size) || !packed.consume_front("\n") || size > packed.size())
+      return std::nullopt;
+    parts.push_back(packed.take_front(size).str());
+    packed = packed.drop_front(size);
+  }
+  return parts;
+}
+
+} // namespace
+
+Cache Cache::fromEnvironment() {
+  uint64_t limitBytes = kDefaultLimitBytes;
+  uint32_t megabytes = 0;
+  if (!llvm::StringRef(std::getenv("TKC_CACHE_MB")).getAsInteger(10, megabytes))
+    limitBytes = uint64_t{megabytes} << 20;
+  if (limitBytes == 0) return {"", 0};
+  if (const llvm::StringRef folder = std::getenv("TKC_CACHE_DIR"); !folder.empty())
+    return {folder.str(), limitBytes};
+  llvm::SmallString<128> folder;
+  return {llvm::sys::path::cache_directory(folder) ? joinPath(folder, "tkc") : "", limitBytes};
+}
+
+std::string Cache::key(llvm::ArrayRef<llvm::StringRef> inputs) {
+  llvm::BLAKE3 hash;
+  for (const llvm::StringRef input : inputs) {
+    hash.update(std::to_string(input.size()) + '\n');
+    hash.update(input);
+  }
+  return llvm::toHex(hash.final<20>(), true);
+}
+
+std::string Cache::pathOf(const std::string &key) const {
+  return joinPath(folder_, key + kSuffix.str());
+}
+
+std::optional<std::vector<std::string>> Cache::find(const std::string &key) const {
+  if (folder_.empty()) return std::nullopt;
+  const std::string path = pathOf(key);
+  const std::optional<std::string> entry = llvm::expectedToOptional(readFile(path));
+  if (!entry) return std::nullopt;
+  const auto [checksum, packed] = llvm::StringRef(*entry).split('\n');
+  if (checksum != Cache::key({key, packed})) return std::nullopt;
+  utime(path.c_str(), nullptr); // Marks it as used.
+  return unpack(packed);
+}
+
+void Cache::store(const std::string &key, llvm::ArrayRef<llvm::StringRef> parts) const {
+  if (folder_.empty() || fs::create_directories(folder_)) return;
+  const std::string packed = pack(parts);
+  llvm::consumeError(writeFile(pathOf(key), Cache::key({key, packed}) + '\n' + packed));
+  trim();
+}
+
+void Cache::trim() const {
+  struct Entry {
+    llvm::sys::TimePoint<> used;
+    uint64_t bytes;
+    std::string path;
+  };
+  std::vector<Entry> entries;
+  uint64_t total = 0;
+  std::error_code error;
+  for (fs::directory_iterator file(folder_, error), end; !error && file != end;
+       file.increment(error)) {
+    if (!llvm::StringRef(file->path()).ends_with(kSuffix)) continue;
+    if (const auto status = file->status()) {
+      entries.push_back({status->getLastModificationTime(), status->getSize(), file->path()});
+      total += status->getSize();
+    }
+  }
+  if (total <= limitBytes_) return;
+  llvm::sort(entries, [](const Entry &a, const Entry &b) { return a.used < b.used; });
+  for (const Entry &entry : entries) {
+    if (total <= limitBytes_) break;
+    if (!fs::remove(entry.path)) total -= entry.bytes;
+  }
+}
+
+} // namespace tkc::driver

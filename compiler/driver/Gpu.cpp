@@ -1,0 +1,196 @@
+#include "driver/Gpu.h"
+
+#include "driver/CudaDriver.h"
+
+#include <fmt/core.h>
+
+#include <cstring>
+
+namespace tkc::driver {
+namespace {
+
+constexpr uint32_t kLargestPortableCluster = 8;
+/// As floats of any width, these bytes are NaN.
+constexpr uint8_t kJunk = 0xFF;
+
+/// Code for a name that ends in `a` runs on that one kind of card; other code on later ones too.
+bool isSpecific(const Target &target) { return target.name.ends_with('a'); }
+
+bool runs(const Card &card, const Target &target) {
+  return isSpecific(target) ? card.capability == target.capability
+                            : card.capability >= target.capability;
+}
+
+class Gpu final : public Device {
+public:
+  Gpu(const cuda::Driver &driver, Card card, const Target &target, cuda::Handle stream)
+      : driver_(driver), card_(std::move(card)), target_(target), stream_(stream) {}
+
+  ~Gpu() override {
+    for (const uint64_t buffer : buffers_) driver_.free(buffer);
+    for (const cuda::Handle module : modules_) driver_.unloadModule(module);
+    driver_.releaseContext(card_.device);
+  }
+
+  std::string description() const override {
+    return fmt::format("gpu ({}, {})", card_.name, target_.name);
+  }
+  std::string architecture() const override {
+    return isSpecific(target_) ? std::string(target_.name) : fmt::format("sm_{}", card_.capability);
+  }
+  bool wantsLineInfo() const override { return false; }
+  int smCount() override { return card_.smCount; }
+
+  llvm::Expected<ModuleId> load(const DeviceCode &code) override {
+    cuda::Handle module = nullptr;
+    if (const int status = driver_.loadModule(&module, code.cubin.data())) {
+      int version = 0;
+      driver_.version(&version);
+      return driver_.check(status, "the driver refuses the compiled kernel",
+                           fmt::format("it runs code from CUDA {} and earlier; update it, or set "
+                                       "TKC_CUDA_HOME to such a toolkit",
+                                       version / 1000));
+    }
+    modules_.push_back(module);
+    return modules_.size() - 1;
+  }
+
+  llvm::Expected<uint64_t> allocateBytes(size_t bytes, const std::string &name) override {
+    uint64_t address = 0;
+    const int status = driver_.allocate(&address, std::max<size_t>(bytes, 1));
+    size_t free = 0, total = 0;
+    if (status == cuda::kOutOfMemory && driver_.memoryInfo(&free, &total) == 0)
+      return failure(fmt::format("`{}` needs {} MiB, but the GPU has {} MiB free of {}", name,
+                                 (bytes >> 20) + 1, free >> 20, total >> 20));
+    if (llvm::Error error = driver_.check(status, fmt::format("cannot allocate `{}`", name)))
+      return error;
+    buffers_.push_back(address);
+    if (llvm::Error error = setBytes(address, kJunk, bytes)) return error;
+    return address;
+  }
+
+  llvm::Error upload(uint64_t to, const void *from, size_t bytes) override {
+    if (llvm::Error error = synchronize(); error || bytes == 0) return error;
+    const char *what = "cannot copy to the GPU";
+    if (llvm::Error error = driver_.check(driver_.upload(to, from, bytes), what)) return error;
+    // The copy may still be on its way, in the default stream.
+    return driver_.check(driver_.synchronize(nullptr), what);
+  }
+
+  llvm::Error download(void *to, uint64_t from, size_t bytes) override {
+    if (llvm::Error error = synchronize(); error || bytes == 0) return error;
+    return driver_.check(driver_.download(to, from, bytes), "cannot copy from the GPU");
+  }
+
+  llvm::Error synchronize() override {
+    const int status = driver_.synchronize(stream_);
+    std::fflush(stdout); // The driver has now written what kernels printed.
+    return driver_.check(status, "the kernel stopped on the GPU",
+                         "`--on ref` finds faults in the program, and `--on sim` in the compiled "
+                         "code, each with its place");
+  }
+
+private:
+  llvm::Error setBytes(uint64_t address, uint8_t byte, size_t bytes) override {
+    return driver_.check(bytes == 0 ? 0 : driver_.setBytes(address, byte, bytes, stream_),
+                         "cannot fill GPU memory");
+  }
+
+  llvm::Expected<interp::TensorMap> encode(const tk::MapDescription &map) override {
+    tk::EncodedMap encoded{};
+    if (llvm::Error error = driver_.check(encode_map(driver_.encodeTensorMap, map, encoded),
+                                          "the driver refuses a tensor map"))
+      return error;
+    interp::TensorMap result;
+    std::memcpy(result.bytes.data(), encoded.bytes, sizeof encoded.bytes);
+    return result;
+  }
+
+  llvm::Error start(Launch &launch) override {
+    cuda::Handle function = nullptr;
+    int status = driver_.function(&function, modules_[launch.module], launch.symbol.c_str());
+    if (status == 0)
+      status = driver_.setFunctionAttribute(function, cuda::kMaxDynamicSharedBytes,
+                                            static_cast<int>(launch.sharedBytes));
+    if (status == 0 && launch.cluster > kLargestPortableCluster)
+      status = driver_.setFunctionAttribute(function, cuda::kNonPortableClusterAllowed, 1);
+
+    llvm::SmallVector<cuda::LaunchAttribute, 2> attributes;
+    if (launch.cluster > 1) attributes.push_back({cuda::kClusterDimension, {launch.cluster, 1, 1}});
+    if (launch.early) attributes.push_back({cuda::kProgrammaticSerialization, {1}});
+    const cuda::LaunchConfig config{.grid = {launch.ctas, 1, 1},
+                                    .block = {launch.threads, 1, 1},
+                                    .sharedBytes = launch.sharedBytes,
+                                    .stream = stream_,
+                                    .attributes = attributes.data(),
+                                    .attributeCount = static_cast<uint32_t>(attributes.size())};
+    llvm::SmallVector<void *> parameters;
+    for (std::vector<uint8_t> &bytes : launch.parameters) parameters.push_back(bytes.data());
+    if (status == 0) status = driver_.launch(&config, function, parameters.data(), nullptr);
+    if (status == 0) return llvm::Error::success();
+    return driver_.check(status, fmt::format("cannot launch {} CTAs of {} threads and {} bytes of "
+                                             "shared memory, in clusters of {}",
+                                             launch.ctas, launch.threads, launch.sharedBytes,
+                                             launch.cluster));
+  }
+
+  const cuda::Driver &driver_;
+  Card card_;
+  const Target &target_;
+  cuda::Handle stream_;
+  std::vector<uint64_t> buffers_;
+  std::vector<cuda::Handle> modules_;
+};
+
+} // namespace
+
+llvm::Expected<std::vector<Card>> findCards() {
+  llvm::Expected<const cuda::Driver &> driver = cuda::Driver::get();
+  if (!driver) return driver.takeError();
+  int count = 0;
+  int status = driver->deviceCount(&count);
+  if (status == 0 && count == 0) status = cuda::kNoDevice;
+  std::vector<Card> cards(count);
+  for (int ordinal = 0; ordinal < count && status == 0; ++ordinal) {
+    Card &card = cards[ordinal];
+    std::array<char, 256> name{};
+    int major = 0, minor = 0;
+    status = driver->device(&card.device, ordinal);
+    if (status == 0) status = driver->deviceName(name.data(), name.size() - 1, card.device);
+    if (status == 0) status = driver->deviceAttribute(&major, cuda::kCapabilityMajor, card.device);
+    if (status == 0) status = driver->deviceAttribute(&minor, cuda::kCapabilityMinor, card.device);
+    if (status == 0) status = driver->deviceAttribute(&card.smCount, cuda::kSmCount, card.device);
+    card.name = name.data();
+    card.capability = major * 10 + minor;
+  }
+  if (llvm::Error error = driver->check(status, "cannot list the GPUs")) return error;
+  return cards;
+}
+
+llvm::Expected<Card> findCardFor(const Target &target) {
+  llvm::Expected<std::vector<Card>> cards = findCards();
+  if (!cards) return cards.takeError();
+  for (const Card &card : *cards)
+    if (runs(card, target)) return card;
+  const Card &card = cards->front();
+  const Target *suited = targetForCapability(card.capability);
+  return failure(fmt::format("the {} (sm_{}) does not run code for {}", card.name, card.capability,
+                             target.name),
+                 suited ? fmt::format("use `--arch {}`, or `--on sim`", suited->name)
+                        : "tkc has no target for this card; use `--on sim`");
+}
+
+llvm::Expected<std::unique_ptr<Device>> openGpu(const Card &card, const Target &target,
+                                                void *stream) {
+  llvm::Expected<const cuda::Driver &> driver = cuda::Driver::get();
+  if (!driver) return driver.takeError();
+  const std::string what = "cannot use the " + card.name;
+  cuda::Handle context = nullptr;
+  if (llvm::Error error = driver->check(driver->retainContext(&context, card.device), what))
+    return error;
+  auto gpu = std::make_unique<Gpu>(*driver, card, target, static_cast<cuda::Handle>(stream));
+  if (llvm::Error error = driver->check(driver->setContext(context), what)) return error;
+  return gpu;
+}
+
+} // namespace tkc::driver

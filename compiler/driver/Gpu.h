@@ -1,0 +1,26 @@
+// The cards of this machine, through the CUDA driver.
+#pragma once
+
+#include "driver/Device.h"
+
+namespace tkc::driver {
+
+struct Card {
+  int device = 0; ///< The driver's handle.
+  std::string name;
+  int capability = 0; ///< Ten times the compute capability.
+  int smCount = 0;
+};
+
+/// At least one, or why there is none.
+llvm::Expected<std::vector<Card>> findCards();
+
+/// The first card that runs code for `target`, or why there is none.
+llvm::Expected<Card> findCardFor(const Target &target);
+
+/// `stream` is a `CUstream` of the card's primary context; null is the default stream. The device
+/// is for the calling thread.
+llvm::Expected<std::unique_ptr<Device>> openGpu(const Card &card, const Target &target,
+                                                void *stream = nullptr);
+
+} // namespace tkc::driver

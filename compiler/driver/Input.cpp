@@ -1,0 +1,144 @@
+#include "driver/Input.h"
+
+#include "driver/Embedded.h"
+#include "driver/Files.h"
+#include "interp/Binding.h"
+#include "ir/Text.h"
+#include "ir/Verifier.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <fmt/core.h>
+
+namespace tkc::driver {
+namespace {
+
+std::optional<std::string_view> findInStandardLibrary(std::string_view path) {
+  for (const EmbeddedFile &file : standardLibrary())
+    if (file.path == path) return file.text;
+  return std::nullopt;
+}
+
+llvm::Error errorFor(check::Outcome outcome) {
+  if (outcome == check::Outcome::Success) return llvm::Error::success();
+  return diagnosed(outcome == check::Outcome::Usage ? ExitStatus::Usage : ExitStatus::Fault);
+}
+
+check::Signature signatureOf(const ir::Kernel &kernel) {
+  check::Signature signature;
+  signature.name = kernel.name;
+  signature.location = kernel.location;
+  signature.extents = interp::extentNames(kernel);
+  for (const ir::Parameter &parameter : kernel.parameters) {
+    check::Signature::Parameter &declared = signature.parameters.emplace_back();
+    declared.name = parameter.name;
+    declared.location = parameter.location;
+    declared.direction = parameter.direction;
+    declared.element = name(parameter.type.element);
+    declared.hasDefault = parameter.initial.has_value();
+    for (const int64_t extent : parameter.type.shape)
+      declared.extents.push_back(extent == ir::Type::kDynamic ? "?" : std::to_string(extent));
+  }
+  return signature;
+}
+
+bool sameParameters(const ir::Kernel &one, const ir::Kernel &other) {
+  return llvm::equal(one.parameters, other.parameters, [](const auto &a, const auto &b) {
+    return a.name == b.name && a.type == b.type && a.direction == b.direction &&
+           a.blocked == b.blocked;
+  });
+}
+
+} // namespace
+
+llvm::Expected<Input> Input::load(const std::string &path,
+                                  const std::vector<std::string> &includeFolders, Sources &sources,
+                                  Diagnostics &diagnostics) {
+  Input input;
+  input.path_ = path == "-" ? "stdin.tk" : path;
+  if (path.ends_with(".tkir") || path.ends_with(".ir")) {
+    if (llvm::Error error = input.parseIr(sources, diagnostics)) return error;
+    return input;
+  }
+  const check::LoadOptions options{includeFolders, findInStandardLibrary};
+  if (path == "-") {
+    llvm::Expected<std::string> text = readFile("/dev/stdin");
+    if (!text) return text.takeError();
+    input.program_ =
+        check::Program::fromText(input.path_, std::move(*text), options, sources, diagnostics);
+  } else {
+    input.program_ = check::Program::load(path, options, sources, diagnostics);
+  }
+  if (!input.program_) return diagnosed();
+  return input;
+}
+
+llvm::Error Input::parseIr(Sources &sources, Diagnostics &diagnostics) {
+  llvm::Expected<std::string> text = readFile(path_);
+  if (!text) return text.takeError();
+  parsed_ = ir::parse(sources.add(path_, std::move(*text)), diagnostics);
+  for (const auto &kernel : parsed_) {
+    if (const std::optional<ir::Violation> violation = ir::verify(*kernel)) {
+      diagnostics.error(violation->op ? violation->op->location : kernel->location, "invalid-ir",
+                        violation->text);
+      continue;
+    }
+    const auto &first =
+        *llvm::find_if(parsed_, [&](const auto &other) { return other->name == kernel->name; });
+    if (first == kernel)
+      signatures_.push_back(signatureOf(*kernel));
+    else if (!sameParameters(*first, *kernel))
+      diagnostics
+          .error(kernel->location, "invalid-ir",
+                 fmt::format("the choices of `{}` differ in their parameters", kernel->name))
+          .note(first->location, "the first choice is here");
+  }
+  return diagnostics.hasErrors() ? diagnosed() : llvm::Error::success();
+}
+
+llvm::Expected<llvm::ArrayRef<check::Signature>> Input::select(const std::string &name) const {
+  if (name.empty()) return kernels();
+  std::vector<std::string> names;
+  for (const check::Signature &kernel : kernels()) {
+    if (kernel.name == name) return llvm::ArrayRef(kernel);
+    names.push_back(kernel.name);
+  }
+  return usageError(fmt::format("`{}` has no kernel `{}`", path_, name),
+                    names.empty() ? "" : "it has " + listNames(names));
+}
+
+llvm::Expected<Choices> Input::instantiate(const check::Signature &kernel,
+                                           const check::Request &request,
+                                           Diagnostics &diagnostics) const {
+  if (program_) {
+    check::Instances instances = program_->instantiate(kernel, request, diagnostics);
+    if (llvm::Error error = errorFor(instances.outcome)) return error;
+    return std::move(instances.kernels);
+  }
+  Choices choices;
+  for (const auto &choice : parsed_)
+    if (choice->name == kernel.name) choices.push_back(choice->clone());
+  return choices;
+}
+
+llvm::Error Input::check(const check::Signature *kernel, const check::Request &request,
+                         Diagnostics &diagnostics) const {
+  if (!program_) return llvm::Error::success(); // Loading verified it.
+  return errorFor(program_->check(kernel, request, diagnostics));
+}
+
+std::string listNames(llvm::ArrayRef<std::string> names) {
+  std::string list;
+  for (size_t i = 0; i < names.size(); ++i)
+    list += fmt::format("{}`{}`", i == 0 ? "" : i + 1 < names.size() ? ", " : " and ", names[i]);
+  return list;
+}
+
+std::string describeConstants(const ir::Kernel &kernel) {
+  std::string text;
+  for (const auto &[name, value] : kernel.constants)
+    text += fmt::format("{}{}={}", text.empty() ? "" : " ", name, value);
+  return text;
+}
+
+} // namespace tkc::driver

@@ -1,0 +1,48 @@
+// The file that a command works on: a .tk program, or IR text.
+#pragma once
+
+#include "check/Check.h"
+#include "driver/Failure.h"
+
+namespace tkc::driver {
+
+/// One checked kernel for each `tune` choice, in order of preference.
+using Choices = std::vector<std::unique_ptr<ir::Kernel>>;
+
+class Input {
+public:
+  /// A path that ends in .tkir or .ir is IR text, where kernels of one name are its choices. "-"
+  /// is a program on standard input. `sources` must outlive the input and its kernels.
+  static llvm::Expected<Input> load(const std::string &path,
+                                    const std::vector<std::string> &includeFolders,
+                                    Sources &sources, Diagnostics &diagnostics);
+
+  const std::string &path() const { return path_; }
+  llvm::ArrayRef<check::Signature> kernels() const {
+    return program_ ? program_->kernels() : llvm::ArrayRef(signatures_);
+  }
+  /// The kernel of this name, or all for an empty name.
+  llvm::Expected<llvm::ArrayRef<check::Signature>> select(const std::string &name) const;
+
+  llvm::Expected<Choices> instantiate(const check::Signature &kernel, const check::Request &request,
+                                      Diagnostics &diagnostics) const;
+  /// One kernel, or all if null.
+  llvm::Error check(const check::Signature *kernel, const check::Request &request,
+                    Diagnostics &diagnostics) const;
+
+private:
+  llvm::Error parseIr(Sources &sources, Diagnostics &diagnostics);
+
+  std::string path_;
+  std::unique_ptr<check::Program> program_;
+  Choices parsed_;
+  std::vector<check::Signature> signatures_;
+};
+
+/// "`a`, `b` and `c`"
+std::string listNames(llvm::ArrayRef<std::string> names);
+
+/// "BM=128 BN=256", as `-D` spells them.
+std::string describeConstants(const ir::Kernel &kernel);
+
+} // namespace tkc::driver

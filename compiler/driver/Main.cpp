@@ -1,0 +1,43 @@
+#include "driver/commands/Session.h"
+
+#include "llvm/Support/Signals.h"
+
+#include <unistd.h>
+
+namespace {
+
+using namespace tkc::driver;
+
+/// Safe in a signal handler, and with no memory left.
+[[noreturn]] void stop(std::string_view message, ExitStatus status) {
+  std::ignore = write(STDERR_FILENO, message.data(), message.size());
+  _exit(static_cast<int>(status));
+}
+
+void handleCrashes(const char *program) {
+  llvm::sys::PrintStackTraceOnErrorSignal(program);
+  llvm::sys::AddSignalHandler(
+      [](void *) {
+        stop("tkc: internal error: it crashed.\nThis is a bug in tkc, not in your program.\n",
+             ExitStatus::Bug);
+      },
+      nullptr);
+  std::set_new_handler([] { stop("error: out of memory\n", ExitStatus::Fault); });
+  llvm::install_bad_alloc_error_handler(
+      [](void *, const char *, bool) { stop("error: out of memory\n", ExitStatus::Fault); });
+}
+
+struct Execute {
+  int operator()(Answered answered) const { return answered.status; }
+  int operator()(const auto &options) const {
+    Session session;
+    return session.finish(execute(options, session));
+  }
+};
+
+} // namespace
+
+int main(int argc, char **argv) {
+  handleCrashes(argv[0]);
+  return std::visit(Execute(), parseCommandLine({argv + 1, argv + argc}));
+}

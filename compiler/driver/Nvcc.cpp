@@ -1,0 +1,63 @@
+#include "driver/Nvcc.h"
+
+#include "driver/Files.h"
+#include "driver/Toolkit.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Program.h"
+
+#include <fmt/core.h>
+
+namespace tkc::driver {
+namespace {
+
+std::vector<std::string> commandFor(const std::string &nvcc, const HostSource &source,
+                                    const Target &target, const std::string &folder) {
+  const std::string_view number = target.name.substr(target.name.find('_') + 1);
+  std::vector<std::string> command = {
+      nvcc, "-std=c++17", "-O2",
+      // The PTX is kept for later cards, and for the simulator.
+      fmt::format("-gencode=arch=compute_{0},code=[sm_{0},compute_{0}]", number), "-Xptxas=-v",
+      "-Xcompiler=-fPIC,-fvisibility=hidden", "-I" + folder, source.shared ? "-shared" : "-c"};
+  if (source.lineInfo) command.emplace_back("-lineinfo");
+  // NVIDIA's Python packages have lib where nvcc expects lib64.
+  const llvm::StringRef root = llvm::sys::path::parent_path(llvm::sys::path::parent_path(nvcc));
+  if (source.shared) command.push_back("-L" + joinPath(root, "lib"));
+  llvm::append_range(command, source.extraFlags);
+  return command;
+}
+
+} // namespace
+
+llvm::Expected<HostCode> compileWithNvcc(const HostSource &source, const Target &target) {
+  llvm::Expected<std::string> nvcc = findNvcc();
+  if (!nvcc) return nvcc.takeError();
+
+  HostCode code;
+  llvm::Error error = withTemporaryFolder([&](const std::string &folder) -> llvm::Error {
+    const std::string input = joinPath(folder, source.name), log = joinPath(folder, "nvcc.log");
+    const std::string output = joinPath(folder, source.shared ? "output.so" : "output.o");
+    if (llvm::Error error = writeRuntimeHeaders(folder)) return error;
+    if (llvm::Error error = writeFile(input, source.text)) return error;
+
+    std::vector<std::string> command = commandFor(*nvcc, source, target, folder);
+    command.insert(command.end(), {input, "-o", output});
+    const std::vector<llvm::StringRef> arguments(command.begin(), command.end());
+    std::string problem;
+    const int status = llvm::sys::ExecuteAndWait(*nvcc, arguments, std::nullopt,
+                                                 {llvm::StringRef(), log, log}, 0, 0, &problem);
+    if (status < 0) return failure(fmt::format("`{}` did not finish: {}", *nvcc, problem));
+    if (llvm::Error error = readFile(log).moveInto(code.log)) return error;
+    if (status != 0)
+      return failure(
+          fmt::format("`{}` failed:\n{}", *nvcc, llvm::StringRef(code.log).rtrim().str()),
+          "nvcc needs a host compiler that it supports; name one with "
+          "`--nvcc-option=-ccbin=PATH`");
+    return readFile(output).moveInto(code.binary);
+  });
+  if (error) return error;
+  return code;
+}
+
+} // namespace tkc::driver

@@ -1,0 +1,25 @@
+// Compiles a generated .cu file, launcher and all, with nvcc.
+#pragma once
+
+#include "driver/Failure.h"
+#include "targets/Target.h"
+
+namespace tkc::driver {
+
+struct HostSource {
+  std::string name; ///< A file name that ends in .cu.
+  std::string text;
+  /// A shared library, with the CUDA runtime in it; else an object file.
+  bool shared = false;
+  bool lineInfo = false;
+  std::vector<std::string> extraFlags;
+};
+
+struct HostCode {
+  std::string binary;
+  std::string log; ///< It holds the report of ptxas.
+};
+
+llvm::Expected<HostCode> compileWithNvcc(const HostSource &source, const Target &target);
+
+} // namespace tkc::driver

@@ -1,0 +1,24 @@
+// Compiles device code in this process, through the disk cache.
+#pragma once
+
+#include "driver/Failure.h"
+
+namespace tkc::driver {
+
+struct DeviceSource {
+  std::string name; ///< What messages and line information call it.
+  std::string text; ///< It may include only the runtime's headers.
+  /// "sm_90a" gives PTX and a cubin; "compute_90a" only PTX.
+  std::string architecture;
+  bool lineInfo = false;
+};
+
+struct DeviceCode {
+  std::string ptx, cubin;
+  /// With a cubin, it holds the report of ptxas.
+  std::string log;
+};
+
+llvm::Expected<DeviceCode> compileWithNvrtc(const DeviceSource &source);
+
+} // namespace tkc::driver

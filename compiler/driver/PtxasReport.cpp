@@ -1,0 +1,92 @@
+#include "driver/PtxasReport.h"
+
+#include "driver/Input.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
+
+#include <fmt/core.h>
+
+namespace tkc::driver {
+namespace {
+
+/// The number just before `words`, or 0.
+int64_t numberBefore(llvm::StringRef line, llvm::StringRef words) {
+  int64_t number = 0;
+  if (line.contains(words)) line.split(words).first.rsplit(' ').second.getAsInteger(10, number);
+  return number;
+}
+
+llvm::StringRef between(llvm::StringRef line, llvm::StringRef before, llvm::StringRef after) {
+  return line.split(before).second.split(after).first;
+}
+
+std::string withConstants(const ir::Kernel &kernel) {
+  const std::string constants = describeConstants(kernel);
+  return fmt::format("`{}`{}{}", kernel.name, constants.empty() ? "" : " with ", constants);
+}
+
+void warn(const FunctionReport &report, const ir::Kernel &kernel, const ir::Op &grid,
+          Diagnostics &diagnostics) {
+  const Location where = grid.location.known() ? grid.location : kernel.location;
+  if (report.spillStoreBytes > 0 || report.spillLoadBytes > 0)
+    diagnostics
+        .warning(where, "register-spill",
+                 fmt::format("{} spills registers: {} bytes stored and {} bytes loaded by each "
+                             "thread",
+                             withConstants(kernel), report.spillStoreBytes, report.spillLoadBytes))
+        .note(fmt::format("`{}` starts with {} threads of {} registers", report.symbol,
+                          grid.integer(ir::Attr::Threads), report.registers))
+        .help("use smaller tiles, or keep fewer of them alive at once");
+  for (const std::string &slowdown : report.slowdowns)
+    diagnostics
+        .warning(where,
+                 llvm::StringRef(slowdown).contains("wgmma") ? "serialised-wgmma" : "ptxas-notice",
+                 fmt::format("ptxas made slower code for {}", withConstants(kernel)))
+        .note(slowdown);
+}
+
+} // namespace
+
+std::vector<FunctionReport> parsePtxasReport(llvm::StringRef log) {
+  std::vector<FunctionReport> reports;
+  auto reportOf = [&](llvm::StringRef symbol) -> FunctionReport & {
+    for (FunctionReport &report : reports)
+      if (report.symbol == symbol) return report;
+    return reports.emplace_back(FunctionReport{symbol.str()});
+  };
+
+  // A notice that names no function comes before the lines of the function that it is about.
+  std::vector<std::string> unclaimed;
+  llvm::StringRef entry, described;
+  for (const llvm::StringRef line : llvm::split(log, '\n')) {
+    if (line.contains("(C75")) {
+      const std::string notice = line.substr(line.find("(C75")).rtrim().str();
+      const llvm::StringRef symbol = between(line, "function '", "'");
+      (symbol.empty() ? unclaimed : reportOf(symbol).slowdowns).push_back(notice);
+    } else if (line.contains("Compiling entry function")) {
+      entry = between(line, "'", "'");
+      llvm::append_range(reportOf(entry).slowdowns, std::exchange(unclaimed, {}));
+    } else if (line.contains("Function properties for ")) {
+      described = line.split("Function properties for ").second.trim();
+    } else if (line.contains(" bytes spill stores") && !described.empty()) {
+      reportOf(described).spillStoreBytes = numberBefore(line, " bytes spill stores");
+      reportOf(described).spillLoadBytes = numberBefore(line, " bytes spill loads");
+    } else if (line.contains("Used ") && !entry.empty()) {
+      reportOf(entry).registers = numberBefore(line, " registers");
+    }
+  }
+  return reports;
+}
+
+void warnOfSlowCode(llvm::StringRef log, llvm::ArrayRef<const ir::Kernel *> kernels,
+                    Diagnostics &diagnostics) {
+  const std::vector<FunctionReport> reports = parsePtxasReport(log);
+  for (const ir::Kernel *kernel : kernels)
+    for (const ir::Op *grid : ir::collect(kernel->body, ir::OpKind::Grid))
+      for (const FunctionReport &report : reports)
+        if (report.symbol == grid->text(ir::Attr::Symbol))
+          warn(report, *kernel, *grid, diagnostics);
+}
+
+} // namespace tkc::driver

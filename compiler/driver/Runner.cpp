@@ -1,0 +1,127 @@
+#include "driver/Runner.h"
+
+#include "codegen/Device.h"
+#include "driver/PtxasReport.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include "tk/choice.h"
+
+#include <fmt/core.h>
+
+namespace tkc::driver {
+namespace {
+
+/// IR text that is lowered already brings its own facts, which the tensors may not meet.
+llvm::Error checkFacts(const ir::Kernel &kernel, llvm::ArrayRef<interp::DeviceTensor> tensors) {
+  for (const auto [parameter, tensor] : llvm::zip_equal(kernel.parameters, tensors)) {
+    const ir::TensorFacts facts = parameter.facts;
+    if (!parameter.type.isTensor() || facts.unitAxis < 0) continue;
+    const tk::Geometry geometry = runtimeGeometry(tensor);
+    if (!(facts.aligned ? is_aligned(geometry, facts.unitAxis)
+                        : is_unit_axis(geometry, facts.unitAxis)))
+      return failure(fmt::format("the kernel was lowered for a `{}` whose axis {} is dense{}",
+                                 parameter.name, facts.unitAxis,
+                                 facts.aligned ? " and aligned to 16 bytes" : ""));
+  }
+  return llvm::Error::success();
+}
+
+} // namespace
+
+Facts Runner::factsOf(llvm::ArrayRef<interp::DeviceTensor> tensors) const {
+  Facts facts(tensors.size());
+  if (options_.general) return facts;
+  for (auto [parameter, tensor, fact] : llvm::zip_equal(choices_[0]->parameters, tensors, facts)) {
+    if (!parameter.type.isTensor()) continue;
+    const tk::Geometry geometry = runtimeGeometry(tensor);
+    fact.unitAxis = unit_axis(geometry);
+    fact.aligned = is_aligned(geometry, fact.unitAxis);
+  }
+  return facts;
+}
+
+llvm::Expected<llvm::ArrayRef<Variant>>
+Runner::variantsFor(llvm::ArrayRef<interp::DeviceTensor> tensors, Diagnostics &diagnostics) {
+  Facts facts = factsOf(tensors);
+  for (const Specialisation &known : specialisations_)
+    if (known.facts == facts) return known.variants;
+  auto variants = lowerChoices(choices_, facts, options_.lowering, diagnostics);
+  if (!variants) return variants.takeError();
+  specialisations_.push_back({std::move(facts), std::move(*variants)});
+  return specialisations_.back().variants;
+}
+
+llvm::Expected<const Variant &> Runner::pick(llvm::ArrayRef<Variant> variants,
+                                             const interp::Binding &binding,
+                                             Diagnostics &diagnostics) {
+  const Variant *best = nullptr;
+  double bestTime = 0;
+  Diagnostics firstRefusal;
+  std::vector<std::string> verdicts;
+  for (const Variant &variant : variants) {
+    Diagnostics refusal;
+    const std::optional<double> time =
+        interp::dryRun(*variant.kernel, binding, device_.smCount(), refusal);
+    if (time && (!best || tk::beats(*time, bestTime))) {
+      best = &variant;
+      bestTime = *time;
+    }
+    if (!firstRefusal.hasErrors()) firstRefusal = std::move(refusal);
+    verdicts.push_back(fmt::format("choice {} ({}) {}", variant.choice,
+                                   describeConstants(*variant.kernel),
+                                   !time        ? "refuses these arguments"
+                                   : *time == 0 ? "has no estimate"
+                                                : fmt::format("should take {:.2f} us", *time)));
+  }
+  if (!best) {
+    append(diagnostics, firstRefusal);
+    return diagnosed();
+  }
+  if (variants.size() > 1) {
+    Diagnostic &remark = diagnostics.remark(
+        best->kernel->location, "tune-choice",
+        fmt::format("picked choice {}; a later choice has to win by 10%", best->choice));
+    for (std::string &verdict : verdicts) remark.note(std::move(verdict));
+  }
+  return *best;
+}
+
+llvm::Expected<Device::ModuleId> Runner::compile(const Variant &variant, Diagnostics &diagnostics) {
+  if (const auto known = modules_.find(&variant); known != modules_.end()) return known->second;
+  append(diagnostics, variant.diagnostics);
+  const ir::Kernel *kernel = variant.kernel.get();
+  const bool lineInfo = options_.lineInfo || device_.wantsLineInfo();
+  const DeviceSource source{
+      kernel->name + ".cu",
+      codegen::printDevice(kernel, *options_.lowering.target, {.lineDirectives = lineInfo}),
+      device_.architecture(), lineInfo};
+  if (options_.onSource)
+    if (llvm::Error error = options_.onSource(source)) return error;
+  llvm::Expected<DeviceCode> code = compileWithNvrtc(source);
+  if (!code) return code.takeError();
+  if (options_.onCode)
+    if (llvm::Error error = options_.onCode(source, *code)) return error;
+  warnOfSlowCode(code->log, kernel, diagnostics);
+  llvm::Expected<Device::ModuleId> module = device_.load(*code);
+  if (module) modules_[&variant] = *module;
+  return module;
+}
+
+llvm::Expected<const Variant &> Runner::run(const interp::Binding &binding,
+                                            llvm::ArrayRef<interp::DeviceTensor> tensors,
+                                            Diagnostics &diagnostics) {
+  llvm::Expected<llvm::ArrayRef<Variant>> variants = variantsFor(tensors, diagnostics);
+  if (!variants) return variants.takeError();
+  llvm::Expected<const Variant &> variant = pick(*variants, binding, diagnostics);
+  if (!variant) return variant;
+  if (llvm::Error error = checkFacts(*variant->kernel, tensors)) return error;
+  llvm::Expected<Device::ModuleId> module = compile(*variant, diagnostics);
+  if (!module) return module.takeError();
+  device_.use(*module);
+  if (!interp::runHost(*variant->kernel, binding, tensors, device_, diagnostics))
+    return diagnosed();
+  return variant;
+}
+
+} // namespace tkc::driver

@@ -1,0 +1,21 @@
+// Finds NVIDIA's compilers.
+#pragma once
+
+#include "driver/Failure.h"
+
+namespace tkc::driver {
+
+// TKC_CUDA_HOME, if set, is the only place looked at. Otherwise these are, in order: CUDA_HOME,
+// CUDA_PATH, the toolkit of the nvcc on PATH, /usr/local/cuda, and NVIDIA's Python packages in the
+// active environment or in a .venv above this program.
+
+/// The path of the NVRTC library. Last, it asks the dynamic loader.
+llvm::Expected<std::string> findNvrtc();
+
+llvm::Expected<std::string> findNvcc();
+
+/// The entries of `folder` whose names start with `prefix`, as paths, with the highest version
+/// first.
+std::vector<std::string> entriesStartingWith(const std::string &folder, llvm::StringRef prefix);
+
+} // namespace tkc::driver

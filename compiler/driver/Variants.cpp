@@ -1,0 +1,127 @@
+#include "driver/Variants.h"
+
+#include "ir/Text.h"
+#include "passes/Pipeline.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
+
+#include <fmt/core.h>
+
+namespace tkc::driver {
+namespace {
+
+/// The kernel's name in C, which always gets a suffix and so cannot be a keyword.
+std::string symbolStem(const ir::Kernel &kernel) {
+  std::string stem;
+  for (const char c : kernel.name)
+    stem += llvm::isAlnum(c) || c == '_' ? std::string(1, c) : llvm::toHex(llvm::StringRef(&c, 1));
+  return stem.empty() || llvm::isDigit(stem[0]) ? "kernel_" + stem : stem;
+}
+
+/// The variant has errors if it does not fit.
+Variant lower(const Choices &choices, int choice, const Facts &facts, const std::string &suffix,
+              const LoweringOptions &options) {
+  Variant variant{choice, choices[choice]->clone(), {}};
+  if (isLowered(*variant.kernel)) return variant;
+  for (auto [parameter, fact] : llvm::zip_equal(variant.kernel->parameters, facts))
+    parameter.facts = fact;
+
+  passes::LowerOptions lowering;
+  lowering.debug = options.debug;
+  lowering.symbol = symbolStem(*variant.kernel) + suffix;
+  lowering.afterPass = [&](std::string_view pass, const ir::Kernel &kernel) {
+    if (llvm::is_contained(options.printAfter, pass) ||
+        llvm::is_contained(options.printAfter, "all"))
+      llvm::errs() << fmt::format("# {} after {}\n{}\n", lowering.symbol, pass, ir::print(kernel));
+    return pass != options.stopAfter;
+  };
+  const bool fits =
+      passes::lowerKernel(*variant.kernel, *options.target, lowering, variant.diagnostics);
+  if (fits == variant.diagnostics.hasErrors())
+    internalError("the outcome of lowering disagrees with its diagnostics");
+  return variant;
+}
+
+/// Passes on why each of `misfits` does not fit: as errors if no other choice does.
+void reportMisfits(llvm::ArrayRef<Variant> misfits, size_t choices, bool fatal,
+                   Diagnostics &diagnostics) {
+  for (const Variant &misfit : misfits) {
+    for (Diagnostic diagnostic : misfit.diagnostics.all()) {
+      if (diagnostic.severity != Severity::Error) continue;
+      if (!fatal) diagnostic.severity = Severity::Remark;
+      if (choices > 1)
+        diagnostic.note(fmt::format("so choice {} ({}) {}", misfit.choice,
+                                    describeConstants(*misfit.kernel),
+                                    fatal ? "cannot be used" : "is skipped"));
+      diagnostics.add(std::move(diagnostic));
+    }
+  }
+}
+
+} // namespace
+
+Facts usualFacts(const ir::Kernel &kernel) {
+  Facts facts;
+  for (const ir::Parameter &parameter : kernel.parameters) {
+    ir::TensorFacts &fact = facts.emplace_back();
+    if (!parameter.type.isTensor()) continue;
+    const int64_t width = parameter.type.shape.back();
+    fact.unitAxis = parameter.type.rank() - 1;
+    fact.aligned =
+        width == ir::Type::kDynamic || width * bitWidth(parameter.type.element) % 128 == 0;
+  }
+  return facts;
+}
+
+llvm::Expected<std::vector<Variant>> lowerChoices(const Choices &choices, const Facts &facts,
+                                                  const LoweringOptions &options,
+                                                  Diagnostics &diagnostics) {
+  if (llvm::Error error = checkChoice(choices, options.choice)) return error;
+  std::vector<Variant> variants, misfits;
+  for (int choice = 0; choice < std::ssize(choices); ++choice) {
+    if (options.choice.value_or(choice) != choice) continue;
+    const std::string suffix = choices.size() > 1 ? fmt::format("_choice{}", choice) : "";
+    Variant variant = lower(choices, choice, facts, suffix, options);
+    (variant.diagnostics.hasErrors() ? misfits : variants).push_back(std::move(variant));
+  }
+  reportMisfits(misfits, choices.size(), variants.empty(), diagnostics);
+  if (variants.empty()) return diagnosed();
+  return variants;
+}
+
+llvm::Expected<Variant> lowerGeneral(const Choices &choices, const LoweringOptions &options,
+                                     Diagnostics &diagnostics) {
+  if (llvm::Error error = checkChoice(choices, options.choice)) return error;
+  const Facts none(choices.front()->parameters.size());
+  std::vector<Variant> misfits;
+  for (int choice = static_cast<int>(choices.size()) - 1; choice >= 0; --choice) {
+    if (options.choice.value_or(choice) != choice) continue;
+    Variant variant = lower(choices, choice, none, "_general", options);
+    if (!variant.diagnostics.hasErrors()) {
+      reportMisfits(misfits, choices.size(), false, diagnostics);
+      return variant;
+    }
+    misfits.push_back(std::move(variant));
+  }
+  reportMisfits(misfits, choices.size(), true, diagnostics);
+  return diagnosed();
+}
+
+llvm::Error checkChoice(const Choices &choices, std::optional<int> choice) {
+  if (!choice || (*choice >= 0 && *choice < std::ssize(choices))) return llvm::Error::success();
+  return usageError(fmt::format("`{}` has no choice {}; its last is {}", choices.front()->name,
+                                *choice, choices.size() - 1),
+                    "`--list-choices` shows those that fit");
+}
+
+bool isLowered(const ir::Kernel &kernel) {
+  return llvm::any_of(ir::collect(kernel.body, ir::OpKind::Grid),
+                      [](const ir::Op *grid) { return grid->has(ir::Attr::Symbol); });
+}
+
+void append(Diagnostics &to, const Diagnostics &from) {
+  for (const Diagnostic &diagnostic : from.all()) to.add(diagnostic);
+}
+
+} // namespace tkc::driver

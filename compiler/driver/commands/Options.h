@@ -1,0 +1,61 @@
+// What the command line can say. docs/command-line.md describes each option.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace tkc::driver {
+
+/// Which program, with which constants.
+struct SourceOptions {
+  std::string file, kernel, arch;
+  std::vector<std::string> defines, includeFolders;
+};
+
+/// How it is compiled, and what is shown on the way.
+struct BuildOptions {
+  bool debug = false, lineInfo = false;
+  std::optional<int> choice;
+  std::string variant; ///< "aligned", "general" or empty.
+  bool listChoices = false, remarks = false, ptxasReport = false;
+  std::vector<std::string> printAfter;
+};
+
+struct CompileOptions {
+  SourceOptions source;
+  BuildOptions build;
+  std::string output, emit, stopAfter;
+  std::vector<std::string> nvccOptions;
+};
+
+struct CheckOptions {
+  SourceOptions source;
+};
+
+struct RunOptions {
+  SourceOptions source;
+  BuildOptions build;
+  std::string on, dumpFolder;
+  std::vector<std::string> inputs, outputs;
+  bool check = false;
+  uint64_t seed = 0;
+  std::optional<int> sms;
+};
+
+struct HeadersOptions {
+  std::string folder; ///< Empty for one in the cache.
+};
+
+/// The command line was answered already: with help, the version, or an error.
+struct Answered {
+  int status;
+};
+
+using Command = std::variant<Answered, CompileOptions, CheckOptions, RunOptions, HeadersOptions>;
+
+Command parseCommandLine(std::vector<std::string> arguments);
+
+} // namespace tkc::driver

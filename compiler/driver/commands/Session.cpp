@@ -1,0 +1,100 @@
+#include "driver/commands/Session.h"
+
+#include "driver/Gpu.h"
+#include "passes/Pipeline.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/Process.h"
+
+#include <fmt/core.h>
+
+namespace tkc::driver {
+namespace {
+
+constexpr std::string_view kDefaultArch = "sm_90a";
+
+llvm::Expected<const Target *> chooseTarget(const std::string &arch) {
+  if (arch.empty()) {
+    if (const auto cards = llvm::expectedToOptional(findCards()))
+      for (const Card &card : *cards)
+        if (const Target *target = targetForCapability(card.capability)) return target;
+    return findTarget(kDefaultArch);
+  }
+  if (const Target *target = findTarget(arch)) return target;
+  std::vector<std::string> names;
+  for (const Target &target : allTargets()) names.emplace_back(target.name);
+  return usageError(fmt::format("tkc has no target `{}`", arch),
+                    "`--arch` takes " + listNames(names));
+}
+
+llvm::Error checkPassName(const std::string &name) {
+  if (llvm::is_contained(passes::passNames(), name)) return llvm::Error::success();
+  const std::vector<std::string> names(passes::passNames().begin(), passes::passNames().end());
+  return usageError(fmt::format("there is no pass `{}`", name),
+                    "the passes are " + listNames(names));
+}
+
+} // namespace
+
+void Session::flush() {
+  const bool colour = llvm::sys::Process::StandardErrHasColors() &&
+                      llvm::StringRef(std::getenv("NO_COLOR")).empty();
+  llvm::outs().flush();
+  for (; printed_ < diagnostics.all().size(); ++printed_) {
+    const Diagnostic &diagnostic = diagnostics.all()[printed_];
+    if (diagnostic.severity == Severity::Remark && !showsRemarks) continue;
+    const std::string text = render(diagnostic, colour);
+    if (seen_.insert(text).second) llvm::errs() << text;
+  }
+}
+
+int Session::finish(llvm::Error outcome) {
+  ExitStatus status = ExitStatus::Success;
+  llvm::outs().flush();
+  if (const std::error_code error = llvm::outs().error()) {
+    llvm::outs().clear_error();
+    outcome = llvm::joinErrors(std::move(outcome),
+                               failure("cannot write standard output: " + error.message()));
+  }
+  llvm::handleAllErrors(
+      std::move(outcome),
+      [&](const Failure &failed) {
+        status = std::max(status, failed.status);
+        if (!failed.text.empty()) diagnostics.error({}, "", failed.text).help(failed.help);
+      },
+      [&](const llvm::ErrorInfoBase &failed) { diagnostics.error({}, "", failed.message()); });
+  if (diagnostics.hasErrors()) status = std::max(status, ExitStatus::Fault);
+  flush();
+  return static_cast<int>(status);
+}
+
+llvm::Expected<Selection> openProgram(const SourceOptions &options, Session &session) {
+  llvm::Expected<Assignments> defines = parseAssignments(options.defines, "-D");
+  if (!defines) return defines.takeError();
+  llvm::Expected<const Target *> target = chooseTarget(options.arch);
+  if (!target) return target.takeError();
+  llvm::Expected<Input> input =
+      Input::load(options.file, options.includeFolders, session.sources, session.diagnostics);
+  if (!input) return input.takeError();
+  auto kernels = input->select(options.kernel);
+  if (!kernels) return kernels.takeError();
+  return Selection{std::move(*input), *kernels, std::move(*defines), *target};
+}
+
+llvm::Expected<LoweringOptions> loweringOptions(const BuildOptions &options, const Target &target,
+                                                const std::string &stopAfter) {
+  for (const std::string &pass : options.printAfter)
+    if (pass != "all")
+      if (llvm::Error error = checkPassName(pass)) return error;
+  if (!stopAfter.empty())
+    if (llvm::Error error = checkPassName(stopAfter)) return error;
+  return LoweringOptions{&target, options.debug, options.choice, stopAfter, options.printAfter};
+}
+
+void printChoice(int choice, const ir::Kernel &kernel) {
+  const std::string constants = describeConstants(kernel);
+  llvm::outs() << fmt::format("{} {}{}{}\n", choice, kernel.name, constants.empty() ? "" : " ",
+                              constants);
+}
+
+} // namespace tkc::driver

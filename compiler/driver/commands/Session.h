@@ -1,0 +1,50 @@
+// What the commands share: the sources, the messages, and the options that name a program.
+#pragma once
+
+#include "driver/Defines.h"
+#include "driver/Variants.h"
+#include "driver/commands/Options.h"
+
+#include "llvm/ADT/StringSet.h"
+
+namespace tkc::driver {
+
+class Session {
+public:
+  Sources sources;
+  Diagnostics diagnostics;
+  bool showsRemarks = false;
+
+  /// Prints the diagnostics that are new. One that several variants share appears once.
+  void flush();
+  /// Prints all that is left to say, and gives the exit status.
+  int finish(llvm::Error outcome);
+
+private:
+  size_t printed_ = 0;
+  llvm::StringSet<> seen_;
+};
+
+/// A loaded program, and what the options select from it.
+struct Selection {
+  Input input;
+  llvm::ArrayRef<check::Signature> kernels;
+  Assignments defines;
+  const Target *target;
+};
+
+llvm::Expected<Selection> openProgram(const SourceOptions &options, Session &session);
+
+llvm::Expected<LoweringOptions> loweringOptions(const BuildOptions &options, const Target &target,
+                                                const std::string &stopAfter = {});
+
+/// One line of `--list-choices`.
+void printChoice(int choice, const ir::Kernel &kernel);
+
+// Each command has a file of its own.
+llvm::Error execute(const CompileOptions &options, Session &session);
+llvm::Error execute(const CheckOptions &options, Session &session);
+llvm::Error execute(const RunOptions &options, Session &session);
+llvm::Error execute(const HeadersOptions &options, Session &session);
+
+} // namespace tkc::driver

@@ -1,0 +1,159 @@
+// One call of a generated host function: picks among the kernel's variants, and launches one.
+#pragma once
+
+#include "tk/arguments.h"
+#include "tk/choice.h"
+#include "tk/launch.h"
+#include "tk/maths.cuh"
+
+#include <tuple>
+
+namespace tk {
+
+using TensorRef = const Geometry &;
+
+/// What the kernels were compiled for.
+struct Architecture {
+  const char *name;
+  int capability;
+  bool specific; ///< It runs on that one kind of card, not on later ones too.
+};
+
+/// Learns what a variant would need, and how long it would take.
+class Planner : public Workspace {
+public:
+  explicit Planner(int sm_count) : sm_count_(sm_count) {}
+
+  int sm_count() const { return sm_count_; }
+  void add_time(float microseconds) { estimate_us += microseconds; }
+  /// The tensors lack the layout on which the variant relies.
+  Status decline() {
+    declined = true;
+    return {};
+  }
+
+  double estimate_us = 0;
+  bool declined = false;
+
+private:
+  int sm_count_;
+};
+
+namespace {
+
+template <class... Parameters> struct Variant {
+  int choice;
+  bool general;
+  const char *constants;
+  Status (*plan)(Planner &, Parameters...);
+  Status (*launch)(Launcher &, Parameters...);
+};
+
+class Call {
+public:
+  /// Launches on `stream`.
+  Call(Stream stream, const Options &options) : stream_(stream), options_(options) {}
+  /// Only plans.
+  explicit Call(const Options &options) : options_(options), launches_(false) {}
+  explicit Call(const tk_options *options) {
+    if (!options) return;
+    stream_ = static_cast<Stream>(options->stream);
+    options_.workspace = options->workspace;
+    options_.workspace_bytes = options->workspace_bytes;
+    if (options->pinned) options_.choice = options->choice;
+    launches_ = !options->plan_only;
+  }
+
+  /// `variants` are in order of preference, with the general one last.
+  template <class Variant, size_t Count, class... Arguments>
+  Status dispatch(const Architecture &architecture, const Variant (&variants)[Count],
+                  const Arguments &...arguments) {
+    TK_TRY(open(architecture));
+    const Variant *best = nullptr;
+    Status refusal;
+    bool offered = false;
+    for (const Variant &variant : variants) {
+      // The general variant stands in for any choice, but only if no other serves.
+      const bool wanted = options_.choice.value_or(variant.choice) == variant.choice;
+      if (variant.general ? best || !(wanted || offered) : !wanted) continue;
+      offered = true;
+      Planner planner(card_.sm_count);
+      if (const Status status = variant.plan(planner, arguments...); !status) {
+        if (refusal) refusal = status;
+      } else if (!planner.declined && (!best || beats(planner.estimate_us, plan_.estimate_us))) {
+        best = &variant;
+        plan_ = {{},
+                 planner.workspace_bytes(),
+                 variant.choice,
+                 variant.general,
+                 variant.constants,
+                 planner.estimate_us};
+      }
+    }
+    if (!offered) return TK_INVALID("choice %d was not compiled", options_.choice.value_or(0));
+    if (!best)
+      return !refusal
+                 ? refusal
+                 : TK_INVALID("it was compiled only for row-major tensors aligned to 16 bytes");
+    if (!launches_) return {};
+    return with_workspace([&](void *workspace) {
+      Launcher launcher(card_, stream_, workspace);
+      return best->launch(launcher, arguments...);
+    });
+  }
+
+  Plan finish(const Status &status, const char *kernel) {
+    if (!status) plan_ = Plan();
+    plan_.status = status.within(kernel);
+    return plan_;
+  }
+
+private:
+  Status open(const Architecture &architecture) {
+    TK_TRY(card_.find());
+    if (architecture.specific ? card_.capability == architecture.capability
+                              : card_.capability >= architecture.capability)
+      return {};
+    return Status::failure(Status::Code::WrongDevice,
+                           "it was compiled for %s, but device %d is sm_%d", architecture.name,
+                           card_.ordinal, card_.capability);
+  }
+
+  template <class Use> Status with_workspace(const Use &use) const {
+    const size_t bytes = plan_.workspace_bytes;
+    if (bytes == 0) return use(nullptr);
+    if (options_.workspace) {
+      if (options_.workspace_bytes < bytes)
+        return TK_INVALID("it needs %zu bytes of workspace, but got %zu", bytes,
+                          options_.workspace_bytes);
+      if (reinterpret_cast<uintptr_t>(options_.workspace) % Workspace::kAlignment != 0)
+        return TK_INVALID("the workspace is not aligned to %zu bytes", Workspace::kAlignment);
+      return use(options_.workspace);
+    }
+    void *workspace = nullptr;
+    TK_TRY(cuda_status(cudaMallocAsync(&workspace, bytes, stream_), "cannot allocate workspace"));
+    const Status used = use(workspace);
+    const Status freed = cuda_status(cudaFreeAsync(workspace, stream_), "cannot free workspace");
+    return used ? freed : used;
+  }
+
+  Stream stream_ = nullptr;
+  Options options_;
+  bool launches_ = true;
+  Card card_;
+  Plan plan_;
+};
+
+} // namespace
+
+/// What a C entry point returns. `report` may be null.
+inline int report_plan(const Plan &plan, tk_report *report) {
+  if (report) {
+    *report = {plan.choice,          plan.general,     plan.constants,
+               plan.workspace_bytes, plan.estimate_us, {}};
+    std::snprintf(report->message, sizeof report->message, "%s", plan.status.message());
+  }
+  return static_cast<int>(plan.status.code());
+}
+
+} // namespace tk

@@ -1,0 +1,103 @@
+// What `cuTensorMapEncodeTiled` is told about a tensor. Needs no CUDA.
+#pragma once
+
+#include "tk/geometry.h"
+
+namespace tk {
+
+inline constexpr int kMaxMapRank = 5;
+
+/// The values of `CUtensorMapDataType`. Only a reducing store looks beyond the width.
+enum class MapElement : int { U8 = 0, U16, U32, I32, U64, I64, F16, F32, BF16 = 9 };
+
+/// How a kernel moves boxes of a tensor.
+struct MapLayout {
+  MapElement element;
+  int rank;
+  int axes[kMaxMapRank]; ///< Of the tensor, innermost first.
+  int box[kMaxMapRank];  ///< In elements.
+  int swizzle_bytes;
+  /// The position in `axes` that the kernel cuts at run time, or -1.
+  int ragged = -1;
+};
+
+/// The encoder's arguments. Two 4-bit elements count as one byte.
+struct MapDescription {
+  static constexpr int kNoInterleave = 0, kL2Promotion128Bytes = 2, kFillWithZeros = 0;
+
+  int element = 0;
+  uint32_t rank = 0;
+  uint64_t address = 0;
+  uint64_t extents[kMaxMapRank] = {};
+  uint64_t stride_bytes[kMaxMapRank - 1] = {}; ///< Of each axis but the innermost.
+  uint32_t box[kMaxMapRank] = {};
+  uint32_t element_strides[kMaxMapRank] = {1, 1, 1, 1, 1};
+  int swizzle = 0; ///< A `CUtensorMapSwizzle`.
+};
+
+/// The encoder refuses an extent of 0, so the map of an empty tensor shows one element of a spare
+/// buffer of this size, which holds zeros.
+inline constexpr size_t kSpareBytes = 256;
+
+/// A ragged axis has this extent, and two more axes move its end to where the kernel wants it.
+inline constexpr int64_t kRaggedExtent = int64_t{1} << 30;
+
+inline Status check_ragged_extent(const Geometry &tensor, int axis) {
+  if (tensor.shape[axis] <= kRaggedExtent) return {};
+  return TK_INVALID("axis %d of `%s` has extent %" PRId64
+                    ", but an axis that a view cuts at run time has at most %" PRId64,
+                    axis, tensor.name, tensor.shape[axis], kRaggedExtent);
+}
+
+/// `tensor` is aligned, with `layout.axes[0]` as its unit axis. `spare` is used if it is empty.
+inline MapDescription describe_map(const Geometry &tensor, const MapLayout &layout,
+                                   uint64_t spare) {
+  const bool empty = tensor.empty();
+  MapDescription map;
+  map.element = static_cast<int>(layout.element);
+  map.rank = layout.rank;
+  map.address = empty ? spare : tensor.address;
+  map.swizzle = layout.swizzle_bytes == 128 ? 3 : layout.swizzle_bytes / 32;
+
+  // An axis that never steps may have any stride in the argument, but the encoder checks it.
+  auto stride_bytes = [&](int axis) -> uint64_t {
+    return empty || tensor.shape[axis] == 1 ? 16 : tensor.strides[axis] * tensor.bits / 8;
+  };
+  for (int i = 0; i < layout.rank; ++i) {
+    const int packing = i == 0 && tensor.bits < 8 ? 2 : 1;
+    map.extents[i] = empty ? 1 : tensor.shape[layout.axes[i]] / packing;
+    map.box[i] = layout.box[i] / packing;
+    if (i > 0) map.stride_bytes[i - 1] = stride_bytes(layout.axes[i]);
+  }
+
+  if (layout.ragged >= 0) {
+    // Addresses wrap at 2^64, so 2^30 steps of the second stride go back by 2^30 of the first.
+    const uint64_t forward = stride_bytes(layout.axes[layout.ragged]);
+    const uint64_t backward = (0 - forward) % (uint64_t{1} << 34);
+    if (!empty) map.extents[layout.ragged] = kRaggedExtent;
+    for (const uint64_t stride : {forward, backward}) {
+      map.extents[map.rank] = empty ? 1 : INT32_MAX;
+      map.box[map.rank] = 1;
+      map.stride_bytes[map.rank++ - 1] = stride;
+    }
+  }
+  return map;
+}
+
+/// The type of `cuTensorMapEncodeTiled`, with its enums as `int`.
+using MapEncoder = int (*)(void *, int, uint32_t, void *, const uint64_t *, const uint64_t *,
+                           const uint32_t *, const uint32_t *, int, int, int, int);
+
+struct alignas(64) EncodedMap {
+  unsigned char bytes[128];
+};
+
+/// Returns the driver's status.
+inline int encode_map(MapEncoder encoder, const MapDescription &map, EncodedMap &encoded) {
+  void *address = reinterpret_cast<void *>(map.address);
+  return encoder(&encoded, map.element, map.rank, address, map.extents, map.stride_bytes, map.box,
+                 map.element_strides, MapDescription::kNoInterleave, map.swizzle,
+                 MapDescription::kL2Promotion128Bytes, MapDescription::kFillWithZeros);
+}
+
+} // namespace tk
