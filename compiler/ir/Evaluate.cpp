@@ -3,8 +3,6 @@
 #include "support/Diagnostics.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
 namespace tkc::ir {
 namespace {
@@ -89,42 +87,47 @@ Evaluated evaluateInteger(const Op &op, llvm::ArrayRef<Bits> operands, ElementTy
   }
 }
 
-/// In doubles, so that the one rounding to f32 gives the correctly rounded value or its neighbour.
+/// A double has room enough that rounding again to f32 gives what f32 arithmetic does.
 double evaluateFloat(OpKind kind, double a, double b) {
-  constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
   switch (kind) {
   case OpKind::Add: return a + b;
   case OpKind::Sub: return a - b;
   case OpKind::Mul: return a * b;
+  case OpKind::Div: return a / b;
   case OpKind::Neg: return -a;
   case OpKind::Abs: return std::fabs(a);
-  case OpKind::Min:
-    return std::isunordered(a, b) ? kNan : a < b || (a == b && std::signbit(a)) ? a : b;
-  case OpKind::Max:
-    return std::isunordered(a, b) ? kNan : a > b || (a == b && std::signbit(b)) ? a : b;
-  case OpKind::Div: return a / b;
+  case OpKind::Min: return minimum(a, b);
+  case OpKind::Max: return maximum(a, b);
   case OpKind::Pow: return std::pow(a, b);
-  case OpKind::Exp: return std::exp(a);
-  case OpKind::Exp2: return std::exp2(a);
-  case OpKind::Expm1: return std::expm1(a);
-  case OpKind::Log: return std::log(a);
-  case OpKind::Log2: return std::log2(a);
-  case OpKind::Log1p: return std::log1p(a);
-  case OpKind::Sqrt: return std::sqrt(a);
-  case OpKind::Rsqrt: return 1 / std::sqrt(a);
-  case OpKind::Tanh:
-  case OpKind::FastTanh: return std::tanh(a);
-  case OpKind::Erf: return std::erf(a);
-  case OpKind::Sin: return std::sin(a);
-  case OpKind::Cos: return std::cos(a);
-  case OpKind::Floor: return std::floor(a);
-  case OpKind::Ceil: return std::ceil(a);
-  case OpKind::Round: return std::nearbyint(a);
-  default: unsupported(kind, ElementType::F32);
+  default:
+    if (const MathsFunction function = mathsFunction(kind)) return function(a);
+    unsupported(kind, ElementType::F32);
   }
 }
 
 } // namespace
+
+MathsFunction mathsFunction(OpKind kind) {
+  switch (kind) {
+  case OpKind::Exp: return [](double x) { return std::exp(x); };
+  case OpKind::Exp2: return [](double x) { return std::exp2(x); };
+  case OpKind::Expm1: return [](double x) { return std::expm1(x); };
+  case OpKind::Log: return [](double x) { return std::log(x); };
+  case OpKind::Log2: return [](double x) { return std::log2(x); };
+  case OpKind::Log1p: return [](double x) { return std::log1p(x); };
+  case OpKind::Sqrt: return [](double x) { return std::sqrt(x); };
+  case OpKind::Rsqrt: return [](double x) { return 1 / std::sqrt(x); };
+  case OpKind::Tanh:
+  case OpKind::FastTanh: return [](double x) { return std::tanh(x); };
+  case OpKind::Erf: return [](double x) { return std::erf(x); };
+  case OpKind::Sin: return [](double x) { return std::sin(x); };
+  case OpKind::Cos: return [](double x) { return std::cos(x); };
+  case OpKind::Floor: return [](double x) { return std::floor(x); };
+  case OpKind::Ceil: return [](double x) { return std::ceil(x); };
+  case OpKind::Round: return [](double x) { return std::nearbyint(x); };
+  default: return nullptr;
+  }
+}
 
 Evaluated evaluate(const Op &op, llvm::ArrayRef<Bits> operands) {
   const ElementType type = op.operand(0)->type.element, result = op.result()->type.element;

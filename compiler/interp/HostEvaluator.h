@@ -1,0 +1,51 @@
+// The scalar arithmetic and control flow of a host body. Binding.cpp and Host.cpp add the rest.
+#pragma once
+
+#include "interp/Host.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+namespace tkc::interp {
+
+/// Each step returns false after an error.
+class HostEvaluator {
+public:
+  explicit HostEvaluator(Diagnostics &diagnostics) : diagnostics_(diagnostics) {}
+  virtual ~HostEvaluator() = default;
+
+  /// An op with an operand that has no value is skipped, so its results have none either.
+  bool run(const ir::Op &op);
+  bool run(const ir::Block &block);
+
+protected:
+  /// Any op but a constant, scalar arithmetic, control flow and `require`.
+  virtual bool runOther(const ir::Op &op) = 0;
+
+  bool known(const ir::Value *value) const { return values_.contains(value); }
+  const HostValue &get(const ir::Value *value) const { return values_.at(value); }
+  Bits bits(const ir::Value *value) const { return std::get<Bits>(get(value)); }
+  int64_t integer(const ir::Value *value) const { return static_cast<int64_t>(bits(value)); }
+  bool set(const ir::Value *value, HostValue contents) {
+    values_[value] = std::move(contents);
+    return true;
+  }
+  /// Whether the condition of an `assert` or a `require` holds.
+  bool check(const ir::Op &op);
+
+  Diagnostics &diagnostics_;
+
+private:
+  void assign(llvm::ArrayRef<ir::Value *> targets, llvm::ArrayRef<ir::Value *> sources);
+  bool fail(Diagnostic diagnostic, llvm::ArrayRef<ir::Value *> causes);
+  bool runElementwise(const ir::Op &op);
+  bool runFor(const ir::Op &op);
+  bool runWhile(const ir::Op &op);
+
+  llvm::DenseMap<const ir::Value *, HostValue> values_;
+};
+
+/// Whether `extent` is within the language's limits for that axis of a parameter or a `temp`.
+bool checkExtent(const ir::Value *tensor, int axis, int64_t extent, llvm::StringRef name,
+                 Location where, Diagnostics &diagnostics);
+
+} // namespace tkc::interp

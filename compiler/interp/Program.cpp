@@ -1,0 +1,38 @@
+#include "interp/Program.h"
+
+namespace tkc::interp {
+
+Program::Program(const ir::Op &grid) : captured_(ir::capturedValues(grid)) {
+  slotsOf(captured_);
+  body_ = prepare(grid.body());
+}
+
+Slots Program::slotsOf(llvm::ArrayRef<ir::Value *> values) {
+  Slots slots;
+  for (const ir::Value *value : values) {
+    slots.push_back(slots_.try_emplace(value, slots_.size()).first->second);
+    if (value->type.isTile()) lastUse_[value] = current_.lookup(value->block());
+  }
+  return slots;
+}
+
+Body Program::prepare(const ir::Block &block) {
+  Body body = {slotsOf(block.arguments())};
+  for (const ir::Op &op : block) {
+    current_[&block] = body.steps.size();
+    Step step = {&op, slotsOf(op.operands()), slotsOf(op.results())};
+    for (const ir::Block *inner : op.blocks()) step.bodies.push_back(prepare(*inner));
+    if (op.is(ir::OpKind::Load) || op.is(ir::OpKind::Store) || op.is(ir::OpKind::Atomic))
+      step.access = ir::Access::of(op);
+    body.steps.push_back(std::move(step));
+  }
+  const auto markDeaths = [&](llvm::ArrayRef<ir::Value *> values) {
+    for (const ir::Value *value : values)
+      if (value->type.isTile()) body.steps[lastUse_.at(value)].dying.push_back(slotOf(value));
+  };
+  markDeaths(block.arguments());
+  for (const ir::Op &op : block) markDeaths(op.results());
+  return body;
+}
+
+} // namespace tkc::interp

@@ -1,0 +1,273 @@
+#include "support/TensorFile.h"
+
+#include "support/Elements.h"
+#include "support/TensorFormats.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MathExtras.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
+
+#include <bit>
+#include <fmt/format.h>
+
+namespace tkc {
+namespace {
+
+namespace fs = llvm::sys::fs;
+using llvm::createStringError;
+using llvm::StringRef;
+
+static_assert(std::endian::native == std::endian::little, "as the GPUs and both formats are");
+
+llvm::Error cannot(const char *verb, const std::string &path, const std::string &why) {
+  return createStringError(fmt::format("cannot {} {}: {}", verb, path, why));
+}
+
+int storedBits(const StoredArray &array) { return array.float64 ? 64 : bitWidth(array.element); }
+
+std::string typeName(const StoredArray &array) {
+  return std::string(array.float64 ? "f64" : name(array.element));
+}
+
+// ---- Reading. ----
+
+using Contents = llvm::ErrorOr<std::unique_ptr<llvm::MemoryBuffer>>;
+
+Contents readFile(const std::string &path) {
+  return llvm::MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
+}
+
+llvm::Expected<StoredArray> findArray(StringRef contents, const std::string &name) {
+  if (contents.empty()) return createStringError("it is empty");
+  if (contents.starts_with(kNpyMagic.take_front(contents.size()))) return parseNpy(contents);
+  if (Safetensors::recognise(contents)) {
+    llvm::Expected<Safetensors> file = Safetensors::parse(contents);
+    return file ? file->find(name) : file.takeError();
+  }
+  if (contents.starts_with("PK"))
+    return createStringError("it is a zip archive, as .npz and .pt files are; save the tensor as "
+                             ".npy or .safetensors");
+  return createStringError("it is neither an .npy nor a .safetensors file");
+}
+
+/// The array's elements where they lie, with those of float64 seen as u64.
+HostTensor viewOf(const StoredArray &array) {
+  TensorGeometry geometry = {array.float64 ? ElementType::U64 : array.element, array.shape,
+                             array.shape};
+  int64_t stride = 1;
+  for (int i = 0; i < geometry.rank(); ++i) {
+    const int axis = array.columnMajor ? i : geometry.rank() - 1 - i;
+    geometry.strides[axis] = std::exchange(stride, stride * array.shape[axis]);
+  }
+  return {geometry, const_cast<char *>(array.bytes.data())};
+}
+
+bool fits(Bits bits, ElementType from, ElementType to) {
+  const bool topBit = static_cast<int64_t>(bits) < 0;
+  return convert(bits, from, to) == bits && (!topBit || isSigned(from) == isSigned(to));
+}
+
+llvm::Error convertEach(const StoredArray &array, const HostTensor &target) {
+  const HostTensor source = viewOf(array);
+  const ElementType from = source.element(), to = target.element();
+  std::string problem;
+  forEachRow(array.shape, [&](llvm::ArrayRef<int64_t> row) {
+    Ints index(row);
+    for (int64_t i = 0; i < (row.empty() ? 1 : array.shape.back()) && problem.empty(); ++i) {
+      if (!row.empty()) index.back() = i;
+      Bits bits = source.get(index);
+      if (array.bigEndian) bits = wrapTo(llvm::byteswap(bits) >> (64 - bitWidth(from)), from);
+      if (!isFloat(to) && !fits(bits, from, to))
+        problem = fmt::format("element [{}] is {}, which does not fit {}", fmt::join(index, ", "),
+                              formatElement(bits, from), name(to));
+      target.set(index, array.float64 ? fromDouble(std::bit_cast<double>(bits), to)
+                                      : convert(bits, from, to));
+    }
+  });
+  return problem.empty() ? llvm::Error::success() : createStringError(problem);
+}
+
+// ---- Writing. ----
+
+bool isSafetensors(StringRef path) { return path.ends_with_insensitive(".safetensors"); }
+
+/// A pipe or a device, such as /dev/null.
+bool isStream(const std::string &path) {
+  fs::file_status status;
+  return !fs::status(path, status) && fs::is_other(status);
+}
+
+/// One spelling for each file, with links followed so that they stay links.
+std::string resolve(const std::string &path) {
+  llvm::SmallString<256> resolved;
+  if (!fs::real_path(path, resolved)) return resolved.str().str();
+  const StringRef folder = llvm::sys::path::parent_path(path);
+  if (fs::real_path(folder.empty() ? "." : folder, resolved)) return path;
+  llvm::sys::path::append(resolved, llvm::sys::path::filename(path));
+  return resolved.str().str();
+}
+
+/// Why `path` cannot be written; empty if it can.
+std::string obstacle(const std::string &path) {
+  if (path.empty()) return "the path is empty";
+  if (fs::is_directory(path) || path.back() == '/') return "it names a folder";
+  if (fs::exists(path) && !fs::can_write(path)) return "it is read-only";
+  if (isStream(path)) return "";
+  const std::string resolved = resolve(path), folder = llvm::sys::path::parent_path(resolved).str();
+  if (!fs::is_directory(folder)) return "there is no folder " + folder;
+  return fs::can_write(folder) ? "" : "the folder " + folder + " is read-only";
+}
+
+llvm::Expected<HostTensor> denseAs(const HostTensor &tensor, ElementType element) {
+  if (tensor.geometry() == TensorGeometry::dense(element, tensor.shape())) return tensor;
+  return tensor.copy(element);
+}
+
+llvm::Error writeNpy(const HostTensor &tensor, llvm::raw_ostream &out) {
+  llvm::Expected<HostTensor> dense = denseAs(tensor, npyElement(tensor.element()));
+  if (!dense) return dense.takeError();
+  out << npyHeader(dense->element(), dense->shape())
+      << StringRef(reinterpret_cast<const char *>(dense->data()), dense->geometry().bytes());
+  return llvm::Error::success();
+}
+
+llvm::Error writeSafetensors(llvm::ArrayRef<const TensorOutput *> outputs, llvm::raw_ostream &out) {
+  const std::string &path = outputs.front()->path;
+  const Contents old = fs::is_regular_file(path)
+                           ? readFile(path)
+                           : std::make_error_code(std::errc::no_such_file_or_directory);
+  Safetensors file;
+  if (old && Safetensors::recognise((*old)->getBuffer()))
+    file = llvm::expectedToOptional(Safetensors::parse((*old)->getBuffer())).value_or(file);
+
+  std::vector<HostTensor> kept;
+  for (const TensorOutput *output : outputs) {
+    if (llvm::Error error =
+            denseAs(output->tensor, Safetensors::storedElement(output->tensor.element()))
+                .moveInto(kept.emplace_back()))
+      return error;
+    file.put(output->name, kept.back());
+  }
+  file.write(out);
+  return llvm::Error::success();
+}
+
+/// A file written beside its place, and removed unless it is then committed.
+class StagedFile {
+public:
+  explicit StagedFile(std::string path) : path_(std::move(path)) {}
+  StagedFile(const StagedFile &) = delete;
+  StagedFile &operator=(const StagedFile &) = delete;
+  ~StagedFile() {
+    if (temporary_) llvm::consumeError(temporary_->discard());
+  }
+
+  std::vector<const TensorOutput *> outputs;
+
+  llvm::Error stage() {
+    std::error_code code;
+    // A stream cannot be replaced, and has nothing to lose.
+    if (isStream(path_)) {
+      llvm::raw_fd_ostream out(path_, code);
+      return code ? llvm::errorCodeToError(code) : writeTo(out);
+    }
+    llvm::SmallString<256> model(llvm::sys::path::parent_path(path_));
+    llvm::sys::path::append(model, ".tkc-%%%%%%%%.tmp");
+    if (llvm::Error error = fs::TempFile::create(model).moveInto(temporary_)) return error;
+    if (const llvm::ErrorOr<fs::perms> mode = fs::getPermissions(path_))
+      code = fs::setPermissions(temporary_->FD, *mode);
+    llvm::raw_fd_ostream out(temporary_->FD, /*shouldClose=*/false);
+    return code ? llvm::errorCodeToError(code) : writeTo(out);
+  }
+
+  llvm::Error commit() {
+    return temporary_ ? std::exchange(temporary_, std::nullopt)->keep(path_)
+                      : llvm::Error::success();
+  }
+
+private:
+  llvm::Error writeTo(llvm::raw_fd_ostream &out) const {
+    llvm::Error error = isSafetensors(outputs.front()->path)
+                            ? writeSafetensors(outputs, out)
+                            : writeNpy(outputs.front()->tensor, out);
+    out.flush();
+    const std::error_code code = out.error();
+    out.clear_error();
+    return llvm::joinErrors(std::move(error), llvm::errorCodeToError(code));
+  }
+
+  std::string path_;
+  std::optional<fs::TempFile> temporary_;
+};
+
+} // namespace
+
+llvm::Error checkLength(const StoredArray &array) {
+  const uint64_t bits = llvm::SaturatingMultiply<uint64_t>(
+      TensorGeometry{array.element, array.shape}.elements(), storedBits(array));
+  const uint64_t bytes = llvm::divideCeil(bits, 8);
+  if (bytes == array.bytes.size()) return llvm::Error::success();
+  const std::string type = fmt::format("{}[{}]", typeName(array), fmt::join(array.shape, ", "));
+  if (bits == UINT64_MAX) return createStringError("its header claims an impossible size: " + type);
+  return createStringError(fmt::format("it is {}: {} takes {} bytes, but there are {}",
+                                       bytes > array.bytes.size() ? "truncated" : "too long", type,
+                                       bytes, array.bytes.size()));
+}
+
+llvm::Expected<TensorFile> TensorFile::open(const std::string &path, const std::string &name) {
+  Contents contents = readFile(path);
+  if (!contents) return cannot("read", path, contents.getError().message());
+  TensorFile file;
+  file.path_ = path;
+  file.contents_ = std::move(*contents);
+  if (llvm::Error error = findArray(file.contents_->getBuffer(), name).moveInto(file.array_))
+    return cannot("read", path, toString(std::move(error)));
+  return file;
+}
+
+llvm::Expected<HostTensor> TensorFile::read(ElementType element, bool blocked) const {
+  if (isFloat(array_.element) && !isFloat(element))
+    return cannot(
+        "read", path_,
+        fmt::format("it holds floats ({}), but {} is needed", typeName(array_), name(element)));
+  llvm::Expected<HostTensor> tensor = HostTensor::allocate(element, array_.shape, blocked);
+  if (!tensor) return cannot("read", path_, toString(tensor.takeError()));
+  if (array_.bytes.empty()) return tensor;
+  if (!array_.bigEndian && !array_.float64 && (isFloat(element) || element == array_.element))
+    tensor->assign(viewOf(array_));
+  else if (llvm::Error error = convertEach(array_, *tensor))
+    return cannot("read", path_, toString(std::move(error)));
+  return tensor;
+}
+
+llvm::Error checkTensorOutputs(llvm::ArrayRef<TensorOutput> outputs) {
+  std::map<std::string, const TensorOutput *> firstAt;
+  for (const TensorOutput &output : outputs) {
+    if (const std::string why = obstacle(output.path); !why.empty())
+      return cannot("write", output.path, why);
+    const TensorOutput *first = firstAt.try_emplace(resolve(output.path), &output).first->second;
+    if (first->name != output.name && !isSafetensors(first->path) && !isStream(output.path))
+      return cannot("write", output.path,
+                    fmt::format("an .npy file holds one tensor, not both `{}` and `{}`; a "
+                                ".safetensors file holds several",
+                                first->name, output.name));
+  }
+  return llvm::Error::success();
+}
+
+llvm::Error writeTensorFiles(llvm::ArrayRef<TensorOutput> outputs) {
+  if (llvm::Error error = checkTensorOutputs(outputs)) return error;
+  std::map<std::string, StagedFile> files;
+  for (const TensorOutput &output : outputs) {
+    const std::string path = resolve(output.path);
+    files.try_emplace(path, path).first->second.outputs.push_back(&output);
+  }
+  for (const auto step : {&StagedFile::stage, &StagedFile::commit})
+    for (auto &[path, file] : files)
+      if (llvm::Error error = (file.*step)())
+        return cannot("write", file.outputs.front()->path, toString(std::move(error)));
+  return llvm::Error::success();
+}
+
+} // namespace tkc
