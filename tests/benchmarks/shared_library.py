@@ -1,10 +1,10 @@
 """Calls kernels that `tkc --emit shared` built, through their C entry points (tk/entry.h).
 
-    library = build(Path("matmul.tk"), {}, Path("matmul.so"))
-    matmul = load(library, "matmul")
-    report = matmul(a, b, c)        # Parameters, then results, on PyTorch's current stream.
-    launch = matmul.bind(a, b, c)   # The same with the arguments packed once, for timing.
-    launch()
+library = build(Path("matmul.tk"), {}, Path("matmul.so"))
+matmul = load(library, "matmul")
+report = matmul(a, b, c)        # Parameters, then results, on PyTorch's current stream.
+launch = matmul.bind(a, b, c)   # The same with the arguments packed once, for timing.
+launch()
 """
 
 from __future__ import annotations
