@@ -18,10 +18,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import shared_library
 import torch
 from torch import Tensor
 
+import shared_library
 from programs import Program
 from tables import Measurement
 

@@ -45,7 +45,7 @@ def test_a_library_is_rebuilt_only_when_its_cuda_changes(tmp_path: Path) -> None
     program = Program("a b", tmp_path / "program.tk", "k")
 
     def builds_after(source: str, *flags: str) -> int | None:
-        program.source.write_text(source)
+        program.source.write_text(source + "\n")
         options = parser.parse_args([f"--tkc={fake}", f"--libraries={tmp_path}/cache", *flags])
         library = programs.build_libraries([program, program], options)[program]
         return len(library.read_text()) if library else None
