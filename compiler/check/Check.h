@@ -109,6 +109,7 @@ public:
 
 private:
   explicit Program(std::unique_ptr<Modules> modules);
+  size_t indexOf(const Signature &kernel) const;
 
   std::unique_ptr<Modules> modules_;
   std::vector<Signature> kernels_;

@@ -1,0 +1,80 @@
+#include "check/Checker.h"
+
+#include "check/Sweep.h"
+
+namespace tkc::check {
+
+size_t TuneChoices::take(size_t count) {
+  if (next_ == wheels_.size())
+    wheels_.push_back({0, count, combinations() * static_cast<int64_t>(count)});
+  return wheels_[next_++].taken;
+}
+
+bool TuneChoices::advance() {
+  next_ = 0;
+  while (!wheels_.empty() && ++wheels_.back().taken == wheels_.back().count) wheels_.pop_back();
+  return !wheels_.empty();
+}
+
+Checker::Checker(Modules &modules, const Request &request, TuneChoices &choices, bool skipsMissing)
+    : modules_(modules), request_(request), choices_(choices), skipsMissing_(skipsMissing),
+      attempt_{std::make_unique<ir::Kernel>()}, emitter_(attempt_.kernel->body) {
+  emitter_.prelude = modules.prelude->file->source;
+}
+
+Attempt Checker::run(const syntax::KernelDecl *kernel) {
+  const Module &main = modules_.main();
+  Frame frame(main, nullptr, 0);
+  frame_ = &frame;
+  for (const syntax::BindStmt *constant : main.file->constants)
+    if (!fileConstants_.contains(constant)) evaluateFileConstant(main, *constant);
+  if (kernel) {
+    attempt_.kernel->name = kernel->name.text;
+    attempt_.kernel->location = locate(kernel->name.range);
+    bindConstants(*kernel);
+    bindKernelParameters(*kernel);
+    smCount_ = emitter_.at(attempt_.kernel->location)
+                   .value(ir::OpKind::SmCount, {}, ir::Type::scalar(ElementType::I32));
+    smCount_->name = "sm_count";
+    execute(kernel->body);
+  }
+  frame_ = nullptr;
+  attempt_.failed = emitter_.errors() > 0;
+  attempt_.exhausted = emitter_.stopped() && !attempt_.rejected;
+  attempt_.steps = emitter_.steps();
+  attempt_.diagnostics = std::move(emitter_.diagnostics);
+  if (attempt_.failed || skipsMissing_)
+    attempt_.kernel.reset();
+  else
+    sweep(attempt_.kernel->body);
+  return std::move(attempt_);
+}
+
+Checker::Descent::Descent(Checker &checker, syntax::Range range) : checker_(checker) {
+  const Location where = checker.locate(range);
+  if (++checker.depth_ > kMaxDepth)
+    checker.refuseNesting(where, "calls, constants and expressions together");
+  checker.emitter_.spend(1, where);
+}
+
+void Checker::refuseNesting(Location where, std::string_view what) {
+  emitter_.error(where, "nesting-too-deep", "{} are nested too deep here; the limit is {}", what,
+                 depth_ > kMaxDepth ? kMaxDepth : kMaxNesting);
+  emitter_.stop();
+}
+
+void Checker::reject() {
+  attempt_.rejected = !emitter_.stopped();
+  emitter_.stop();
+}
+
+Regions::Uses Checker::within(ir::Block &block, bool repeats, llvm::function_ref<void()> inside) {
+  const Emitter::Into into(emitter_, block);
+  const Frame::Scope scope(*frame_);
+  regions_.enter(repeats);
+  if (regions_.depth() > kMaxNesting) refuseNesting(block.parent()->location, "loops and branches");
+  if (!emitter_.stopped()) inside();
+  return regions_.leave();
+}
+
+} // namespace tkc::check

@@ -1,0 +1,290 @@
+// Branches, loops and grids.
+#include "check/Checker.h"
+#include "check/Conversions.h"
+#include "check/IndexArithmetic.h"
+#include "check/Spans.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+namespace tkc::check {
+namespace {
+
+using namespace syntax;
+using enum ElementType;
+
+bool mayReturn(const Block &block) {
+  return llvm::any_of(block.statements, [](const Stmt *statement) {
+    const auto *branching = statement->as<IfStmt>();
+    const auto *loop = statement->as<ForStmt>();
+    return statement->as<ReturnStmt>() || (loop && mayReturn(loop->body)) ||
+           (branching && llvm::any_of(branching->branches, [](const IfStmt::Branch &branch) {
+              return mayReturn(branch.body);
+            }));
+  });
+}
+
+/// For a step of at least 1.
+Integer constantTrips(const Object &start, const Object &stop, const Object &step) {
+  return std::max<Integer>(-floorDivide(start.integer() - stop.integer(), step.integer()), 0);
+}
+
+} // namespace
+
+void Checker::executeBranches(llvm::ArrayRef<IfStmt::Branch> branches) {
+  for (auto [index, branch] : llvm::enumerate(branches)) {
+    const Operand condition = branch.condition ? evaluate(*branch.condition) : Operand(true, {});
+    const bool valid = checkCondition(emitter_, condition, "a condition");
+    if (!valid && !condition.value()) {
+      // It may be a constant, and then a branch that it rules out need not make sense.
+      if (llvm::any_of(branches, [](const IfStmt::Branch &each) { return mayReturn(each.body); }) &&
+          frame_->function)
+        frame_->result = Object();
+      return;
+    }
+    if (const bool *known = condition.as<bool>()) {
+      if (!*known) continue;
+      execute(branch.body);
+      return;
+    }
+    ir::Op *op = emitter_.at(condition.location).create(ir::OpKind::If, condition.value());
+    emitter_.countOperation(condition.location);
+    const Block &body = branch.body;
+    const llvm::ArrayRef<IfStmt::Branch> rest = branches.drop_front(index + 1);
+    const Regions::Uses ifTrue = within(op->body(0), false, [&] { execute(body); });
+    const Regions::Uses ifFalse = within(op->body(1), false, [&] { executeBranches(rest); });
+    finishIf(*op, ifTrue, ifFalse);
+    return;
+  }
+}
+
+void Checker::executeWhile(const WhileStmt &loop, const Hints &hints) {
+  const Location where = locate(loop.first.range);
+  ir::Op *op = emitter_.at(where).create(ir::OpKind::While);
+  op->hints = hints;
+  emitter_.countOperation(where);
+  bool neverRuns = false;
+  const Regions::Uses tested = within(op->body(0), true, [&] {
+    const Operand condition = evaluate(*loop.condition);
+    if (!checkCondition(emitter_, condition, "a condition")) return;
+    neverRuns = sameConstant(condition, false);
+    ir::Value *holds = cast(emitter_, condition, Bool);
+    emitter_.at(condition.location).create(ir::OpKind::Condition, holds);
+  });
+  finishWhile(*op, tested, within(op->body(1), true, [&] {
+    if (!neverRuns) execute(loop.body);
+  }));
+}
+
+std::optional<Checker::LoopRange> Checker::evaluateRange(const Expr &expr) {
+  const Descent descent(*this, expr.range);
+  const Location where = locate(expr.range);
+  const auto *call = expr.as<CallExpr>();
+  const auto *callee = call ? call->callee->as<NameExpr>() : nullptr;
+  const std::string_view name = callee ? callee->name.text : "";
+  if (!descent) return std::nullopt;
+  if (name != "range" && name != "tiles" && name != "reversed") {
+    const Operand other = evaluate(expr);
+    if (!other.valid()) return std::nullopt;
+    const Failure failure = emitter_.error(
+        where, "bad-range",
+        "a loop or grid runs over `range(...)`, `tiles(...)` or `reversed(...)`, but {}",
+        whatIs(other));
+    if (other.tuple())
+      return failure.help("write `const for i in range({})`, and index the tuple",
+                          other.tuple()->elements.size());
+    return other.isIntegerScalar() ? failure.help("write `range({})`", brief(other)) : failure;
+  }
+
+  const size_t count = call->arguments.size();
+  const size_t least = name == "tiles" ? 2 : 1, most = name == "reversed" ? 1 : 3;
+  if (count < least || count > most || !call->arguments.back().name.text.empty()) {
+    const char *forms = name == "range"
+                            ? "`range(stop)`, `range(start, stop)` or `range(start, stop, step)`"
+                            : "`tiles(stop, SIZE)` or `tiles(start, stop, SIZE)`";
+    return emitter_.error(where, "bad-range", "`{}` is written {}", name,
+                          name == "reversed" ? "`reversed(range(...))` or `reversed(tiles(...))`"
+                                             : forms);
+  }
+  if (name == "reversed") {
+    std::optional<LoopRange> range = evaluateRange(*call->arguments[0].value);
+    if (range) range->reversed = !range->reversed;
+    return range;
+  }
+
+  llvm::SmallVector<Operand, 3> bounds;
+  bool valid = true;
+  for (const NamedExpr &argument : call->arguments)
+    valid &=
+        checkIntegerScalar(emitter_, bounds.emplace_back(evaluate(*argument.value)),
+                           name == "range" ? "an argument of `range`" : "an argument of `tiles`");
+  if (!valid) return std::nullopt;
+  if (count == least) bounds.insert(bounds.begin(), {Integer(0), where});
+  if (bounds.size() < 3) bounds.emplace_back(Integer(1), where);
+  LoopRange range{where, bounds[0], bounds[1], bounds[2]};
+  if (name == "range") return range;
+  const std::optional<int64_t> size = tileExtent(emitter_, range.step, "the size of a tile");
+  if (!size) return std::nullopt;
+  range.spanSize = *size;
+  return range;
+}
+
+std::optional<Checker::Trips> Checker::countTrips(const LoopRange &range) {
+  const bool wide = llvm::is_contained(
+      {indexType(range.start), indexType(range.stop), indexType(range.step)}, I64);
+  const ElementType type = wide ? I64 : I32;
+  ir::Value *start = asIndex(emitter_, range.start, type),
+            *stop = asIndex(emitter_, range.stop, type),
+            *step = asIndex(emitter_, range.step, type);
+  if (!start || !stop || !step) return std::nullopt;
+  const bool advances = !range.step.isNumber() || range.step.integer() >= 1;
+  if (!advances)
+    emitter_
+        .add({Severity::Warning, range.step.location, "step-below-one",
+              fmt::format("a step of {} is a fault, and gives no trips", spell(range.step))})
+        .help("to count down, write `reversed(range(start, stop))`");
+  ir::Builder &builder = emitter_.at(range.location);
+  if (!advances || !range.start.isNumber() || !range.stop.isNumber() || !range.step.isNumber())
+    return Trips{start, step, builder.elementwise(ir::OpKind::TripCount, {start, stop, step})};
+  const Integer count =
+      std::min(constantTrips(range.start, range.stop, range.step), rangeOf(type).second);
+  return Trips{start, step, builder.constant(type, static_cast<Bits>(count))};
+}
+
+void Checker::declareLoopVariable(const Identifier &name, const LoopRange &range,
+                                  const Trips &trips, ir::Value *trip) {
+  ir::Builder &builder = emitter_.at(locate(name.range));
+  ir::Value *advance =
+      wrapping(builder, ir::OpKind::Mul, builder.cast(trip, trips.step->type.element), trips.step);
+  ir::Value *value = wrapping(builder, ir::OpKind::Add, trips.start, advance);
+  declare(Local::Kind::LoopVariable, name,
+          range.spanSize > 0 ? Object(Span{value, range.spanSize}) : Object(value));
+}
+
+void Checker::executeFor(const ForStmt &loop, const Hints &hints) {
+  if (loop.unrolled()) {
+    executeUnrolled(loop);
+    return;
+  }
+  const Identifier &name = loop.iteration.variable;
+  const std::optional<LoopRange> range = evaluateRange(*loop.iteration.range);
+  const std::optional<Trips> trips = range ? countTrips(*range) : std::nullopt;
+  const Location where = locate(loop.first.range);
+  ir::Builder &builder = emitter_.at(where);
+  ir::Op *op = builder.forLoop(trips ? trips->count : builder.i32(0), {});
+  op->hints = hints;
+  emitter_.countOperation(where);
+  finishFor(*op, within(op->body(), true, [&] {
+    ir::Value *trip = op->body().argument(0);
+    if (trips && range->reversed) {
+      ir::Builder outside(op);
+      ir::Value *last =
+          wrapping(outside, ir::OpKind::Sub, trips->count, outside.number(trip->type, 1));
+      trip = wrapping(emitter_.at(locate(name.range)), ir::OpKind::Sub, last, trip);
+    }
+    if (trips)
+      declareLoopVariable(name, *range, *trips, trip);
+    else
+      declare(Local::Kind::LoopVariable, name, {});
+    nameValue(op->body().argument(0), fmt::format("{}_trip", name.text));
+    execute(loop.body);
+  }));
+}
+
+void Checker::executeUnrolled(const ForStmt &loop) {
+  const std::optional<LoopRange> range = evaluateRange(*loop.iteration.range);
+  const auto skip = [&] { frame_->resultUnknown |= mayReturn(loop.body); };
+  if (!range) return skip();
+  for (const Operand *bound : {&range->start, &range->stop, &range->step}) {
+    if (bound->isNumber()) continue;
+    emitter_
+        .error(bound->location, "not-constant",
+               "a `const for` is unrolled, so its range must be constant, but {}", whatIs(*bound))
+        .help("write `for` without `const`");
+    return skip();
+  }
+  if (range->step.integer() < 1) {
+    emitter_
+        .error(range->step.location, "bad-range", "the step of a range must be at least 1, not {}",
+               spell(range->step))
+        .help("to count down, write `reversed(range(start, stop))`");
+    return skip();
+  }
+  if (!loop.body.statements.empty() && loop.body.statements.back()->as<ReturnStmt>()) {
+    emitter_.error(locate(loop.body.statements.back()->first.range), "misplaced-return",
+                   "`return` cannot end the body of a loop");
+    return skip();
+  }
+  const Integer count = constantTrips(range->start, range->stop, range->step);
+  if (count > kMaxOperations) {
+    emitter_
+        .error(range->location, "program-too-large",
+               "this unrolls {} times, and the limit is a million operations", spell(count))
+        .help("write `for` without `const`");
+    return skip();
+  }
+
+  const size_t errors = emitter_.errors();
+  for (Integer trip = 0; trip < count && !frame_->result && emitter_.spend(1, range->location);
+       ++trip) {
+    // Later trips would only repeat an error, with other numbers.
+    if (emitter_.errors() > errors) return skip();
+    const Operand value(range->start.integer() +
+                            ((range->reversed ? count - 1 - trip : trip) * range->step.integer()),
+                        range->location);
+    Object variable = value;
+    if (range->spanSize > 0) {
+      ir::Value *start = asIndex(emitter_, value, indexType(value));
+      variable = start ? Object(Span{start, range->spanSize, true}) : Object();
+    }
+    const Frame::Scope scope(*frame_);
+    declare(Local::Kind::LoopVariable, loop.iteration.variable, variable);
+    execute(loop.body);
+  }
+}
+
+void Checker::executeGrid(const GridStmt &grid, const Hints &hints) {
+  ir::Op *op = emitter_.at(locate(grid.first.range)).create(ir::OpKind::Grid);
+  op->hints = hints;
+  emitter_.countOperation(op->location);
+  const Emitter::Into into(emitter_, op->body());
+  executeParallel(grid, 0);
+  emitter_.at(op->location).yield();
+}
+
+void Checker::executeParallel(const GridStmt &grid, size_t level) {
+  const Identifier &name = grid.iterations[level].variable;
+  const std::optional<LoopRange> range = evaluateRange(*grid.iterations[level].range);
+  const std::optional<Trips> trips = range ? countTrips(*range) : std::nullopt;
+  const Location where = locate(name.range);
+  ir::Builder &builder = emitter_.at(where);
+  ExactArithmetic exact(builder);
+  ir::Value *count = trips ? exact.saturate(exact.of(trips->count), I32) : builder.i32(0);
+  if (trips && trips->count->type.element == I64) {
+    ir::Value *fitsCount =
+        builder.elementwise(ir::OpKind::Eq, {builder.cast(count, I64), trips->count});
+    builder.create(ir::OpKind::Assert, fitsCount)
+        ->set(ir::Attr::Text, fmt::format("`{}` takes at most 2^31 - 1 values", name.text));
+  }
+  ir::Op *op = builder.create(ir::OpKind::Parallel, count);
+  if (range && range->reversed) op->set(ir::Attr::Reverse, 1);
+  ir::Value *index = op->body().addArgument(count->type);
+
+  const bool innermost = level + 1 == grid.iterations.size();
+  const llvm::SaveAndRestore stage(emitter_.stage, innermost ? Stage::Item : Stage::Range);
+  within(op->body(), false, [&] {
+    if (trips)
+      declareLoopVariable(name, *range, *trips, index);
+    else
+      declare(Local::Kind::LoopVariable, name, {});
+    nameValue(index,
+              fmt::format("{}_{}", name.text, range && range->spanSize > 0 ? "tile" : "trip"));
+    if (innermost)
+      execute(grid.body);
+    else
+      executeParallel(grid, level + 1);
+    emitter_.at(where).yield();
+  });
+}
+
+} // namespace tkc::check

@@ -1,0 +1,197 @@
+#include "check/Modules.h"
+
+#include "syntax/Limits.h"
+#include "syntax/Parse.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SmallString.h"
+#include "llvm/Support/Error.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+
+#include <fmt/core.h>
+
+namespace tkc::check {
+namespace {
+
+namespace fs = llvm::sys::fs;
+
+/// Stops a little past the size limit, so that even an endless file is refused quickly.
+llvm::Expected<std::string> readSource(const std::string &path) {
+  llvm::Expected<fs::file_t> file = fs::openNativeFileForRead(path);
+  if (!file) return file.takeError();
+  constexpr size_t kChunkBytes = size_t{1} << 16;
+  std::string text;
+  llvm::Error failure = llvm::Error::success();
+  for (size_t count = 1;
+       !failure && count > 0 && text.size() < syntax::kMaxSourceBytes + kChunkBytes;) {
+    const size_t filled = text.size();
+    text.resize(filled + kChunkBytes);
+    count = 0;
+    failure = fs::readNativeFile(*file, {text.data() + filled, kChunkBytes}).moveInto(count);
+    text.resize(filled + count);
+  }
+  failure = llvm::joinErrors(std::move(failure), llvm::errorCodeToError(fs::closeFile(*file)));
+  if (failure) return failure;
+  return text;
+}
+
+std::string joinPath(llvm::StringRef folder, llvm::StringRef path) {
+  llvm::SmallString<128> joined(llvm::sys::path::is_absolute(path) ? "" : folder);
+  llvm::sys::path::append(joined, path);
+  llvm::sys::path::remove_dots(joined);
+  return std::string(joined);
+}
+
+class Loader {
+public:
+  Loader(Modules &modules, const LoadOptions &options, Diagnostics &diagnostics)
+      : modules_(modules), options_(options), diagnostics_(diagnostics) {}
+
+  bool run(std::string path, std::optional<std::string> text) {
+    const size_t before = diagnostics_.all().size();
+    if (text) {
+      add(std::move(path), std::move(*text));
+    } else if (!fromDisk(path, {})) {
+      return false;
+    }
+    modules_.prelude = fromLibrary("prelude.tk");
+    if (!modules_.prelude)
+      diagnostics_.error({}, "import-not-found", "the standard library has no prelude.tk");
+    // The list grows as imports are found. Each file is read once, so cycles are harmless.
+    for (size_t next = 0; next < modules_.all.size(); ++next) { // NOLINT(modernize-loop-convert)
+      Module &module = modules_.all[next];
+      for (const syntax::ImportDecl &import : module.file->imports) {
+        if (diagnostics_.all().size() - before >= syntax::kMaxErrors) break;
+        const Module *imported = resolve(module, import);
+        if (imported && imported != &module && !llvm::is_contained(module.imports, imported))
+          module.imports.push_back(imported);
+      }
+    }
+    return diagnostics_.all().size() == before;
+  }
+
+private:
+  Module &add(std::string path, std::string text) {
+    Module &module = modules_.all.emplace_back();
+    module.file =
+        syntax::parse(modules_.sources.add(std::move(path), std::move(text)), diagnostics_);
+    for (const syntax::BindStmt *constant : module.file->constants)
+      for (auto [position, name] : llvm::enumerate(constant->names))
+        declare(module, {&module, name, nullptr, constant, position});
+    for (const syntax::FunctionDecl &function : module.file->functions)
+      declare(module, {&module, function.name, &function});
+    llvm::StringMap<syntax::Identifier> kernels;
+    for (const syntax::KernelDecl &kernel : module.file->kernels) {
+      const auto [earlier, added] = kernels.try_emplace(kernel.name.text, kernel.name);
+      if (!added) reportTwice(module, earlier->second, kernel.name);
+    }
+    return module;
+  }
+
+  void declare(Module &module, const Declaration &declaration) {
+    const auto [earlier, added] =
+        module.declarations.try_emplace(declaration.name.text, declaration);
+    if (added)
+      module.names.push_back(declaration.name.text);
+    else if (declaration.name.text != "_")
+      reportTwice(module, earlier->second.name, declaration.name);
+  }
+
+  void reportTwice(const Module &module, syntax::Identifier first, syntax::Identifier second) {
+    if (++repeats_ > syntax::kMaxErrors) return;
+    if (second.range.begin < first.range.begin) std::swap(first, second);
+    diagnostics_
+        .error(module.file->locate(second.range), "redeclared",
+               fmt::format("`{}` is declared twice in this file", second.text))
+        .note(module.file->locate(first.range), "it is first declared here")
+        .help("rename one of them; there is no overloading");
+  }
+
+  const Module *fromDisk(const std::string &path, Location importedAt) {
+    llvm::SmallString<128> real;
+    const Module *&module = onDisk_[fs::real_path(path, real) ? llvm::StringRef(path) : real.str()];
+    if (module) return module;
+    llvm::Expected<std::string> text = readSource(path);
+    if (!text) {
+      diagnostics_.error(importedAt, "unreadable-file",
+                         fmt::format("cannot read {}: {}", path, llvm::toString(text.takeError())));
+      return nullptr;
+    }
+    Module &added = add(path, std::move(*text));
+    added.fromDisk = true;
+    return module = &added;
+  }
+
+  const Module *fromLibrary(const std::string &path) {
+    if (const Module *known = inLibrary_.lookup(path)) return known;
+    const std::optional<std::string_view> text =
+        options_.standardLibrary ? options_.standardLibrary(path) : std::nullopt;
+    if (!text) return nullptr;
+    Module &added = add("stdlib/" + path, std::string(*text));
+    added.libraryPath = path;
+    return inLibrary_[path] = &added;
+  }
+
+  const Module *resolve(const Module &importer, const syntax::ImportDecl &import) {
+    const std::string name(import.path->value);
+    const Location where = importer.file->locate(import.path->range);
+    if (name.ends_with(".cuh")) {
+      diagnostics_
+          .error(where, "unsupported-import", "this version of tkc cannot import CUDA headers")
+          .help("write the function in .tk, as `fn name(x) = ...`");
+      return nullptr;
+    }
+    std::vector<std::string> folders = options_.includeFolders;
+    if (importer.libraryPath.empty()) {
+      folders.insert(folders.begin(),
+                     llvm::sys::path::parent_path(importer.file->source->path()).str());
+    } else if (const Module *beside = fromLibrary(
+                   joinPath(llvm::sys::path::parent_path(importer.libraryPath), name))) {
+      return beside;
+    }
+    for (const std::string &folder : folders)
+      if (fs::is_regular_file(joinPath(folder, name)))
+        return fromDisk(joinPath(folder, name), where);
+    if (const Module *module = fromLibrary(joinPath("", name))) return module;
+
+    std::string searched;
+    for (const std::string &folder : folders) searched += (folder.empty() ? "." : folder) + ", ";
+    diagnostics_.error(where, "import-not-found", fmt::format("cannot find \"{}\"", name))
+        .note(fmt::format("looked in {}and the standard library", searched))
+        .help(name.ends_with(".tk")
+                  ? "name its folder with `-I DIR`"
+                  : fmt::format("write the whole name of a .tk file, as in \"{}.tk\"",
+                                llvm::sys::path::stem(name).str()));
+    return nullptr;
+  }
+
+  Modules &modules_;
+  const LoadOptions &options_;
+  Diagnostics &diagnostics_;
+  llvm::StringMap<const Module *> onDisk_, inLibrary_;
+  size_t repeats_ = 0;
+};
+
+} // namespace
+
+Location Declaration::location() const { return module->file->locate(name.range); }
+
+const Declaration *Module::find(std::string_view name) const {
+  const auto found = declarations.find(name);
+  return found == declarations.end() ? nullptr : &found->second;
+}
+
+const Declaration *Module::findExported(std::string_view name) const {
+  return isPrelude() && name.starts_with('_') ? nullptr : find(name);
+}
+
+std::unique_ptr<Modules> Modules::load(std::string path, std::optional<std::string> text,
+                                       const LoadOptions &options, Sources &sources,
+                                       Diagnostics &diagnostics) {
+  auto modules = std::make_unique<Modules>(sources);
+  if (!Loader(*modules, options, diagnostics).run(std::move(path), std::move(text))) return nullptr;
+  return modules;
+}
+
+} // namespace tkc::check

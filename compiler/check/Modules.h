@@ -1,0 +1,55 @@
+// A program's files, and the names at the top level of each.
+#pragma once
+
+#include "check/Check.h"
+#include "syntax/Tree.h"
+
+#include "llvm/ADT/StringMap.h"
+
+namespace tkc::check {
+
+struct Module;
+
+/// A function, or one of the names of a `const`.
+struct Declaration {
+  const Module *module = nullptr;
+  syntax::Identifier name;
+  const syntax::FunctionDecl *function = nullptr;
+  const syntax::BindStmt *constant = nullptr;
+  size_t position = 0; ///< Among the names of `constant`.
+
+  Location location() const;
+};
+
+struct Module {
+  std::unique_ptr<syntax::File> file;
+  /// Its path within the standard library; empty for any other file.
+  std::string libraryPath;
+  bool fromDisk = false;
+  std::vector<const Module *> imports;
+  llvm::StringMap<Declaration> declarations;
+  std::vector<std::string_view> names; ///< Those of `declarations`, in a fixed order.
+
+  bool isPrelude() const { return libraryPath == "prelude.tk"; }
+  const Declaration *find(std::string_view name) const;
+  /// The same, as other files see it.
+  const Declaration *findExported(std::string_view name) const;
+};
+
+class Modules {
+public:
+  /// Reads `path`, unless `text` is given, and all that it imports. Null after an error.
+  static std::unique_ptr<Modules> load(std::string path, std::optional<std::string> text,
+                                       const LoadOptions &options, Sources &sources,
+                                       Diagnostics &diagnostics);
+
+  explicit Modules(Sources &sources) : sources(sources) {}
+
+  const Module &main() const { return all.front(); }
+
+  Sources &sources;
+  std::deque<Module> all;
+  const Module *prelude = nullptr;
+};
+
+} // namespace tkc::check
