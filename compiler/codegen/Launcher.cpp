@@ -4,6 +4,8 @@
 #include "codegen/Spelling.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -23,6 +25,21 @@ constexpr std::string_view kOwnNames[] = {
 Strings operator+(Strings front, const Strings &back) {
   llvm::append_range(front, back);
   return front;
+}
+
+/// The words of some code, outside its strings and line comments.
+llvm::StringSet<> identifiersIn(llvm::StringRef code) {
+  llvm::StringSet<> words;
+  while (!code.empty()) {
+    const llvm::StringRef word =
+        code.take_while([](char c) { return llvm::isAlnum(c) || c == '_'; });
+    words.insert(word);
+    code = code.drop_front(word.size());
+    if (code.consume_front("\""))
+      while (!code.empty() && code.front() != '"') code = code.substr(code.front() == '\\' ? 2 : 1);
+    code = code.substr(code.starts_with("//") ? code.find('\n') : 1);
+  }
+  return words;
 }
 
 /// The global names of one kernel.
@@ -78,12 +95,14 @@ public:
                           parameter.initial ? fmt::format(" = {}", toDouble(*parameter.initial,
                                                                             parameter.type.element))
                                             : "");
-    text += printList(fmt::format("TK_EXPORT tk::Status {}(", symbols_.run),
+    text += "[[nodiscard]] TK_EXPORT\n";
+    text += printList(fmt::format("tk::Status {}(", symbols_.run),
                       publicParameters() +
                           Strings{"tk::Stream stream = nullptr", "const tk::Options &options = {}"},
                       ");");
-    text += "/// Its workspace size and `tune` choice for these arguments. Nothing is launched.\n";
-    return text + printList(fmt::format("TK_EXPORT tk::Plan {}(", symbols_.plan),
+    text += "/// Its workspace size and `tune` choice for these arguments. Nothing is launched.\n"
+            "[[nodiscard]] TK_EXPORT\n";
+    return text + printList(fmt::format("tk::Plan {}(", symbols_.plan),
                             publicParameters() + Strings{"const tk::Options &options = {}"}, ");");
   }
 
@@ -108,11 +127,11 @@ private:
   }
 
   /// One string for each parameter, but for the empty ones.
-  Strings each(llvm::function_ref<std::string(const ir::Parameter &, const std::string &)> make,
-               const ir::Kernel *of = nullptr) const {
+  Strings
+  each(llvm::function_ref<std::string(const ir::Parameter &, const std::string &)> make) const {
     Strings made;
     for (const auto [parameter, identifier] :
-         llvm::zip_equal((of ? *of : kernel_).parameters, scope_.identifiers))
+         llvm::zip_equal(kernel_.parameters, scope_.identifiers))
       if (std::string text = make(parameter, identifier); !text.empty())
         made.push_back(std::move(text));
     return made;
@@ -150,41 +169,50 @@ private:
     });
   }
 
+  /// `job` is "plan" or "launch". A parameter that `body` does not use has no name, so that no
+  /// compiler warns of it.
+  std::string variantFunction(const char *job, const char *agent,
+                              const KernelFamily::Member &member, const std::string &body) const {
+    const llvm::StringSet<> used = identifiersIn(body);
+    Strings parameters = Strings{fmt::format("{} &{}", agent, job)} + innerParameters();
+    for (std::string &parameter : parameters) {
+      const size_t name = parameter.find_last_of(" &") + 1;
+      if (!used.contains(parameter.substr(name)))
+        parameter = llvm::StringRef(parameter).take_front(name).rtrim().str();
+    }
+    return printList(fmt::format("tk::Status {}(", functionName(job, member)), parameters, ") {") +
+           body + "  return {};\n}\n\n";
+  }
+
   std::string planFunction(const KernelFamily::Member &member) const {
     const std::string constants = commentText(constantsOf(*member.kernel));
-    std::string text = member.general ? "// For any strides and alignment"
-                                      : fmt::format("// Choice {}", member.choice);
-    text += constants.empty() ? ".\n" : ": " + constants + '\n';
-    text += printList(fmt::format("tk::Status {}(", functionName("plan", member)),
-                      Strings{"tk::Planner &plan"} + innerParameters(), ") {");
-    const Strings facts = each(
-        [](const ir::Parameter &parameter, const std::string &identifier) -> std::string {
-          if (!parameter.type.isTensor() || parameter.facts.unitAxis < 0) return "";
-          return fmt::format("tk::{}({}, {})",
-                             parameter.facts.aligned ? "is_aligned" : "is_unit_axis", identifier,
-                             parameter.facts.unitAxis);
-        },
-        member.kernel);
-    for (const std::string &fact : facts)
-      text += fmt::format("  if (!{}) return plan.decline();\n", fact);
-    return text + printHostCode(*member.kernel, HostJob::Plan, scope_) + "  return {};\n}\n\n";
+    std::string comment = member.general ? "// For any strides and alignment"
+                                         : fmt::format("// Choice {}", member.choice);
+    comment += constants.empty() ? ".\n" : ": " + constants + '\n';
+    std::string body;
+    for (const auto [parameter, identifier] :
+         llvm::zip_equal(member.kernel->parameters, scope_.identifiers))
+      if (parameter.type.isTensor() && parameter.facts.unitAxis >= 0)
+        body += fmt::format("  if (!tk::{}({}, {})) return plan.decline();\n",
+                            parameter.facts.aligned ? "is_aligned" : "is_unit_axis", identifier,
+                            parameter.facts.unitAxis);
+    body += printHostCode(*member.kernel, HostJob::Plan, scope_);
+    return comment + variantFunction("plan", "tk::Planner", member, body);
   }
 
   std::string launchFunction(const KernelFamily::Member &member) const {
-    std::string text = printList(fmt::format("tk::Status {}(", functionName("launch", member)),
-                                 Strings{"tk::Launcher &launch"} + innerParameters(), ") {");
-    const Strings fills = each(
-        [](const ir::Parameter &parameter, const std::string &identifier) -> std::string {
-          if (parameter.direction != Direction::Result) return "";
-          if (parameter.initial)
-            return fmt::format("fill({}, {})", identifier, initialOf(parameter));
-          if (!parameter.blocked) return "";
-          return fmt::format("clear_padding<{}>({})", spellType(parameter.type.element),
-                             identifier);
-        },
-        member.kernel);
-    for (const std::string &fill : fills) text += fmt::format("  TK_TRY(launch.{});\n", fill);
-    return text + printHostCode(*member.kernel, HostJob::Launch, scope_) + "  return {};\n}\n\n";
+    std::string body;
+    for (const auto [parameter, identifier] :
+         llvm::zip_equal(member.kernel->parameters, scope_.identifiers)) {
+      if (parameter.direction != Direction::Result) continue;
+      if (parameter.initial)
+        body += fmt::format("  TK_TRY(launch.fill({}, {}));\n", identifier, initialOf(parameter));
+      else if (parameter.blocked)
+        body += fmt::format("  TK_TRY(launch.clear_padding<{}>({}));\n",
+                            spellType(parameter.type.element), identifier);
+    }
+    body += printHostCode(*member.kernel, HostJob::Launch, scope_);
+    return variantFunction("launch", "tk::Launcher", member, body);
   }
 
   std::string dispatchFunction() const {

@@ -4,7 +4,6 @@
 #include "driver/Files.h"
 #include "interp/Binding.h"
 #include "ir/Text.h"
-#include "ir/Verifier.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -78,11 +77,6 @@ llvm::Error Input::parseIr(Sources &sources, Diagnostics &diagnostics) {
   if (!text) return text.takeError();
   parsed_ = ir::parse(sources.add(path_, std::move(*text)), diagnostics);
   for (const auto &kernel : parsed_) {
-    if (const std::optional<ir::Violation> violation = ir::verify(*kernel)) {
-      diagnostics.error(violation->op ? violation->op->location : kernel->location, "invalid-ir",
-                        violation->text);
-      continue;
-    }
     const auto &first =
         *llvm::find_if(parsed_, [&](const auto &other) { return other->name == kernel->name; });
     if (first == kernel)

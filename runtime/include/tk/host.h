@@ -80,7 +80,7 @@ struct Options {
 };
 
 /// What a call with the same arguments, on the current device, would do.
-struct [[nodiscard]] Plan {
+struct Plan {
   Status status;
   size_t workspace_bytes = 0;
   int choice = -1;

@@ -8,7 +8,7 @@
 namespace tk {
 
 /// Success, or a failure with a message. Converts to true on success.
-class [[nodiscard]] Status {
+class Status {
 public:
   /// The values are those that the C entry points return.
   enum class Code : int {

@@ -1,0 +1,130 @@
+// A libcuda that runs nothing and prints what it is asked. It is built with NVIDIA's cuda.h, so it
+// checks tkc's own declarations of the driver's functions, structures and constants.
+#include <cuda.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+namespace {
+
+int setting(const char *name, int otherwise) {
+  const char *text = std::getenv(name);
+  return text ? static_cast<int>(std::strtol(text, nullptr, 10)) : otherwise;
+}
+
+CUresult outcome(const char *name) { return static_cast<CUresult>(setting(name, CUDA_SUCCESS)); }
+
+template <typename T> CUresult give(T *to, T value) {
+  *to = value;
+  return CUDA_SUCCESS;
+}
+
+void *host(CUdeviceptr address) { return reinterpret_cast<void *>(address); }
+
+constexpr size_t kMemoryBytes = 16 << 20;
+int allowedSharedBytes = 48 << 10;
+
+} // namespace
+
+CUresult cuInit(unsigned) { return outcome("MOCK_INIT"); }
+CUresult cuDriverGetVersion(int *version) { return give(version, 12040); }
+CUresult cuGetErrorName(CUresult, const char **name) { return give(name, "MOCK_ERROR"); }
+CUresult cuGetErrorString(CUresult, const char **text) { return give(text, "as asked"); }
+CUresult cuDeviceGetCount(int *count) { return give(count, 1); }
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { return give(device, ordinal); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *, CUdevice) { return CUDA_SUCCESS; }
+CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
+CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
+CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
+CUresult cuModuleGetFunction(CUfunction *, CUmodule, const char *) { return CUDA_SUCCESS; }
+CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice) {
+  std::snprintf(name, size, "Mock Card");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice) {
+  const int capability = setting("MOCK_CAPABILITY", 90);
+  switch (attribute) {
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, capability / 10);
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, capability % 10);
+  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, 132);
+  default: return CUDA_ERROR_INVALID_VALUE;
+  }
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
+  if (bytes > kMemoryBytes) return CUDA_ERROR_OUT_OF_MEMORY;
+  return give(address, reinterpret_cast<CUdeviceptr>(std::aligned_alloc(256, (bytes | 255) + 1)));
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  std::free(host(address));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo(size_t *free, size_t *total) {
+  *free = *total = kMemoryBytes;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {
+  std::memcpy(host(to), from, bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
+  std::memcpy(to, host(from), bytes);
+  return outcome("MOCK_DOWNLOAD");
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char byte, size_t bytes, CUstream) {
+  std::memset(host(address), byte, bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule *, const void *image) {
+  return std::memcmp(image, "\177ELF", 4) == 0 ? outcome("MOCK_LOAD") : CUDA_ERROR_INVALID_IMAGE;
+}
+
+CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute attribute, int value) {
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_ERROR_INVALID_VALUE;
+  return give(&allowedSharedBytes, value);
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction, void **, void **) {
+  if (static_cast<int>(config->sharedMemBytes) > allowedSharedBytes || config->hStream)
+    return CUDA_ERROR_INVALID_VALUE;
+  std::fprintf(stderr, "launch ctas=%u threads=%u shared_bytes=%u",
+               config->gridDimX * config->gridDimY * config->gridDimZ,
+               config->blockDimX * config->blockDimY * config->blockDimZ, config->sharedMemBytes);
+  for (unsigned i = 0; i < config->numAttrs; ++i) {
+    const auto &[id, padding, value] = config->attrs[i];
+    if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+      std::fprintf(stderr, " cluster=%u",
+                   value.clusterDim.x * value.clusterDim.y * value.clusterDim.z);
+    if (id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+      std::fprintf(stderr, " early=%d", value.programmaticStreamSerializationAllowed);
+  }
+  std::fprintf(stderr, "\n");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *,
+                                const cuuint64_t *extents, const cuuint64_t *strides,
+                                const cuuint32_t *, const cuuint32_t *steps,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  if (reinterpret_cast<uintptr_t>(map) % 64 != 0 || steps[0] != 1 ||
+      interleave != CU_TENSOR_MAP_INTERLEAVE_NONE || fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE ||
+      promotion != CU_TENSOR_MAP_L2_PROMOTION_L2_128B)
+    return CUDA_ERROR_INVALID_VALUE;
+  if (type == CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 && rank == 2 &&
+      swizzle == CU_TENSOR_MAP_SWIZZLE_128B)
+    std::fprintf(stderr, "swizzled bf16 map of %zu by %zu, stride %zu\n", size_t{extents[0]},
+                 size_t{extents[1]}, size_t{strides[0]});
+  return CUDA_SUCCESS;
+}

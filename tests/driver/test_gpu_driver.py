@@ -1,0 +1,70 @@
+"""What tkc asks of the CUDA driver, and says when that fails, with a mock in the driver's place."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import environment
+
+AXPY = "run axpy.tk -D M=20 -D N=40"
+
+
+@pytest.fixture(scope="module")
+def mock_folder(nvcc, cxx, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("driver")
+    source, headers = Path(__file__).with_name("MockDriver.cpp"), nvcc.resolve().parents[1] / "include"
+    flags = ["-std=c++17", "-shared", "-fPIC", f"-I{headers}"]
+    subprocess.run([cxx, *flags, source, "-o", folder / "libcuda.so.1"], check=True)
+    return folder
+
+
+@pytest.fixture
+def mocked(cli, mock_folder):
+    cli.environment["LD_LIBRARY_PATH"] = str(mock_folder)
+    return cli
+
+
+def test_no_driver(cli):
+    if environment.has_gpu():
+        pytest.skip("this machine has a driver")
+    assert re.search(r"NVIDIA driver.*\nhelp: .*`--on sim`", cli(f"{AXPY} --on gpu", status=1))
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"MOCK_INIT": "100"}, "finds no GPU\nhelp: check CUDA_VISIBLE_DEVICES"),
+        ({"MOCK_INIT": "803"}, "does not start: as asked (MOCK_ERROR)"),
+        ({"MOCK_CAPABILITY": "61"}, "the Mock Card (sm_61) does not run code for sm_90a"),
+    ],
+)
+def test_an_unusable_card_is_an_error_only_if_asked_for(mocked, variables, message):
+    assert message in mocked(f"{AXPY} --on gpu", status=1, **variables)
+    assert "ran axpy on sim" in mocked(AXPY, **variables)
+
+
+def test_failures_on_the_card(mocked):
+    assert "runs code from CUDA 12 and earlier" in mocked(AXPY, status=1, MOCK_LOAD="200")
+    assert "as asked" in mocked(f"{AXPY} --out out=out.npy", status=1, MOCK_DOWNLOAD="700")
+    assert "the GPU has 16 MiB free" in mocked("run axpy.tk -D M=2100 -D N=2000", status=1)
+    assert not Path("out.npy").exists()
+
+
+def test_check_catches_a_card_that_computes_nothing(mocked):
+    output = mocked(f"{AXPY} --check --out out=out.npy", status=1)
+    assert "ran axpy on gpu (Mock Card, sm_90a)" in output
+    assert "`out` differs from the interpreter's" in output
+    assert "800 of 800 elements differ; [0, 0] is " in output
+    assert not Path("out.npy").exists()
+
+
+def test_a_launch_is_what_the_ir_says(mocked):
+    output = mocked("run gemm.tk -D M=512 -D N=256 -D K=136 --choice 0 --print-after all")
+    grid = re.findall(r"grid .*symbol.*", output)[-1]
+    launched = dict(re.findall(r"(\w+)=(\d+)", re.findall(r"(?m)^launch .*", output)[0]))
+    for name in "threads", "shared_bytes", "cluster":
+        assert re.search(rf"{name} = {launched.get(name, 1)}\b", grid)
+    assert ("early" in launched) == ("early" in grid)
+    assert "swizzled bf16 map of 136 by 512, stride 272" in output

@@ -1,0 +1,104 @@
+"""`tkc run` and `--emit` with NVIDIA's compiler."""
+
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.usefixtures("nvcc")
+
+AXPY = "run axpy.tk -D M=20 -D N=40"
+
+
+def test_every_listed_choice_runs(cli, on):
+    listed = cli(f"{AXPY} --on {on} --list-choices").splitlines()
+    assert listed == ["0 axpy F=f32 BM=16", "1 axpy F=f32 BM=8"]
+    for line in listed:
+        number, _, constants = line.split(maxsplit=2)
+        output = cli(f"{AXPY} --on {on} --choice {number} --check")
+        assert re.match(rf"ran axpy on {on} \(.*\) with {constants} M=20 N=40\n", output)
+        assert "check: out ok: relative error" in output
+
+
+@pytest.mark.parametrize("sizes", ["M=70 N=72 K=136", "M=70 N=71 K=67", "M=8 N=8 K=0", "M=0 N=8 K=8"])
+def test_aligned_unaligned_and_empty_tensors(cli, on, sizes):
+    assert "check: c ok" in cli(f"run gemm.tk --on {on} --check -D {sizes.replace(' ', ' -D ')}")
+
+
+def test_fills_and_temps(cli, on):
+    output = cli(f"run host.tk --on {on} --kernel fills -D M=3 -D N=5 --check")
+    assert "wide: i64[3] = -2, -2, -2\n" in output
+    assert output.count(" ok: ") == 4
+    np.save("x.npy", np.arange(5, dtype=np.float32))
+    np.save("bounds.npy", np.zeros(1, np.int32))
+    steps = "--kernel two_steps --in x=x.npy --in bounds=bounds.npy -D times=2 -D twice=true"
+    assert "y: f32[5] = 6, 10, 14, 18, 22\n" in cli(f"run host.tk --on {on} {steps}")
+
+
+def test_a_choice_whose_requirement_fails_is_passed_over(cli, on):
+    line = f"run host.tk --on {on} --kernel whole_tiles"
+    output = cli(f"{line} -D N=48 --remarks --check")
+    assert "with SIZE=16 N=48" in output
+    assert "choice 0 (SIZE=32) refuses these arguments" in output
+    assert "N must fill whole tiles" in cli(f"{line} -D N=40", status=1)
+
+
+def test_an_unwritten_element_shows(cli, on):
+    Path("half.tk").write_text("kernel k() -> (y: f32[2]) { grid i in range(1) { y[0] = 1.0 } }")
+    assert re.search(r"y: f32\[2\] = 1, -?nan\n", cli(f"run half.tk --on {on}"))
+    assert "half.tk:1:16: error:" in cli(f"run half.tk --on {on} --check", status=1)
+
+
+def test_dump_saves_what_ran(cli):
+    assert "on sim (sm_90a, 3 SMs, seed 7)" in cli(f"{AXPY} --arch sm_90 --sms 3 --seed 7 --dump new/saved")
+    assert "axpy_choice0_grid0" in Path("new/saved/axpy.cu").read_text()
+    ptx = Path("new/saved/axpy.ptx").read_text()
+    assert re.findall(r"\.entry (\w+)", ptx) == ["axpy_choice0_grid0"]
+    assert re.search(r'\.file\s+\d+ ".*axpy\.tk"', ptx)
+
+
+def test_ptx_and_cubin(cli):
+    entries = re.findall(r"\.entry (\w+)", cli("axpy.tk --emit ptx"))
+    assert sorted(entries) == ["axpy_choice0_grid0", "axpy_choice1_grid0", "axpy_general_grid0"]
+    for _ in "compiled", "cached":
+        report = cli("axpy.tk --variant general -o axpy.cubin --ptxas-report")
+        assert re.search(r"axpy_general_grid0.*0 bytes spill stores.*Used \d+ registers", report, re.S)
+        assert "warning" not in report
+        assert Path("axpy.cubin").read_bytes().startswith(b"\x7fELF")
+
+
+@pytest.mark.slow
+def test_a_spill_is_a_warning_at_the_grid(cli):
+    output = cli("gemm.tk --choice 0 --variant aligned -o gemm.o --nvcc-option=-Xptxas=-maxrregcount=24")
+    assert re.search(r"gemm.tk:3:3: warning: `gemm` with BM=128 BN=128 spills registers: \d+ bytes", output)
+
+
+def test_the_cache_is_shared_and_survives_damage(cli, tmp_path):
+    cache = tmp_path / "cache"
+    cli.environment["TKC_CACHE_DIR"] = str(cache)
+    line = "axpy.tk --emit ptx --choice 0 --variant aligned"
+    with ThreadPoolExecutor(3) as pool:
+        (ptx,) = set(pool.map(cli, [line] * 3))
+    (entry,) = cache.iterdir()
+    inode, whole = entry.stat().st_ino, entry.read_bytes()
+    assert cli(line) == ptx
+    assert entry.stat().st_ino == inode  # It was not written again.
+
+    entry.write_bytes(whole.replace(b".entry", b".ENTRY"))
+    assert cli(line) == ptx
+    assert entry.read_bytes() == whole
+    assert cli(f"{line} -D F=f16") != ptx
+    assert len(list(cache.iterdir())) == 2
+
+    shutil.rmtree(cache)
+    assert cli(line, TKC_CACHE_MB="0") == ptx
+    assert not cache.exists()
+
+
+def test_a_toolkit_that_is_not_one(cli, tmp_path):
+    (tmp_path / "cuda" / "lib").mkdir(parents=True)
+    (tmp_path / "cuda" / "lib" / "libnvrtc.so.13").write_text("not a library")
+    assert "cannot load NVRTC from" in cli("axpy.tk --emit ptx", status=1, CUDA_HOME=str(tmp_path / "cuda"))
