@@ -60,10 +60,22 @@ llvm::SmallVector<Group> matchDims(const Shape &from, const Shape &to) {
   return groups;
 }
 
-/// Appends `digit` as digits of the group's new dims, split at their boundaries.
-bool regroup(Digit digit, const Group &group, const Shape &from, const Shape &to, Digits &out) {
-  for (const int dim : group.from)
-    if (dim > digit.dim) digit.stride *= from[dim];
+/// With each group's dims joined into its first, so that digits which run on across them merge.
+Layout joined(const Layout &layout, llvm::ArrayRef<Group> groups, const Shape &from) {
+  Draft draft(layout);
+  for (Digits &digits : draft.axes)
+    for (Digit &digit : digits)
+      for (const Group &group : groups) {
+        if (!llvm::is_contained(group.from, digit.dim)) continue;
+        for (const int dim : group.from)
+          if (dim > digit.dim) digit.stride *= from[dim];
+        digit.dim = group.from.front();
+      }
+  return draft.done();
+}
+
+/// Appends a digit of the joined group as digits of its new dims, split at their boundaries.
+bool regroup(Digit digit, const Group &group, const Shape &to, Digits &out) {
   int64_t unit = 1;
   for (const int dim : llvm::reverse(group.to)) {
     const int64_t limit = unit * to[dim];
@@ -176,14 +188,15 @@ std::optional<Layout> reshaped(const Layout &layout, const Shape &from, const Sh
   for (const Group &group : groups)
     for (const int dim : llvm::drop_begin(group.from))
       if (layout.covered(dim) != from[dim]) return std::nullopt;
+  const Draft flat(joined(layout, groups, from));
   Draft draft(static_cast<int>(to.size()));
-  for (auto [digits, out] : llvm::zip(Draft(layout).axes, draft.axes))
+  for (auto [digits, out] : llvm::zip(flat.axes, draft.axes))
     for (const Digit &digit : digits) {
       const auto *group = llvm::find_if(
           groups, [&](const Group &g) { return llvm::is_contained(g.from, digit.dim); });
       if (digit.isCopies())
         out.push_back(digit);
-      else if (group == groups.end() || !regroup(digit, *group, from, to, out))
+      else if (group == groups.end() || !regroup(digit, *group, to, out))
         return std::nullopt;
     }
   const Layout result = draft.done();
