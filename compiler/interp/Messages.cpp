@@ -5,6 +5,7 @@
 #include "llvm/ADT/SetVector.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace tkc::interp {
 namespace {

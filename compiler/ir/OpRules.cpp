@@ -7,6 +7,7 @@
 #include "llvm/ADT/StringRef.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace tkc::ir {
 namespace {

@@ -7,6 +7,7 @@
 #include "llvm/ADT/StringMap.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace tkc::ir {
 namespace {

@@ -6,6 +6,7 @@
 #include "llvm/Support/Endian.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace tkc {
 namespace {

@@ -10,6 +10,7 @@
 
 #include <bit>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace tkc {
 namespace {
