@@ -81,6 +81,9 @@ public:
   std::vector<std::string> kernels() const;
   /// The size of each parameter of a kernel, or nothing if there is no such kernel.
   std::optional<std::vector<size_t>> parameterSizes(std::string_view symbol) const;
+  /// How many blocks of a kernel one simulated SM holds at a time.
+  Result<uint32_t> blocksPerSm(std::string_view symbol, uint32_t threads,
+                               uint32_t dynamicSharedBytes) const;
 
 private:
   friend class Device;
@@ -180,6 +183,8 @@ public:
   [[nodiscard]] Status fill(Address to, uint8_t byte, size_t bytes);
   /// The host memory behind a range that lies inside one buffer, or null.
   uint8_t *hostPointer(Address address, size_t bytes) const;
+  /// The address of a module's `.global` or `.const` variable.
+  Result<Address> variable(const Module &module, std::string_view name);
 
   /// Runs the whole grid, or up to its first fault.
   [[nodiscard]] Status launch(const Module &module, const Launch &launch);

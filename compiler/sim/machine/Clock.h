@@ -1,0 +1,67 @@
+// Vector clocks: what a warp or a barrier knows to have happened.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+namespace tkc::sim {
+
+/// Something whose events are counted: a warp, a warp's `cp.async`s, or an mbarrier's phases.
+using Agent = uint32_t;
+
+/// Its one event is the end of the previous kernel.
+constexpr Agent previousKernel = 0;
+
+/// A moment of one agent. By default, one that never comes.
+struct Epoch {
+  Agent agent = 0;
+  int32_t time = std::numeric_limits<int32_t>::max();
+
+  bool operator==(const Epoch &) const = default;
+};
+
+class Clock {
+public:
+  /// How much lies on the path from an event to here.
+  enum Order : uint8_t {
+    /// Any synchronisation.
+    Happened,
+    /// Also a `fence.proxy.async`, so TMA and wgmma see an ordinary write.
+    ProxyFenced,
+    /// Also a release at cluster scope, so other blocks see an ordinary write.
+    ClusterReleased,
+  };
+
+  bool covers(Epoch epoch, Order order = Happened) const {
+    const size_t index = size_t{epoch.agent} * orders + order;
+    return index < times.size() && times[index] >= epoch.time;
+  }
+
+  void learn(Epoch epoch) {
+    const size_t index = size_t{epoch.agent} * orders;
+    if (index >= times.size()) times.resize(index + orders);
+    times[index] = std::max(times[index], epoch.time);
+  }
+
+  void join(const Clock &other) {
+    const size_t count = other.times.size();
+    if (count > times.size()) times.resize(count);
+    for (size_t i = 0; i < count; ++i) times[i] = std::max(times[i], other.times[i]);
+  }
+
+  /// Passes everything that has happened through a fence.
+  void fence(Order order) {
+    for (size_t i = 0; i < times.size(); i += orders) times[i + order] = times[i];
+  }
+
+  void clear() { times.clear(); }
+
+private:
+  static constexpr size_t orders = 3;
+
+  std::vector<int32_t> times;
+};
+
+} // namespace tkc::sim

@@ -1,0 +1,175 @@
+// The state that warps share: a block's memory and barriers, the cluster, and the launch.
+#pragma once
+
+#include "sim/machine/GlobalMemory.h"
+#include "sim/machine/Warp.h"
+
+#include <map>
+
+namespace tkc::sim {
+
+struct MBarrier {
+  Block *block = nullptr;
+  uint32_t address = 0;
+  bool valid = false;
+  /// A release at cluster scope has followed its initialisation.
+  bool fencedForPeers = false;
+  int64_t expected = 0, pending = 0, bytesOwed = 0;
+  /// Completed since `mbarrier.init`.
+  uint32_t phases = 0;
+  /// The end of the current phase.
+  Epoch phaseEnd;
+  /// What the arrivals so far knew, and what those of completed phases knew.
+  Clock arrived, completed;
+};
+
+struct NamedBarrier {
+  /// In threads, counting whole warps. `expected` is 0 for all that have not exited.
+  uint32_t arrived = 0, expected = 0;
+  uint32_t votes = 0, voters = 0;
+  llvm::SmallVector<Warp *, 8> waiting;
+  Clock clock;
+};
+
+struct Block {
+  /// The wgmmas that some warps of a warpgroup have issued and others have not.
+  struct MmaOrder {
+    uint64_t common = 0;
+    std::deque<uint32_t> ahead;
+  };
+  /// Something that must be over before the block exits.
+  struct Visit {
+    const Warp *warp;
+    uint32_t pc;
+    Epoch epoch;
+  };
+
+  Block(Cluster &cluster, unsigned rank) : cluster(cluster), rank(rank) {}
+  void start(Dim3 blockIndex);
+  /// Releases the waiting warps if all have arrived.
+  void tryRelease(NamedBarrier &barrier) const;
+  /// A peer, or a copy, touches this block's shared memory.
+  void noteVisit(const Warp &warp, Epoch epoch) { visits[epoch.agent] = {&warp, warp.pc, epoch}; }
+  void retire(Warp &warp);
+
+  Cluster &cluster;
+  const unsigned rank;
+  Dim3 index;
+  std::deque<Warp> warps;
+  unsigned liveWarps = 0;
+  /// Indexed by address, so the first `sharedBase` bytes are unused.
+  std::vector<uint8_t> shared;
+  Shadow shadow;
+  std::array<NamedBarrier, 16> namedBarriers;
+  std::map<uint32_t, MBarrier> mbarriers;
+  std::vector<MmaOrder> mmaOrders;
+  std::map<Agent, Visit> visits;
+  /// Given up by `setmaxnreg`, for each thread of a warp, by `Warp::index % 4`.
+  std::array<int64_t, 4> spareRegisters = {};
+
+private:
+  void checkExit(Warp &last);
+};
+
+/// Asynchronous work that ends by signalling an mbarrier.
+struct Signal {
+  MBarrier *barrier = nullptr;
+  Warp *issuer = nullptr;
+  uint32_t pc = 0;
+  // A bulk copy.
+  Transfer transfer;
+  AccessId access = 0;
+  uint32_t bytes = 0;
+  // The arrivals that follow the issuer's first `copies` `cp.async`s.
+  uint32_t arrivals = 0;
+  int32_t copies = 0;
+};
+
+/// Room for one cluster on the card. It runs one cluster of the grid after another.
+class Cluster {
+public:
+  Cluster(Grid &grid, unsigned slot);
+  void start(uint64_t clusterNumber);
+  /// Runs for a while.
+  void run();
+  bool finished() const { return liveWarps == 0; }
+
+  void send(Signal signal);
+  /// Applies `arrivals` and a change in the bytes owed, and ends the phase if that completes it.
+  bool update(MBarrier &barrier, Warp &warp, int64_t arrivals, int64_t bytes);
+  void tryReleaseClusterBarrier();
+  /// Something has happened that may unblock a warp.
+  void noteEvent();
+  Agent newAgent() { return agents++; }
+
+  Grid &grid;
+  const unsigned slot;
+  Dim3 index;
+  std::vector<Block> blocks;
+  unsigned liveWarps = 0;
+  AccessLog log;
+  std::deque<Signal> signals;
+  /// `barrier.cluster`
+  uint32_t barrierPhases = 0;
+  Clock barrierArrived, barrierCompleted;
+  /// Stands for every flag and atomic in memory.
+  Clock flags;
+
+private:
+  bool runRound();
+  void deliver(Signal &signal);
+  void deliverOne();
+
+  std::vector<Warp *> order;
+  Agent agents = 0;
+  uint64_t events = 0;
+  unsigned stalls = 0;
+};
+
+/// One launch.
+class Grid {
+public:
+  Grid(const Kernel &kernel, const Launch &launch, const Options &options, GlobalMemory &memory,
+       const std::vector<Address> &variables);
+  Status run();
+
+  uint64_t random(uint64_t bound);
+  enum class Timing : uint8_t { Late, Early, Random };
+  Timing timing() const { return Timing(options.seed % 3); }
+  bool completesAtOnce() {
+    return timing() == Timing::Early || (timing() == Timing::Random && random(4) == 0);
+  }
+
+  const Kernel &kernel;
+  const Launch &launch;
+  const Options &options;
+  GlobalMemory &memory;
+  /// The address of each of the module's global variables.
+  const std::vector<Address> &variables;
+  Dim3 clusterExtent, clusterCount;
+  std::vector<uint8_t> parameters;
+  uint32_t launchRegisters = 0;
+  Status fault;
+  uint64_t instructions = 0;
+  /// Reads of flags since memory or a barrier last changed.
+  uint64_t idlePolls = 0;
+
+private:
+  Status checkLaunch() const;
+
+  uint64_t randomState;
+};
+
+/// The blocks of a launch that one SM holds at a time.
+uint32_t blocksPerSm(const Kernel &kernel, uint64_t threads, uint64_t dynamicSharedBytes);
+
+/// Says who waits for what, in a cluster where no warp can go on.
+Fault explainDeadlock(const Cluster &cluster);
+
+/// The coordinates of item `number` in a box, with x fastest.
+inline Dim3 unflatten(uint64_t number, Dim3 extent) {
+  return {uint32_t(number % extent.x), uint32_t(number / extent.x % extent.y),
+          uint32_t(number / extent.x / extent.y)};
+}
+
+} // namespace tkc::sim

@@ -1,0 +1,136 @@
+// Checks a launch, and feeds its clusters to the few that the card holds at a time.
+#include "sim/machine/Cluster.h"
+
+#include <chrono>
+#include <fmt/format.h>
+
+namespace tkc::sim {
+namespace {
+
+constexpr uint64_t registersPerSm = 65536, threadsPerSm = 2048;
+
+/// With the KiB that each block reserves.
+uint64_t sharedBytesPerSm(const Kernel &kernel) {
+  return (kernel.module->architecture >= 90 ? 228 : 164) << 10;
+}
+
+std::string show(Dim3 dims) { return fmt::format("({}, {}, {})", dims.x, dims.y, dims.z); }
+
+} // namespace
+
+uint32_t blocksPerSm(const Kernel &kernel, uint64_t threads, uint64_t dynamicSharedBytes) {
+  // Only ptxas knows the registers, so assume no more blocks than the kernel asks for, or two.
+  const uint64_t asked = kernel.function->minBlocksPerSm;
+  return std::min({asked ? asked : 2, threadsPerSm / std::max<uint64_t>(threads, 1),
+                   sharedBytesPerSm(kernel) / (kernel.dynamicSharedBase + dynamicSharedBytes)});
+}
+
+Grid::Grid(const Kernel &kernel, const Launch &launch, const Options &options, GlobalMemory &memory,
+           const std::vector<Address> &variables)
+    : kernel(kernel), launch(launch), options(options), memory(memory), variables(variables),
+      clusterExtent(launch.cluster == Dim3{} ? kernel.function->requiredCluster.value_or(Dim3{})
+                                             : launch.cluster),
+      randomState(options.seed) {}
+
+/// SplitMix64, so that a seed means the same on every host.
+uint64_t Grid::random(uint64_t bound) {
+  uint64_t bits = randomState += 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+  return (bits ^ bits >> 31) % bound;
+}
+
+Status Grid::checkLaunch() const {
+  const ptx::Function &function = *kernel.function;
+  auto refuse = [&](const std::string &problem) {
+    return Fault{"bad-launch", fmt::format("cannot launch `{}`: {}", launch.symbol, problem)};
+  };
+  auto within = [](Dim3 dims, Dim3 limit) {
+    return dims.x - 1 < limit.x && dims.y - 1 < limit.y && dims.z - 1 < limit.z;
+  };
+  if (!within(launch.grid, {INT32_MAX, 65535, 65535}))
+    return refuse("a card has no grid of " + show(launch.grid));
+  if (!within(launch.block, {1024, 1024, 64}) || launch.block.count() > 1024)
+    return refuse("a card has no block of " + show(launch.block));
+  if (function.maxThreads && launch.block.count() > function.maxThreads->count())
+    return refuse(fmt::format("it allows {} threads in a block, not {}",
+                              function.maxThreads->count(), launch.block.count()));
+  if (function.requiredThreads && launch.block != *function.requiredThreads)
+    return refuse("it needs a block of " + show(*function.requiredThreads));
+  if (function.requiredCluster && clusterExtent != *function.requiredCluster)
+    return refuse("it needs a cluster of " + show(*function.requiredCluster));
+  if (!within(clusterExtent, {16, 16, 16}) ||
+      clusterExtent.count() > (kernel.module->architecture >= 90 ? 16 : 1))
+    return refuse("this architecture has no cluster of " + show(clusterExtent));
+  if (launch.grid.x % clusterExtent.x || launch.grid.y % clusterExtent.y ||
+      launch.grid.z % clusterExtent.z)
+    return refuse(fmt::format("the grid {} is not a multiple of the cluster {}", show(launch.grid),
+                              show(clusterExtent)));
+  const uint64_t sharedBytes = uint64_t{kernel.dynamicSharedBase} + launch.dynamicSharedBytes;
+  if (sharedBytes > sharedBytesPerSm(kernel))
+    return refuse(fmt::format("it needs {} bytes of shared memory, and a block may have {}",
+                              sharedBytes - sharedBase, sharedBytesPerSm(kernel) - sharedBase));
+  if (launch.parameters.size() != function.parameters.size())
+    return refuse(fmt::format("it has {} parameters, but {} were given", function.parameters.size(),
+                              launch.parameters.size()));
+  for (size_t i = 0; i < launch.parameters.size(); ++i)
+    if (launch.parameters[i].size() != function.parameters[i].bytes)
+      return refuse(fmt::format("parameter {} has {} bytes, but {} were given", i,
+                                function.parameters[i].bytes, launch.parameters[i].size()));
+  return std::nullopt;
+}
+
+Status Grid::run() {
+  if (Status refusal = checkLaunch()) return refusal;
+  parameters.resize(kernel.parameterBytes);
+  for (size_t i = 0; i < launch.parameters.size(); ++i)
+    llvm::copy(launch.parameters[i], parameters.begin() + kernel.parameterOffsets[i]);
+  clusterCount = {launch.grid.x / clusterExtent.x, launch.grid.y / clusterExtent.y,
+                  launch.grid.z / clusterExtent.z};
+
+  // ptxas gives a kernel with `setmaxnreg` all the registers that its bounds allow.
+  const ptx::Function &function = *kernel.function;
+  const uint64_t threads =
+      std::max(function.maxThreads.value_or(Dim3{}).count(), launch.block.count());
+  launchRegisters = std::min<uint64_t>(function.maxRegisters ? function.maxRegisters : 256,
+                                       registersPerSm / llvm::alignTo(threads, 4 * warpSize) /
+                                           std::max(function.minBlocksPerSm, 1U)) /
+                    8 * 8;
+
+  const uint64_t total = clusterCount.count();
+  const uint64_t room = uint64_t{options.smCount} *
+                        blocksPerSm(kernel, launch.block.count(), launch.dynamicSharedBytes);
+  std::deque<Cluster> resident;
+  uint64_t started = 0, finished = 0;
+  for (; started < std::clamp<uint64_t>(room / clusterExtent.count(), 1, total); ++started)
+    resident.emplace_back(*this, started).start(started);
+
+  constexpr uint64_t mostIdlePolls = 1 << 21;
+  constexpr std::chrono::milliseconds progressInterval(250);
+  auto lastProgress = std::chrono::steady_clock::now();
+  for (size_t turn = 0; finished < total; ++turn) {
+    Cluster &cluster = resident[options.seed ? random(resident.size()) : turn % resident.size()];
+    if (cluster.finished()) continue;
+    cluster.run();
+    if (fault) return fault;
+    if (cluster.finished()) {
+      ++finished;
+      if (started < total) cluster.start(started++);
+    } else if (idlePolls > mostIdlePolls) {
+      return explainDeadlock(cluster);
+    } else if (options.instructionLimit && instructions > options.instructionLimit) {
+      Fault stopped = explainDeadlock(cluster);
+      stopped.name = "instruction-limit";
+      stopped.message =
+          fmt::format("`{}` was stopped after {} instructions", launch.symbol, instructions);
+      return stopped;
+    }
+    if (options.onProgress && std::chrono::steady_clock::now() > lastProgress + progressInterval) {
+      options.onProgress({finished * clusterExtent.count(), launch.grid.count(), instructions});
+      lastProgress = std::chrono::steady_clock::now();
+    }
+  }
+  return std::nullopt;
+}
+
+} // namespace tkc::sim
