@@ -342,6 +342,7 @@ private:
 
   Operand parseLiteral() {
     if (accept("WARP_SZ")) return {.value = 32};
+    if (accept("~")) return {.value = ~integer()};
     const bool minus = accept("-");
     const StringRef text = token.text;
     Operand literal;
@@ -353,7 +354,9 @@ private:
       if (!llvm::to_float(text, value)) expected("a number");
       literal = {.kind = Operand::Float64, .value = std::bit_cast<uint64_t>(value)};
     } else {
-      return {.value = minus ? -integer() : integer()};
+      literal.value = minus ? -integer() : integer();
+      while (accept("*")) literal.value *= integer();
+      return literal;
     }
     advance();
     literal.value ^= uint64_t{minus} << (literal.kind == Operand::Float32 ? 31 : 63);
