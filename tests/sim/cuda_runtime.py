@@ -75,9 +75,11 @@ class Runtime:
         self.call("cudaMemcpy", c_void_p(array.ctypes.data), buffer, c_size_t(array.nbytes), DEVICE_TO_HOST)
         return array
 
-    def load(self, ptx: str) -> c_void_p:
+    def load(self, code: str | bytes) -> c_void_p:
+        """Takes PTX; a card also takes a cubin."""
         module = c_void_p()
-        self.call("cudaLibraryLoadData", byref(module), ptx.encode(), None, None, 0, None, None, 0)
+        image = code.encode() if isinstance(code, str) else code
+        self.call("cudaLibraryLoadData", byref(module), image, None, None, 0, None, None, 0)
         return module
 
     def tensor_map(
