@@ -41,6 +41,11 @@ def build(nvcc: Path, sim: Simulator, name: str, flags: Sequence[str] = (), arch
     return library
 
 
+def load(library: Path) -> ctypes.CDLL:
+    """Binds it to libtksim, even in a process where PyTorch has loaded the real runtime."""
+    return ctypes.CDLL(str(library), os.RTLD_DEEPBIND)
+
+
 def to_bf16(values: np.ndarray) -> np.ndarray:
     bits = values.astype(np.float32).view(np.uint32)
     return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
@@ -68,7 +73,7 @@ def run_gemm(sim: Simulator, library: Path, variant: int, m: int, n: int, k: int
     a, b = random_bf16(1, m, k), random_bf16(2, n, k)
     c = sim.upload(np.full((m, n), 0xFFFF, np.uint16), "c")
     inputs = sim.upload(a, "a"), sim.upload(b, "b"), sim.upload(b.T, "b_kn")
-    sim.check(ctypes.CDLL(str(library)).run_gemm(variant, m, n, k, *inputs, c))
+    sim.check(load(library).run_gemm(variant, m, n, k, *inputs, c))
     expect_close("c", from_bf16(sim.download(c)), from_bf16(a) @ from_bf16(b).T, 2**-8)
 
 
@@ -94,7 +99,7 @@ class Attention:
         o = sim.upload(np.full(self.o.shape, 0xFFFF, np.uint16), "o")
         lse = sim.upload(np.full(self.lse.shape, np.nan, np.float32), "lse")
         counter = sim.upload(np.zeros(1, np.uint32), "counter")
-        sim.check(ctypes.CDLL(str(library)).attention_forward(q, k, v, o, lse, counter, *self.scalars))
+        sim.check(load(library).attention_forward(q, k, v, o, lse, counter, *self.scalars))
         expect_close("o", from_bf16(sim.download(o)), self.o, 2**-7)
         expect_close("lse", sim.download(lse), self.lse, 1e-5)
 
@@ -104,7 +109,7 @@ class Attention:
         o, lse = sim.upload(to_bf16(self.o), "o"), sim.upload(self.lse.astype(np.float32), "lse")
         outputs = [sim.upload(np.full(self.o.shape, 0xFFFF, np.uint16), name) for name in self.gradients]
         work = sim.upload(np.full(heads * -(-n // 128) * 128 * (d + 2) + 1, np.nan, np.float32), "work")
-        backward = ctypes.CDLL(str(library)).attention_backward
+        backward = load(library).attention_backward
         sim.check(backward(q, k, v, o, d_o, lse, *outputs, work, *self.scalars))
         for output, (name, expected) in zip(outputs, self.gradients.items()):
             expect_close(name, from_bf16(sim.download(output)), expected, 2**-6)

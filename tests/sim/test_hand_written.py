@@ -1,4 +1,4 @@
-"""Kernels that are right on a real H200 give the right answers here, with no false alarm."""
+"""Kernels that tkc did not make give the right answers, with no false alarm."""
 
 import pytest
 
@@ -17,6 +17,13 @@ OTHER_BACKWARD = ("-DONLY_D=64", "-DBULK_DQ=1", "-DDEFER_DQ=0")
 def test_gemm(sim, nvcc, seed, variant, shape):
     sim.reset(seed)
     run_gemm(sim, build(nvcc, sim, "gemm"), variant, *shape)
+
+
+@every_timing
+@pytest.mark.parametrize("variant", [0, 1], ids=["groups", "mbarriers"])
+def test_ampere_gemm(sim, nvcc, seed, variant):
+    sim.reset(seed)
+    run_gemm(sim, build(nvcc, sim, "ampere_gemm", arch="80"), variant, 150, 136, 328)
 
 
 @every_timing

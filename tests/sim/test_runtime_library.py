@@ -1,0 +1,77 @@
+"""A program that nvcc built and linked against libtksim runs as it would on a card."""
+
+import math
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+from cuda_runtime import CudaError
+from hand_written import KERNELS
+from probes import HEADER
+
+
+@pytest.fixture(scope="module")
+def link(nvcc, build_dir, tmp_path_factory):
+    def link(source, code):
+        program, folder = tmp_path_factory.mktemp("program") / "main", build_dir / "lib"
+        flags = [f"-gencode=arch=compute_90a,code={code}", "-lineinfo", "-cudart=none", "-cudadevrt=none"]
+        libraries = [f"-L{folder}", "-ltksim", "-Xlinker", "-rpath", "-Xlinker", folder]
+        subprocess.run([nvcc, *flags, source, *libraries, "-o", program], check=True)
+        return program
+
+    return link
+
+
+def run(*command, **settings):
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | settings, check=False)
+
+
+def collatz_steps(n):
+    return 0 if n == 1 else 1 + collatz_steps(3 * n + 1 if n % 2 else n // 2)
+
+
+@pytest.mark.slow
+def test_ordinary_program(sim, link):
+    program = link(KERNELS / "ordinary.cu", "compute_90a")
+    expected = [
+        f"7707077123457 is odd and has 6 of 7; {math.sin(2.5e6):.6f} {math.exp(2.5):8.3e} 2.7188 100%",
+        f"collatz {sum(collatz_steps(i + 1) * (i % 4 + 1) for i in range(20 * 96))}",
+        "locked 120",
+        "rotated 10 20 30 0 50 60 70 40",
+        "cudaSuccess",
+    ]
+    for seed in "012":
+        result = run(program, TKSIM_SEED=seed)
+        assert (result.stderr, result.stdout.splitlines()) == ("", expected)
+
+    failed = run(program, "12")
+    assert "ordinary.cu:24: error: the assertion `digit < 10` fails" in failed.stderr
+    assert failed.stdout.endswith("cudaErrorLaunchFailure\n")
+
+
+@pytest.mark.slow
+def test_program_without_ptx_is_told_how_to_build(sim, link, tmp_path):
+    source = tmp_path / "empty.cu"
+    source.write_text("__global__ void k() {}\nint main() { k<<<1, 1>>>(); return cudaGetLastError(); }\n")
+    result = run(link(source, "sm_90a"))
+    assert result.returncode == 209
+    assert "build it with `-gencode=arch=compute_90a,code=compute_90a`" in result.stderr
+
+
+def test_a_fault_sticks_until_the_card_is_reset(sim):
+    module = sim.load(HEADER + ".entry stop() { trap; }")
+    with pytest.raises(CudaError, match=r"\[trap\]"):
+        sim.launch(module, "stop", [])
+    assert sim.library.cudaDeviceSynchronize() == sim.library.cudaGetLastError() == 719
+    sim.call("cudaDeviceReset")
+    assert sim.download(sim.upload(np.arange(3))).tolist() == [0, 1, 2]
+
+
+def test_a_refused_launch_does_not_stick(sim):
+    module = sim.load(HEADER + ".entry idle() { ret; }")
+    with pytest.raises(CudaError, match="not a multiple of the cluster"):
+        sim.launch(module, "idle", [], blocks=3, cluster=2)
+    assert [sim.library.cudaGetLastError() for _ in range(2)] == [9, 0]
+    sim.launch(module, "idle", [], blocks=4, cluster=2)
