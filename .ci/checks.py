@@ -100,7 +100,8 @@ def tidy_commands(scratch: Path) -> dict[str, Command]:
     headers = scratch / "headers.cu"
     headers.write_text("".join(f'#include "{path}"\n' for path in sorted(include.rglob("*.cuh"))))
     # Clang's CUDA prelude includes this header of cuRAND's, which need not be installed.
-    (scratch / "curand_mtgp32_kernel.h").touch()
+    # It also lacks nvcc's min and max for host code.
+    (scratch / "curand_mtgp32_kernel.h").write_text("int min(int, int), max(int, int);\n")
     flags = ["-xcuda", "-std=c++17", "--cuda-device-only", "-nocudalib", "-Wno-unknown-cuda-version"]
     flags += ["-Xclang", "-target-sdk-version=12.8"]  # Selects the current way to launch kernels.
     flags += [f"--cuda-path={nvcc.resolve().parents[1]}", f"-I{include}", f"-I{scratch}"]

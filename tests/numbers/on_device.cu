@@ -9,23 +9,33 @@
 
 using namespace tk;
 
-constexpr u32 kCount = 1 << 20;
-static u64 *results;
+// The simulator tries only every 17th sample of the wide types.
+#ifdef SIMULATED
+constexpr u32 kCount = 1 << 16, kStride = 17;
+#else
+constexpr u32 kCount = 1 << 20, kStride = 1;
+#endif
+static u64 results[kCount], *device_results;
 static int failures;
 
 /// Spreads `i` over all encodings of T, with many ties: the low bits are all 0, all 1, or just 1.
-template <class T> TK_HOST_DEVICE T sample(u32 i) {
+template <class T> TK_HOST_DEVICE T sample(u32 number) {
+  const u32 i = number * kStride; // An odd stride still reaches every encoding of a narrow type.
   const int free_bits = bit_width<T> == 64 ? 46 : 14;
   const u64 top = u64(i >> 2) << free_bits;
   const u64 low[] = {0, 1, ~0ULL >> (64 - free_bits), 1ULL << (free_bits - 2)};
   return from_bits<T>(bit_width<T> <= 16 ? i : top | low[i & 3]);
 }
 
-static void finish() {
-  if (const cudaError_t error = cudaDeviceSynchronize(); error || cudaPeekAtLastError()) {
-    std::printf("FAIL %s\n", cudaGetErrorString(error ? error : cudaGetLastError()));
-    std::exit(1);
-  }
+static void require(cudaError_t error) {
+  if (error == cudaSuccess) return;
+  std::printf("FAIL %s\n", cudaGetErrorString(error));
+  std::exit(1);
+}
+
+static void fetch_results() {
+  require(cudaGetLastError());
+  require(cudaMemcpy(results, device_results, sizeof results, cudaMemcpyDeviceToHost));
 }
 
 template <class From, class To> __global__ void cast_all(u64 *out) {
@@ -34,8 +44,8 @@ template <class From, class To> __global__ void cast_all(u64 *out) {
 }
 
 template <class From, class To> void check_cast() {
-  cast_all<From, To><<<kCount / 256, 256>>>(results);
-  finish();
+  cast_all<From, To><<<kCount / 256, 256>>>(device_results);
+  fetch_results();
   for (u32 i = 0; i < (bit_width<From> <= 16 ? 1 << 16 : kCount); ++i) {
     const To actual = from_bits<To>(results[i]), expected = cast<To>(sample<From>(i));
     if (to_bits(actual) == to_bits(expected)) continue;
@@ -60,8 +70,8 @@ template <f32 (*Function)(f32)> __global__ void apply_all(u64 *out) {
 
 template <f32 (*Function)(f32)>
 void check(const char *name, double (*exact)(double), double bound = 1e-6) {
-  apply_all<Function><<<kCount / 256, 256>>>(results);
-  finish();
+  apply_all<Function><<<kCount / 256, 256>>>(device_results);
+  fetch_results();
   double worst = 0;
   f32 worst_at = 0;
   for (u32 i = 0; i < kCount; ++i) {
@@ -83,8 +93,7 @@ TK_HOST_DEVICE f32 three_halves(f32 x) { return tk::pow(x, 1.5F); }
 TK_HOST_DEVICE f32 clamp(f32 x) { return tk::min(tk::max(x, -2.0F), 3.0F); }
 
 int main() {
-  cudaMallocManaged(&results, kCount * sizeof(u64));
-  finish();
+  require(cudaMalloc(&device_results, sizeof results));
   check_casts_with_f32<tf32, f16, bf16, e4m3, e5m2, e2m1, e8m0, i8, u8, i16, u16, i32, u32, i64,
                        u64, bool>();
   check_cast<i32, bf16>();

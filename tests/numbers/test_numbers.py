@@ -53,6 +53,16 @@ def test_everything_assembles(nvcc: Path, tmp_path: Path, arch: str) -> None:
     subprocess.run([*map(str, command), "-o", tmp_path / "out.cubin"], check=True)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["80", "90a"])
+def test_values_in_the_simulator(nvcc: Path, build_dir: Path, tmp_path: Path, arch: str) -> None:
+    program, libraries = tmp_path / "simulated", build_dir / "lib"
+    flags = ["-DSIMULATED", f"-gencode=arch=compute_{arch},code=compute_{arch}", "--no-compress"]
+    flags += ["-cudart=none", "-cudadevrt=none", f"-L{libraries}", "-ltksim", f"-Xlinker=-rpath={libraries}"]
+    subprocess.run([nvcc, INCLUDE, *flags, HERE / "on_device.cu", "-o", program], check=True)
+    subprocess.run([program], check=True)
+
+
 def test_hosts_need_only_cpp17(cxx: Path) -> None:
     flags = ["-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only", "-xc++", "-"]
     source = (
