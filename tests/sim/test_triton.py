@@ -48,7 +48,9 @@ def test_matmul(sim, build_dir, monkeypatch, element, tile, depth, b_is_kn, tole
     for seed in range(3):
         sim.reset(seed)
         buffers = [sim.upload(x) for x in (a, b.T if b_is_kn else b, np.full((M, N), -1, dtype))]
-        arguments = [x for pair in zip(buffers, facts.tensordesc_meta) for x in descriptor_arguments(sim, *pair)]
+        arguments = [
+            x for pair in zip(buffers, facts.tensordesc_meta) for x in descriptor_arguments(sim, *pair)
+        ]
         unused_scratch = [np.uint64(0)] * 2
         arguments += [np.int32(M), np.int32(N), np.int32(K), *unused_scratch]
         sim.launch(sim.load(ptx), facts.name, arguments, 3, 32 * facts.num_warps, facts.shared)

@@ -35,7 +35,9 @@ def compile_matmul(element: str, result: str, tile: int, depth: int, b_is_kn: bo
     constants = {"TILE": tile, "DEPTH": depth, "B_IS_KN": b_is_kn}
     signature = {
         "a": f"tensordesc<{element}[{tile},{depth}]>",
-        "b": f"tensordesc<{element}[{depth},{tile}]>" if b_is_kn else f"tensordesc<{element}[{tile},{depth}]>",
+        "b": f"tensordesc<{element}[{depth},{tile}]>"
+        if b_is_kn
+        else f"tensordesc<{element}[{tile},{depth}]>",
         "c": f"tensordesc<{result}[{tile},{tile}]>",
         **dict.fromkeys("mnk", "i32"),
         **dict.fromkeys(constants, "constexpr"),

@@ -67,7 +67,8 @@ uint64_t convertElement(const Conversion &form, uint64_t bits) {
   return encodeFloat(flushSubnormal(decodeFloat(bits, Type::F32), Type::F32), Type::F32);
 }
 
-uint32_t roundToBf16(uint32_t bits) {
+uint32_t roundToBf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
   return (bits & 0x7fffffff) > 0x7f800000 ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
@@ -78,11 +79,9 @@ bool defineFast(Decoder &d, const Conversion &form) {
     return false;
   if (form.from.kind == Type::F32 && form.to.kind == Type::BF16) {
     if (form.to.count == 1)
-      lanewise(d, [](uint32_t a) { return roundToBf16(a); });
+      lanewise(d, [](float a) { return roundToBf16(a); });
     else
-      lanewise(d, [](uint32_t high, uint32_t low) {
-        return roundToBf16(high) << 16 | roundToBf16(low);
-      });
+      lanewise(d, [](float high, float low) { return roundToBf16(high) << 16 | roundToBf16(low); });
     return true;
   }
   if (form.from == Type{Type::BF16, 16} && form.to.kind == Type::F32) {
