@@ -118,8 +118,7 @@ Object checkAtomic(BuiltinCall &call) {
   ir::Op *op = write(call.emitter, Atomic, *call.place, call[1]);
   if (!op) return {};
   op->set(ir::Attr::Combine, std::string(ir::info(call.builtin.kind).spelling));
-  return call.resultUsed ? Object(op->addResult(ir::Type::tile(type, call.place->shape)))
-                         : Object(None{});
+  return op->addResult(ir::Type::tile(type, call.place->shape));
 }
 
 /// The text and the operands of a `print` op.

@@ -32,7 +32,6 @@ struct BuiltinCall {
   /// All valid, in the order of the parameters.
   llvm::ArrayRef<Operand> arguments;
   std::optional<Place> place;
-  bool resultUsed = true;
   /// Inlines a call of a function that was passed as an argument.
   llvm::function_ref<Object(const Operand &function, llvm::ArrayRef<Operand> arguments)> invoke;
 

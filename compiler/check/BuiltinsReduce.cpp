@@ -70,8 +70,10 @@ bool inlineCombiner(BuiltinCall &call, ir::Op &scan, const Operand &f, const Ope
     yielded.push_back(convertForVariable(emitter, {part, f.location}, type, "the scan"));
     if (!yielded.back()) return false;
   }
+  const auto isInside = [&](const ir::Value *value) { return scan.defines(value); };
   for (const ir::Op &op : scan.body())
-    if (!op.is(Const) && (!op.has(ir::kElementwise) || op.result()->type.isTile()))
+    if (!op.is(Const) && (!op.has(ir::kElementwise) || op.result()->type.isTile() ||
+                          !llvm::all_of(op.operands(), isInside)))
       return emitter
           .error(op.location, "bad-scan",
                  "the function of a scan may only compute on the elements that it is given")
@@ -136,6 +138,7 @@ Object checkScan(BuiltinCall &call) {
   if (parts.empty() || !llvm::all_of(parts, [](const Object &part) { return part.isTile(); }))
     return wrongKind(call.emitter, x, call.role("the second argument"),
                      "a tile or a tuple of tiles");
+  if (!call.emitter.spend(parts.size(), call.location)) return {};
   ir::Values tiles;
   for (const Object &part : parts) {
     if (part.shape() != parts[0].shape())

@@ -83,7 +83,7 @@ Object checkPermute(BuiltinCall &call) {
   if (axes.size() != call[0].shape().size())
     return call.emitter.error(
         call[1].location, "bad-axis",
-        "`permute` takes each axis once, but here are {} for `{}`, which is {}",
+        "`permute` takes each axis once, but is given {} for `{}`, which is {}",
         counted(axes.size(), "axis", "axes"), brief(call[0]), spellShape(call[0].shape()));
   return call.builder().permute(call[0].value(), axes);
 }

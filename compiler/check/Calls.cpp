@@ -77,8 +77,13 @@ Object Checker::evaluateCall(const CallExpr &call, bool isStatement) {
   }
   if (!callable) return {};
 
+  if (builtin && builtin->name == "print" && !frame_->function && emitter_.stage == Stage::Host)
+    return emitter_
+        .error(where, "misplaced-statement",
+               "`print` belongs in a `grid`; the rest of a kernel's body runs on the host")
+        .help("to print once, write `grid _ in range(1) {{ print(...) }}`");
   const bool hasEffect = callee.is<Function>() && (!builtin || builtin->has(Builtin::kIsStatement));
-  const Object result = invoke(callee, actuals, where, std::move(place), !isStatement);
+  const Object result = invoke(callee, actuals, where, std::move(place));
   if (!isStatement || hasEffect || !result.valid()) return result;
   return emitter_
       .error(locate(call.range), "unused-value",
@@ -136,8 +141,8 @@ std::optional<Place> Checker::evaluatePlace(const Expr &expr, const Builtin &bui
 }
 
 Object Checker::invoke(const Operand &callee, llvm::ArrayRef<Actual> actuals, Location where,
-                       std::optional<Place> place, bool resultUsed) {
-  if (builtinOf(callee)) return callBuiltin(callee, actuals, where, std::move(place), resultUsed);
+                       std::optional<Place> place) {
+  if (builtinOf(callee)) return callBuiltin(callee, actuals, where, std::move(place));
   if (callee.is<Function>()) return inlineCall(callee, actuals, where);
   const auto matched = match(callee, {{"x", true}}, actuals, where);
   if (!matched) return {};
@@ -196,7 +201,7 @@ Checker::match(const Operand &callee, llvm::ArrayRef<Formal> formals,
 }
 
 Object Checker::callBuiltin(const Operand &callee, llvm::ArrayRef<Actual> actuals, Location where,
-                            std::optional<Place> place, bool resultUsed) {
+                            std::optional<Place> place) {
   const Builtin &builtin = *builtinOf(callee);
   llvm::SmallVector<Operand, 4> arguments;
   if (builtin.has(Builtin::kVariadic)) {
@@ -226,8 +231,7 @@ Object Checker::callBuiltin(const Operand &callee, llvm::ArrayRef<Actual> actual
     for (const Operand &operand : operands) positional.push_back({{}, operand});
     return invoke(function, positional, where);
   };
-  BuiltinCall call{emitter_,         builtin,    where,         arguments,
-                   std::move(place), resultUsed, invokeArgument};
+  BuiltinCall call{emitter_, builtin, where, arguments, std::move(place), invokeArgument};
   Object result = builtin.check(call);
   // Accesses count themselves.
   return call.place ? result : emitter_.admit(std::move(result), where);
@@ -240,7 +244,7 @@ Object Checker::inlineCall(const Operand &callee, llvm::ArrayRef<Actual> actuals
   for (const Parameter &parameter : declaration.parameters)
     formals.push_back({parameter.name.text, !parameter.initial});
   const auto matched = match(callee, formals, actuals, where);
-  if (!matched) return {};
+  if (!matched || !emitter_.spend(kStepsPerExpansion, where)) return {};
   if (inlined_.contains(&declaration))
     return emitter_
         .error(where, "recursion",
@@ -254,6 +258,7 @@ Object Checker::inlineCall(const Operand &callee, llvm::ArrayRef<Actual> actuals
 
   Frame frame(*function.module, modules_.sources.keep(where), regions_.depth());
   frame.function = &declaration;
+  frame.outer = frame_;
   const llvm::SaveAndRestore inFrame(frame_, &frame);
   inlined_.insert(&declaration);
   bindParameters(declaration, *matched);

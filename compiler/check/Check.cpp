@@ -9,7 +9,7 @@ namespace tkc::check {
 namespace {
 
 /// Enough for `kMaxDepth` levels in a sanitized build. Only the pages that are used cost anything.
-constexpr unsigned kStackBytes = 512U << 20;
+constexpr unsigned kStackBytes = 256U << 20;
 /// Over all `tune` choices of a kernel.
 constexpr int64_t kMaxTotalSteps = 4 * kMaxSteps;
 
@@ -21,18 +21,27 @@ void runOnLargeStack(llvm::function_ref<void()> work) {
 /// Gathers the results of the attempts at one request.
 class Verdict {
 public:
-  Verdict(Modules &modules, bool skipsMissing) : modules_(modules), skipsMissing_(skipsMissing) {
+  Verdict(Modules &modules, bool skipsMissing) : session_{modules, skipsMissing} {
     reporter_.prelude = modules.prelude->file->source;
+  }
+
+  /// Comes first. False if it was cut short, so that kernels would find constants missing.
+  bool checkConstants(const Request &request) {
+    TuneChoices none;
+    Attempt attempt = Checker(session_, request, none).checkConstants();
+    const bool complete = !attempt.exhausted && !attempt.rejected;
+    record(std::move(attempt));
+    return complete;
   }
 
   /// Tries the choices of `kernel`, and keeps the IR of those that survive. If every choice is
   /// rejected, gives the first instead of reporting it.
-  std::optional<Attempt> search(const syntax::KernelDecl *kernel, const Request &request) {
+  std::optional<Attempt> search(const syntax::KernelDecl &kernel, const Request &request) {
     TuneChoices choices;
     std::optional<Attempt> rejection;
     int64_t attempts = 0, rejections = 0, steps = 0;
     do {
-      Attempt attempt = Checker(modules_, request, choices, skipsMissing_).run(kernel);
+      Attempt attempt = Checker(session_, request, choices).checkKernel(kernel);
       ++attempts;
       steps += attempt.steps;
       if (attempt.rejected) {
@@ -41,21 +50,22 @@ public:
         if (!rejection || (rejection->wrongUsage && !attempt.wrongUsage))
           rejection = std::move(attempt);
       } else {
-        const bool last = attempt.exhausted || attempt.wrongUsage || request.firstChoiceOnly;
+        const bool last =
+            attempt.exhausted || attempt.wrongUsage || request.firstChoiceOnly || stopped();
         record(std::move(attempt), attempts > 1);
         if (last) break;
       }
       if (attempts > kMaxTuneChoices || steps > kMaxTotalSteps) {
         reporter_
             .error(
-                modules_.main().file->locate(kernel->name.range), "too-many-choices",
+                session_.modules.main().file->locate(kernel.name.range), "too-many-choices",
                 "the `tune` choices of `{}` are too many, or too large together; stopped after {}",
-                kernel->name.text, attempts)
+                kernel.name.text, attempts)
             .help("list fewer, or pin some with `-D`");
         break;
       }
     } while (choices.advance());
-    if (rejections < attempts) return std::nullopt;
+    if (rejections < attempts || stopped()) return std::nullopt;
     if (attempts > 1 && !rejection->wrongUsage)
       rejection->diagnostics.back().note(
           fmt::format("none of the {} `tune` choices passes; this is the first, with {}", attempts,
@@ -73,6 +83,9 @@ public:
     if (attempt.kernel) kernels_.push_back(std::move(attempt.kernel));
   }
 
+  /// After too many errors.
+  bool stopped() const { return reporter_.stopped(); }
+
   Instances finish(Diagnostics &diagnostics) {
     for (Diagnostic &diagnostic : reporter_.diagnostics) diagnostics.add(std::move(diagnostic));
     if (reporter_.errors() == 0) return {Outcome::Success, std::move(kernels_)};
@@ -80,8 +93,7 @@ public:
   }
 
 private:
-  Modules &modules_;
-  bool skipsMissing_;
+  Session session_;
   Reporter reporter_;
   std::vector<std::unique_ptr<ir::Kernel>> kernels_;
   bool wrongUsage_ = false;
@@ -99,11 +111,11 @@ void checkKernel(Verdict &verdict, const syntax::KernelDecl &kernel, const Signa
                    [&](const std::string &name) { return request.arguments.contains(name); }))
     optional.clear();
 
-  std::optional<Attempt> rejection = verdict.search(&kernel, request);
+  std::optional<Attempt> rejection = verdict.search(kernel, request);
   const auto tryWith = [&](llvm::ArrayRef<std::string> given) {
     Request other = request;
     for (const std::string &name : given) other.arguments[name] = {};
-    if (!verdict.search(&kernel, other)) rejection.reset();
+    if (!verdict.search(kernel, other)) rejection.reset();
   };
   if (!optional.empty()) tryWith(optional);
   if (rejection && optional.size() > 1)
@@ -168,8 +180,9 @@ Instances Program::instantiate(const Signature &kernel, const Request &request,
                                Diagnostics &diagnostics) {
   Verdict verdict(*modules_, false);
   runOnLargeStack([&] {
+    if (!verdict.checkConstants(request)) return;
     if (std::optional<Attempt> rejection =
-            verdict.search(&modules_->main().file->kernels[indexOf(kernel)], request))
+            verdict.search(modules_->main().file->kernels[indexOf(kernel)], request))
       verdict.record(std::move(*rejection));
   });
   return verdict.finish(diagnostics);
@@ -178,10 +191,10 @@ Instances Program::instantiate(const Signature &kernel, const Request &request,
 Outcome Program::check(const Signature *kernel, const Request &request, Diagnostics &diagnostics) {
   Verdict verdict(*modules_, true);
   runOnLargeStack([&] {
-    if (std::optional<Attempt> rejection = verdict.search(nullptr, request))
-      verdict.record(std::move(*rejection));
+    if (!verdict.checkConstants(request)) return;
     for (const Signature &each : kernel ? llvm::ArrayRef(*kernel) : kernels())
-      checkKernel(verdict, modules_->main().file->kernels[indexOf(each)], each, request);
+      if (!verdict.stopped())
+        checkKernel(verdict, modules_->main().file->kernels[indexOf(each)], each, request);
   });
   return verdict.finish(diagnostics).outcome;
 }

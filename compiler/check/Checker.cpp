@@ -16,37 +16,41 @@ bool TuneChoices::advance() {
   return !wheels_.empty();
 }
 
-Checker::Checker(Modules &modules, const Request &request, TuneChoices &choices, bool skipsMissing)
-    : modules_(modules), request_(request), choices_(choices), skipsMissing_(skipsMissing),
-      attempt_{std::make_unique<ir::Kernel>()}, emitter_(attempt_.kernel->body) {
-  emitter_.prelude = modules.prelude->file->source;
+Checker::Checker(Session &session, const Request &request, TuneChoices &choices)
+    : session_(session), modules_(session.modules), request_(request), choices_(choices),
+      attempt_{std::make_unique<ir::Kernel>()}, emitter_(attempt_.kernel->body),
+      topFrame_(modules_.main(), nullptr, 0) {
+  emitter_.prelude = modules_.prelude->file->source;
 }
 
-Attempt Checker::run(const syntax::KernelDecl *kernel) {
-  const Module &main = modules_.main();
-  Frame frame(main, nullptr, 0);
-  frame_ = &frame;
-  for (const syntax::BindStmt *constant : main.file->constants)
-    if (!fileConstants_.contains(constant)) evaluateFileConstant(main, *constant);
-  if (kernel) {
-    attempt_.kernel->name = kernel->name.text;
-    attempt_.kernel->location = locate(kernel->name.range);
-    bindConstants(*kernel);
-    bindKernelParameters(*kernel);
-    smCount_ = emitter_.at(attempt_.kernel->location)
-                   .value(ir::OpKind::SmCount, {}, ir::Type::scalar(ElementType::I32));
-    smCount_->name = "sm_count";
-    execute(kernel->body);
-  }
-  frame_ = nullptr;
-  attempt_.failed = emitter_.errors() > 0;
-  attempt_.exhausted = emitter_.stopped() && !attempt_.rejected;
-  attempt_.steps = emitter_.steps();
-  attempt_.diagnostics = std::move(emitter_.diagnostics);
-  if (attempt_.failed || skipsMissing_)
+Attempt Checker::checkConstants() {
+  for (const syntax::BindStmt *constant : modules_.main().file->constants)
+    if (!fileConstants_.contains(constant)) evaluateFileConstant(modules_.main(), *constant);
+  session_.constants = std::move(fileConstants_);
+  attempt_.kernel.reset();
+  return finish();
+}
+
+Attempt Checker::checkKernel(const syntax::KernelDecl &kernel) {
+  const Location where = locate(kernel.name.range);
+  attempt_.kernel->name = kernel.name.text;
+  attempt_.kernel->location = where;
+  bindConstants(kernel);
+  bindKernelParameters(kernel);
+  smCount_ = emitter_.at(where).value(ir::OpKind::SmCount, {}, ir::Type::scalar(ElementType::I32));
+  smCount_->name = "sm_count";
+  execute(kernel.body);
+  if (emitter_.errors() > 0 || session_.skipsMissing)
     attempt_.kernel.reset();
   else
     sweep(attempt_.kernel->body);
+  return finish();
+}
+
+Attempt Checker::finish() {
+  attempt_.exhausted = emitter_.stopped() && !attempt_.rejected;
+  attempt_.steps = emitter_.steps();
+  attempt_.diagnostics = std::move(emitter_.diagnostics);
   return std::move(attempt_);
 }
 

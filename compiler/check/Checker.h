@@ -32,12 +32,22 @@ private:
   size_t next_ = 0;
 };
 
+using FileConstants = llvm::DenseMap<const syntax::BindStmt *, std::vector<Operand>>;
+
+/// What stays the same from one run of the checker to the next.
+struct Session {
+  Modules &modules;
+  /// A `<>` constant that has no value gets a note instead of an error, and no IR is kept.
+  bool skipsMissing = false;
+  /// Those of the main file, and what they needed of its imports.
+  FileConstants constants = FileConstants();
+};
+
 /// What one run of the checker found.
 struct Attempt {
   std::unique_ptr<ir::Kernel>
       kernel; ///< Complete only if there is no error, and nothing is skipped.
   std::deque<Diagnostic> diagnostics;
-  bool failed = false;
   /// It failed by a constant `require` or a pin, which another choice may pass.
   bool rejected = false;
   bool wrongUsage = false;
@@ -49,11 +59,12 @@ struct Attempt {
 
 class Checker {
 public:
-  /// With `skipsMissing`, a `<>` constant that has no value gets a note instead of an error.
-  Checker(Modules &modules, const Request &request, TuneChoices &choices, bool skipsMissing);
+  Checker(Session &session, const Request &request, TuneChoices &choices);
 
-  /// Checks the main file's constants, and `kernel` if it is not null. Call it once.
-  Attempt run(const syntax::KernelDecl *kernel);
+  // A checker does one of these, once.
+  /// Evaluates the main file's constants into the session.
+  Attempt checkConstants();
+  Attempt checkKernel(const syntax::KernelDecl &kernel);
 
 private:
   using Hints = llvm::SmallVector<ir::Hint, 0>;
@@ -102,6 +113,7 @@ private:
   };
 
   Location locate(syntax::Range range) const { return frame_->locate(range); }
+  Attempt finish();
   void refuseNesting(Location where, std::string_view what);
   /// Ends this attempt, after an error that another `tune` choice may not have.
   void reject();
@@ -148,14 +160,14 @@ private:
   std::optional<Place> evaluatePlace(const syntax::Expr &expr, const Builtin &builtin);
   bool checkCallable(const Operand &callee, const syntax::Expr &written);
   Object invoke(const Operand &callee, llvm::ArrayRef<Actual> actuals, Location where,
-                std::optional<Place> place = {}, bool resultUsed = true);
+                std::optional<Place> place = {});
   /// For each formal, its actual or null.
   std::optional<llvm::SmallVector<const Actual *>> match(const Operand &callee,
                                                          llvm::ArrayRef<Formal> formals,
                                                          llvm::ArrayRef<Actual> actuals,
                                                          Location where);
   Object callBuiltin(const Operand &callee, llvm::ArrayRef<Actual> actuals, Location where,
-                     std::optional<Place> place, bool resultUsed);
+                     std::optional<Place> place);
   Object inlineCall(const Operand &callee, llvm::ArrayRef<Actual> actuals, Location where);
 
   // FunctionParameters.cpp
@@ -240,21 +252,22 @@ private:
   void declareLoopVariable(const syntax::Identifier &name, const LoopRange &range,
                            const Trips &trips, ir::Value *trip);
 
+  Session &session_;
   Modules &modules_;
   const Request &request_;
   TuneChoices &choices_;
-  bool skipsMissing_;
 
   /// Before the IR, which may use its placeholders until the IR is destroyed.
   Regions regions_;
   Attempt attempt_;
   Emitter emitter_;
-  Frame *frame_ = nullptr;
+  Frame topFrame_;
+  Frame *frame_ = &topFrame_;
   size_t depth_ = 0;
   llvm::DenseSet<const syntax::FunctionDecl *> inlined_; ///< Those being inlined now.
   llvm::DenseSet<const syntax::BindStmt *> evaluating_;  ///< The same for file constants.
   ir::Value *smCount_ = nullptr;
-  llvm::DenseMap<const syntax::BindStmt *, std::vector<Operand>> fileConstants_;
+  FileConstants fileConstants_; ///< Those that the session lacks.
   std::map<const syntax::FunctionDecl *, TypeNames> typeNames_;
   /// Each is reported once in each kernel or function.
   llvm::DenseSet<std::pair<const void *, llvm::StringRef>> unknownNames_;

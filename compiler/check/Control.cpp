@@ -24,6 +24,26 @@ bool mayReturn(const Block &block) {
   });
 }
 
+/// What counts from 0 behind a loop's variable: `k_trip`.
+std::string counterName(const Identifier &variable, std::string_view unit) {
+  return variable.text == "_" ? std::string(unit) : fmt::format("{}_{}", variable.text, unit);
+}
+
+/// A grid variable's count as an i32, checked if it may not fit.
+ir::Value *narrowCount(ir::Builder &builder, ir::Value *count, const Identifier &variable) {
+  if (count->type.element == I32) return count;
+  ExactArithmetic exact(builder);
+  ir::Value *narrowed = exact.saturate(exact.of(count), I32);
+  ir::Value *same = builder.elementwise(ir::OpKind::Eq, {builder.cast(narrowed, I64), count});
+  ir::Op *owner = builder.block().parent();
+  const bool onHost = owner->is(ir::OpKind::Grid);
+  builder.create(onHost ? ir::OpKind::Require : ir::OpKind::Assert, same)
+      ->set(ir::Attr::Text, fmt::format("`{}` takes at most 2^31 - 1 values", variable.text));
+  if (onHost)
+    for (ir::Op *op : builder.block().snapshot()) op->moveBefore(owner);
+  return narrowed;
+}
+
 /// For a step of at least 1.
 Integer constantTrips(const Object &start, const Object &stop, const Object &step) {
   return std::max<Integer>(-floorDivide(start.integer() - stop.integer(), step.integer()), 0);
@@ -186,7 +206,7 @@ void Checker::executeFor(const ForStmt &loop, const Hints &hints) {
       declareLoopVariable(name, *range, *trips, trip);
     else
       declare(Local::Kind::LoopVariable, name, {});
-    nameValue(op->body().argument(0), fmt::format("{}_trip", name.text));
+    nameValue(op->body().argument(0), counterName(name, "trip"));
     execute(loop.body);
   }));
 }
@@ -225,7 +245,8 @@ void Checker::executeUnrolled(const ForStmt &loop) {
   }
 
   const size_t errors = emitter_.errors();
-  for (Integer trip = 0; trip < count && !frame_->result && emitter_.spend(1, range->location);
+  for (Integer trip = 0;
+       trip < count && !frame_->result && emitter_.spend(kStepsPerExpansion, range->location);
        ++trip) {
     // Later trips would only repeat an error, with other numbers.
     if (emitter_.errors() > errors) return skip();
@@ -258,14 +279,7 @@ void Checker::executeParallel(const GridStmt &grid, size_t level) {
   const std::optional<Trips> trips = range ? countTrips(*range) : std::nullopt;
   const Location where = locate(name.range);
   ir::Builder &builder = emitter_.at(where);
-  ExactArithmetic exact(builder);
-  ir::Value *count = trips ? exact.saturate(exact.of(trips->count), I32) : builder.i32(0);
-  if (trips && trips->count->type.element == I64) {
-    ir::Value *fitsCount =
-        builder.elementwise(ir::OpKind::Eq, {builder.cast(count, I64), trips->count});
-    builder.create(ir::OpKind::Assert, fitsCount)
-        ->set(ir::Attr::Text, fmt::format("`{}` takes at most 2^31 - 1 values", name.text));
-  }
+  ir::Value *count = trips ? narrowCount(builder, trips->count, name) : builder.i32(0);
   ir::Op *op = builder.create(ir::OpKind::Parallel, count);
   if (range && range->reversed) op->set(ir::Attr::Reverse, 1);
   ir::Value *index = op->body().addArgument(count->type);
@@ -277,8 +291,7 @@ void Checker::executeParallel(const GridStmt &grid, size_t level) {
       declareLoopVariable(name, *range, *trips, index);
     else
       declare(Local::Kind::LoopVariable, name, {});
-    nameValue(index,
-              fmt::format("{}_{}", name.text, range && range->spanSize > 0 ? "tile" : "trip"));
+    nameValue(index, counterName(name, range && range->spanSize > 0 ? "tile" : "trip"));
     if (innermost)
       execute(grid.body);
     else

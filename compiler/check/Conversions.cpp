@@ -52,6 +52,8 @@ std::string suggestTranspose(Location where, llvm::ArrayRef<int64_t> shape,
   std::swap(swapped.back(), swapped[shape.size() - 2]);
   for (auto [have, want] : llvm::zip(swapped, wanted))
     if (have != want && have != 1) return {};
+  if (asBase(where).ends_with(".T"))
+    return fmt::format("without its `.T` it is {}, which fits", spellShape(swapped));
   return fmt::format("`{}.T` is {}, which fits", asBase(where), spellShape(swapped));
 }
 

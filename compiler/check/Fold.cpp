@@ -20,7 +20,9 @@ Object checked(Emitter &emitter, const Operation &operation, Integer result) {
   return emitter
       .error(operation.location, "constant-overflow",
              "the result of this `{}` does not fit in {} bits", operation.spelling, kConstantBits)
-      .help("for a float, write an operand with a point, as in `2.0`");
+      .helpText(operation.needsIntegers()
+                    ? ""
+                    : "for a float, write an operand with a point, as in `2.0`");
 }
 
 Integer saturatingProduct(Integer a, Integer b) {

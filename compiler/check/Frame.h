@@ -53,6 +53,7 @@ public:
   const size_t regionDepth; ///< At its start.
   /// Null for a kernel, and for a file's constant.
   const syntax::FunctionDecl *function = nullptr;
+  const Frame *outer = nullptr; ///< That of the call.
   /// Set by `return`.
   std::optional<Object> result;
   /// A `return` was wrong or skipped, so what the call gives is invalid.

@@ -51,7 +51,7 @@ void Checker::bindConstants(const KernelDecl &kernel) {
     flags += fmt::format("{}-D {}={}", index ? " " : "", name.text, example);
   }
   const Location where = locate(missing.front().range);
-  if (skipsMissing_)
+  if (session_.skipsMissing)
     emitter_
         .add({Severity::Note, where, "check-skipped",
               fmt::format("skipped what depends on {} in `{}`", names, kernel.name.text)})
@@ -119,7 +119,8 @@ std::optional<Object> Checker::definedValue(const Identifier &name) {
   // command line, so they give way to one that points at the constant.
   File file{&modules_.sources.add("-D", found->second)};
   Diagnostics ignored;
-  const Expr *expr = parseExpression(file, ignored);
+  const Expr *expr =
+      text.find_first_of("\"'") == llvm::StringRef::npos ? parseExpression(file, ignored) : nullptr;
   Object value;
   if (expr) {
     ir::Block scratch;
@@ -130,8 +131,7 @@ std::optional<Object> Checker::definedValue(const Identifier &name) {
     const llvm::SaveAndRestore<decltype(unknownNames_)> afresh(unknownNames_, {});
     const llvm::SaveAndRestore rejected(attempt_.rejected);
     const Operand result = evaluate(*expr);
-    if (emitter_.errors() == 0 && result.isConstant() && !result.is<std::string_view>())
-      value = result;
+    if (emitter_.errors() == 0 && result.isConstant()) value = result;
   }
   if (value.valid()) return value;
   return Object(

@@ -113,6 +113,9 @@ void Checker::bindExtents(TypeNames &names, llvm::ArrayRef<Parameter> parameters
     const int position = positions[use.parameter];
     return position < 0 || attempt_.kernel->parameters[position].direction == Direction::Result;
   });
+  llvm::StringSet<> declaredLater;
+  for (const Parameter &parameter : parameters) declaredLater.insert(parameter.name.text);
+  // For the names that only an absent or malformed parameter could bind.
   llvm::StringMap<Object> otherwise;
   for (const TypeNames::Use &use : names.uses) {
     if (frame_->find(use.name.text)) continue;
@@ -132,8 +135,9 @@ void Checker::bindExtents(TypeNames &names, llvm::ArrayRef<Parameter> parameters
     }
     bool usesParameter = false;
     if (use.offset)
-      forEachName(*use.offset,
-                  [&](const Identifier &name) { usesParameter |= !isDeclared(name.text); });
+      forEachName(*use.offset, [&](const Identifier &name) {
+        usesParameter |= declaredLater.contains(name.text);
+      });
     if (position < 0)
       otherwise.try_emplace(use.name.text, position == kAbsent ? Object(None{}) : Object());
     if (position < 0 || usesParameter) continue;
@@ -146,8 +150,6 @@ void Checker::bindExtents(TypeNames &names, llvm::ArrayRef<Parameter> parameters
     declare(Local::Kind::Parameter, use.name, offset ? op->result() : nullptr);
   }
 
-  llvm::StringSet<> declaredLater;
-  for (const Parameter &parameter : parameters) declaredLater.insert(parameter.name.text);
   for (const auto &[text, mention] : names.mentions) {
     if (frame_->find(text)) continue;
     const auto fallback = otherwise.find(text);

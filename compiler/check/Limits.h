@@ -19,6 +19,8 @@ constexpr int64_t kMaxTensorExtent = (int64_t{1} << 31) - kMaxTileElements;
 constexpr int64_t kMaxOperations = 1'000'000;
 /// Of any kind, so that endless work on constants is refused too.
 constexpr int64_t kMaxSteps = 16 * kMaxOperations;
+/// What an unrolled trip or an inlined call costs, beside its expressions.
+constexpr int64_t kStepsPerExpansion = 4;
 /// Of expressions, blocks and calls together, which is what takes the checker's stack.
 constexpr size_t kMaxDepth = 32 * kMaxNesting;
 constexpr int64_t kMaxTuneChoices = 4096;

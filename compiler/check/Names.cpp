@@ -123,9 +123,11 @@ Failure Checker::refuseUnknownName(const syntax::Identifier &name, std::string_v
           .help("imports are not transitive: add an `import` for that file");
   if (looksLikeComment(where))
     return failure.help("`//` is floor division; start a comment with `#`");
-  if (frame_->function)
-    failure.help("a function sees only its parameters and the top level: pass `{}` as an argument",
-                 name.text);
+  for (const Frame *outer = frame_->outer; outer; outer = outer->outer)
+    if (outer->find(name.text))
+      return failure.help(
+          "a function sees only its parameters and the top level: pass `{}` as an argument",
+          name.text);
   // A single letter is more likely a slip than a name from elsewhere.
   const bool advises = what == "function" || name.text.size() > 1;
   return failure.helpText(syntax::didYouMean(name.text, visibleNames()))
@@ -134,6 +136,9 @@ Failure Checker::refuseUnknownName(const syntax::Identifier &name, std::string_v
 
 Object Checker::valueOf(const Declaration &declaration, Location use) {
   if (declaration.function) return Function{nullptr, declaration.function, declaration.module};
+  if (const auto known = session_.constants.find(declaration.constant);
+      known != session_.constants.end())
+    return known->second[declaration.position];
   if (evaluating_.contains(declaration.constant))
     return emitter_
         .error(use, "recursion", "the constant `{}` depends on itself", declaration.name.text)

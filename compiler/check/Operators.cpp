@@ -150,7 +150,7 @@ bool checkProductShapes(Emitter &emitter, Location where, const Operand &a, cons
                     x[columns], y[rows], both());
   const auto transpose = [&](const Operand &operand) {
     const std::string text = brief(operand);
-    return text.ends_with(".T")
+    return asBase(operand.location).ends_with(".T")
                ? failure.help("remove the `.T` from `{}`", text)
                : failure.help("transpose one side: `{}.T`", asBase(operand.location));
   };

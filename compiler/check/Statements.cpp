@@ -73,7 +73,7 @@ bool Checker::checkPlacement(const Stmt &statement) {
         "move it into the grid, or write `let` for a scalar that does not change");
   if (keyword == TokenKind::Assert)
     return refuse("`assert`").help("write `require`, which is checked before the launch");
-  if (statement.as<ForStmt>() || statement.as<WhileStmt>())
+  if (keyword == TokenKind::For || keyword == TokenKind::While)
     return refuse("a loop").help("write `grid` for work items that may run at once, or put the "
                                  "loop in `grid _ in range(1) {{ ... }}`");
   return true;

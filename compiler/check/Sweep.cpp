@@ -34,6 +34,8 @@ void sweep(ir::Block &block) {
   for (ir::Op *op = block.back(); op;) {
     ir::Op *previous = op->previous();
     for (ir::Block *inner : op->blocks()) sweep(*inner);
+    if (op->is(ir::OpKind::Atomic) && !op->results().empty() && op->result()->unused())
+      op->eraseResult(0);
     if (isHarmless(*op) && op->result()->unused()) op->erase();
     op = previous;
   }

@@ -9,6 +9,7 @@ namespace tkc::check {
 bool isHarmless(const ir::Op &op);
 
 /// Erases the harmless ops that nothing uses. Others stay, so the interpreter sees their faults.
+/// An atomic loses its result if nothing uses that.
 void sweep(ir::Block &block);
 
 } // namespace tkc::check

@@ -85,6 +85,7 @@ void collectTuned(const Block &block, llvm::StringSet<> &seen, std::vector<std::
     if (const auto *tune = statement->as<TuneStmt>())
       for (const Identifier &name : tune->names)
         if (seen.insert(name.text).second) names.emplace_back(name.text);
+    if (const auto *loop = statement->as<ForStmt>()) collectTuned(loop->body, seen, names);
     if (const auto *branching = statement->as<IfStmt>())
       for (const IfStmt::Branch &branch : branching->branches)
         collectTuned(branch.body, seen, names);

@@ -67,6 +67,7 @@ llvm::Expected<Assignments> parseAssignments(llvm::ArrayRef<std::string> texts,
 
 llvm::Error checkDefines(const Assignments &defines, llvm::ArrayRef<check::Signature> kernels,
                          bool running) {
+  if (defines.empty()) return llvm::Error::success();
   std::vector<std::string> known, runTime, tensors;
   for (const check::Signature &kernel : kernels) {
     for (const auto &constant : kernel.constants) addOnce(known, constant.name);

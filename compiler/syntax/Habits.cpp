@@ -135,7 +135,7 @@ bool Parser::explainForeignDeclaration() {
   constexpr const char *kKernelForm = "`kernel name(x: f32[N]) -> (y: f32[N]) { ... }`";
   if (at(At) && peek(1).kind == Name) {
     error(where, "foreign-syntax", "there are no decorators")
-        .help(fmt::format("declare a kernel as {}", kKernelForm));
+        .help(fmt::format("declare a kernel as {}, with a `grid` for its launch", kKernelForm));
   } else if (atWord("def")) {
     error(where, "foreign-syntax", "there is no `def`")
         .help(fmt::format("write `fn name(x) {{ ... }}` for a function, or {}", kKernelForm));

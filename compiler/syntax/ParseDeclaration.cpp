@@ -17,7 +17,7 @@ void Parser::parseFile() {
     if (position_ == start) take();
     while (!at(End) && !atDeclaration()) {
       const bool atMargin = peek().startsLine && indentAt(peek().range.begin) == 0;
-      if (atMargin && (at(Const) || atWord("def"))) break;
+      if (atMargin && (at(Const) || at(Let) || at(Var) || atWord("def") || atWord("from"))) break;
       if (at(LeftBrace) && position_ > start + 1 && isKeyword(tokens_[start].kind))
         recover();
       else

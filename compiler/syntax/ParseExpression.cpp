@@ -1,5 +1,7 @@
 #include "syntax/Parser.h"
 
+#include "support/ElementType.h"
+
 #include <fmt/format.h>
 
 namespace tkc::syntax {
@@ -16,6 +18,12 @@ bool isBareComparison(const Expr &expr) {
   return !expr.parenthesised &&
          (expr.as<IsNoneExpr>() ||
           (binary && binaryPrecedence(binary->op.kind) == Precedence::Comparison));
+}
+
+bool namesType(const Expr &expr) {
+  const auto *name = expr.as<NameExpr>();
+  return name && (parseElementType(name->name.text) || name->name.text == "int" ||
+                  name->name.text == "float");
 }
 
 } // namespace
@@ -244,7 +252,7 @@ Expr *Parser::parseParenthesised() {
   Expr *inner = at(RightParen) ? make<TupleExpr>({}) : parseTupleOrExpression();
   inAngles_ = outer;
   if (!inner || !expectCloser(opener)) return nullptr;
-  if (inner->as<NameExpr>() && (at(Name) || at(Number)) && !peek().startsLine) {
+  if (namesType(*inner) && (at(Name) || at(Number)) && !peek().startsLine) {
     error(rangeFrom(opener.range.begin), "foreign-syntax", "a cast is written as a call")
         .help("write `f32(x)` or `x.to(f32)`");
     return nullptr;

@@ -3,6 +3,7 @@
 
 #include "llvm/ADT/APFloat.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/Error.h"
 
 #include <fmt/format.h>
@@ -59,10 +60,21 @@ struct Numeral {
 /// What the escape at the start of `text` stands for. Takes it off `text`.
 std::optional<std::string> takeEscape(llvm::StringRef &text) {
   constexpr std::string_view kLetters = "ntr\\\"'", kMeanings = "\n\t\r\\\"'";
-  const size_t index = kLetters.find(text[1]);
-  if (index == std::string_view::npos) return std::nullopt;
-  text = text.drop_front(2);
-  return std::string(1, kMeanings[index]);
+  if (const size_t index = kLetters.find(text[1]); index != std::string_view::npos) {
+    text = text.drop_front(2);
+    return std::string(1, kMeanings[index]);
+  }
+  for (const auto &[prefix, length] : {std::pair{"\\x", 2U}, {"\\u", 4U}, {"\\U", 8U}}) {
+    const llvm::StringRef digits = text.substr(2, length);
+    llvm::UTF32 code = 0;
+    std::string encoded;
+    if (!text.starts_with(prefix) || digits.size() != length || digits.getAsInteger(16, code) ||
+        code == 0 || !llvm::convertUTF32ToUTF8String(llvm::ArrayRef(code), encoded))
+      continue;
+    text = text.drop_front(2 + length);
+    return encoded;
+  }
+  return std::nullopt;
 }
 
 } // namespace
