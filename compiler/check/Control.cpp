@@ -192,6 +192,8 @@ void Checker::executeFor(const ForStmt &loop, const Hints &hints) {
   const Location where = locate(loop.first.range);
   ir::Builder &builder = emitter_.at(where);
   ir::Op *op = builder.forLoop(trips ? trips->count : builder.i32(0), {});
+  op->set(ir::Attr::Variable, std::string(name.text));
+  if (range && range->spanSize > 0) op->set(ir::Attr::Span, range->spanSize);
   op->hints = hints;
   emitter_.countOperation(where);
   finishFor(*op, within(op->body(), true, [&] {
@@ -282,6 +284,8 @@ void Checker::executeParallel(const GridStmt &grid, size_t level) {
   ir::Value *count = trips ? narrowCount(builder, trips->count, name) : builder.i32(0);
   ir::Op *op = builder.create(ir::OpKind::Parallel, count);
   if (range && range->reversed) op->set(ir::Attr::Reverse, 1);
+  op->set(ir::Attr::Variable, std::string(name.text));
+  if (range && range->spanSize > 0) op->set(ir::Attr::Span, range->spanSize);
   ir::Value *index = op->body().addArgument(count->type);
 
   const bool innermost = level + 1 == grid.iterations.size();

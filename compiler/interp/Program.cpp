@@ -1,6 +1,21 @@
 #include "interp/Program.h"
 
 namespace tkc::interp {
+namespace {
+
+/// The trip number itself, or what the start of the block computes from it.
+const ir::Value *findVariable(const ir::Op &loop) {
+  const auto isNamed = [&](const ir::Value *value) {
+    return !value->name.empty() && value->name == loop.text(ir::Attr::Variable);
+  };
+  if (isNamed(loop.body().argument(0))) return loop.body().argument(0);
+  for (const ir::Op &op : loop.body())
+    if (op.results().size() == 1 && op.result()->type.isScalar() && isNamed(op.result()))
+      return op.result();
+  return nullptr;
+}
+
+} // namespace
 
 Program::Program(const ir::Op &grid) : captured_(ir::capturedValues(grid)) {
   slotsOf(captured_);
@@ -24,6 +39,7 @@ Body Program::prepare(const ir::Block &block) {
     for (const ir::Block *inner : op.blocks()) step.bodies.push_back(prepare(*inner));
     if (op.is(ir::OpKind::Load) || op.is(ir::OpKind::Store) || op.is(ir::OpKind::Atomic))
       step.access = ir::Access::of(op);
+    if (op.is(ir::OpKind::For) || op.is(ir::OpKind::Parallel)) step.variable = findVariable(op);
     body.steps.push_back(std::move(step));
   }
   const auto markDeaths = [&](llvm::ArrayRef<ir::Value *> values) {

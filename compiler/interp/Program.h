@@ -19,6 +19,8 @@ struct Step {
   Slots dying;
   std::vector<Body> bodies;
   ir::Access access; ///< Of a load, store or atomic.
+  /// The user's variable of a `for` or a `parallel`, if it has a name.
+  const ir::Value *variable = nullptr;
 };
 
 struct Body {

@@ -124,11 +124,13 @@ private:
   bool runFor(const Step &step) {
     const Body &body = step.bodies[0];
     Carried carried = read(llvm::ArrayRef(step.operands).drop_front());
+    loops_.push_back(&step);
     for (int64_t trip = 0, trips = static_cast<int64_t>(in(step).scalar); trip < trips; ++trip) {
       slots_[body.arguments[0]].scalar = trip;
       write(llvm::ArrayRef(body.arguments).drop_front(), std::move(carried));
       if (!runAndYield(body, carried)) return false;
     }
+    loops_.pop_back();
     write(step.results, std::move(carried));
     return true;
   }
@@ -159,12 +161,12 @@ private:
     const bool reverse = step.op->integer(Attr::Reverse) != 0;
     const int64_t outer = item_;
     for (int64_t i = 0; i < count; ++i) {
-      const int64_t index = reverse ? count - 1 - i : i;
-      slots_[step.bodies[0].arguments[0]].scalar = index;
+      slots_[step.bodies[0].arguments[0]].scalar = reverse ? count - 1 - i : i;
       item_ = std::ssize(items_);
-      items_.push_back({step.op, outer, index});
+      items_.push_back({&step, outer});
       accessed_ = false;
       if (!run(step.bodies[0])) return false;
+      items_[item_].ended = variableOf(step);
       // Only a race can ask about an item that has ended.
       if (!accessed_ && item_ + 1 == std::ssize(items_)) items_.pop_back();
     }
@@ -281,7 +283,10 @@ private:
         [&](const ir::Value *value) { return slotOf(value).elements(); }, footprint_);
     accessed_ |= !footprint_.runs.empty();
 
-    const auto describe = [&](int64_t item) { return describeItem(item); };
+    const auto describe = [&](int64_t item) {
+      const std::string text = describeItem(item);
+      return text.empty() ? "another work item" : text;
+    };
     const Request request = {op, type.shape, footprint_, item_, describe};
     Slot &data = slots_[step.operands.back()];
     void *result =
@@ -295,13 +300,36 @@ private:
 
   // ---- Faults. ----
 
-  std::string describeItem(int64_t item) const {
-    std::vector<std::string> indices;
-    for (; item != kNoItem; item = items_[item].outer)
-      indices.insert(indices.begin(),
-                     fmt::format("{} = {}", items_[item].parallel->body().argument(0)->name,
-                                 items_[item].index));
-    return fmt::format("the work item {}", fmt::join(indices, ", "));
+  Bits variableOf(const Step &step) { return step.variable ? slotOf(step.variable).scalar : 0; }
+
+  /// As `i = 3`, or `m = 128:256` for a span.
+  static std::string describeVariable(const Step &step, Bits bits) {
+    const std::string text =
+        step.variable->name + " = " + formatElement(bits, step.variable->type.element);
+    if (!step.op->has(Attr::Span)) return text;
+    return fmt::format("{}:{}", text, static_cast<int64_t>(bits + step.op->integer(Attr::Span)));
+  }
+
+  /// Empty if no variable has a name.
+  std::string describeItem(int64_t item) {
+    std::vector<std::string> variables;
+    for (; item != kNoItem; item = items_[item].outer) {
+      const Step &step = *items_[item].parallel;
+      if (step.variable)
+        variables.push_back(describeVariable(step, items_[item].ended.value_or(variableOf(step))));
+    }
+    if (variables.empty()) return "";
+    return fmt::format("the work item {}", fmt::join(llvm::reverse(variables), ", "));
+  }
+
+  std::string describeMoment(const std::string &element) {
+    std::vector<std::string> parts;
+    if (const std::string item = describeItem(item_); !item.empty()) parts.push_back("in " + item);
+    for (const Step *loop : loops_)
+      if (loop->variable)
+        parts.push_back("in the trip " + describeVariable(*loop, variableOf(*loop)));
+    if (!element.empty()) parts.push_back("at element " + element + " of the tile");
+    return fmt::format("{}", fmt::join(parts, ", "));
   }
 
   bool check(const Step &step, MaybeFault fault) {
@@ -311,17 +339,13 @@ private:
   bool check(const ir::Type &type, MaybeFault fault) {
     if (!fault) return true;
     return fail(std::move(fault->diagnostic), {},
-                type.isTile() ? fmt::format("element {} of the tile",
-                                            formatIndex(unravel(fault->position, type.shape)))
-                              : "");
+                type.isTile() ? formatIndex(unravel(fault->position, type.shape)) : "");
   }
 
   bool fail(Diagnostic diagnostic, llvm::ArrayRef<ir::Value *> causes = {},
             const std::string &element = "") {
-    if (item_ != kNoItem)
-      diagnostic.notes.insert(
-          diagnostic.notes.begin(),
-          {{}, "in " + describeItem(item_) + (element.empty() ? "" : ", at " + element)});
+    if (std::string moment = describeMoment(element); !moment.empty())
+      diagnostic.notes.insert(diagnostic.notes.begin(), {{}, std::move(moment)});
     noteInputs(diagnostic, causes, [&](const ir::Value *value) -> std::optional<Bits> {
       if (!program_.has(value)) return std::nullopt;
       return slotOf(value).scalar;
@@ -332,8 +356,9 @@ private:
 
   /// One trip of a `parallel`; with those round it, a work item.
   struct Item {
-    const ir::Op *parallel;
-    int64_t outer, index;
+    const Step *parallel;
+    int64_t outer;
+    std::optional<Bits> ended; ///< Its variable, once that has left its slot.
   };
   static constexpr int64_t kNoItem = -1;
 
@@ -343,6 +368,7 @@ private:
   std::vector<Slot> slots_;
   Footprint footprint_;
   std::vector<Item> items_;
+  std::vector<const Step *> loops_; ///< Those that are running.
   int64_t item_ = kNoItem;
   bool accessed_ = false; ///< Whether this item has touched any element.
   std::optional<Diagnostic> fault_;
