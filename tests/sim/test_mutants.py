@@ -55,8 +55,7 @@ PROGRAMS = {
 
 FULL, EMPTY = "bar_wait(full + 8 * at.stage", "// passes at once on the first lap"
 INIT, EXPECT = "bar_init(full + 8 * s, 1)", "bar_arrive_expect(bar, T::STAGE_BYTES)"
-RELEASE, PRODUCT = "bar_arrive(empty + 8 * stage)", "wgmma.mma_async"
-MMA = "WGMMA(64, UPTO30"
+RELEASE, MMA = "bar_arrive(empty + 8 * stage)", "WGMMA(64, UPTO30"
 BUFFER_WAIT = "tma_store_wait_read<1>()"
 
 # fmt: off
@@ -80,7 +79,7 @@ MUTANTS = [
     ("plain", "griddepcontrol.wait", drop("griddepcontrol.wait"), "missing-wait"),
     ("plain", "setmaxnreg.inc", change("232", "240"), "register-budget"),
     ("plain", "setmaxnreg.dec", drop("setmaxnreg"), "register-budget"),
-    ("plain", "fence.mbarrier_init", drop("fence"), Harmless("within a block, bar.sync publishes the barriers")),
+    ("plain", "fence.mbarrier_init", drop("fence"), Harmless("bar.sync is enough within a block")),
     # Its products.
     ("plain", "wgmma.fence", drop("wgmma.fence"), "missing-fence"),
     ("plain", "wgmma.commit_group", drop("wgmma.commit_group"), "missing-wait"),
@@ -94,7 +93,7 @@ MUTANTS = [
     ("plain", MMA, flip_descriptor(1 << 45), "out-of-bounds"),
     ("plain", MMA, flip_descriptor(128), WRONG),
     ("plain", MMA, flip_descriptor(1 << 16), Harmless("a tile one swizzle span wide never steps by LBO")),
-    ("plain", MMA, last_operand(PRODUCT, 0), "missing-wait"),
+    ("plain", MMA, last_operand("wgmma.mma_async", 0), "missing-wait"),
     ("plain", MMA, change(", p,", ", 1,"), WRONG),
     # Its stores.
     ("cluster", "fence.proxy.async", drop("fence.proxy"), "missing-fence"),

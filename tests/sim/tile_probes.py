@@ -18,6 +18,7 @@ from probes import Outcome, Probe, encode, float_agreement, generator_for, width
 
 THREADS, REGISTERS, SHARED_BYTES = 128, 32, 16384
 PARAMETERS = ".param .u64 image, .param .u64 state, .param .u64 tensor, .param .align 64 .b8 map[128]"
+TO_SHARED = "shared::cluster.global.mbarrier::complete_tx::bytes"
 FENCE = "fence.proxy.async; bar.sync 0;"
 
 
@@ -107,10 +108,12 @@ def wgmma(d: str, a: str, b: str, span: int, transposed: bool = False, a_in_regi
     if width_of(a) == 16:
         options += f", {int(transposed)}" * (1 if a_in_registers else 2)
     layout = {"leading": 256, "stride": 512} if span == 16 else {"leading": 16 * span, "stride": 8 * span}
+    second_slice = 32 * (span > 32 and not transposed)
+    left = registers(16, 4) if a_in_registers else "da"
     code = f"""
-        {descriptor("da", 0, span, **layout)} {descriptor("db", 8192 + 32 * (span > 32 and not transposed), span, **layout)}
+        {descriptor("da", 0, span, **layout)} {descriptor("db", 8192 + second_slice, span, **layout)}
         wgmma.fence.sync.aligned;
-        {opcode} {registers(0, width_of(d) // 2)}, {registers(16, 4) if a_in_registers else "da"}, db, 1{options};
+        {opcode} {registers(0, width_of(d) // 2)}, {left}, db, 1{options};
         wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"""
     name = f"{opcode} swizzle {span}" + " transposed" * transposed + " A in registers" * a_in_registers
     probe = tile(name, code, [a, b], [d, a])
@@ -169,7 +172,7 @@ def tma(action: str, element: str, view: Map, corner: Sequence[int], offset: int
     box = f"[m, {{{', '.join(map(str, corner))}}}]"
     if action == "load":
         elements = int(np.prod([-(-side // step) for side, step in zip(view.box, view.steps)]))
-        code = f"@first cp.{form}.shared::cluster.global.mbarrier::complete_tx::bytes [base+{offset}], {box}, [bar];"
+        code = f"@first cp.{form}.{TO_SHARED} [base+{offset}], {box}, [bar];"
         code += await_bytes(elements * width_of(element) // 8)
     else:
         opcode = f"cp.{form}.global.shared::cta"
@@ -206,7 +209,7 @@ def copy_probes() -> Iterator[Probe]:
     for action in ("load", "store", "add"):
         yield from (ragged(action, 7, 21, row) for row in (0, 16, 21))
 
-    bulk = "@first cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [base+48], [t+32], 400, [bar];"
+    bulk = f"@first cp.async.bulk.{TO_SHARED} [base+48], [t+32], 400, [bar];"
     yield tile("cp.async.bulk", bulk + await_bytes(400), ["u32"], ["u32"])
     bulk = "@first cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [t+32], [base+48], 400;"
     yield tile(

@@ -20,6 +20,10 @@ double truncate(double value, int fractionBits) {
                                                                     << (52 - fractionBits));
 }
 
+float leastNormal(Type type) {
+  return std::bit_cast<float>(uint32_t(minExponent(type.kind) + 127) << 23);
+}
+
 /// 2 to the value's exponent, which is at least that of `least`; 0 for 0; infinite if not finite.
 float unitOf(float value, float least) {
   const auto unit = std::bit_cast<float>(std::bit_cast<uint32_t>(value) & 0x7f800000);
@@ -36,35 +40,54 @@ TK_SIM_VECTORISED bool findUnits(const float *values, float *units, unsigned cou
   return !infinite;
 }
 
-/// The range of the largest term in which floats can do the work of `sumExactly`.
-bool isOrdinary(float top) { return top >= 0x1p-90F && top <= 0x1p120F; }
+/// Outputs are computed eight columns at a time, in the host's vector registers.
+constexpr unsigned columns = 8;
+using Floats [[gnu::vector_size(4 * columns)]] = float;
+using Integers [[gnu::vector_size(4 * columns)]] = int32_t;
+using Words [[gnu::vector_size(4 * columns)]] = uint32_t;
+using Doubles [[gnu::vector_size(8 * columns)]] = double;
+using Longs [[gnu::vector_size(8 * columns)]] = uint64_t;
 
-/// Computes one row of outputs, and the unit of each one's largest term. The operands are finite.
-TK_SIM_VECTORISED void sumRow(const float *a, const float *aUnits, const float *b,
-                              const float *bUnits, const uint32_t *old, unsigned n, unsigned k,
-                              Precision precision, float *__restrict sums, float *__restrict tops) {
-  float scales[Product::maxN];
-  int32_t totals[Product::maxN];
-  for (unsigned j = 0; j < n; ++j) tops[j] = unitOf(std::bit_cast<float>(old[j]), 0x1p-126F);
-  for (unsigned i = 0; i < k; ++i)
-    for (unsigned j = 0; j < n; ++j) tops[j] = std::max(tops[j], aUnits[i] * bUnits[i * n + j]);
+/// Does the work of `sumExactly` for a row of finite operands, in single precision. That is exact
+/// unless an output's largest term is huge or tiny: those outputs are left as they were, and
+/// marked in `skipped`. Returns whether there are any.
+TK_SIM_VECTORISED bool sumRow(const float *a, const float *aUnits, const float *b,
+                              const float *bUnits, size_t n, size_t k, Precision precision,
+                              uint32_t *outputs, int32_t *skipped) {
   const auto termScale = float(1 << precision.termBits);
-  for (unsigned j = 0; j < n; ++j) {
-    scales[j] = termScale / (isOrdinary(tops[j]) ? tops[j] : INFINITY);
-    totals[j] = 0;
+  Integers anySkipped = {};
+  for (size_t j = 0; j < n; j += columns) {
+    Floats old, loaded;
+    std::memcpy(&old, outputs + j, sizeof(old));
+    // Units are not negative, so their bits compare as they do.
+    Integers topBits = Integers(old) & 0x7f800000;
+    for (size_t i = 0; i < k; ++i) {
+      std::memcpy(&loaded, bUnits + i * n + j, sizeof(loaded));
+      const auto unit = Integers(aUnits[i] * loaded);
+      topBits = unit > topBits ? unit : topBits;
+    }
+    const auto top = Floats(topBits);
+    const Integers ordinary = (top >= 0x1p-90F) & (top <= 0x1p120F);
+    const Integers skip = ~(ordinary | ((top == 0) & (old == 0)));
+    const auto scale = Floats(Integers(termScale / top) & ordinary);
+    // A scaled product is below 2^(termBits + 2), so the total fits in 32 bits.
+    Words products = {};
+    for (size_t i = 0; i < k; ++i) {
+      std::memcpy(&loaded, b + i * n + j, sizeof(loaded));
+      products += Words(__builtin_convertvector(a[i] * loaded * scale, Integers));
+    }
+    const Doubles total =
+        __builtin_convertvector(Integers(products), Doubles) +
+        __builtin_convertvector(__builtin_convertvector(old * scale, Integers), Doubles);
+    const auto kept = Doubles(Longs(total) & ~uint64_t{0} << (52 - precision.sumBits));
+    const Floats sum = skip ? old : __builtin_convertvector(kept, Floats) * (top / termScale);
+    std::memcpy(outputs + j, &sum, sizeof(sum));
+    std::memcpy(skipped + j, &skip, sizeof(skip));
+    anySkipped |= skip;
   }
-  // A scaled product is below 2^(termBits + 2), so the total fits. The clamp only disarms outputs
-  // that are not ordinary.
-  auto scaled = [&](float term, unsigned j) {
-    return int32_t(std::max(-0x1p30F, term * scales[j]));
-  };
-  for (unsigned i = 0; i < k; ++i)
-    for (unsigned j = 0; j < n; ++j)
-      totals[j] = int32_t(uint32_t(totals[j]) + uint32_t(scaled(a[i] * b[i * n + j], j)));
-  for (unsigned j = 0; j < n; ++j) {
-    const double total = double(totals[j]) + scaled(std::bit_cast<float>(old[j]), j);
-    sums[j] = float(truncate(total, precision.sumBits)) * (tops[j] / termScale);
-  }
+  for (unsigned j = 0; j < columns; ++j)
+    if (anySkipped[j]) return true;
+  return false;
 }
 
 const std::vector<float> &tableOf(Type::Kind format) {
@@ -137,31 +160,33 @@ void Product::readB(const Warp &warp, llvm::ArrayRef<Operand> registers) {
 }
 
 void Product::readD(const Warp &warp, llvm::ArrayRef<Operand> registers) {
-  if (registers.empty()) std::fill_n(d, m * form.n, 0);
+  const unsigned n = form.n;
+  if (registers.empty()) std::fill_n(d, m * n, 0);
   for (unsigned r = 0; r < registers.size(); ++r) {
     const Row &row = *static_cast<const Row *>(warp.row(registers[r]));
     if (form.d.bits == 32) {
       for (unsigned lane = 0; lane < warpSize; ++lane)
-        d[accumulatorIndex(r, lane, form.n)] = row.lanes[lane];
+        d[accumulatorIndex(r, lane, n)] = row.lanes[lane];
       continue;
     }
     for (unsigned lane = 0; lane < warpSize; ++lane)
       for (unsigned half = 0; half < 2; ++half)
-        d[accumulatorIndex(2 * r + half, lane, form.n)] =
+        d[accumulatorIndex(2 * r + half, lane, n)] =
             std::bit_cast<uint32_t>(float(decodeFloat(row.lanes[lane] >> 16 * half, Type::F16)));
   }
 }
 
 void Product::writeD(Warp &warp, llvm::ArrayRef<Operand> registers) const {
+  const unsigned n = form.n;
   for (unsigned r = 0; r < registers.size(); ++r) {
     Row &row = *static_cast<Row *>(warp.row(registers[r]));
     if (form.d.bits == 32) {
       for (unsigned lane = 0; lane < warpSize; ++lane)
-        row.lanes[lane] = d[accumulatorIndex(r, lane, form.n)];
+        row.lanes[lane] = d[accumulatorIndex(r, lane, n)];
       continue;
     }
     for (unsigned lane = 0; lane < warpSize; ++lane) {
-      const uint32_t *pair = &d[accumulatorIndex(2 * r, lane, form.n)];
+      const uint32_t *pair = &d[accumulatorIndex(2 * r, lane, n)];
       row.lanes[lane] = encodeFloat(std::bit_cast<float>(pair[0]), Type::F16) |
                         encodeFloat(std::bit_cast<float>(pair[1]), Type::F16) << 16;
     }
@@ -196,8 +221,7 @@ void Product::multiplyIntegers() {
 /// The model as it is stated, for outputs that are huge, tiny or not finite.
 float Product::sumExactly(unsigned row, unsigned column) const {
   const Precision precision = precisionOf(form);
-  const float leastA = std::ldexp(1.0F, minExponent(form.a.kind));
-  const float leastB = std::ldexp(1.0F, minExponent(form.b.kind));
+  const float leastA = leastNormal(form.a), leastB = leastNormal(form.b);
   const auto old = std::bit_cast<float>(d[row * form.n + column]);
   double terms[maxK], plain = old, top = unitOf(old, 0x1p-126F);
   for (unsigned i = 0; i < form.k; ++i) {
@@ -217,17 +241,16 @@ float Product::sumExactly(unsigned row, unsigned column) const {
 
 void Product::multiplyFloats() {
   const size_t n = form.n, k = form.k;
-  alignas(64) float aUnits[m * maxK], bUnits[maxK * maxN], sums[maxN], tops[maxN];
-  const float leastA = std::ldexp(1.0F, minExponent(form.a.kind));
-  const bool finiteB = findUnits(b, bUnits, k * n, std::ldexp(1.0F, minExponent(form.b.kind)));
+  alignas(64) float aUnits[m * maxK], bUnits[maxK * maxN];
+  const bool finite = findUnits(a, aUnits, m * k, leastNormal(form.a)) &&
+                      findUnits(b, bUnits, k * n, leastNormal(form.b));
   for (size_t row = 0; row < m; ++row) {
-    uint32_t *outputs = &d[row * n];
-    const bool finite = findUnits(&a[row * k], aUnits, k, leastA) && finiteB;
-    if (finite)
-      sumRow(&a[row * k], aUnits, b, bUnits, outputs, n, k, precisionOf(form), sums, tops);
+    int32_t skipped[maxN];
+    if (finite && !sumRow(&a[row * k], &aUnits[row * k], b, bUnits, n, k, precisionOf(form),
+                          &d[row * n], skipped))
+      continue;
     for (size_t j = 0; j < n; ++j)
-      outputs[j] = std::bit_cast<uint32_t>(
-          finite && (isOrdinary(tops[j]) || tops[j] == 0) ? sums[j] : sumExactly(row, j));
+      if (!finite || skipped[j]) d[row * n + j] = std::bit_cast<uint32_t>(sumExactly(row, j));
   }
 }
 

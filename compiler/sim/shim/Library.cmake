@@ -12,5 +12,7 @@ target_include_directories(tksim SYSTEM PRIVATE ${TKC_CUDA_INCLUDE})
 target_link_libraries(tksim PRIVATE tkc_sim)
 if(NOT APPLE)
   # A process may hold the real runtime too, so calls within the library must stay within it.
-  target_link_options(tksim PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic LINKER:--as-needed)
+  target_link_options(tksim PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic)
+  # Like tkc, it runs on a machine that lacks the libraries it was built with.
+  target_link_options(tksim PRIVATE -static-libstdc++ LINKER:--as-needed LINKER:--gc-sections)
 endif()
