@@ -37,6 +37,21 @@ def differences(probe, ours, theirs):
     return "\n".join(lines)
 
 
+def compare(sim, card, batches):
+    """Yields a report for each probe that disagrees. A batch is some probes and the card's code for them."""
+    for batch, code in batches:
+        simulated, real = sim.load(module_of(batch)), card.load(code)
+        for probe in batch:
+            ours = probe.run(sim, simulated, symbol_of(probe))
+            try:
+                theirs = probe.run(card, real, symbol_of(probe))
+            except CudaError as error:
+                yield f"{probe.name}: {error}; the card is unusable now, so later probes did not run"
+                return
+            if report := differences(probe, ours, theirs):
+                yield report
+
+
 @pytest.fixture
 def card(nvcc):
     toolkit = nvcc.resolve().parents[1]
@@ -53,32 +68,20 @@ def card(nvcc):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_card_agrees(sim, card, nvcc, tmp_path, family):
     probes = FAMILIES[family]()
-    batches = [probes[first::8] for first in range(8)]
+    batches = [probes[first : first + 32] for first in range(0, len(probes), 32)]
     with ThreadPoolExecutor() as pool:
         cubins = list(pool.map(lambda batch: assemble(nvcc, tmp_path, batch), batches))
-    reports = []
-    for batch, cubin in zip(batches, cubins):
-        simulated, real = sim.load(module_of(batch)), card.load(cubin)
-        for probe in batch:
-            ours = probe.run(sim, simulated, symbol_of(probe))
-            try:
-                reports.append(differences(probe, ours, probe.run(card, real, symbol_of(probe))))
-            except CudaError as error:
-                reports.append(f"{probe.name}: the card says: {error}")
-    wrong = sorted(filter(None, reports))
+    wrong = sorted(compare(sim, card, zip(batches, cubins)))
     if wrong:
         pytest.fail("\n".join([*wrong, f"{len(wrong)} of {len(probes)} probes disagree"]), pytrace=False)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
-def test_probes_assemble_and_run(sim, nvcc, tmp_path, family):
+def test_probes_assemble_and_repeat_their_results(sim, nvcc, tmp_path, family):
     probes = FAMILIES[family]()
     assert assemble(nvcc, tmp_path, probes).startswith(b"\x7fELF")
-    module = sim.load(module_of(probes))
-    for probe in probes:
-        outcome = probe.run(sim, module, symbol_of(probe))
-        assert outcome.values.shape[0] == outcome.sources.shape[0], probe.name
+    assert not list(compare(sim, sim, [(probes, module_of(probes))]))
 
 
 def test_report_names_instruction_and_inputs():

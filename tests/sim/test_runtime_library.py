@@ -47,7 +47,7 @@ def test_ordinary_program(sim, link):
         assert (result.stderr, result.stdout.splitlines()) == ("", expected)
 
     failed = run(program, "12")
-    assert "ordinary.cu:24: error: the assertion `digit < 10` fails" in failed.stderr
+    assert "ordinary.cu:23: error: the assertion `digit < 10` fails" in failed.stderr
     assert failed.stdout.endswith("cudaErrorLaunchFailure\n")
 
 

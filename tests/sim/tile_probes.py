@@ -162,8 +162,10 @@ def matrix_probes() -> Iterator[Probe]:
 
 
 def await_bytes(count: int) -> str:
-    return f"""@first mbarrier.arrive.expect_tx.shared.b64 _, [bar], {count};
-        SPIN: mbarrier.try_wait.parity.shared.b64 p, [bar], 0; @!p bra SPIN;"""
+    """Gives up at last, so that a card that counts otherwise shows a difference and does not hang."""
+    return f"""@first mbarrier.arrive.expect_tx.shared.b64 _, [bar], {count}; mov.u32 at, 0;
+        SPIN: mbarrier.try_wait.parity.shared.b64 p, [bar], 0; add.u32 at, at, 1;
+        setp.lt.and.u32 p, at, 10000, !p; @p bra SPIN;"""
 
 
 def tma(action: str, element: str, view: Map, corner: Sequence[int], offset: int = 0) -> Probe:

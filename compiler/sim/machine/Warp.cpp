@@ -216,7 +216,7 @@ static std::string nameOf(const Block &block) {
 }
 
 std::string Warp::name() const {
-  const std::string plain = fmt::format("warp {} of {}", index, nameOf(block));
+  std::string plain = fmt::format("warp {} of {}", index, nameOf(block));
   for (const ptx::NamedRange &role : kernel.function->roles)
     if (role.contains(index)) return fmt::format("role `{}` ({})", role.name, plain);
   return plain;

@@ -287,8 +287,8 @@ private:
     if (accept(":")) return parseLabel(scope, statement.opcode);
     // A macro may leave a space before a modifier.
     while (token.kind == Token::Directive)
-      statement.opcode = {statement.opcode.data(),
-                          size_t(advance().text.end() - statement.opcode.data())};
+      statement.opcode = {statement.opcode.begin(),
+                          size_t(advance().text.end() - statement.opcode.begin())};
     if (!at(";")) statement.operands = parseOperands(0);
     expect(";");
     function.body.push_back(std::move(statement));

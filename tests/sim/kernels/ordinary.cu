@@ -1,5 +1,4 @@
 // Everyday CUDA, as a whole program: it prints what its kernels compute.
-#include <cooperative_groups.h>
 #include <cuda_fp16.h>
 
 #include <cassert>
@@ -53,15 +52,16 @@ __global__ void lock_step(int *lock, volatile int *count) {
 
 __global__ void __cluster_dims__(4) rotate(int *out) {
   __shared__ int value;
-  const auto cluster = cooperative_groups::this_cluster();
   value = 10 * blockIdx.x;
-  cluster.sync();
-  out[blockIdx.x] = *cluster.map_shared_rank(&value, (cluster.block_rank() + 1) % 4);
-  cluster.sync();
+  const int *next;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(next) : "l"(&value), "r"((blockIdx.x + 1) % 4));
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+  out[blockIdx.x] = *next;
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
 int main(int argc, char **argv) {
-  report<<<1, 1>>>(7707077123457, argc > 1 ? atoi(argv[1]) : 7, 2.5);
+  report<<<1, 1>>>(7707077123457, argc > 1 ? strtol(argv[1], nullptr, 10) : 7, 2.5);
 
   const int host_weights[] = {1, 2, 3, 4};
   unsigned long long sum = 0;
