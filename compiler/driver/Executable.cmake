@@ -20,4 +20,4 @@ add_executable(tkc driver/Main.cpp)
 target_link_libraries(tkc PRIVATE tkc_driver)
 # LLVM Support names zlib, zstd and z3, but tkc uses nothing that needs them.
 target_link_options(tkc PRIVATE -static-libstdc++ -static-libgcc LINKER:--as-needed
-                    LINKER:--gc-sections LINKER:--unresolved-symbols=ignore-all)
+                    LINKER:--gc-sections)

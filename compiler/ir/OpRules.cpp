@@ -223,7 +223,8 @@ private:
   bool collapses(ElementType element) {
     if (!onTiles() || !hasAxis(in())) return false;
     Shape shape = in().shape;
-    shape[op_.integer(Attr::Axis)] = 1;
+    const auto axis = static_cast<int>(op_.integer(Attr::Axis));
+    shape[axis] = out().layout && out().rank() == in().rank() ? out().shape[axis] : 1; // In parts.
     return gives(element, shape);
   }
 
@@ -329,6 +330,7 @@ private:
     if (access.mask && !is("a mask", access.mask->type, kBool, shape)) return false;
     if (access.data && !is("data", access.data->type, element, loads ? Shape() : shape))
       return false;
+    if (loads && out().isShared()) return true; // Until it is given a channel.
     if (!op_.results().empty() && !gives(element, shape)) return false;
     if (loads) return true;
 

@@ -146,6 +146,10 @@ private:
   }
 
   bool parseType(Type &type) {
+    if (acceptWord("channel")) {
+      type.kind = Type::Kind::Channel;
+      return true;
+    }
     if (acceptWord("tensor_map")) {
       type.kind = Type::Kind::TensorMap;
       return true;

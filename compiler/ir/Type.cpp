@@ -18,6 +18,7 @@ bool Type::operator==(const Type &other) const {
 
 std::string Type::str() const {
   if (kind == Kind::TensorMap) return "tensor_map";
+  if (kind == Kind::Channel) return "channel";
   std::string text(name(element));
   if (isScalar()) return text;
   for (size_t i = 0; i < shape.size(); ++i)

@@ -16,6 +16,7 @@ struct Type {
     Tensor,    ///< `tensor<f32[?, 64]>`. The op that defines it has its extents as operands.
     Shared,    ///< `shared<bf16[128, 64]>`: the address of a tile in shared memory.
     TensorMap, ///< `tensor_map`
+    Channel,   ///< `channel`
   };
   static constexpr int64_t kDynamic = -1;
 

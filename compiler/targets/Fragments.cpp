@@ -21,6 +21,7 @@ Digits warpDigits(const Target &target, const MmaTiling &tiling, bool keepRows, 
 MmaTiling tileProduct(const Target &target, ElementType operand, int64_t rows, int64_t columns,
                       int64_t rowParts, int64_t columnParts, int64_t groups) {
   MmaTiling tiling{rowParts, columnParts, groups / (rowParts * columnParts)};
+  tiling.rows = target.mma.rows;
   tiling.slabs = ceilDiv(rows, rowParts * target.mma.rows);
   const int64_t share = ceilDiv(columns, columnParts);
   tiling.strips = ceilDiv(share, target.mma.maxColumns);

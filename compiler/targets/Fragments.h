@@ -3,25 +3,11 @@
 #pragma once
 
 #include "layout/Layout.h"
+#include "layout/MmaTiling.h"
 #include "layout/SharedLayout.h"
 #include "targets/Target.h"
 
 namespace tkc {
-
-/// One instruction takes this much of K from each operand.
-constexpr int kMmaStepBytes = 32;
-
-/// How groups of warps share a product, in the instruction's own orientation.
-struct MmaTiling {
-  int64_t rowParts = 1, columnParts = 1, copies = 1; ///< Their product is the number of groups.
-  int64_t slabs = 1;                                 ///< Instructions down each group's rows.
-  int64_t strips = 1;                                ///< Instructions across its columns.
-  int64_t columns = 0;                               ///< Of one instruction.
-
-  /// Padding included.
-  int64_t allRows(const Target &target) const { return rowParts * slabs * target.mma.rows; }
-  int64_t allColumns() const { return columnParts * strips * columns; }
-};
 
 MmaTiling tileProduct(const Target &target, ElementType operand, int64_t rows, int64_t columns,
                       int64_t rowParts, int64_t columnParts, int64_t groups);

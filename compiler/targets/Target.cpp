@@ -18,6 +18,7 @@ const Target kTargets[] = {{
     .hasTma = true,
     .hasClusters = true,
     .hasStoreMatrix = true,
+    .hasVectorAtomics = true,
     .hasEarlyLaunch = true,
     .movesRegisters = true,
     .mma = {.groupWarps = 4, .rows = 64, .maxColumns = 256, .operandTypes = kHopperOperands},

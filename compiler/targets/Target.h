@@ -35,6 +35,7 @@ struct Target {
   bool hasTma = false;
   bool hasClusters = false;
   bool hasStoreMatrix = false;
+  bool hasVectorAtomics = false;
   bool hasEarlyLaunch = false; ///< Programmatic dependent launch.
   bool movesRegisters = false; ///< setmaxnreg.
 

@@ -1,0 +1,183 @@
+// Prints loops, branches, roles and the debugging statements.
+#include "codegen/Printer.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+namespace tkc::codegen {
+namespace {
+
+using enum OpKind;
+
+bool mentions(llvm::StringRef text, llvm::StringRef name) {
+  const auto inWord = [&](size_t at) {
+    return at < text.size() && (llvm::isAlnum(text[at]) || text[at] == '_');
+  };
+  for (size_t at = text.find(name); at != llvm::StringRef::npos; at = text.find(name, at + 1))
+    if (!inWord(at - 1) && !inWord(at + name.size())) return true;
+  return false;
+}
+
+/// Assigns what `block` yields to `variables`, all at once.
+void printYield(Printer &p, const ir::Block &block, llvm::ArrayRef<std::string> variables) {
+  std::vector<std::pair<std::string, std::string>> moves;
+  for (auto [variable, value] : llvm::zip(variables, block.back()->operands())) {
+    std::string source = p.copyOf(value);
+    if (source == variable) continue;
+    if (llvm::any_of(moves, [&](const auto &earlier) { return mentions(source, earlier.first); })) {
+      const std::string next = p.fresh("next_" + variable);
+      p.line("const auto {} = {};", next, source);
+      source = next;
+    }
+    moves.emplace_back(variable, source);
+  }
+  for (const auto &[variable, source] : moves) p.line("{} = {};", variable, source);
+}
+
+void printLoop(Printer &p, const Op &loop) {
+  const size_t skipped = loop.is(For);
+  std::vector<std::string> variables;
+  for (const Value *result : loop.results()) {
+    const size_t position = result->index() + skipped;
+    const Value *argument = loop.body().argument(position);
+    variables.push_back(
+        p.scratchCopy(loop.operand(position), loop, argument->name.empty() ? result : argument));
+    p.bind(result, {variables.back()});
+    for (const ir::Block *block : loop.blocks())
+      p.bind(block->argument(position), {variables.back()});
+  }
+  const ir::Block &body = *loop.blocks().back();
+  if (loop.is(For)) {
+    const Value *trips = loop.operand(0);
+    const std::string trip = p.declare(body.argument(0), "trip");
+    p.open("{}for ({} {} = 0; {} < {}; ++{})", p.multiplies ? "TK_ROLLED " : "",
+           Printer::typeOf(trips), trip, trip, p.code(trips).at(Code::Sum), trip);
+  } else {
+    p.open("while (true)");
+    printBlock(p, loop.body());
+    p.line("if (!{}) break;", p.code(loop.body().back()->operand(0)).at(Code::Unary));
+  }
+  printBlock(p, body);
+  printYield(p, body, variables);
+  p.close();
+}
+
+void printIf(Printer &p, const Op &branch) {
+  const ir::Block &otherwise = branch.body(1);
+  const bool onlyThen = otherwise.front() == otherwise.back();
+  std::vector<std::string> variables;
+  for (const Value *result : branch.results()) {
+    const Value *kept = otherwise.back()->operand(result->index());
+    if (onlyThen && llvm::count(otherwise.back()->operands(), kept) == 1) {
+      variables.push_back(p.scratchCopy(kept, branch, result));
+    } else {
+      variables.push_back(p.fresh(result->name.empty() ? "t" : result->name));
+      p.line("{} {}{};", Printer::typeOf(result), variables.back(),
+             onlyThen ? " = " + p.copyOf(kept) : "");
+    }
+  }
+  p.open("if ({})", p(branch.operand(0)));
+  printBlock(p, branch.body(0));
+  printYield(p, branch.body(0), variables);
+  if (!onlyThen) {
+    p.reopen("else");
+    printBlock(p, otherwise);
+    printYield(p, otherwise, variables);
+  }
+  p.close();
+  for (auto [result, variable] : llvm::zip(branch.results(), variables)) p.bind(result, {variable});
+}
+
+/// The roles are the branches of one `if`, which is what lets ptxas move registers between them.
+void printRole(Printer &p, const Op &role) {
+  const llvm::ArrayRef<int64_t> warps = role.integers(Attr::Warps);
+  const bool last = !role.next()->is(Role);
+  if (!last)
+    p.open("if (warp >= {})", warps[0]);
+  else
+    p.reopen("else");
+  p.line("// The {} role: {}.", role.text(Attr::Text),
+         warps[2] == 1 ? fmt::format("warp {}", warps[0])
+                       : fmt::format("warps {} to {}", warps[0], warps[0] + warps[2] - 1));
+  if (role.has(Attr::Registers))
+    p.line("tk::{}_registers<{}>();", last ? "take" : "give_up", role.integer(Attr::Registers));
+  if (warps[2] < warps[1]) p.line("if (warp >= {}) return;", warps[0] + warps[2]);
+  p.firstWarp = warps[0];
+  printBlock(p, role.body());
+  if (last) p.close();
+}
+
+/// A printf conversion, and its argument.
+std::pair<std::string, std::string> conversion(ElementType type, const std::string &code) {
+  if (type == ElementType::Bool) return {"%s", grouped(code) + R"( ? "True" : "False")"};
+  if (isFloat(type)) return {"%g", fmt::format("tk::cast<float>({})", code)};
+  return {isSigned(type) ? "%lld" : "%llu",
+          fmt::format("tk::{}64({})", isSigned(type) ? 'i' : 'u', code)};
+}
+
+void printPrint(Printer &p, const Op &op) {
+  std::string format, arguments;
+  const auto flush = [&] {
+    p.line("printf({}{});", quoted(std::exchange(format, "")), std::exchange(arguments, ""));
+  };
+  p.open("if (threadIdx.x == 0)");
+  size_t next = 0;
+  for (llvm::StringRef rest = op.text(Attr::Text); !rest.empty();) {
+    if (!rest.consume_front("{}")) {
+      format += rest.front() == '%' ? "%%" : rest.take_front().str();
+      rest = rest.drop_front(rest.starts_with("{{") || rest.starts_with("}}") ? 2 : 1);
+      continue;
+    }
+    const Value *value = op.operand(next++);
+    const ir::Type &type = value->type;
+    if (type.isScalar()) {
+      const auto [specifier, argument] = conversion(type.element, p(value));
+      format += specifier;
+      arguments += ", " + argument;
+      continue;
+    }
+    format += std::string(type.rank(), '[');
+    flush();
+    const auto [specifier, argument] = conversion(
+        type.element, fmt::format("tk::read_one<{}>({} + i * {})", spellType(type.element),
+                                  p(value), ir::heldBits(type.element) / 8));
+    std::string separator = "\", \"";
+    int64_t block = 1;
+    for (int depth = 1; depth < type.rank(); ++depth) {
+      block *= type.shape[type.rank() - depth];
+      separator = fmt::format(R"(i % {} == 0 ? "{}, {}" : {})", block, std::string(depth, ']'),
+                              std::string(depth, '['), separator);
+    }
+    p.line(R"(TK_ROLLED for (int i = 0; i < {}; ++i) printf("%s{}", i == 0 ? "" : {}, {});)",
+           type.elements(), specifier, separator, argument);
+    format += std::string(type.rank(), ']');
+  }
+  format += '\n';
+  flush();
+  p.close();
+}
+
+void printAssert(Printer &p, const Op &op) {
+  const Location &at = op.location;
+  p.open("if (!{} && threadIdx.x == 0)", p.code(op.operand(0)).at(Code::Unary));
+  p.line(R"(printf("%s\n", {});)",
+         quoted(fmt::format("{}:{}: error: assertion failed: {}", at.known() ? at.file->path() : "",
+                            at.line(), op.text(Attr::Text))));
+  p.line("__trap();");
+  p.close();
+}
+
+} // namespace
+
+bool printControl(Printer &p, const Op &op) {
+  switch (op.kind) {
+  case For:
+  case While: printLoop(p, op); return true;
+  case If: printIf(p, op); return true;
+  case Role: printRole(p, op); return true;
+  case Print: printPrint(p, op); return true;
+  case Assert: printAssert(p, op); return true;
+  default: return false;
+  }
+}
+
+} // namespace tkc::codegen

@@ -1,0 +1,115 @@
+// Prints channels, TMA, barriers and turns: one call of the runtime for each op.
+#include "codegen/Printer.h"
+
+namespace tkc::codegen {
+namespace {
+
+using enum OpKind;
+
+std::string list(const Printer &p, llvm::ArrayRef<Value *> values) {
+  return fmt::format(
+      "{}",
+      fmt::join(llvm::map_to_vector(values, [&](const Value *value) { return p(value); }), ", "));
+}
+
+void printStart(Printer &p) {
+  const std::vector<Op *> channels = ir::collect(p.grid.body(), Channel);
+  ir::Values maps = ir::deviceArguments(p.grid);
+  llvm::erase_if(maps, [](const Value *value) { return !value->definedBy(TensorMap); });
+  if (!maps.empty()) {
+    p.open("if (warp == 1 && tk::elect_one())");
+    for (const Value *map : maps) p.line("tk::prefetch({});", p(map));
+    p.close();
+  }
+  if (!channels.empty()) {
+    p.open("if (warp == 0 && tk::elect_one())");
+    for (const Op *channel : channels)
+      p.line("{}.init({});", p(channel->result()),
+             fmt::join(channel->integers(Attr::Arrivals), ", "));
+    p.close();
+    p.line("tk::publish_barriers<{}>();", p.grid.integer(Attr::Cluster));
+  }
+  if (p.grid.has(Attr::Early)) p.line("tk::await_previous_kernel();");
+}
+
+void printBulkLoad(Printer &p, const Op &op) {
+  const std::string channel = p(op.operand(2)), slot = p(op.operand(3));
+  if (op.has(Attr::Bytes)) p.line("{}.expect({}, {});", channel, slot, op.integer(Attr::Bytes));
+  p.line("tk::tma_load{}({}, {}, {{{}}}, {}.full({}){});",
+         op.has(Attr::Multicast) ? fmt::format("<{}>", op.integer(Attr::Multicast)) : "",
+         p(op.operand(1)), p(op.operand(0)), list(p, op.operands().drop_front(5)), channel, slot,
+         ir::constantInt(op.operand(4)) == 0 ? "" : ", " + p(op.operand(4)));
+}
+
+bool printChannelOp(Printer &p, const Op &op) {
+  const auto call = [&](const std::string &method) {
+    return fmt::format("{}.{}", p(op.operand(0)), method);
+  };
+  const auto keep = [&](const std::string &code) {
+    p.line("const int {} = {};", p.declare(op.result()), code);
+  };
+  switch (op.kind) {
+  case Channel:
+    p.line("tk::Channel<{}{}> {}(smem + {});", op.integer(Attr::Stages),
+           op.has(Attr::Multicast) ? fmt::format(", {}", op.integer(Attr::Multicast)) : "",
+           p.declare(op.result()), op.integer(Attr::Offset));
+    return true;
+  case Acquire: keep(call("acquire()")); return true;
+  case Commit:
+    if (op.has(Attr::Async)) p.line("{}({});", call("expect_copies"), p(op.operand(1)));
+    p.line("{}({}{});", call("commit"), p(op.operand(1)),
+           op.has(Attr::Bytes) ? fmt::format(", {}", op.integer(Attr::Bytes)) : "");
+    return true;
+  case Receive:
+    keep(call("receive()"));
+    if (op.has(Attr::Async)) p.line("tk::fence_async();");
+    return true;
+  case Release:
+    p.line("{}{}({});", op.has(Attr::Guarded) ? fmt::format("if ({} >= 0) ", p(op.operand(1))) : "",
+           call("release"), p(op.operand(1)));
+    return true;
+  case Drain: p.line("{};", call("drain()")); return true;
+  case Relay: {
+    const bool sends = op.operands().size() > 2;
+    keep(fmt::format("{}({}, {}{})", call(sends ? "send_number" : "receive_number"),
+                     p(op.operand(1)), op.integer(Attr::Bytes),
+                     sends ? ", " + p(op.operand(2)) : ""));
+    return true;
+  }
+  case Claim: keep(fmt::format("tk::claim({})", p(op.operand(0)))); return true;
+  default: return false;
+  }
+}
+
+int64_t mathGroups(const Printer &p) {
+  const Op *last = p.grid.body().back()->previous();
+  return (last->is(Role) ? last->integers(Attr::Warps)[1]
+                         : p.grid.integer(Attr::Threads) / kLanes) /
+         p.target.mma.groupWarps;
+}
+
+} // namespace
+
+bool printCoordination(Printer &p, const Op &op) {
+  switch (op.kind) {
+  case CtaIndex: p.bind(op.result(), {"int(blockIdx.x)"}); return true;
+  case CtaCount: p.bind(op.result(), {"int(gridDim.x)"}); return true;
+  case WarpIndex:
+    p.bind(op.result(), {p.firstWarp ? fmt::format("(warp - {})", p.firstWarp) : "warp"});
+    return true;
+  case Start: printStart(p); return true;
+  case Barrier: p.line("tk::barrier<{}>();", op.integer(Attr::Threads, kLanes)); return true;
+  case Fence: p.line("tk::fence_async();"); return true;
+  case TakeTurn: p.line("tk::take_turn(warp / 4);"); return true;
+  case PassTurn: p.line("tk::pass_turn<{}>(warp / 4);", mathGroups(p)); return true;
+  case BulkLoad: printBulkLoad(p, op); return true;
+  case BulkStore:
+    p.line("tk::tma_{}({}, {}, {{{}}});", op.has(Attr::Combine) ? "add" : "store", p(op.operand(1)),
+           p(op.operand(0)), list(p, op.operands().drop_front(2)));
+    return true;
+  case BulkWait: p.line("tk::tma_wait_read<{}>();", op.integer(Attr::Pending)); return true;
+  default: return printChannelOp(p, op);
+  }
+}
+
+} // namespace tkc::codegen

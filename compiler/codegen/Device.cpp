@@ -1,0 +1,96 @@
+#include "codegen/Device.h"
+
+#include "codegen/Printer.h"
+#include "support/Diagnostics.h"
+
+namespace tkc::codegen {
+namespace {
+
+std::string parameter(Printer &p, const Value *value) {
+  const ir::Type &type = value->type;
+  const std::string name = p.declare(value, "from_host");
+  if (type.kind == ir::Type::Kind::TensorMap)
+    return "const __grid_constant__ tk::TensorMap " + name;
+  if (type.isTensor())
+    return fmt::format("const tk::Tensor<{}, {}> {}", spellType(type.element), type.rank(), name);
+  return fmt::format("const {} {}", spellType(type.element), name);
+}
+
+/// Comments in the PTX, by which the simulator's reports name roles and buffers.
+void printLabels(Printer &p) {
+  llvm::SmallVector<std::string> labels;
+  ir::walk(p.grid.body(), [&](const Op &op) {
+    std::string label;
+    if (op.is(OpKind::Role))
+      label = fmt::format("role {} {} {}", op.text(Attr::Text), op.integers(Attr::Warps)[0],
+                          op.integers(Attr::Warps)[1]);
+    if (op.is(OpKind::Channel))
+      label = fmt::format("buffer {} {} {}", safeIdentifier(op.result()->name),
+                          op.integer(Attr::Offset), 16 * op.integer(Attr::Stages));
+    if (op.is(OpKind::Alloc)) {
+      const SharedLayout &memory = *op.result()->type.sharedLayout;
+      const int64_t stages =
+          op.operands().empty() ? 1 : op.operand(0)->def()->integer(Attr::Stages);
+      label = fmt::format("buffer {} {} {}", safeIdentifier(op.result()->name),
+                          op.integer(Attr::Offset),
+                          stages * roundUp(memory.bytes(), memory.alignment()));
+    }
+    if (!label.empty() && !llvm::is_contained(labels, label)) labels.push_back(label);
+  });
+  for (const std::string &label : labels) p.line(R"(asm volatile("// tk.{}");)", label);
+}
+
+void printGrid(Printer &p) {
+  const Op &grid = p.grid;
+  std::vector<std::string> constants, parameters;
+  for (const auto &[name, value] : p.kernel.constants)
+    constants.push_back(fmt::format("{} = {}", name, value));
+  p.line("// `{}`{}{}", commentText(p.kernel.name), constants.empty() ? "" : " with ",
+         commentText(fmt::format("{}", fmt::join(constants, ", "))));
+  p.line("// {} threads and {} bytes of shared memory in each CTA.", grid.integer(Attr::Threads),
+         grid.integer(Attr::SharedBytes));
+  for (const Value *value : ir::deviceArguments(grid))
+    parameters.push_back("\n    " + parameter(p, value));
+  p.open(R"(extern "C" __global__ void __launch_bounds__({}, {}) {}({}))",
+         grid.integer(Attr::Threads), grid.integer(Attr::Ctas), grid.text(Attr::Symbol),
+         fmt::join(parameters, ","));
+  p.line("[[maybe_unused]] const int lane = threadIdx.x % 32, warp = {};",
+         p.multiplies ? "tk::uniform(threadIdx.x / 32)" : "threadIdx.x / 32");
+  if (grid.integer(Attr::SharedBytes) > 0) p.line("const tk::u32 smem = tk::shared_base();");
+  if (p.options.lineDirectives) printLabels(p);
+  printBlock(p, grid.body());
+  p.close();
+}
+
+} // namespace
+
+void printBlock(Printer &p, const ir::Block &block) {
+  for (Op &op : block) {
+    if (op.has(ir::kTerminator)) return;
+    p.locate(op.location);
+    if (!printRegisterOp(p, op) && !printControl(p, op) && !printGlobalAccess(p, op) &&
+        !printSharedAccess(p, op) && !printProduct(p, op) && !printCoordination(p, op))
+      internalError(fmt::format("`{}` was not lowered", ir::info(op.kind).spelling));
+  }
+}
+
+std::string printDevice(llvm::ArrayRef<const ir::Kernel *> kernels, const Target &target,
+                        const DeviceOptions &options) {
+  Instructions instructions;
+  std::string functions;
+  for (const ir::Kernel *kernel : kernels)
+    for (const Op *grid : ir::collect(kernel->body, OpKind::Grid)) {
+      Printer printer(*kernel, *grid, target, options, instructions);
+      printGrid(printer);
+      functions += "\n" + printer.text();
+    }
+  std::string text = "#include \"tk/device.cuh\"\n";
+  if (!instructions.empty()) {
+    text += "\nnamespace tk {\nnamespace {\n";
+    for (const auto &[name, definition] : instructions) text += "\n" + definition;
+    text += "\n} // namespace\n} // namespace tk\n";
+  }
+  return text + functions;
+}
+
+} // namespace tkc::codegen

@@ -1,0 +1,202 @@
+// Prints the accesses that compute their own addresses in a tensor, and test their own bounds.
+#include "codegen/Printer.h"
+#include "ir/Access.h"
+
+namespace tkc::codegen {
+namespace {
+
+using enum OpKind;
+
+/// Splits each element's offset and bounds test into a part for the thread, declared once, and a
+/// part for register `i`, which unrolling makes constant.
+class Addressing {
+public:
+  /// `thread` and `reg` give each of the tile's coordinates as those two parts.
+  Addressing(Printer &p, const Op &op, llvm::ArrayRef<std::string> thread,
+             llvm::ArrayRef<std::string> reg)
+      : p_(p), access_(ir::Access::of(op)), tensor_(p(access_.tensor)),
+        parameter_(p.kernel.parameterOf(access_.tensor)) {
+    const size_t rank = access_.axes.size(),
+                 firstBlocked = parameter_ && parameter_->blocked ? rank - 2 : rank;
+    std::vector<std::string> fixed, varying, blocked, tests;
+    for (auto [axis, at] : llvm::enumerate(access_.axes)) {
+      const Code index = p.element(at.index);
+      std::string position = sum({fmt::format("tk::u64({})", index.text),
+                                  at.windowed() ? p.code(at.offset).at(Code::Product) : "0"});
+      std::string tested = index.text, step = "0";
+      if (at.dim >= 0) {
+        position = sum({position, grouped(thread[at.dim])});
+        step = reg[at.dim];
+        tested = sum({fmt::format("tk::u32({})", index.text), thread[at.dim], step});
+      }
+      tests.push_back(at.windowed()
+                          ? fmt::format("tk::inside({}, {}, {})", tested, p(at.begin), p(at.end))
+                          : fmt::format("tk::inside({}, {})", tested, p(access_.extent(axis))));
+      if (axis >= firstBlocked) {
+        blocked.push_back(sum({position, step}));
+      } else {
+        (at.gathers() ? varying : fixed).push_back(scaled(axis, position));
+        varying.push_back(scaled(axis, step));
+      }
+    }
+    if (!blocked.empty())
+      varying.push_back(fmt::format("tk::blocked_offset({}, {})", fmt::join(blocked, ", "),
+                                    p(access_.extent(rank - 1))));
+    if (access_.mask) tests.push_back(p.element(access_.mask).at(Code::Comparison));
+    inside = conjunction(tests);
+    first_ = sum(fixed);
+    if (!thread.empty()) {
+      const std::string name = p.fresh(access_.tensor->name + "_at");
+      p.line("const tk::u64 {} = {};", name, first_);
+      first_ = name;
+    }
+    offset = sum({first_, sum(varying)});
+  }
+
+  /// The same in every thread: whether each run of `width` is aligned, and wholly inside or
+  /// outside.
+  std::string vectorTest(int64_t width, const Shape &shape) const {
+    std::vector<std::string> origin, tests;
+    for (auto [axis, at] : llvm::enumerate(access_.axes)) {
+      if (!at.gathers())
+        origin.push_back(
+            scaled(axis, sum({fmt::format("tk::u64({})", p_(at.index)),
+                              at.windowed() ? p_.code(at.offset).at(Code::Product) : "0"})));
+      else if (at.windowed())
+        origin.push_back(scaled(axis, fmt::format("tk::u64({})", p_(at.offset))));
+      if (!isUnit(axis)) {
+        if (at.gathers() || (at.dim >= 0 && shape[at.dim] > 1))
+          tests.push_back(fmt::format("{}.strides[{}] % {} == 0", tensor_, axis, width));
+        continue;
+      }
+      for (const std::string &edge :
+           {at.windowed() ? p_(at.begin) : "0", p_(at.windowed() ? at.end : access_.extent(axis))})
+        tests.push_back(fmt::format("tk::splits_no_run<{}>({}, {}, {})", width, p_(at.index),
+                                    shape[at.dim], edge));
+    }
+    tests.insert(tests.begin(), fmt::format("{}.aligned<{}>({})", tensor_, width, sum(origin)));
+    return conjunction(tests);
+  }
+
+  /// The tensor, offset and test, as the runtime's functions take them.
+  std::string arguments(const std::string &also = "true") const {
+    return fmt::format("{}, {}, {}", tensor_, offset, conjunction({inside, also}));
+  }
+
+  std::string offset, inside;
+
+private:
+  bool isUnit(size_t axis) const {
+    return static_cast<int>(axis) ==
+           (parameter_ ? parameter_->facts.unitAxis : access_.tensor->type.rank() - 1);
+  }
+  std::string scaled(size_t axis, const std::string &index) const {
+    return isUnit(axis) || index == "0" ? index
+                                        : fmt::format("{}.along({}, {})", tensor_, axis, index);
+  }
+
+  Printer &p_;
+  ir::Access access_;
+  std::string tensor_, first_;
+  const ir::Parameter *parameter_;
+};
+
+std::string fillOf(const Printer &p, const Op &load) {
+  const Value *fill = ir::Access::of(load).data;
+  return fill ? ", " + p(fill) : "";
+}
+
+void printScalarLoad(Printer &p, const Op &op) {
+  const std::string load =
+      fmt::format("tk::load_one({}{})", Addressing(p, op, {}, {}).arguments(), fillOf(p, op));
+  p.line("const {} {} = {};", Printer::typeOf(op.result()),
+         p.declare(op.result(), op.operand(0)->name + "_value"),
+         p.multiplies ? "tk::uniform(" + load + ")" : load);
+}
+
+void printTileAccess(Printer &p, const Op &op) {
+  const Value *tile = op.is(Load) ? op.result() : op.operands().back();
+  const Layout &layout = *tile->type.layout;
+  std::string result, data;
+  if (!op.is(Load)) data = p.whole(tile);
+  if (!op.results().empty()) {
+    result = p.declare(op.result(), op.operand(0)->name + "_tile");
+    p.line("{} {}{{}};", Printer::typeOf(tile), result);
+  }
+  std::vector<std::string> thread, reg;
+  for (int dim = 0; dim < layout.rank(); ++dim) {
+    thread.push_back(Printer::threadPart(layout, dim));
+    reg.push_back(digitSum(layout.reg(), dim, "i"));
+  }
+  const Addressing addressing(p, op, thread, reg);
+  const std::string place = addressing.arguments(conjunction(
+      {Printer::isReal(tile->type), op.is(Load) ? "true" : Printer::holdsFirstCopy(layout)}));
+  const auto move = [&](int64_t width) {
+    std::string call;
+    if (op.is(Load))
+      call = fmt::format("tk::load<{}>({}, i, {}{})", width, result, place, fillOf(p, op));
+    else if (op.is(Store) || width > 1)
+      call = fmt::format("tk::{}<{}>({}, i, {})", op.is(Store) ? "store" : "add_vector", width,
+                         data, place);
+    else
+      call = fmt::format("tk::atomic<tk::Combine::{}>({}, {}[i])", op.text(Attr::Combine), place,
+                         data);
+    if (op.is(Atomic) && !result.empty()) call = fmt::format("{}.set(i, {})", result, call);
+    p.unrolled(layout.registers(), width, call + ";");
+  };
+  const int64_t width = op.integer(Attr::Vector, 1);
+  if (!op.has(Attr::Guarded)) return move(width);
+  p.open("if ({})", addressing.vectorTest(width, tile->type.shape));
+  move(width);
+  p.reopen("else");
+  move(1);
+  p.close();
+}
+
+/// The role's threads take the tile's chunks in turn, in the order of memory.
+void printCopy(Printer &p, const Op &op) {
+  const Value *to = op.operands().back();
+  const SharedLayout &memory = *to->type.sharedLayout;
+  const int rank = to->type.rank();
+  const int64_t width = op.integer(Attr::Vector),
+                threads = op.integers(Attr::Warps).front() * kLanes;
+  Digits digits = {{memory.shape[memory.inner] / width, memory.inner, width}};
+  for (int dim = rank - 1; dim >= 0; --dim)
+    if (dim != memory.inner) digits.push_back({memory.shape[dim], dim, 1});
+
+  const std::string chunk = p.fresh("chunk");
+  p.open("TK_ROLLED for (tk::u32 {0} = threadIdx.x - {1}; {0} < {2}; {0} += {3})", chunk,
+         p.firstWarp * kLanes, count(digits), threads);
+  std::vector<std::string> coordinate, within(rank, "0");
+  for (int dim = 0; dim < rank; ++dim) coordinate.push_back(digitSum(digits, dim, chunk));
+  const std::string address = sharedAddress(p.code(to).at(Code::Sum), memory, coordinate);
+  if (op.has(Attr::Async)) {
+    p.line("tk::copy_async<{}>({}, {});", width, address,
+           Addressing(p, op, coordinate, within).arguments());
+  } else {
+    within[memory.inner] = "i";
+    const std::string elements = p.fresh("elements");
+    p.line("tk::Tile<{}, {}> {}{{}};", spellType(to->type.element), width, elements);
+    p.unrolled(width, 1,
+               fmt::format("tk::load<1>({}, i, {});", elements,
+                           Addressing(p, op, coordinate, within).arguments()));
+    p.line("tk::write<{}>({}, 0, {});", width, elements, address);
+  }
+  p.close();
+}
+
+} // namespace
+
+bool printGlobalAccess(Printer &p, const Op &op) {
+  if (op.is(Copy))
+    printCopy(p, op);
+  else if (op.is(Load) && op.result()->type.isScalar())
+    printScalarLoad(p, op);
+  else if (ir::isAccess(op))
+    printTileAccess(p, op);
+  else
+    return false;
+  return true;
+}
+
+} // namespace tkc::codegen

@@ -1,0 +1,194 @@
+// Prints matrix instructions: a wrapper for each form that is used, and its calls.
+#include "codegen/Printer.h"
+#include "ir/Product.h"
+#include "targets/Fragments.h"
+
+namespace tkc::codegen {
+namespace {
+
+using ir::Product;
+
+std::string ptxType(ElementType type) {
+  return isSigned(type) ? fmt::format("s{}", bitWidth(type)) : std::string(name(type));
+}
+
+/// `%first, ...` in lines of a string literal.
+std::string operandNumbers(int64_t first, int64_t count) {
+  std::string text;
+  for (int64_t i = 0; i < count; ++i)
+    text += fmt::format("{}%{}", i == 0 ? "" : i % 16 == 0 ? ",\"\n      \"" : ",", first + i);
+  return text;
+}
+
+std::string accumulatorOperands(const std::string &constraint, int64_t count) {
+  std::vector<std::string> operands;
+  for (int64_t i = 0; i < count; i += count - i >= 8 ? 8 : 1)
+    operands.push_back(count - i >= 8
+                           ? fmt::format("{}TK_EIGHT({}, d, {})",
+                                         i > 0 && i % 32 == 0 ? "\n        " : "", constraint, i)
+                           : fmt::format("{}(d[{}])", constraint, i));
+  return fmt::format("{}", fmt::join(operands, ", "));
+}
+
+bool isTransposed(const Product &product, size_t side) {
+  const ir::Type &type = product.operand(side)->type;
+  return type.isShared() && describeOperand(*type.sharedLayout, product.depthDim(side)).transposed;
+}
+
+/// A `fresh` one overwrites its accumulator, which tells the compiler that the old values are dead.
+std::string defineWgmma(Printer &p, const Product &product, bool fresh) {
+  const ElementType left = product.operand(Product::kLeft)->type.element,
+                    right = product.operand(Product::kRight)->type.element;
+  const ElementType result = product.op.result()->type.element;
+  const bool fromRegisters = product.operand(Product::kLeft)->type.isTile();
+  const bool leftTransposed = isTransposed(product, Product::kLeft),
+             rightTransposed = isTransposed(product, Product::kRight);
+  const int64_t registers = product.tiling().columns / 2;
+  const std::string shape = fmt::format("m64n{}k{}", product.tiling().columns, product.stepDepth());
+  const std::string wrapper = fmt::format("wgmma_{}_{}{}_{}{}{}", shape, name(left),
+                                          left == right ? "" : fmt::format("_{}", name(right)),
+                                          fromRegisters    ? 'r'
+                                          : leftTransposed ? 't'
+                                                           : 'n',
+                                          rightTransposed ? 't' : 'n', fresh ? "_fresh" : "");
+
+  std::string options = isInteger(left) ? "" : ", 1, 1";
+  if (bitWidth(left) == 16)
+    options += fmt::format("{}, {:d}", fromRegisters ? "" : fmt::format(", {:d}", leftTransposed),
+                           rightTransposed);
+  p.instructions[wrapper] = fmt::format(
+      R"(TK_DEVICE void {wrapper}({type} *d, {leftType} a, tk::u64 b) {{
+  asm volatile(
+      "wgmma.mma_async.sync.aligned.{shape}.{result}.{left}.{right} "
+      "{{{accumulators}}}, "
+      "{a}, %{b}, {adds}{options};"
+      : {outputs}
+      : "l"(b), {inputs});
+}}
+)",
+      fmt::arg("wrapper", wrapper), fmt::arg("type", spellType(result)),
+      fmt::arg("leftType", fromRegisters ? "tk::Packet" : "tk::u64"), fmt::arg("shape", shape),
+      fmt::arg("result", ptxType(result)), fmt::arg("left", ptxType(left)),
+      fmt::arg("right", ptxType(right)), fmt::arg("accumulators", operandNumbers(0, registers)),
+      fmt::arg("a", fromRegisters ? "{" + operandNumbers(registers + 1, 4) + "}"
+                                  : operandNumbers(registers + 1, 1)),
+      fmt::arg("b", registers), fmt::arg("adds", fresh ? 0 : 1), fmt::arg("options", options),
+      fmt::arg("outputs", accumulatorOperands(fmt::format(R"("{}{}")", fresh ? '=' : '+',
+                                                          isFloat(result) ? 'f' : 'r'),
+                                              registers)),
+      fmt::arg("inputs",
+               fromRegisters
+                   ? R"("r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]))"
+                   : R"("l"(a))"));
+  return "tk::" + wrapper;
+}
+
+/// Instruction `i` of a group is a strip, of a slab, of a step along K.
+struct Instruction {
+  int64_t strip, slab, step;
+};
+
+Table forEachInstruction(const Product &product, llvm::function_ref<int64_t(Instruction)> entry) {
+  const MmaTiling tiling = product.tiling();
+  Table table = identityTable(tiling.strips * tiling.slabs * product.steps());
+  for (int64_t &i : table)
+    i = entry(
+        {i % tiling.strips, i / tiling.strips % tiling.slabs, i / (tiling.strips * tiling.slabs)});
+  return table;
+}
+
+std::string sharedOperand(Printer &p, const Product &product, size_t side) {
+  const Value *shared = product.operand(side);
+  const SharedLayout &memory = *shared->type.sharedLayout;
+  const MmaTiling tiling = product.tiling();
+  const bool left = side == Product::kLeft;
+  const int64_t extent = product.instructionExtent(side);
+  const auto bytesAt = [&](int64_t along, int64_t depth) {
+    Ints at(2, along);
+    at[product.depthDim(side)] = depth;
+    return memory.offset(at) * memory.elementBits / 8;
+  };
+  Table groups = identityTable(tiling.rowParts * tiling.columnParts * tiling.copies);
+  for (int64_t &group : groups)
+    group = bytesAt(extent * (left ? group % tiling.rowParts * tiling.slabs
+                                   : group / tiling.rowParts % tiling.columnParts * tiling.strips),
+                    0);
+
+  const MatrixDescriptor descriptor = describeOperand(memory, product.depthDim(side));
+  const std::string name = p.fresh(left ? "left" : "right");
+  p.line("const tk::Descriptor<{}{}> {}({});", memory.panelBytes,
+         descriptor.transposed ? fmt::format(", {}", descriptor.leadingBytes) : "", name,
+         sum({p.code(shared).at(Code::Sum), formula(groups, "warp / 4")}));
+  const Table offsets = forEachInstruction(product, [&](Instruction at) {
+    return bytesAt(extent * (left ? at.slab : at.strip), at.step * product.stepDepth());
+  });
+  return fmt::format("{}.at({})", name, formula(offsets, "i"));
+}
+
+std::string registerOperand(Printer &p, const Product &product) {
+  const Value *tile = product.operand(Product::kLeft);
+  const std::string name = p.whole(tile);
+  const int64_t each = product.stepDepth() / 2;
+  p.line("tk::pin({});", name);
+  const Table firsts = forEachInstruction(
+      product, [&](Instruction at) { return (at.slab * product.steps() + at.step) * each; });
+  return fmt::format("tk::take<{}>({}, {})", each, name, formula(firsts, "i"));
+}
+
+bool isRunning(const Value *accumulator) {
+  if (accumulator->def()) return accumulator->def()->is(OpKind::Mma);
+  Op *loop = accumulator->block()->parent();
+  return loop->is(OpKind::For) &&
+         ir::Carried{loop, accumulator->index() - 1}.next()->definedBy(OpKind::Mma);
+}
+
+void printWgmma(Printer &p, const Product &product) {
+  const Value *result = product.op.result(), *accumulator = product.accumulator();
+  const bool fresh = !accumulator || ir::constantBits(accumulator) == Bits{0};
+  std::string name;
+  if (fresh) {
+    name = p.declare(result, "product");
+    p.line("{} {};", Printer::typeOf(result), name);
+  } else {
+    name = p.scratchCopy(accumulator, product.op, result);
+    if (!isRunning(accumulator)) p.line("tk::pin({});", name);
+    p.bind(result, {name});
+  }
+  const std::string left = product.operand(Product::kLeft)->type.isTile()
+                               ? registerOperand(p, product)
+                               : sharedOperand(p, product, Product::kLeft);
+  const std::string right = sharedOperand(p, product, Product::kRight);
+
+  const MmaTiling tiling = product.tiling();
+  const Table firsts = forEachInstruction(product, [&](Instruction at) {
+    return (at.slab * tiling.strips + at.strip) * tiling.columns / 2;
+  });
+  const std::string arguments =
+      fmt::format("({}, {}, {});", sum({name + ".values", formula(firsts, "i")}), left, right);
+  const int64_t firstStep = fresh ? tiling.slabs * tiling.strips : 0;
+  p.line("tk::wgmma_fence();");
+  if (fresh) p.unrolled(firstStep, 1, defineWgmma(p, product, true) + arguments);
+  if (firstStep < static_cast<int64_t>(firsts.size())) {
+    p.line("TK_UNROLL for (int i = {}; i < {}; ++i)", firstStep, firsts.size());
+    p.line("  {}{}", defineWgmma(p, product, false), arguments);
+  }
+  p.line("tk::wgmma_commit();");
+}
+
+void printAwait(Printer &p, const Op &op) {
+  p.line("tk::wgmma_wait<{}>();", op.integer(Attr::Pending));
+  for (const Value *result : op.results()) {
+    p.bind(result, p.code(op.operand(result->index())));
+    p.line("tk::pin({});", p(result));
+  }
+}
+
+} // namespace
+
+bool printProduct(Printer &p, Op &op) {
+  if (op.is(OpKind::Mma)) printWgmma(p, {op});
+  if (op.is(OpKind::Await)) printAwait(p, op);
+  return op.is(OpKind::Mma) || op.is(OpKind::Await);
+}
+
+} // namespace tkc::codegen

@@ -1,0 +1,176 @@
+// Prints the work that stays within a warp's registers.
+#include "codegen/Printer.h"
+#include "layout/Algebra.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace tkc::codegen {
+namespace {
+
+using enum OpKind;
+
+Code spell(const Printer &p, const Op &op) {
+  return spellElementwise(
+      op, llvm::map_to_vector(op.operands(), [&](const Value *value) { return p.element(value); }));
+}
+
+void collectFused(const Printer &p, const Op &op, llvm::SetVector<const Op *> &fused) {
+  for (const Value *operand : op.operands())
+    if (p.fusion.fused(operand) && !fused.contains(operand->def())) {
+      collectFused(p, *operand->def(), fused);
+      fused.insert(operand->def());
+    }
+}
+
+void printElementwise(Printer &p, const Op &op) {
+  constexpr size_t kLongest = 70;
+  const ir::Type &type = op.result()->type;
+  llvm::SetVector<const Op *> fused;
+  collectFused(p, op, fused);
+  std::vector<std::string> locals;
+  for (const Op *step : fused) {
+    const Value *value = step->result();
+    const Code code = spell(p, *step);
+    if (value->uses().size() == 1 && value->name.empty() && code.text.size() <= kLongest)
+      p.bind(value, code);
+    else
+      locals.push_back(fmt::format("const {} {} = {};", spellType(value->type.element),
+                                   p.declare(value), code.text));
+  }
+
+  using enum ElementType;
+  const int64_t registers = Printer::registersOf(op.result());
+  const bool inPairs = op.is(Cast) && op.operand(0)->type.element == F32 && registers % 2 == 0 &&
+                       llvm::is_contained({F16, BF16, E4M3, E5M2}, type.element);
+  const Code result = inPairs ? p.element(op.operand(0)) : spell(p, op);
+  p.open("auto {} = tk::{}<{}, {}>([&](int i)", p.declare(op.result(), inPairs ? "narrow" : "t"),
+         inPairs ? "narrowed" : "tile", spellType(type.element), registers);
+  for (const std::string &local : locals) p.line("{}", local);
+  p.line("return {};", result.text);
+  p.close(");");
+}
+
+void printVote(Printer &p, const Op &op) {
+  const std::string name = p.scratchCopy(op.operand(0), op, op.result());
+  const Value *factors = op.operand(1);
+  p.open("if (tk::any_not_one({}))",
+         p.whole(factors->definedBy(Broadcast) ? factors->def()->operand(0) : factors));
+  p.unrolled(Printer::registersOf(op.result()), 1,
+             fmt::format("{}.values[i] *= {};", name, p.element(factors).text));
+  p.close();
+  p.bind(op.result(), {name});
+}
+
+void printReduce(Printer &p, const Op &op) {
+  const Layout &from = *op.operand(0)->type.layout, &to = *op.result()->type.layout;
+  const int axis = static_cast<int>(op.integer(Attr::Axis));
+  Table order = identityTable(from.registers());
+  const auto resultOf = [&](int64_t index) {
+    Ints at = evaluate(from.reg(), index, from.rank());
+    at[axis] = 0;
+    return registerAt(to, at);
+  };
+  std::ranges::stable_sort(order, [&](int64_t a, int64_t b) { return resultOf(a) < resultOf(b); });
+  int lanes = 0; // Those that differ along the axis, and will not afterwards.
+  for (int bit = 1; bit < kLanes; bit *= 2)
+    if (evaluate(from.lane(), bit, from.rank())[axis] != 0 &&
+        evaluate(to.lane(), bit, to.rank())[axis] == 0)
+      lanes |= bit;
+
+  const ElementType element = op.result()->type.element;
+  const std::string type = spellType(element), operand = p.element(op.operand(0), order).text;
+  p.line("auto {} = tk::reduce<{}, {}, {}, {:#x}>(",
+         p.declare(op.result(), fmt::format("{}_of", op.text(Attr::Combine))), type, to.registers(),
+         from.registers() / to.registers(), lanes);
+  p.line("    [&](int i) {{ return {}; }},", operand);
+  p.line("    []({0} a, {0} b) {{ return {1}; }});", type,
+         spellCombine(ir::combineOf(op), element, {"a"}, {"b"}).text);
+}
+
+void printInsert(Printer &p, const Op &op) {
+  const ir::Type &part = op.operand(1)->type;
+  Table targets = identityTable(part.layout->registers());
+  for (int64_t &entry : targets) {
+    Ints at = evaluate(part.layout->reg(), entry, part.rank());
+    for (int dim = 0; dim < part.rank(); ++dim)
+      at[dim] = op.integers(Attr::Starts)[dim] +
+                at[dim] * (part.shape[dim] > 1 ? op.integers(Attr::Steps)[dim] : 1);
+    entry = registerAt(*op.result()->type.layout, at).value_or(0); // Only padding has none.
+  }
+  const std::string name = p.scratchCopy(op.operand(0), op, op.result()),
+                    real = Printer::isReal(part);
+  p.unrolled(part.layout->registers(), 1,
+             fmt::format("{}{}.set({}, {});", real == "true" ? "" : "if (" + real + ") ", name,
+                         formula(targets, "i"), p.element(op.operand(1)).text));
+  p.bind(op.result(), {name});
+}
+
+void printScan(Printer &p, const Op &op) {
+  const ir::Type &type = op.result()->type;
+  const Layout &layout = *type.layout;
+  const int axis = static_cast<int>(op.integer(Attr::Axis));
+  const auto leading = [&](const Digits &digits) {
+    return !digits.empty() && digits[0].dim == axis ? digits[0].size : 1;
+  };
+  const auto member = [](const std::string &tuple, size_t index) {
+    std::string text = tuple;
+    for (size_t i = 0; i < index; ++i) text += ".rest";
+    return text + ".first";
+  };
+  const auto types = llvm::map_to_vector(
+      op.results(), [](const Value *value) { return spellType(value->type.element); });
+  const std::string item = fmt::format("tk::Tuple<{}>", fmt::join(types, ", ")),
+                    items = p.fresh("items");
+  p.line("{} {}[{}];", item, items, layout.registers());
+  for (auto [index, operand] : llvm::enumerate(op.operands()))
+    p.unrolled(layout.registers(), 1,
+               fmt::format("{} = {};", member(items + "[i]", index), p.element(operand).text));
+
+  const std::string earlier = p.fresh("earlier"), later = p.fresh("later"), both = p.fresh("both");
+  p.open("tk::scan<{}, {}, {}>({}, {} - {}, [&]({} {}, {} {})", leading(layout.reg()),
+         leading(layout.lane()), op.integer(Attr::Reverse) != 0, items, type.shape[axis],
+         grouped(Printer::threadPart(layout, axis)), item, earlier, item, later);
+  const size_t count = op.results().size();
+  for (const Value *argument : op.body().arguments())
+    p.bind(argument,
+           {member(argument->index() < count ? earlier : later, argument->index() % count)});
+  printBlock(p, op.body());
+  p.line("{} {};", item, both);
+  for (auto [index, value] : llvm::enumerate(op.body().back()->operands()))
+    p.line("{} = {};", member(both, index), p(value));
+  p.line("return {};", both);
+  p.close(");");
+  for (const Value *result : op.results())
+    p.line("auto {} = tk::tile<{}, {}>([&](int i) {{ return {}; }});", p.declare(result),
+           types[result->index()], layout.registers(), member(items + "[i]", result->index()));
+}
+
+} // namespace
+
+bool printRegisterOp(Printer &p, const Op &op) {
+  if (op.is(Const) || ir::isView(op)) return true; // Spelled where they are used.
+  if (op.has(ir::kElementwise)) {
+    if (op.result()->type.isScalar())
+      p.define(op.result(), spell(p, op));
+    else if (op.has(Attr::Vote))
+      printVote(p, op);
+    else if (!p.fusion.fused(op.result()))
+      printElementwise(p, op);
+    return true;
+  }
+  switch (op.kind) {
+  case Undefined:
+    p.line("{} {}{{}};", Printer::typeOf(op.result()), p.declare(op.result()));
+    return true;
+  case Extract:
+    p.line("const {} {} = {};", Printer::typeOf(op.result()), p.declare(op.result()),
+           p.element(op.operand(0), {0}).text);
+    return true;
+  case Reduce: printReduce(p, op); return true;
+  case Insert: printInsert(p, op); return true;
+  case Scan: printScan(p, op); return true;
+  default: return false;
+  }
+}
+
+} // namespace tkc::codegen

@@ -1,0 +1,145 @@
+// Prints the addresses of shared memory, and the moves between it and registers.
+#include "codegen/Printer.h"
+
+namespace tkc::codegen {
+namespace {
+
+using enum OpKind;
+
+/// The coordinates in memory that lanes, warps or instructions add.
+using Offsets = std::vector<Ints>;
+
+class TileAddresses {
+public:
+  TileAddresses(const Op &op, const SharedAccess &access)
+      : memory_(*op.operand(0)->type.sharedLayout), width_(access.width), lanes_(access.lanes) {
+    const SharedRegion region = ir::regionOf(op);
+    const Layout &layout = *ir::tileOf(op)->type.layout;
+    for (int64_t warp = 0; warp < layout.warps(); ++warp)
+      warps_.push_back(evaluate(layout.warp(), warp, layout.rank()));
+    for (int64_t i = 0; i < layout.registers(); i += width_)
+      steps_.push_back(evaluate(layout.reg(), i, layout.rank()));
+    for (Offsets *offsets : {&lanes_, &warps_, &steps_})
+      for (Ints &at : *offsets)
+        for (int dim = 0; dim < layout.rank(); ++dim)
+          at[dim] = at[dim] * region.steps[dim] + (offsets == &steps_ ? region.starts[dim] : 0);
+  }
+
+  /// Of instruction `i`. Where it can, it declares the thread's part first, so the rest is
+  /// constant.
+  std::string print(Printer &p, const Value *shared) const {
+    const std::string base = p.code(shared).at(Code::Sum);
+    if (!separates()) {
+      std::vector<std::string> coordinate;
+      for (size_t dim = 0; dim < memory_.shape.size(); ++dim)
+        coordinate.push_back(parts([&](const Ints &at) { return at[dim]; }, true));
+      return sharedAddress(base, memory_, coordinate);
+    }
+    const auto bytesOf = [&](const Ints &at) { return bytes(at); };
+    const std::string thread = parts(bytesOf, false),
+                      step = formula(tableOf(steps_, bytesOf), "i", width_);
+    if (!memory_.swizzled()) return sum({base, thread, step});
+    const std::string name = p.fresh("at");
+    p.line("const tk::u32 {} = {} + tk::swizzle<{}>({});", name, base, memory_.panelBytes, thread);
+    return fmt::format("tk::swizzled<{}>({}, {})", memory_.panelBytes, name, step);
+  }
+
+private:
+  using Measure = llvm::function_ref<int64_t(const Ints &)>;
+
+  int64_t bytes(const Ints &at) const { return memory_.offset(at) * memory_.elementBits / 8; }
+
+  static Table tableOf(const Offsets &offsets, Measure measure) {
+    Table table;
+    for (const Ints &at : offsets) table.push_back(measure(at));
+    return table;
+  }
+
+  std::string parts(Measure measure, bool withStep) const {
+    return sum({formula(tableOf(warps_, measure), "warp"),
+                formula(tableOf(lanes_, measure), "lane"),
+                withStep ? formula(tableOf(steps_, measure), "i", width_) : "0"});
+  }
+
+  /// Whether the three parts add up without crossing a panel or, within the swizzle, carrying.
+  bool separates() const {
+    if (!memory_.swizzled()) return true;
+    int64_t column = 0, threadBits = 0, stepBits = 0;
+    for (const Offsets *offsets : {&lanes_, &warps_, &steps_})
+      column += *llvm::max_element(tableOf(
+          *offsets, [&](const Ints &at) { return at[memory_.inner] % memory_.panelWidth(); }));
+    for (const Ints &warp : warps_)
+      for (const Ints &lane : lanes_) threadBits |= bytes(warp) + bytes(lane);
+    for (const Ints &step : steps_) stepBits |= bytes(step);
+    return column < memory_.panelWidth() && (threadBits & stepBits) % memory_.alignment() == 0;
+  }
+
+  const SharedLayout &memory_;
+  int64_t width_;
+  Offsets lanes_, warps_, steps_;
+};
+
+void printMove(Printer &p, const Op &op) {
+  const Value *shared = op.operand(0), *tile = ir::tileOf(op);
+  const Layout &layout = *tile->type.layout;
+  const SharedAccess access = planSharedAccess(layout, *shared->type.sharedLayout, ir::regionOf(op),
+                                               op.is(Read) || p.target.hasStoreMatrix);
+  const std::string registers = op.is(Read) ? p.declare(tile, "tile") : p.whole(tile);
+  if (op.is(Read)) p.line("{} {}{{}};", Printer::typeOf(tile), registers);
+  const std::string address = TileAddresses(op, access).print(p, shared);
+  const std::string on = conjunction(
+      {Printer::isReal(tile->type), op.is(Read) ? "true" : Printer::holdsFirstCopy(layout)});
+  using Kind = SharedAccess::Kind;
+  p.unrolled(layout.registers(), access.width,
+             fmt::format("tk::{}{}<{}>({}, i, {}{});", ir::info(op.kind).spelling,
+                         access.kind == Kind::Vector   ? ""
+                         : access.kind == Kind::Matrix ? "_matrices"
+                                                       : "_transposed",
+                         access.width, registers, address, on == "true" ? "" : ", " + on));
+}
+
+} // namespace
+
+std::string sharedAddress(const std::string &base, const SharedLayout &memory,
+                          llvm::ArrayRef<std::string> coordinate) {
+  const int64_t width = memory.panelWidth(), elementBytes = memory.elementBits / 8;
+  std::vector<std::string> terms;
+  for (auto [dim, along] : llvm::enumerate(coordinate)) {
+    if (static_cast<int>(dim) != memory.inner) {
+      terms.push_back(times(along, memory.rowStride(static_cast<int>(dim)) * width * elementBytes));
+    } else if (memory.panels() == 1) {
+      terms.push_back(times(along, elementBytes));
+    } else {
+      terms.push_back(fmt::format("{0} % {1} * {2} + {0} / {1} * {3}", grouped(along), width,
+                                  elementBytes, memory.panelStride() * elementBytes));
+    }
+  }
+  return sum({base, memory.swizzled()
+                        ? fmt::format("tk::swizzle<{}>({})", memory.panelBytes, sum(terms))
+                        : sum(terms)});
+}
+
+bool printSharedAccess(Printer &p, const Op &op) {
+  const auto further = [&](const std::string &bytes) {
+    p.define(op.result(), {sum({p.code(op.operand(0)).at(Code::Sum), bytes}), Code::Sum});
+  };
+  switch (op.kind) {
+  case Alloc: {
+    const ir::Type &type = op.result()->type;
+    p.line("const tk::u32 {} = {}; // {}", p.declare(op.result()),
+           sum({"smem", std::to_string(op.integer(Attr::Offset))}),
+           ir::Type::tile(type.element, type.shape).str());
+    return true;
+  }
+  case Slot:
+    further(
+        fmt::format("{} * {}", p.code(op.operand(1)).at(Code::Product), op.integer(Attr::Bytes)));
+    return true;
+  case Subview: further(std::to_string(op.integer(Attr::Bytes))); return true;
+  case Read:
+  case Write: printMove(p, op); return true;
+  default: return false;
+  }
+}
+
+} // namespace tkc::codegen

@@ -1,0 +1,55 @@
+#include "ir/Lowered.h"
+
+#include "ir/Access.h"
+
+namespace tkc::ir {
+
+Op *allocOf(const Value *shared) {
+  Op *op = shared->def();
+  while (op->is(OpKind::Slot) || op->is(OpKind::Subview)) op = op->operand(0)->def();
+  return op;
+}
+
+Op *channelOf(const Value *shared) {
+  const Op *alloc = allocOf(shared);
+  return alloc->is(OpKind::Alloc) && !alloc->operands().empty() ? alloc->operand(0)->def()
+                                                                : nullptr;
+}
+
+Value *tileOf(const Op &op) { return op.is(OpKind::Read) ? op.result() : op.operand(1); }
+
+SharedRegion regionOf(const Op &op) {
+  SharedRegion region{tileOf(op)->type.shape, Ints(op.integers(Attr::Starts)),
+                      Ints(op.integers(Attr::Steps))};
+  region.starts.resize(region.shape.size(), 0);
+  region.steps.resize(region.shape.size(), 1);
+  return region;
+}
+
+OpKind combineOf(const Op &op) { return parseOpKind(op.text(Attr::Combine)).value_or(OpKind::Add); }
+
+const Shape &accessShape(const Op &op) {
+  return (op.is(OpKind::Load) ? op.result() : op.operands().back())->type.shape;
+}
+
+void Carried::setType(const Type &type) const {
+  result()->type = type;
+  for (const Block *block : loop->blocks()) block->argument(position())->type = type;
+}
+
+std::vector<Carried> Carried::all(Op &loop) {
+  std::vector<Carried> carried;
+  for (size_t i = 0; i < loop.results().size(); ++i) carried.push_back({&loop, i});
+  return carried;
+}
+
+Carried Carried::add(Op &loop, Value *initial) {
+  const Carried carried{&loop, loop.results().size()};
+  loop.addOperand(initial);
+  loop.addResult(initial->type)->name = initial->name;
+  for (Block *block : loop.blocks()) block->addArgument(initial->type)->name = initial->name;
+  carried.body().back()->addOperand(carried.argument());
+  return carried;
+}
+
+} // namespace tkc::ir

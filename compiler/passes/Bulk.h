@@ -1,0 +1,43 @@
+// When TMA can move a tile, and the tensor map and coordinates with which it does.
+#pragma once
+
+#include "passes/Facts.h"
+#include "passes/GridContext.h"
+
+namespace tkc::passes {
+
+/// Why TMA cannot move `access`'s tile in boxes laid out as `memory`; null if it can.
+const char *whyNotBulk(const GridContext &grid, const Op &access, const SharedLayout &memory);
+
+/// The most rows of `memory` that one box may take, if it is to be cut in at least `parts`.
+/// 0 if it cannot be cut so.
+int64_t boxRows(const SharedLayout &memory, int64_t parts);
+
+/// The dim that numbers a tile's rows in `memory`; -1 if several do.
+int rowDim(const SharedLayout &memory);
+
+class BulkAccess {
+public:
+  /// Boxes are one panel of `memory` wide and `rows` high. The scalars go to `builder`.
+  BulkAccess(const GridContext &grid, Builder &builder, const Op &op, const SharedLayout &memory,
+             int64_t rows);
+
+  Value *map() const { return map_; }
+  /// Of the tile's first element.
+  const Values &origin() const { return origin_; }
+  /// Null, or what must hold at run time for the boxes to be clipped rightly.
+  Value *guard() const { return guard_; }
+  /// `coordinates`, moved by `distance` along the tile's `dim`.
+  Values shifted(Builder &builder, Values coordinates, int dim, Value *distance) const;
+
+private:
+  Value *pointIndex(Builder &builder, size_t axis, bool stores);
+
+  Access access_;
+  Facts facts_;
+  Ints axes_;
+  Values origin_;
+  Value *map_ = nullptr, *guard_ = nullptr;
+};
+
+} // namespace tkc::passes

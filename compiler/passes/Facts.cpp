@@ -1,0 +1,145 @@
+#include "passes/Facts.h"
+
+#include "passes/GridContext.h"
+
+#include <algorithm>
+
+namespace tkc::passes {
+namespace {
+
+constexpr int64_t kMostDivisor = 1 << 20;
+
+Fact anyValue(ElementType type) {
+  if (type == ElementType::Bool) return {0, 1};
+  const Wide count = Wide{1} << bitWidth(type);
+  return isSigned(type) ? Fact{-count / 2, count / 2 - 1} : Fact{0, count - 1};
+}
+
+int64_t divisorOf(Wide number) {
+  return static_cast<int64_t>(number == 0 ? kMostDivisor
+                                          : std::min<Wide>(number & -number, kMostDivisor));
+}
+
+Fact either(const Fact &a, const Fact &b) {
+  return {std::min(a.least, b.least), std::max(a.most, b.most), std::min(a.divisor, b.divisor)};
+}
+
+Fact multiply(const Fact &a, const Fact &b) {
+  constexpr Wide kHuge = Wide{1} << 100;
+  const auto times = [](Wide x, Wide y) {
+    Wide result = 0;
+    return __builtin_mul_overflow(x, y, &result) ? ((x < 0) == (y < 0) ? kHuge : -kHuge) : result;
+  };
+  const auto [least, most] = std::minmax({times(a.least, b.least), times(a.least, b.most),
+                                          times(a.most, b.least), times(a.most, b.most)});
+  return {least, most, std::min(a.divisor * b.divisor, kMostDivisor), true};
+}
+
+/// The bounds of a binary op's mathematical result, if there are any to give.
+std::optional<Fact> binary(OpKind kind, const Fact &a, const Fact &b) {
+  const int64_t common = std::min(a.divisor, b.divisor);
+  const bool natural = a.least >= 0 && b.least > 0;
+  const bool byPowerOfTwo = b.least == b.most && b.least == b.divisor;
+  switch (kind) {
+  case OpKind::Add: return Fact{a.least + b.least, a.most + b.most, common, true};
+  case OpKind::Sub: return Fact{a.least - b.most, a.most - b.least, common, true};
+  case OpKind::Mul: return multiply(a, b);
+  case OpKind::Min: return Fact{std::min(a.least, b.least), std::min(a.most, b.most), common};
+  case OpKind::Max: return Fact{std::max(a.least, b.least), std::max(a.most, b.most), common};
+  case OpKind::FloorDiv:
+  case OpKind::CeilDiv: {
+    if (b.least < 0) return std::nullopt;
+    const Wide divisor = std::max<Wide>(b.least, 1), up = kind == OpKind::CeilDiv ? divisor - 1 : 0;
+    return Fact{std::min<Wide>((a.least - divisor + 1) / divisor, 0),
+                std::max<Wide>((a.most + up) / divisor, 0),
+                byPowerOfTwo ? std::max<int64_t>(a.divisor / b.divisor, 1) : 1, natural};
+  }
+  case OpKind::Mod:
+    if (b.least < 0) return std::nullopt;
+    return Fact{0, std::max<Wide>(b.most - 1, 0), common, natural};
+  case OpKind::And:
+    if (a.least < 0 && b.least < 0) return std::nullopt;
+    return Fact{0, a.least < 0 ? b.most : a.most, std::max(a.divisor, b.divisor)};
+  default: return std::nullopt;
+  }
+}
+
+} // namespace
+
+Fact Facts::of(const Value *value) {
+  constexpr int kDeepest = 200;
+  if (const auto found = known_.find(value); found != known_.end()) return found->second;
+  const Fact limits = anyValue(value->type.element);
+  if (depth_ > kDeepest) return limits;
+  ++depth_;
+  Fact fact = compute(value);
+  --depth_;
+  if (const Op *op = value->def(); op && op->has(Attr::Exact)) {
+    const bool divides = op->is(OpKind::FloorDiv) || op->is(OpKind::Mod);
+    fact = {std::max(fact.least, divides ? 0 : limits.least), std::min(fact.most, limits.most),
+            fact.divisor, true};
+  }
+  // Wrapping keeps the low bits, and so the divisor.
+  if (fact.least < limits.least || fact.most > limits.most)
+    fact = {limits.least, limits.most, fact.divisor};
+  return known_[value] = fact;
+}
+
+Fact Facts::compute(const Value *value) {
+  const Fact limits = anyValue(value->type.element);
+  const Op *op = value->def();
+  if (!op) {
+    const Op *owner = value->block()->parent();
+    if (value->index() > 0 || !(owner->is(OpKind::For) || owner->is(OpKind::Parallel)))
+      return limits;
+    return {0, std::max<Wide>(of(owner->operand(0)).most - 1, 0)};
+  }
+  const auto operand = [&](size_t index) { return of(op->operand(index)); };
+  switch (op->kind) {
+  case OpKind::Const: {
+    const std::optional<int64_t> number = ir::constantInt(value);
+    return number ? Fact{*number, *number, divisorOf(*number)} : limits;
+  }
+  case OpKind::Extent: return {0, kOutside - std::min<int64_t>(op->integer(Attr::Offset), 0)};
+  case OpKind::SmCount:
+  case OpKind::CtaCount: return {1, kOutside};
+  case OpKind::CtaIndex: return {0, kOutside};
+  case OpKind::WarpIndex: return {0, kLanes - 1};
+  case OpKind::Iota: { // Padding continues the count.
+    const int axis = static_cast<int>(op->integer(Attr::Axis));
+    return {0,
+            (value->type.layout ? value->type.layout->covered(axis) : value->type.shape[axis]) - 1};
+  }
+  case OpKind::Cast:
+    if (isFloat(op->operand(0)->type.element)) return limits;
+    [[fallthrough]];
+  case OpKind::Splat:
+  case OpKind::Broadcast:
+  case OpKind::Reshape:
+  case OpKind::Permute:
+  case OpKind::Convert: return operand(0);
+  case OpKind::Select: return either(operand(1), operand(2));
+  case OpKind::TripCount: {
+    const Wide step = std::max<Wide>(operand(2).least, 1);
+    return {0, std::clamp<Wide>((operand(1).most - operand(0).least + step - 1) / step, 0,
+                                limits.most)};
+  }
+  default:
+    if (!op->has(ir::kElementwise) || op->operands().size() != 2 ||
+        !isInteger(op->operand(0)->type.element) || !isInteger(value->type.element))
+      return limits;
+    return binary(op->kind, operand(0), operand(1)).value_or(limits);
+  }
+}
+
+void markExact(const Block &block) {
+  using enum OpKind;
+  Facts facts;
+  ir::walk(block, [&](Op &op) {
+    if (llvm::is_contained({Add, Sub, Mul, FloorDiv, Mod}, op.kind) &&
+        isInteger(op.result()->type.element) && facts.of(op.result()).exact)
+      op.set(Attr::Exact, 1);
+  });
+}
+
+} // namespace tkc::passes

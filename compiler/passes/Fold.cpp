@@ -1,0 +1,144 @@
+#include "passes/Fold.h"
+
+#include "ir/Evaluate.h"
+#include "passes/GridContext.h"
+
+#include <cmath>
+
+namespace tkc::passes {
+namespace {
+
+bool equals(const Value *value, double number) {
+  const std::optional<Bits> bits = ir::constantBits(value);
+  return bits && *bits == fromDouble(number, value->type.element);
+}
+
+Value *foldConstants(Op &op) {
+  llvm::SmallVector<Bits, 3> operands;
+  for (const Value *operand : op.operands()) {
+    const std::optional<Bits> bits = ir::constantBits(operand);
+    if (!bits) return nullptr;
+    operands.push_back(*bits);
+  }
+  Builder builder(&op);
+  const Type &type = op.result()->type;
+  return builder.broadcast(builder.constant(type.element, ir::evaluate(op, operands).bits),
+                           type.shape);
+}
+
+/// `a * c - b * c` as `(a - b) * c`, which is exactly 0 when `a` equals `b`, as a fused
+/// multiply-add would not be.
+Value *factorDifference(Op &op) {
+  const Op *left = op.operand(0)->definedBy(OpKind::Mul),
+           *right = op.operand(1)->definedBy(OpKind::Mul);
+  if (!left || !right || left->operand(1) != right->operand(1) ||
+      !left->operand(1)->definedBy(OpKind::Splat) || left->result()->uses().size() != 1)
+    return nullptr;
+  Builder builder(&op);
+  Value *difference = builder.elementwise(OpKind::Sub, {left->operand(0), right->operand(0)});
+  return builder.elementwise(OpKind::Mul, {difference, left->operand(1)});
+}
+
+Value *foldIdentity(Op &op) {
+  const Type &type = op.result()->type;
+  const bool integer = isInteger(type.element);
+  Value *a = op.operand(0), *b = op.operands().size() > 1 ? op.operand(1) : nullptr;
+  switch (op.kind) {
+  case OpKind::Add:
+    if (integer && equals(a, 0)) return b;
+    return integer && equals(b, 0) ? a : nullptr;
+  case OpKind::Sub:
+    if (equals(b, 0)) return a;
+    return integer ? nullptr : factorDifference(op);
+  case OpKind::Mul:
+    if (equals(a, 1) || (integer && equals(b, 0))) return b;
+    return equals(b, 1) || (integer && equals(a, 0)) ? a : nullptr;
+  case OpKind::Div: {
+    const std::optional<Bits> bits = ir::constantBits(b);
+    const double reciprocal = bits ? 1 / toDouble(*bits, type.element) : 0;
+    if (!std::isnormal(static_cast<float>(reciprocal))) return nullptr;
+    int exponent = 0;
+    if (std::abs(std::frexp(reciprocal, &exponent)) != 0.5) return nullptr;
+    Builder builder(&op);
+    return builder.elementwise(OpKind::Mul, {a, builder.number(type, reciprocal)});
+  }
+  case OpKind::FloorDiv:
+  case OpKind::CeilDiv: return equals(b, 1) ? a : nullptr;
+  case OpKind::Mod: return equals(b, 1) ? Builder(&op).number(type, 0) : nullptr;
+  case OpKind::Select:
+    if (const std::optional<int64_t> condition = ir::constantInt(a))
+      return op.operand(*condition ? 1 : 2);
+    return b == op.operand(2) ? b : nullptr;
+  case OpKind::And:
+  case OpKind::Or:
+    if (type.element != ElementType::Bool) return nullptr;
+    if (ir::constantBits(a)) std::swap(a, b);
+    if (!ir::constantBits(b)) return nullptr;
+    return equals(b, 1) == op.is(OpKind::And) ? a : b;
+  default: return nullptr;
+  }
+}
+
+/// Work on splats and broadcasts is done before they stretch.
+Value *sinkBroadcast(Op &op) {
+  const Type &type = op.result()->type;
+  if (!type.isTile()) return nullptr;
+  Shape small;
+  for (const Value *operand : op.operands()) {
+    const Op *def = operand->def();
+    if (!def || !(def->is(OpKind::Splat) || def->is(OpKind::Broadcast))) return nullptr;
+    const Shape &shape = def->operand(0)->type.shape;
+    small.resize(std::max(small.size(), shape.size()), 1);
+    for (auto [extent, other] : llvm::zip(small, shape)) extent = std::max(extent, other);
+  }
+  if (small == type.shape) return nullptr;
+  Builder builder(&op);
+  Values operands;
+  for (const Value *operand : op.operands())
+    operands.push_back(builder.broadcast(operand->def()->operand(0), small));
+  Op *narrow = builder.create(op.kind, operands, Type::tile(type.element, small));
+  narrow->attrs = op.attrs;
+  return builder.broadcast(narrow->result(), type.shape);
+}
+
+Value *foldShape(Op &op) {
+  const Shape &shape = op.result()->type.shape;
+  Op *source = op.operand(0)->def();
+  Builder builder(&op);
+  if (op.operand(0)->type.shape == shape && !op.is(OpKind::Permute)) return op.operand(0);
+  if (!source) return nullptr;
+  if (source->is(OpKind::Splat)) return builder.broadcast(source->operand(0), shape);
+  if (source->is(OpKind::Reshape) && (op.is(OpKind::Reshape) || op.is(OpKind::Extract)))
+    return builder.reshape(source->operand(0), shape);
+  if (source->kind != op.kind) return nullptr;
+  if (op.is(OpKind::Broadcast)) return builder.broadcast(source->operand(0), shape);
+  if (op.is(OpKind::Permute)) {
+    Ints axes;
+    for (const int64_t axis : op.integers(Attr::Axes))
+      axes.push_back(source->integers(Attr::Axes)[axis]);
+    return builder.permute(source->operand(0), axes);
+  }
+  Ints starts(source->integers(Attr::Starts)), steps(source->integers(Attr::Steps));
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    starts[dim] += op.integers(Attr::Starts)[dim] * steps[dim];
+    steps[dim] = shape[dim] == 1 ? 1 : steps[dim] * op.integers(Attr::Steps)[dim];
+  }
+  return builder.slice(source->operand(0), starts, shape, steps);
+}
+
+} // namespace
+
+Value *fold(Op &op) {
+  using enum OpKind;
+  if (op.results().size() != 1 || op.result()->type.layout) return nullptr;
+  if (llvm::any_of(op.operands(), [](const Value *operand) { return bool(operand->type.layout); }))
+    return nullptr;
+  if (llvm::is_contained({Broadcast, Reshape, Permute, Slice, Extract}, op.kind))
+    return foldShape(op);
+  if (!op.has(ir::kElementwise)) return nullptr;
+  if (Value *constant = foldConstants(op)) return constant;
+  if (Value *simpler = foldIdentity(op)) return simpler;
+  return sinkBroadcast(op);
+}
+
+} // namespace tkc::passes

@@ -1,0 +1,338 @@
+// Turns each prefetched load into a channel, while the program is still sequential.
+//
+//   %s = load ... : shared            %p = acquire %ch           {loader}
+//   %c = mma %q, %s             =>    bulk_load ... into slot %p {loader}
+//                                     commit %ch, %p             {loader}
+//                                     %r = receive %ch
+//                                     %c = mma %q, slot %r
+//                                     release %ch, %r
+//
+// A computed operand of a late product gets a channel too, from the math role to itself. Run in
+// this order the program never blocks, so neither do the roles that are later cut from it.
+#include "passes/Bulk.h"
+#include "passes/Origins.h"
+#include "passes/Passes.h"
+#include "passes/Pieces.h"
+#include "passes/Prefetch.h"
+#include "passes/Staging.h"
+
+#include "llvm/ADT/MapVector.h"
+
+#include <fmt/format.h>
+
+#include <numeric>
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+
+constexpr int64_t kDeepRing = 8, kShallowRing = 4;
+
+void collectReaders(const Value *shared, llvm::SmallVectorImpl<Op *> &readers) {
+  for (const ir::Use use : shared->uses()) {
+    if (!use.op->is(Write)) readers.push_back(use.op);
+    if (use.op->is(Subview) || use.op->is(Slot)) collectReaders(use.op->result(), readers);
+  }
+}
+
+/// The first and last ops of its own block that read a shared tile.
+std::pair<Op *, Op *> readersOf(const Value *shared) {
+  llvm::SmallVector<Op *> readers;
+  collectReaders(shared, readers);
+  llvm::SmallPtrSet<const Op *, 8> left;
+  for (Op *reader : readers) left.insert(ancestorIn(*shared->block(), reader));
+  Op *first = nullptr, *last = nullptr;
+  for (Op *op = shared->def(); !left.empty(); op = op->next())
+    if (left.erase(op)) last = op, first = first ? first : op;
+  return {first, last};
+}
+
+bool onlyMultiplies(const Block &block) {
+  return ir::isLoop(*block.parent()) && llvm::all_of(block, [](const Op &op) {
+           const auto isTile = [](const Value *value) { return value->type.isTile(); };
+           return op.is(Mma) || op.is(Yield) ||
+                  (op.blocks().empty() && llvm::none_of(op.results(), isTile) &&
+                   llvm::none_of(op.operands(), isTile));
+         });
+}
+
+class ChannelFormer {
+public:
+  explicit ChannelFormer(const GridContext &grid)
+      : grid_(grid), origins_(grid), top_(grid.body().front()) {}
+
+  void run() {
+    llvm::MapVector<Block *, llvm::SmallVector<Op *>> loads;
+    for (Op *load : ir::collect(grid_.body(), Load))
+      if (load->result()->type.isShared()) loads[load->parent()].push_back(load);
+    for (auto &[block, inBlock] : loads) formInBlock(*block, inBlock);
+    for (Op *alloc : ir::collect(grid_.item(), Alloc)) handOverLate(*alloc);
+  }
+
+private:
+  /// Loads that are first and last read together share a channel.
+  void formInBlock(Block &block, llvm::ArrayRef<Op *> loads) {
+    const bool together = onlyMultiplies(block);
+    if (together)
+      for (Op *op : block.snapshot())
+        if (op->is(Mma) || op->is(Subview)) op->moveBefore(block.back());
+    llvm::MapVector<std::pair<Op *, Op *>, llvm::SmallVector<Op *>> groups;
+    for (Op *load : loads) {
+      auto [first, last] = readersOf(load->result());
+      if (together) {
+        first = &*llvm::find_if(block, [](const Op &op) { return op.is(Mma) || op.is(Subview); });
+        last = block.back()->previous();
+      }
+      groups[{first, last}].push_back(load);
+    }
+    for (auto [index, group] : llvm::enumerate(groups)) {
+      Op *channel = formChannel(group.second, group.first.first, group.first.second);
+      channel->set(Attr::Most, together                       ? kDeepRing
+                               : enclosingLoop(*block.back()) ? kShallowRing
+                                                              : 2);
+      if (const Op *loop = enclosingLoop(*block.back()))
+        if (const ir::Hint *hint = loop->hint(HintKind::Stages)) {
+          const int64_t stages = hint->values[std::min(index, hint->values.size() - 1)];
+          channel->set(Attr::Most, stages).hints.push_back({hint->kind, {stages}, hint->location});
+        }
+    }
+  }
+
+  Op *newChannel(const Op &about, const std::string &name, int64_t producers, int64_t consumers) {
+    top_.location = about.location;
+    Op *channel = top_.create(Channel, {}, Type{Type::Kind::Channel});
+    channel->set(Attr::Stages, 1).set(Attr::Arrivals, Ints{producers, consumers});
+    channel->result()->name = name + "_ring";
+    if (!enclosingLoop(about)) channel->set(Attr::Items, 1);
+    return channel;
+  }
+
+  Value *newBuffer(Op &channel, const Value *shared, const std::string &name) {
+    Value *buffer = top_.value(Alloc, channel.result(), shared->type);
+    buffer->name = name + "_slots";
+    return buffer;
+  }
+
+  static Value *slotOf(Builder &b, Value *buffer, Value *index) {
+    return slot(b, buffer, index, slotBytes(buffer), buffer->type);
+  }
+
+  static Value *take(Builder &b, OpKind kind, const Op &channel, const std::string &name) {
+    Value *index = b.value(kind, channel.result(), Type::scalar(ElementType::I32));
+    index->name = name + "_slot";
+    return index;
+  }
+
+  bool multicasts(const Op &load) const {
+    const Schedule &schedule = grid_.schedule;
+    const SharedLayout &memory = *load.result()->type.sharedLayout;
+    return schedule.cluster > 1 && !whyNotBulk(grid_, load, memory) && !load.has(Attr::Windows) &&
+           boxRows(memory, schedule.cluster) > 0 &&
+           !((origins_.inputs(load) | origins_.control(load)) &
+             Origins::variable(schedule.clusterVariable));
+  }
+
+  Op *formChannel(llvm::ArrayRef<Op *> loads, Op *firstReader, Op *lastReader) {
+    const Schedule &schedule = grid_.schedule;
+    std::string name;
+    for (const Op *load : loads.take_front(3))
+      name += (name.empty() ? "" : "_") + describe(load->result());
+    const bool shared = llvm::any_of(loads, [&](const Op *load) { return multicasts(*load); });
+    Op *channel = newChannel(*loads.front(), name, schedule.loaderWarps,
+                             schedule.warps * (shared ? schedule.cluster : 1));
+    channel->set(Attr::Loader, 1);
+    if (shared) channel->set(Attr::Multicast, schedule.cluster);
+
+    Builder loader = Builder::after(loads.back()), math(firstReader);
+    Value *empty = take(loader, Acquire, *channel, name);
+    Op *commit = loader.create(Commit, {channel->result(), empty});
+    Value *full = take(math, Receive, *channel, name);
+    bool small = true;
+    for (Op *load : loads) {
+      Value *tile = load->result(), *buffer = newBuffer(*channel, tile, describe(tile));
+      Builder b(commit);
+      b.location = load->location;
+      const bool feedsProduct =
+          llvm::any_of(tile->uses(), [](ir::Use use) { return !use.op->is(Read); });
+      fill(b, *load, slotOf(b, buffer, empty), *commit, feedsProduct);
+      if (feedsProduct && commit->has(Attr::Async)) full->def()->set(Attr::Async, 1);
+      small &= !feedsProduct && tileBytes(tile->type) <= kSmallTileBytes;
+      tile->replaceUsesWith(slotOf(math, buffer, full));
+    }
+    // Holding a small tile longer lets the assembler read each part of it just in time.
+    Builder after = small ? Builder(lastReader->parent()->back()) : Builder::after(lastReader);
+    after.create(Release, {channel->result(), full})->location = lastReader->location;
+
+    for (Op *op = empty->def(); op != commit->next(); op = op->next()) {
+      if (!op->has(ir::kPure)) op->set(Attr::Loader, 1);
+      for (const Block *block : op->blocks())
+        ir::walk(*block, [](Op &inner) {
+          if (inner.has(ir::kWrites) || inner.has(ir::kEffect)) inner.set(Attr::Loader, 1);
+        });
+    }
+    for (Op *load : loads) load->erase();
+    return channel;
+  }
+
+  void fill(Builder &b, const Op &load, Value *to, Op &commit, bool feedsProduct) {
+    const SharedLayout &memory = *to->type.sharedLayout;
+    if (const char *why = whyNotBulk(grid_, load, memory)) {
+      if (hinted(load, HintKind::Bulk) == 1 && grid_.target->hasTma)
+        grid_.refuse(*load.hint(HintKind::Bulk), why);
+      else if (tileBytes(to->type) > kSmallTileBytes)
+        grid_.remark(load, "not-bulk",
+                     fmt::format("`{}` is not loaded by TMA: {}", load.operand(0)->name, why));
+      if (copy(b, load, to, feedsProduct, true)) commit.set(Attr::Async, 1);
+      return;
+    }
+    const int64_t parts = multicasts(load) ? grid_.schedule.cluster : 1,
+                  rows = boxRows(memory, parts);
+    const BulkAccess bulk(grid_, b, load, memory, rows);
+    Builder issuer = b;
+    if (bulk.guard()) {
+      Op *branch = branchOn(b, bulk.guard());
+      Builder otherwise(branch->body(1).back());
+      copy(otherwise, load, to, feedsProduct, false);
+      issuer = Builder(branch->body(0).back());
+    }
+    if (grid_.schedule.loaderWarps > 1) {
+      Value *warp = issuer.value(WarpIndex, {}, Type::scalar(ElementType::I32));
+      issuer =
+          Builder(branchOn(issuer, issuer.elementwise(Eq, {warp, issuer.i32(0)}))->body(0).back());
+    }
+    Op *first = issueBoxes(issuer, load, bulk, to, commit, parts, rows);
+    Op &announcer = first->parent() == commit.parent() ? commit : *first;
+    announcer.set(Attr::Bytes, announcer.integer(Attr::Bytes) + tileBytes(to->type));
+  }
+
+  static Op *branchOn(Builder &b, Value *condition) {
+    Op *branch = b.create(If, condition);
+    for (Block *block : branch->blocks()) Builder(*block, b.location).yield();
+    return branch;
+  }
+
+  /// In a cluster, each CTA fetches its share of the rows for all.
+  Op *issueBoxes(Builder &b, const Op &load, const BulkAccess &bulk, Value *to, const Op &commit,
+                 int64_t parts, int64_t rows) {
+    const SharedLayout &memory = *to->type.sharedLayout;
+    const int64_t share = memory.rows() / parts,
+                  rowBytes = memory.panelWidth() * memory.elementBits / 8;
+    Values origin = bulk.origin();
+    if (parts > 1) {
+      Value *rank =
+          b.elementwise(Mod, {b.value(CtaIndex, {}, Type::scalar(ElementType::I32)), b.i32(parts)});
+      rank->name = "rank";
+      origin = bulk.shifted(b, origin, rowDim(memory), b.elementwise(Mul, {rank, b.i32(share)}));
+      to = slot(b, to, rank, share * rowBytes, to->type);
+    }
+    Value *once = readOnce(load, parts);
+    Op *first = nullptr;
+    for (int64_t panel = 0; panel < memory.panels(); ++panel)
+      for (int64_t row = 0; row < share; row += rows) {
+        const int64_t offsetBytes =
+            panel * memory.panelStride() * memory.elementBits / 8 + row * rowBytes;
+        Values operands = {bulk.map(), subview(b, to, offsetBytes, to->type), commit.operand(0),
+                           commit.operand(1), once};
+        llvm::append_range(operands,
+                           bulk.shifted(b, bulk.shifted(b, origin, rowDim(memory), b.i32(row)),
+                                        memory.inner, b.i32(panel * memory.panelWidth())));
+        Op *box = b.create(BulkLoad, operands);
+        if (parts > 1) box->set(Attr::Multicast, parts);
+        if (!first) first = box;
+      }
+    return first;
+  }
+
+  /// Whether a tensor is too large for L2 to keep, and no other item wants the same tile of it. It
+  /// should then not displace what is read again.
+  Value *readOnce(const Op &load, int64_t sharers) {
+    Builder host = grid_.host();
+    Value *once = host.constant(ElementType::Bool, 0);
+    const auto real = [&](Value *count) { return host.cast(count, ElementType::F32); };
+    const Type number = Type::scalar(ElementType::F32);
+    Value *readers = nullptr;
+    for (auto [index, variable] : llvm::enumerate(grid_.variables())) {
+      if (origins_.inputs(load) & Origins::variable(index)) continue;
+      if (!grid_.onHost(variable->operand(0)) || !enclosingLoop(load)) return once;
+      readers = host.elementwise(
+          Mul, {readers ? readers : host.number(number, 1), real(variable->operand(0))});
+    }
+    if (!readers) return once;
+    Value *bytes = host.number(number, bitWidth(load.operand(0)->type.element) / 8.0);
+    for (Value *extent : load.operand(0)->def()->operands())
+      bytes = host.elementwise(Mul, {bytes, real(extent)});
+    once = host.elementwise(
+        And,
+        {host.elementwise(Le, {readers, host.number(number, static_cast<double>(sharers))}),
+         host.elementwise(
+             Gt, {bytes, host.number(number, static_cast<double>(grid_.target->l2Bytes) / 2)})});
+    once->name = load.operand(0)->name + "_read_once";
+    return once;
+  }
+
+  /// The general way to fill a slot. Returns whether it is asynchronous.
+  bool copy(Builder &b, const Op &load, Value *to, bool feedsProduct, bool mayBeAsync) const {
+    constexpr int kChunkBits = 128, kLeastAsyncBits = 32;
+    Access access = Access::of(load);
+    access.data = to;
+    const SharedLayout &memory = *to->type.sharedLayout;
+    const int bits = memory.elementBits;
+    int64_t vector = std::gcd<int64_t>(kChunkBits / bits, memory.shape[memory.inner]);
+    const ir::TensorFacts facts = grid_.facts(access.tensor);
+    const bool aligned = facts.aligned && memory.rows() > 1 &&
+                         access.axisOf(memory.inner) == facts.unitAxis &&
+                         !access.axes[facts.unitAxis].windowed() &&
+                         Facts().of(access.axes[facts.unitAxis].index).divisor % vector == 0;
+    if (!aligned && bits >= kLeastAsyncBits) vector = 1;
+    const bool async = mayBeAsync && (aligned || vector == 1) && vector * bits >= kLeastAsyncBits;
+    Op *op = b.access(Copy, access);
+    op->set(Attr::Vector, vector).set(Attr::Warps, Ints{grid_.schedule.loaderWarps});
+    if (async)
+      op->set(Attr::Async, 1);
+    else if (feedsProduct && grid_.target->hasTma)
+      b.create(Fence);
+    return async;
+  }
+
+  /// A buffer that only late products read is written in one trip and read in the next.
+  void handOverLate(Op &alloc) {
+    Value *shared = alloc.result();
+    llvm::SmallVector<Op *> readers;
+    collectReaders(shared, readers);
+    if (readers.empty() || !llvm::all_of(readers, [&](const Op *reader) {
+          return reader->has(Attr::Late) && reader->parent() == alloc.parent();
+        }))
+      return;
+    Op *lastWrite = nullptr;
+    const auto [firstReader, lastReader] = readersOf(shared);
+    for (Op *op = &alloc; op != firstReader; op = op->next())
+      if (op->is(Write) && op->operand(0) == shared) lastWrite = op;
+    if (lastWrite != alloc.next()) return; // Padded, and so written twice with a barrier between.
+
+    const std::string name = describe(lastWrite->operand(1));
+    Op *channel = newChannel(alloc, name, grid_.schedule.warps, grid_.schedule.warps);
+    channel->set(Attr::Most, 3);
+    Value *buffer = newBuffer(*channel, shared, name);
+    Builder writer(lastWrite), reader(firstReader);
+    Value *empty = take(writer, Acquire, *channel, name),
+          *full = take(reader, Receive, *channel, name);
+    lastWrite->setOperand(0, slotOf(writer, buffer, empty));
+    Builder::after(lastWrite).create(Commit, {channel->result(), empty});
+    Builder::after(lastReader).create(Release, {channel->result(), full});
+    alloc.replaceWith(slotOf(reader, buffer, full));
+  }
+
+  const GridContext &grid_;
+  Origins origins_;
+  Builder top_;
+};
+
+} // namespace
+
+void formChannels(GridContext &grid) {
+  chooseBulkStores(grid);
+  ChannelFormer(grid).run();
+}
+
+} // namespace tkc::passes

@@ -1,0 +1,98 @@
+#include "passes/GridContext.h"
+
+#include "passes/Facts.h"
+
+#include <fmt/format.h>
+
+namespace tkc::passes {
+
+GridContext::GridContext(Op &op, ir::Kernel &kernel, const Target &target, Diagnostics &diagnostics)
+    : op(&op), kernel(&kernel), target(&target), diagnostics(&diagnostics) {
+  ir::walk(body(), [&](const Op &inner) {
+    if (inner.is(OpKind::Store) || inner.is(OpKind::Atomic)) written_.insert(inner.operand(0));
+  });
+}
+
+llvm::SmallVector<Op *> GridContext::variables() const {
+  llvm::SmallVector<Op *> found;
+  for (const Block *block = &body();; block = &found.back()->body()) {
+    Op *last = block->back()->previous();
+    if (!last || !last->is(OpKind::Parallel)) return found;
+    found.push_back(last);
+  }
+}
+
+ir::TensorFacts GridContext::facts(const Value *tensor) const {
+  if (const ir::Parameter *parameter = kernel->parameterOf(tensor))
+    return parameter->blocked ? ir::TensorFacts{} : parameter->facts;
+  const int64_t rowBits =
+      Facts().of(tensor->def()->operands().back()).divisor * bitWidth(tensor->type.element);
+  return {tensor->type.rank() - 1, rowBits % 128 == 0};
+}
+
+int GridContext::contiguousDim(const Op &op) const {
+  const Access access = Access::of(op);
+  const Shape &shape = ir::accessShape(op);
+  const auto walks = [&](const ir::AxisIndex &axis) {
+    return axis.dim >= 0 && shape[axis.dim] > 1;
+  };
+  const int unit = facts(access.tensor).unitAxis;
+  if (unit >= 0 && walks(access.axes[unit])) return access.axes[unit].dim;
+  if (!access.axes.back().gathers())
+    for (const ir::AxisIndex &axis : llvm::reverse(access.axes))
+      if (walks(axis)) return axis.dim;
+  int dim = static_cast<int>(shape.size()) - 1;
+  while (dim > 0 && shape[dim] == 1) --dim;
+  return dim;
+}
+
+void GridContext::refuse(const ir::Hint &hint, const std::string &why) const {
+  const std::string text = fmt::format("`{}` is not followed: {}", ir::spelling(hint.kind), why);
+  const bool said = llvm::any_of(diagnostics->all(), [&](const Diagnostic &earlier) {
+    return earlier.text == text && earlier.location.offset == hint.location.offset;
+  });
+  if (!said)
+    diagnostics->warning(hint.location, "hint-not-followed", text)
+        .help("remove the hint to let the compiler choose");
+}
+
+void GridContext::remark(const Op &about, std::string id, std::string text) const {
+  diagnostics->remark(about.location, std::move(id), std::move(text));
+}
+
+Op *ancestorIn(const Block &block, Op *op) {
+  while (op && op->parent() != &block) op = op->parentOp();
+  return op;
+}
+
+Op *enclosingLoop(const Op &op) {
+  for (Op *outer = op.parentOp(); outer && !outer->has(Attr::Items); outer = outer->parentOp())
+    if (ir::isLoop(*outer)) return outer;
+  return nullptr;
+}
+
+bool containsOp(const Block &block, OpKind kind) {
+  return llvm::any_of(block, [&](const Op &op) {
+    return op.is(kind) ||
+           llvm::any_of(op.blocks(), [&](const Block *inner) { return containsOp(*inner, kind); });
+  });
+}
+
+Builder afterDefinition(const Value *value) {
+  return value->def() ? Builder::after(value->def()) : Builder(value->block()->front());
+}
+
+std::optional<int64_t> hinted(const Op &op, HintKind kind) {
+  const ir::Hint *hint = op.hint(kind);
+  return hint && !hint->values.empty() ? std::optional(hint->values.front()) : std::nullopt;
+}
+
+int64_t tileBytes(const Type &type) { return type.elements() * ir::heldBits(type.element) / 8; }
+
+std::string describe(const Value *value) {
+  while (value->name.empty() && value->def() && !value->def()->operands().empty())
+    value = value->def()->operand(0);
+  return value->name.empty() ? "tile" : value->name;
+}
+
+} // namespace tkc::passes

@@ -1,0 +1,68 @@
+// Moves work that is the same for every item to the host, and puts the grid's ranges in order.
+//
+// Afterwards the last variables form a box: their counts are all known before the first of them,
+// and nothing lies between their `parallel` ops. Earlier variables are the ones that make the grid
+// ragged.
+#include "passes/Hoist.h"
+
+#include "passes/Origins.h"
+#include "passes/Passes.h"
+
+namespace tkc::passes {
+namespace {
+
+bool isScalarArithmetic(const Op &op) {
+  return (op.has(ir::kElementwise) || op.is(OpKind::Const) || op.is(OpKind::SmCount)) &&
+         op.result()->type.isScalar() && !op.enclosing(OpKind::Scan);
+}
+
+void hoistToHost(GridContext &grid) {
+  constexpr int kMostArguments = 96; // Each may become a parameter of the device function.
+  const Op *innermost = grid.variables().back();
+  int left = kMostArguments;
+  for (Op *op : ir::collect(grid.body())) {
+    if (!isScalarArithmetic(*op) ||
+        !llvm::all_of(op->operands(), [&](const Value *value) { return grid.onHost(value); }))
+      continue;
+    // Maths functions stay, so that a scalar and a tile round alike.
+    if (op->kind >= OpKind::Pow && op->kind <= OpKind::Cos) continue;
+    if (!op->is(OpKind::Const)) {
+      if (innermost->contains(op) && --left < 0) continue;
+      op->set(Attr::Wrap, 1); // It may not have been reached.
+    }
+    op->moveBefore(grid.op);
+  }
+}
+
+size_t firstOfBox(llvm::ArrayRef<Op *> variables, const Origins &origins) {
+  size_t first = 0;
+  for (const Op *parallel : variables)
+    for (size_t index = first; index < variables.size() - 1; ++index)
+      if (origins.of(parallel->operand(0)) & Origins::variable(index)) first = index + 1;
+  return first;
+}
+
+} // namespace
+
+size_t raggedVariables(const GridContext &grid) {
+  return firstOfBox(grid.variables(), Origins(grid));
+}
+
+bool countsOnHost(const GridContext &grid) {
+  return llvm::all_of(grid.variables(), [&](const Op *op) { return grid.onHost(op->operand(0)); });
+}
+
+void hoist(GridContext &grid) {
+  hoistToHost(grid);
+  const Origins origins(grid);
+  const llvm::SmallVector<Op *> variables = grid.variables();
+  const size_t first = firstOfBox(variables, origins);
+  const Origins::Set inBox = Origins::kVariables & ~(Origins::variable(first) - 1);
+  Op *itemStart = grid.item().front();
+  for (const Op *parallel : llvm::ArrayRef(variables).drop_back().drop_front(first))
+    for (Op *op : parallel->body().snapshot())
+      if (!op->is(OpKind::Parallel) && !op->is(OpKind::Yield))
+        op->moveBefore(origins.inputs(*op) & inBox ? itemStart : variables[first]);
+}
+
+} // namespace tkc::passes

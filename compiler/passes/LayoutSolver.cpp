@@ -1,0 +1,223 @@
+#include "passes/LayoutSolver.h"
+
+#include "layout/Algebra.h"
+#include "targets/Fragments.h"
+
+#include <deque>
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+using ir::Product;
+
+bool changesShape(const Op &op) {
+  return llvm::is_contained({Broadcast, Reshape, Permute, Slice, Insert, Reduce, Convert}, op.kind);
+}
+
+bool keepsLongDims(const Op &reshape) {
+  const auto longDims = [](Shape shape) {
+    llvm::erase(shape, 1);
+    return shape;
+  };
+  return longDims(reshape.operand(0)->type.shape) == longDims(reshape.result()->type.shape);
+}
+
+int loopDepth(const Op *op) {
+  int depth = 0;
+  while ((op = enclosingLoop(*op))) ++depth;
+  return depth;
+}
+
+} // namespace
+
+TileClasses::TileClasses(const Block &block) {
+  ir::walk(block, [&](Op &op) { visit(op); });
+}
+
+const Value *TileClasses::leader(const Value *tile) const {
+  const Value *root = tile;
+  while (const Value *parent = parents_.lookup(root)) root = parent;
+  while (tile != root) tile = std::exchange(parents_[tile], root);
+  return root;
+}
+
+void TileClasses::join(const Value *a, const Value *b) {
+  if (!a->type.isTile() || !b->type.isTile() || isFree(a) || isFree(b)) return;
+  if (leader(a) != leader(b)) parents_[leader(b)] = leader(a);
+}
+
+void TileClasses::visit(Op &op) {
+  constexpr int kDeepestFree = 256; // Rebuilding recurses.
+  if (op.results().size() == 1 && op.result()->type.isTile() &&
+      (op.has(ir::kElementwise) || (op.is(Reshape) && keepsLongDims(op)) ||
+       llvm::is_contained({Splat, Iota, Undefined, Read, Broadcast, Permute}, op.kind))) {
+    int depth = 0;
+    for (const Value *operand : op.operands())
+      if (operand->type.isTile())
+        depth = std::max(depth, freeDepth_.lookup_or(operand, kDeepestFree) + 1);
+    if (depth < kDeepestFree) freeDepth_[op.result()] = depth;
+  }
+
+  if (op.has(ir::kElementwise)) {
+    for (const Value *operand : op.operands()) join(op.result(), operand);
+  } else if (op.is(Insert)) {
+    join(op.result(), op.operand(0));
+  } else if (op.is(Mma)) {
+    if (const Value *accumulator = Product{op}.accumulator()) join(op.result(), accumulator);
+  } else if (ir::isLoop(op)) {
+    for (const Carried carried : Carried::all(op)) {
+      join(carried.result(), carried.initial());
+      for (const Block *block : op.blocks())
+        join(carried.result(), block->argument(carried.position()));
+    }
+  } else if (op.is(Yield) && !op.parentOp()->is(Scan)) {
+    for (auto [result, yielded] : llvm::zip(op.parentOp()->results(), op.operands()))
+      join(result, yielded);
+  }
+}
+
+Value *shapeOperand(const Op &op) { return op.operand(op.is(Insert) ? 1 : 0); }
+
+std::optional<Layout> forward(const Op &op, const Layout &operand) {
+  const Shape &from = shapeOperand(op)->type.shape, &to = op.result()->type.shape;
+  switch (op.kind) {
+  case Convert: return operand;
+  case Reduce: return reduced(operand, static_cast<int>(op.integer(Attr::Axis)));
+  case Permute: return permuted(operand, op.integers(Attr::Axes));
+  case Reshape: return reshaped(operand, from, to);
+  case Slice: return sliced(operand, op.integers(Attr::Starts), op.integers(Attr::Steps), to);
+  case Insert: {
+    Layout whole = operand;
+    for (int dim = 0; dim < whole.rank(); ++dim) whole = grown(whole, dim, to[dim]);
+    return backward(op, whole) == operand ? std::optional(whole) : std::nullopt;
+  }
+  default: return std::nullopt;
+  }
+}
+
+std::optional<Layout> backward(const Op &op, const Layout &result) {
+  const Shape &from = shapeOperand(op)->type.shape, &to = op.result()->type.shape;
+  switch (op.kind) {
+  case Convert: return result;
+  case Broadcast: {
+    Layout operand = result;
+    for (int dim = 0; dim < result.rank(); ++dim)
+      if (from[dim] == 1) operand = reduced(operand, dim);
+    return operand;
+  }
+  case Permute: {
+    Ints inverse(from.size());
+    for (auto [dim, axis] : llvm::enumerate(op.integers(Attr::Axes)))
+      inverse[axis] = static_cast<int64_t>(dim);
+    return permuted(result, inverse);
+  }
+  case Reshape: return reshaped(result, to, from);
+  case Insert: return sliced(result, op.integers(Attr::Starts), op.integers(Attr::Steps), from);
+  default: return std::nullopt;
+  }
+}
+
+Layout resultLayout(const GridContext &grid, const Product &product) {
+  const Layout layout = accumulatorLayout(*grid.target, product.tiling());
+  return product.swapped() ? permuted(layout, {1, 0}) : layout;
+}
+
+std::optional<Layout> operandLayout(const GridContext &grid, const Product &product, size_t side) {
+  const int64_t depth = product.depth(side);
+  if (side != Product::kLeft || depth % product.stepDepth() != 0) return std::nullopt;
+  const Layout layout =
+      leftOperandLayout(*grid.target, product.tiling(), product.operand(side)->type.element, depth);
+  return product.depthDim(side) == 1 ? layout : permuted(layout, {1, 0});
+}
+
+Layout memoryLayout(const GridContext &grid, const Shape &shape, ElementType element, int inner) {
+  constexpr int kVectorBits = 128;
+  if (inner < 0)
+    for (inner = static_cast<int>(shape.size()) - 1; inner > 0 && shape[inner] == 1;) --inner;
+  return coalesced(shape, inner, kVectorBits / ir::heldBits(element), grid.schedule.warps);
+}
+
+Layout accessLayout(const GridContext &grid, const Op &access) {
+  return memoryLayout(grid, ir::accessShape(access), access.operand(0)->type.element,
+                      grid.contiguousDim(access));
+}
+
+LayoutSolver::LayoutSolver(const GridContext &grid) : grid_(grid), classes_(grid.body()) {
+  std::vector<Op *> ops = ir::collect(grid.body());
+  for (const Op *op : ops) {
+    if (!changesShape(*op) || isFree(shapeOperand(*op))) continue;
+    edges_[classes_.leader(op->result())].push_back(op);
+    edges_[classes_.leader(shapeOperand(*op))].push_back(op);
+  }
+  std::ranges::stable_sort(ops,
+                           [](const Op *a, const Op *b) { return loopDepth(a) > loopDepth(b); });
+
+  // Every result is fixed before any spreads, so that no class loses its own product's layout.
+  llvm::SmallVector<const Op *> first;
+  for (Op *op : ops)
+    if (op->is(Mma) && !isSet(op->result())) {
+      layouts_[classes_.leader(op->result())] = std::make_shared<Layout>(resultLayout(grid, {*op}));
+      first.push_back(op);
+    }
+  for (const Op *op : first) {
+    const Layout layout = layoutOf(op->result());
+    layouts_.erase(classes_.leader(op->result()));
+    anchor(op->result(), layout);
+  }
+  for (Op *op : ops)
+    if (op->is(Mma))
+      for (const size_t side : {Product::kLeft, Product::kRight})
+        if (const std::optional<Layout> layout = operandLayout(grid, {*op}, side))
+          anchor(op->operand(side), *layout);
+  for (const Op *op : ops)
+    if (op->is(Scan))
+      for (const Value *tile : llvm::concat<Value *const>(op->results(), op->operands()))
+        anchor(tile, forScan(tile->type.shape, static_cast<int>(op->integer(Attr::Axis)),
+                             grid.schedule.warps));
+  seedFromMemory(ops);
+}
+
+void LayoutSolver::anchor(const Value *tile, const Layout &layout) {
+  std::deque<const Value *> open;
+  const auto offer = [&](const Value *to, const std::optional<Layout> &offered) {
+    if (!offered || !to->type.isTile() || isFree(to) || isSet(to)) return;
+    layouts_[classes_.leader(to)] = std::make_shared<Layout>(*offered);
+    open.push_back(classes_.leader(to));
+  };
+  offer(tile, layout);
+  for (; !open.empty(); open.pop_front())
+    for (const Op *op : edges_.lookup(open.front())) {
+      const Value *operand = shapeOperand(*op), *result = op->result();
+      if (!isSet(result))
+        offer(result, forward(*op, layoutOf(operand)));
+      else if (!isSet(operand))
+        offer(operand, backward(*op, layoutOf(result)));
+    }
+}
+
+void LayoutSolver::seedFromMemory(llvm::ArrayRef<Op *> ops) {
+  struct Seed {
+    const Value *tile;
+    const Op *access;
+
+    /// Large tiles decide for small ones, and narrow types need the longest runs.
+    auto rank() const {
+      return std::tuple(-tile->type.elements(), !access, access ? bitWidth(tile->type.element) : 0);
+    }
+  };
+  std::vector<Seed> seeds;
+  for (const Op *op : ops) {
+    if (ir::isAccess(*op))
+      seeds.push_back({op->is(Load) ? op->result() : op->operands().back(), op});
+    for (const Value *result : op->results()) seeds.push_back({result, nullptr});
+  }
+  llvm::erase_if(seeds, [&](Seed seed) { return !seed.tile->type.isTile() || isFree(seed.tile); });
+  std::ranges::stable_sort(seeds, [](Seed a, Seed b) { return a.rank() < b.rank(); });
+  for (const auto [tile, access] : seeds)
+    if (!isSet(tile))
+      anchor(tile, access ? accessLayout(grid_, *access)
+                          : memoryLayout(grid_, tile->type.shape, tile->type.element));
+}
+
+} // namespace tkc::passes

@@ -1,0 +1,108 @@
+// Applies the schedule to each product, and gives a home to the tiles that live in shared memory.
+//
+//   %a = load ... : bf16[128, 64]           %s = load ... : shared<bf16[128, 64]>
+//   %c = mma %a, %b                   =>    %c = mma %s, %b {tiling}
+//   %d = mul %a, %x                         %d = mul (read %s), %x
+#include "ir/Product.h"
+#include "passes/Passes.h"
+#include "passes/Prefetch.h"
+#include "passes/Staging.h"
+#include "targets/Fragments.h"
+
+namespace tkc::passes {
+namespace {
+
+using ir::Product;
+
+void tile(const GridContext &grid, Op &op, const Schedule::Product &choice) {
+  const Product product{op};
+  int64_t rowParts = choice.rowParts, columnParts = choice.columnParts;
+  if (choice.swap) {
+    Value *left = op.operand(Product::kLeft);
+    op.setOperand(Product::kLeft, op.operand(Product::kRight));
+    op.setOperand(Product::kRight, left);
+    op.set(Attr::Dims,
+           Ints{product.depthDim(Product::kRight), product.depthDim(Product::kLeft), 1});
+    std::swap(rowParts, columnParts);
+  }
+  product.setTiling(tileProduct(*grid.target, op.operand(0)->type.element,
+                                product.extent(Product::kLeft), product.extent(Product::kRight),
+                                rowParts, columnParts, grid.groups()));
+  if (choice.late) op.set(Attr::Late, 1);
+}
+
+void loadToShared(const GridContext &grid, Op &load) {
+  Value *shared = load.result();
+  const Type tile = shared->type;
+  shared->type = Type::shared(tile.element, prefetchLayout(grid, load));
+  Builder b = Builder::after(&load);
+  Value *read = readShared(b, shared, tile);
+  read->name = describe(shared);
+  shared->replaceUsesIf(read, [&](ir::Use use) { return use.op != read->def(); });
+}
+
+void place(Op &op) {
+  Value *value = op.operand(0);
+  const Type &type = value->type;
+  if (!op.integer(Attr::Shared) && type.isTile()) {
+    op.kind = OpKind::Convert; // Unlike a read, it is made once and kept.
+    op.attrs.clear();
+    return;
+  }
+  if (type.isTile() && !value->definedBy(OpKind::Read)) {
+    Builder b(&op);
+    const auto layout =
+        SharedLayout::forTile(type.shape, ir::heldBits(type.element), type.rank() - 1);
+    value = readShared(b, stage(b, value, layout), type);
+  }
+  op.replaceWith(value);
+}
+
+void readLess(Op &slice) {
+  const Op *read = slice.operand(0)->definedBy(OpKind::Read);
+  if (!read) return;
+  SharedRegion region = ir::regionOf(*read);
+  for (size_t dim = 0; dim < region.shape.size(); ++dim) {
+    region.starts[dim] += slice.integers(Attr::Starts)[dim] * region.steps[dim];
+    region.steps[dim] *= slice.integers(Attr::Steps)[dim];
+  }
+  Builder b(&slice);
+  slice.replaceWith(
+      readShared(b, read->operand(0), slice.result()->type, region.starts, region.steps));
+}
+
+void useInPlace(const Product &product, size_t side) {
+  const Op *read = product.operand(side)->definedBy(OpKind::Read);
+  if (!read || read->has(Attr::Steps)) return;
+  Value *shared = read->operand(0);
+  const SharedLayout &memory = *shared->type.sharedLayout;
+  const SharedRegion region = ir::regionOf(*read);
+  if (region.shape != product.paddedShape(side) ||
+      !readsInPlace(memory, product.depthDim(side), product.instructionExtent(side)))
+    return;
+  const int64_t offsetBytes = memory.offset(region.starts) * memory.elementBits / 8;
+  if (offsetBytes % memory.alignment() != 0) return;
+  Type part = shared->type;
+  part.shape = region.shape;
+  Builder b(&product.op);
+  product.op.setOperand(side, subview(b, shared, offsetBytes, part));
+}
+
+} // namespace
+
+void orient(GridContext &grid) {
+  const std::vector<Op *> products = ir::collect(grid.body(), OpKind::Mma);
+  for (auto [op, choice] : llvm::zip(products, grid.schedule.products)) tile(grid, *op, choice);
+  if (grid.schedule.hasLoader())
+    for (Op *load : loadsToPrefetch(grid)) loadToShared(grid, *load);
+  for (Op *op : ir::collect(grid.body())) {
+    if (op->is(OpKind::Place))
+      place(*op);
+    else if (op->is(OpKind::Slice))
+      readLess(*op);
+  }
+  for (Op *op : products)
+    for (const size_t side : {Product::kLeft, Product::kRight}) useInPlace({*op}, side);
+}
+
+} // namespace tkc::passes

@@ -1,0 +1,83 @@
+#include "passes/Pieces.h"
+
+#include "layout/Algebra.h"
+#include "passes/Bulk.h"
+#include "passes/Overlap.h"
+#include "passes/Prefetch.h"
+
+#include <fmt/format.h>
+
+#include <numeric>
+
+namespace tkc::passes {
+namespace {
+
+const char *whyNotByPieces(const GridContext &grid, const Op &op) {
+  const Type &tile = op.operands().back()->type;
+  const int inner = grid.contiguousDim(op);
+  if (!grid.schedule.bulkStores) return "shared memory is kept for other uses";
+  if (op.is(OpKind::Atomic) && !(isBlindAddition(op) && bitWidth(tile.element) <= 32))
+    return "TMA only adds, and gives no old values";
+  // TMA's writes are ordered with nothing else that the item does.
+  for (const ir::Use use : op.operand(0)->uses())
+    if (grid.op->contains(use.op) && mayConflict(op, *use.op))
+      return "the item may touch those elements again";
+  const std::optional<Pieces> pieces = cutIntoPieces(tile, inner);
+  if (!pieces) return "its warps do not hold whole boxes";
+  return whyNotBulk(grid, op, pieces->memory);
+}
+
+} // namespace
+
+std::optional<Pieces> cutIntoPieces(const Type &tile, int inner) {
+  if (tile.rank() != 2) return std::nullopt;
+  const Layout &layout = *tile.layout;
+  if (layout != exclusive(layout) || layout.covered(0) != tile.shape[0] ||
+      layout.covered(1) != tile.shape[1])
+    return std::nullopt;
+  Shape block = tile.shape; // What a warp holds without a gap.
+  for (const Digit &digit : layout.warp())
+    block[digit.dim] = std::min(block[digit.dim], digit.stride);
+  Digits reg = layout.reg();
+  llvm::erase_if(reg, [&](const Digit &digit) { return digit.stride >= block[digit.dim]; });
+  const Layout share(2, reg, layout.lane(), {});
+
+  const int bits = ir::heldBits(tile.element);
+  const SharedLayout panels = SharedLayout::forTile(block, bits, inner);
+  if (!share.valid() || !panels.swizzled()) return std::nullopt;
+  Shape shape(2, std::gcd(block[1 - inner], Pieces::kBufferBytes / panels.panelBytes));
+  shape[inner] = panels.panelWidth();
+  const std::optional<Layout> piece = sliced(share, {0, 0}, {1, 1}, shape);
+  if (!piece || piece->covered(0) != shape[0] || piece->covered(1) != shape[1]) return std::nullopt;
+
+  Pieces pieces{Type::tile(tile.element, shape).withLayout(*piece),
+                SharedLayout::forTile(shape, bits, inner)};
+  for (int64_t index = 0; index < layout.registers(); ++index) {
+    const Ints at = evaluate(layout.reg(), index, 2);
+    if (at[0] % shape[0] == 0 && at[1] % shape[1] == 0) pieces.starts.push_back(at);
+  }
+  return pieces;
+}
+
+void chooseBulkStores(const GridContext &grid) {
+  constexpr int64_t kCoalescedBits = 512;
+  for (Op *op : ir::collect(grid.body())) {
+    if (!op->is(OpKind::Store) && !op->is(OpKind::Atomic)) continue;
+    const Type &tile = op->operands().back()->type;
+    const bool asked = hinted(*op, HintKind::Bulk) == 1;
+    if (!asked &&
+        (tileBytes(tile) <= kSmallTileBytes ||
+         warpRun(*tile.layout, grid.contiguousDim(*op)) * bitWidth(tile.element) >= kCoalescedBits))
+      continue;
+    const char *why = whyNotByPieces(grid, *op);
+    if (!why)
+      op->set(Attr::Bulk, 1);
+    else if (asked && grid.target->hasTma)
+      grid.refuse(*op->hint(HintKind::Bulk), why);
+    else
+      grid.remark(*op, "not-bulk",
+                  fmt::format("`{}` is not stored by TMA: {}", op->operand(0)->name, why));
+  }
+}
+
+} // namespace tkc::passes

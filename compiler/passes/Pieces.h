@@ -1,0 +1,23 @@
+// How each warp cuts its share of a tile into boxes that it stores by TMA, on its own.
+#pragma once
+
+#include "passes/GridContext.h"
+
+namespace tkc::passes {
+
+struct Pieces {
+  /// Each warp fills one buffer while TMA reads the other.
+  static constexpr int64_t kBuffers = 2, kBufferBytes = 2048;
+
+  Type type; ///< Of one piece, in one warp.
+  SharedLayout memory;
+  std::vector<Ints> starts; ///< In the first warp's share.
+};
+
+/// None unless every warp holds whole boxes of a matrix.
+std::optional<Pieces> cutIntoPieces(const Type &tile, int inner);
+
+/// Marks as {bulk} the stores and atomic additions that can leave this way, and gain by it.
+void chooseBulkStores(const GridContext &grid);
+
+} // namespace tkc::passes

@@ -1,0 +1,329 @@
+// Fills the schedule, and changes nothing.
+//
+// A grid with products is searched: for each number of warps and CTAs, how each class of products
+// is swapped and split, then which product runs late, and how far work may overlap. Each candidate
+// is lowered and priced. A grid without products takes the fewest warps that hold its tiles.
+#include "ir/Product.h"
+#include "passes/Bulk.h"
+#include "passes/Hoist.h"
+#include "passes/LayoutSolver.h"
+#include "passes/Passes.h"
+#include "passes/PlanItems.h"
+#include "passes/Prefetch.h"
+#include "passes/Pressure.h"
+#include "passes/Trial.h"
+
+#include "llvm/ADT/MapVector.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+namespace tkc::passes {
+namespace {
+
+constexpr int64_t kRegisterUnit = 8, kWarpgroup = 4, kLeastLoaderRegisters = 24,
+                  kRoomyLoaderRegisters = 40;
+
+/// Shares an SM's registers out. With a loader, registers move between whole warpgroups.
+void budgetRegisters(const Target &target, Schedule &schedule, int64_t loaderRegisters) {
+  const auto roundDown = [](int64_t count) { return count / kRegisterUnit * kRegisterUnit; };
+  const int64_t warps =
+      roundUp(schedule.warps + schedule.loaderWarps, schedule.hasLoader() ? kWarpgroup : 1);
+  const int64_t each =
+      roundDown(target.registersPerSm / (roundUp(warps * schedule.ctas, kWarpgroup) * kLanes));
+  schedule.registers = schedule.loaderRegisters =
+      std::min<int64_t>(each, target.maxRegistersPerThread);
+  if (!schedule.hasLoader() || !target.movesRegisters || each >= target.maxRegistersPerThread ||
+      each <= loaderRegisters)
+    return;
+  const int64_t groups = schedule.warps / kWarpgroup, total = each * (groups + 1);
+  schedule.registers = roundDown(
+      std::min<int64_t>((total - loaderRegisters) / groups, target.maxRegistersPerThread));
+  schedule.loaderRegisters = std::min(total - groups * schedule.registers, each);
+}
+
+/// Whether any CTA of this many warps can be launched, and this many of them can be resident.
+bool launches(const Target &target, const Schedule &schedule) {
+  constexpr int64_t kLeastRegisters = 32;
+  return schedule.warps + roundUp(schedule.loaderWarps, kWarpgroup) <= target.maxWarpsPerCta &&
+         schedule.registers >= kLeastRegisters;
+}
+
+class ProductSearch {
+public:
+  explicit ProductSearch(const GridContext &grid)
+      : grid_(grid), products_(ir::collect(grid.body(), OpKind::Mma)) {
+    const TileClasses tiles(grid.body());
+    llvm::MapVector<const Value *, llvm::SmallVector<size_t>> classes;
+    for (auto [index, op] : llvm::enumerate(products_))
+      classes[tiles.leader(op->result())].push_back(index);
+    for (auto &[leader, members] : classes) classes_.push_back(members);
+    constexpr int64_t kOpsToLower = 400'000;
+    trialsLeft_ = kOpsToLower / static_cast<int64_t>(ir::collect(grid.body()).size());
+  }
+
+  Trial run() {
+    std::optional<Trial> best;
+    const bool wanted = hinted(*grid_.op, HintKind::Loader).value_or(1);
+    const int64_t loaderWarps = wanted ? neededLoaderWarps() : 0;
+    search(loaderWarps, best);
+    if (loaderWarps > 0 && !best->fitsShared) search(0, best);
+    if (const ir::Hint *hint = grid_.op->hint(HintKind::Loader);
+        hint && wanted && !best->schedule.hasLoader())
+      grid_.refuse(*hint, loaderWarps ? "its buffers do not fit in shared memory"
+                                      : "no load can run ahead");
+    checkHints(best->schedule);
+    return *best;
+  }
+
+private:
+  int64_t neededLoaderWarps() const {
+    Diagnostics discarded;
+    const GridContext quiet(*grid_.op, *grid_.kernel, *grid_.target, discarded);
+    int64_t warps = 0;
+    for (const Op *load : loadsToPrefetch(quiet)) {
+      const SharedLayout memory = prefetchLayout(grid_, *load);
+      const bool copied = memory.bytes() > kSmallTileBytes && whyNotBulk(grid_, *load, memory);
+      warps = std::max<int64_t>(warps, copied ? kWarpgroup : 1);
+    }
+    return warps;
+  }
+
+  /// The hint's value if it can be followed, else the usual candidates.
+  Ints candidates(HintKind kind, const Ints &usual, llvm::function_ref<bool(int64_t)> possible,
+                  const char *rule) const {
+    const std::optional<int64_t> value = hinted(*grid_.op, kind);
+    if (value && possible(*value)) return {*value};
+    if (value) grid_.refuse(*grid_.op->hint(kind), rule);
+    return usual;
+  }
+
+  void search(int64_t loaderWarps, std::optional<Trial> &best) {
+    const Target &target = *grid_.target;
+    const int64_t group = target.mma.groupWarps;
+    Schedule base;
+    base.loaderWarps = loaderWarps;
+    base.bulkStores = target.hasTma;
+    base.products.resize(products_.size());
+    Diagnostics discarded;
+    planItems(GridContext(*grid_.op, *grid_.kernel, target, discarded), base);
+
+    const auto sized = [&](int64_t warps, int64_t ctas) {
+      Schedule schedule = base;
+      schedule.warps = warps;
+      schedule.ctas = ctas;
+      budgetRegisters(target, schedule,
+                      loaderWarps > 1 ? kRoomyLoaderRegisters : kLeastLoaderRegisters);
+      schedule.overlapRegisters = schedule.registers - kRegistersBesideTiles;
+      return schedule;
+    };
+    const Ints warpCounts = candidates(
+        HintKind::Warps, {4, 8, 12, 16},
+        [&](int64_t warps) {
+          return warps % group == 0 && warps <= target.maxWarpsPerCta &&
+                 launches(target, sized(warps, 1));
+        },
+        "products run on whole groups of 4 warps, and a CTA has 32 warps, the loader's included");
+    const Ints ctaCounts = candidates(
+        HintKind::Ctas, {1, 2},
+        [&](int64_t ctas) {
+          return ctas <= target.maxWarpsPerCta && launches(target, sized(warpCounts.front(), ctas));
+        },
+        "that many CTAs would leave each thread too few registers");
+    for (const int64_t ctas : ctaCounts)
+      for (const int64_t warps : warpCounts) {
+        const Schedule schedule = sized(warps, ctas);
+        if (best && (!launches(target, schedule) ||
+                     (ctaCounts.size() > 1 && ctas > 1 && warps > kWarpgroup)))
+          continue;
+        const Trial trial = refine(schedule, best ? best->cycles : INFINITY);
+        // When items are few, more CTAs gain nothing, so they must win clearly.
+        const double margin = best && ctas > best->schedule.ctas ? 0.85 : 0.98;
+        if (!best || trial.cycles < best->cycles * margin) best = trial;
+      }
+  }
+
+  llvm::SmallVector<Schedule::Product> orientations(int64_t groups) const {
+    llvm::SmallVector<Schedule::Product> all;
+    for (const bool swap : {false, true})
+      for (int64_t rows = groups; rows > 0; --rows)
+        if (groups % rows == 0)
+          all.push_back({swap, swap ? groups / rows : rows, swap ? rows : groups / rows});
+    return all;
+  }
+
+  static bool splitFits(const ir::Hint &hint, int64_t groups) {
+    return hint.values.size() == 2 &&
+           llvm::all_of(hint.values, [&](int64_t parts) { return parts <= groups; }) &&
+           groups % product(hint.values) == 0;
+  }
+
+  void choose(Schedule &schedule, size_t index, Schedule::Product choice) const {
+    const Op &op = *products_[index];
+    choice.swap = hinted(op, HintKind::Swap).value_or(choice.swap);
+    choice.late = hinted(op, HintKind::Late).value_or(schedule.products[index].late) &&
+                  op.parentOp()->is(OpKind::For);
+    if (const ir::Hint *split = op.hint(HintKind::Split);
+        split && splitFits(*split, schedule.warps / grid_.target->mma.groupWarps))
+      std::tie(choice.rowParts, choice.columnParts) = std::pair(split->values[0], split->values[1]);
+    schedule.products[index] = choice;
+  }
+
+  /// Descends from `start`, one choice at a time. Gives up once it is far behind `toBeat`.
+  Trial refine(Schedule start, double toBeat) {
+    const auto options = orientations(start.warps / grid_.target->mma.groupWarps);
+    for (size_t index = 0; index < products_.size(); ++index) choose(start, index, options.front());
+    Trial best = tryOut(grid_, start);
+    const auto attempt = [&](llvm::function_ref<void(Schedule &)> change) {
+      Schedule schedule = best.schedule;
+      change(schedule);
+      if (schedule == best.schedule || --trialsLeft_ < 0) return;
+      const Trial trial = tryOut(grid_, schedule);
+      if (trial.cycles < best.cycles * 0.995) best = trial;
+    };
+    if (!best.fitsShared) attempt([](Schedule &schedule) { schedule.bulkStores = false; });
+    for (const Schedule::Product &option : options)
+      attempt([&](Schedule &schedule) {
+        for (size_t index = 0; index < products_.size(); ++index) choose(schedule, index, option);
+      });
+    if (best.cycles > 3 * toBeat && classes_.size() < 3) return best;
+    if (classes_.size() > 1)
+      for (const auto &members : llvm::reverse(classes_))
+        for (const Schedule::Product &option : options)
+          attempt([&](Schedule &schedule) {
+            for (const size_t index : members) choose(schedule, index, option);
+          });
+    if (best.cycles > 2 * toBeat) return best;
+    for (size_t index = products_.size(); index-- > 1;)
+      if (products_[index]->parentOp()->is(OpKind::For) && !products_[index]->hint(HintKind::Late))
+        attempt([&](Schedule &schedule) { schedule.products[index].late = true; });
+    for (const int64_t less : {16, 32, 256})
+      if (best.tileRegisters + kRegistersBesideTiles > best.schedule.registers)
+        attempt(
+            [&](Schedule &schedule) { schedule.overlapRegisters = start.overlapRegisters - less; });
+    attempt([](Schedule &schedule) { schedule.bulkStores = false; });
+    return best;
+  }
+
+  void checkHints(const Schedule &schedule) const {
+    const int64_t groups = schedule.warps / grid_.target->mma.groupWarps;
+    for (const Op *op : products_) {
+      if (const ir::Hint *split = op->hint(HintKind::Split); split && !splitFits(*split, groups))
+        grid_.refuse(
+            *split,
+            fmt::format("it must be a pair whose product divides the {} groups of warps", groups));
+      if (hinted(*op, HintKind::Late) == 1 && !op->parentOp()->is(OpKind::For))
+        grid_.refuse(*op->hint(HintKind::Late), "the product is not directly in a `for` loop");
+      if (hinted(*op, HintKind::Task).value_or(0) != 0)
+        grid_.refuse(*op->hint(HintKind::Task), "all products run in one math role");
+    }
+  }
+
+  const GridContext &grid_;
+  std::vector<Op *> products_;
+  std::vector<llvm::SmallVector<size_t>> classes_;
+  int64_t trialsLeft_ = 0;
+};
+
+/// Occupancy hides such a grid's latency, so each thread should hold little.
+Trial planWithoutProducts(const GridContext &grid) {
+  constexpr int64_t kTileRegisters = 64, kElementsPerWarp = 256, kResidentWarps = 32;
+  const int64_t most = grid.target->maxWarpsPerCta;
+  int64_t largest = 0;
+  ir::walk(grid.body(), [&](const Op &op) {
+    for (const Value *result : op.results()) largest = std::max(largest, result->type.elements());
+  });
+  Schedule schedule;
+  schedule.warps = largest >= 4 * kElementsPerWarp ? 4 : largest >= 2 * kElementsPerWarp ? 2 : 1;
+  const std::optional<int64_t> wanted = hinted(*grid.op, HintKind::Warps);
+  if (wanted > most)
+    grid.refuse(*grid.op->hint(HintKind::Warps), fmt::format("a CTA has at most {} warps", most));
+  const bool pinned = wanted && wanted <= most;
+  if (pinned) schedule.warps = *wanted;
+  for (;; schedule.warps *= 2) {
+    budgetRegisters(*grid.target, schedule, 0);
+    Trial trial = tryOut(grid, schedule);
+    if (!pinned && trial.tileRegisters > kTileRegisters && schedule.warps < most) continue;
+    trial.schedule.ctas = std::min(hinted(*grid.op, HintKind::Ctas).value_or(1),
+                                   std::max<int64_t>(1, kResidentWarps / schedule.warps));
+    return trial;
+  }
+}
+
+void finishRegisters(const GridContext &grid, const Trial &trial, Schedule &schedule) {
+  const bool canBeLate =
+      trial.withLateStore > 0 && schedule.persistent && raggedVariables(grid) == 0;
+  schedule.lateStores =
+      canBeLate && trial.withLateStore + kRegistersBesideTiles <= schedule.registers;
+  for (const Op *store : ir::collect(grid.body(), OpKind::Store)) {
+    if (hinted(*store, HintKind::Late) == 0) schedule.lateStores = false;
+    if (hinted(*store, HintKind::Late) == 1 && !schedule.lateStores)
+      grid.refuse(
+          *store->hint(HintKind::Late),
+          canBeLate
+              ? fmt::format("keeping the tile takes {} registers of {}",
+                            trial.withLateStore + kRegistersBesideTiles, schedule.registers)
+              : "only the one TMA store of a persistent grid, after a loop of products, can wait");
+  }
+  Schedule roomy = schedule;
+  budgetRegisters(*grid.target, roomy, kRoomyLoaderRegisters);
+  const int64_t peak = std::max(trial.tileRegisters, schedule.lateStores ? trial.withLateStore : 0);
+  if (peak + kRegistersBesideTiles + 2 * kRegisterUnit <= roomy.registers) schedule = roomy;
+}
+
+/// Spilling is allowed, but not of what an instruction needs at once, nor beyond all reason.
+void checkRegisters(const GridContext &grid, const Trial &trial) {
+  constexpr int64_t kMostSpilled = 2048;
+  const Schedule &schedule = trial.schedule;
+  for (auto [op, choice] : llvm::zip(ir::collect(grid.body(), OpKind::Mma), schedule.products)) {
+    const Type &type = op->result()->type;
+    const int64_t each = type.elements() / (choice.rowParts * choice.columnParts *
+                                            grid.target->mma.groupWarps * kLanes);
+    if (each + kRegistersBesideTiles <= schedule.registers) continue;
+    grid.diagnostics
+        ->error(op->location, "out-of-registers",
+                fmt::format("this product's {} result needs {} registers in each of {} threads; {} "
+                            "leaves them {}",
+                            type.str(), each + kRegistersBesideTiles, schedule.warps * kLanes,
+                            grid.target->name, schedule.registers))
+        .help("use smaller tiles");
+    return;
+  }
+  if (trial.tileRegisters > kMostSpilled)
+    grid.diagnostics
+        ->error(grid.op->location, "out-of-registers",
+                fmt::format(
+                    "this grid's tiles need {} registers in each of {} threads; {} leaves them {}",
+                    trial.tileRegisters, schedule.warps * kLanes, grid.target->name,
+                    schedule.registers))
+        .help("use smaller tiles");
+}
+
+std::string summary(const Trial &trial, const Schedule &schedule) {
+  std::string text =
+      fmt::format("warps = {}, ctas = {}, loader = {}, persistent = {}, dynamic = {}, cluster of "
+                  "{}; {} of {} registers "
+                  "hold tiles, {} bytes of shared memory, about {:.0f} cycles an item",
+                  schedule.warps, schedule.ctas, schedule.hasLoader(), schedule.persistent,
+                  schedule.dynamic, schedule.cluster, trial.tileRegisters, schedule.registers,
+                  trial.sharedBytes, trial.fitsShared ? trial.cycles : 0);
+  for (const Schedule::Product &choice : schedule.products)
+    text += fmt::format("; swap = {}, split = ({}, {}){}", choice.swap, choice.rowParts,
+                        choice.columnParts, choice.late ? ", late" : "");
+  return text;
+}
+
+} // namespace
+
+void plan(GridContext &grid) {
+  const Trial trial =
+      containsOp(grid.body(), OpKind::Mma) ? ProductSearch(grid).run() : planWithoutProducts(grid);
+  grid.schedule = trial.schedule;
+  planItems(grid, grid.schedule);
+  finishRegisters(grid, trial, grid.schedule);
+  checkRegisters(grid, trial);
+  grid.remark(*grid.op, "schedule", summary(trial, grid.schedule));
+}
+
+} // namespace tkc::passes

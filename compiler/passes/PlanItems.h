@@ -1,0 +1,11 @@
+// The part of the schedule that deals items to CTAs. It follows from the dataflow, with no search.
+#pragma once
+
+#include "passes/GridContext.h"
+
+namespace tkc::passes {
+
+/// Fills in `persistent`, `dynamic` and the cluster, given the schedule's loader.
+void planItems(const GridContext &grid, Schedule &schedule);
+
+} // namespace tkc::passes

@@ -1,0 +1,59 @@
+#include "passes/Prefetch.h"
+
+#include "passes/Origins.h"
+
+#include <fmt/format.h>
+
+namespace tkc::passes {
+namespace {
+
+bool wantedInShared(const Value *tile) {
+  return llvm::any_of(tile->uses(), [](ir::Use use) {
+    if (use.op->is(OpKind::Mma)) return use.index < 2;
+    if (use.op->is(OpKind::Place) && use.op->integer(Attr::Shared)) return true;
+    return (use.op->is(OpKind::Slice) || use.op->is(OpKind::Permute) ||
+            use.op->is(OpKind::Place)) &&
+           wantedInShared(use.op->result());
+  });
+}
+
+const char *whyNotPrefetch(const GridContext &grid, const Origins &origins, const Op &load) {
+  const Access access = Access::of(load);
+  const ir::Parameter *parameter = grid.kernel->parameterOf(access.tensor);
+  const ElementType element = access.tensor->type.element;
+  if (grid.writes(access.tensor)) return "this grid also writes the tensor";
+  if (access.mask || access.gathers() || (access.data && ir::constantBits(access.data) != Bits{0}))
+    return "it has a mask, a fill or a tile of indices";
+  if (bitWidth(element) < 8 || element == ElementType::Bool || (parameter && parameter->blocked))
+    return "its elements are packed";
+  if ((origins.inputs(load) | origins.control(load)) & Origins::kMath)
+    return "its place, or whether it happens, depends on a tile";
+  return nullptr;
+}
+
+} // namespace
+
+std::vector<Op *> loadsToPrefetch(const GridContext &grid) {
+  const Origins origins(grid);
+  std::vector<Op *> loads = ir::collect(grid.item(), OpKind::Load);
+  llvm::erase_if(loads, [&](const Op *load) {
+    const Value *tile = load->result();
+    if (!tile->type.isTile()) return true;
+    if (!wantedInShared(tile) && !enclosingLoop(*load) && tileBytes(tile->type) > kSmallTileBytes &&
+        hinted(*load, HintKind::Bulk) != 1)
+      return true;
+    const char *why = whyNotPrefetch(grid, origins, *load);
+    if (why)
+      grid.remark(*load, "not-prefetched",
+                  fmt::format("`{}` is not loaded ahead: {}", load->operand(0)->name, why));
+    return why != nullptr;
+  });
+  return loads;
+}
+
+SharedLayout prefetchLayout(const GridContext &grid, const Op &load) {
+  const Type &type = load.result()->type;
+  return SharedLayout::forTile(type.shape, ir::heldBits(type.element), grid.contiguousDim(load));
+}
+
+} // namespace tkc::passes

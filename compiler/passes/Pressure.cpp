@@ -1,0 +1,49 @@
+#include "passes/Pressure.h"
+
+#include "passes/Dependences.h"
+
+namespace tkc::passes {
+
+int64_t registersOf(const Value *tile) {
+  constexpr int64_t kStreamed = 8;
+  const int64_t whole =
+      ceilDiv(tile->type.layout->registers() * ir::heldBits(tile->type.element), 32);
+  // The assembler fetches and prepares a factor for each column as it is needed.
+  const bool streams = !tile->unused() && llvm::all_of(tile->uses(), [&](ir::Use use) {
+    return use.op->is(OpKind::Broadcast) && use.op->parent() == tile->block();
+  });
+  const bool vector =
+      tile->definedBy(OpKind::Read) && llvm::is_contained(tile->type.shape, tile->type.elements());
+  return streams || vector ? std::min(whole, kStreamed) : whole;
+}
+
+Pressure::Pressure(const Block &block, const ir::Fusion &fusion) : fusion_(fusion) {
+  Live live;
+  visit(block, live);
+}
+
+void Pressure::visit(const Block &block, Live &live) {
+  int64_t peak = live.registers;
+  for (const Op &op : llvm::reverse(block)) {
+    if (op.results().size() == 1 && op.result()->type.isTile() && !fusion_.stored(op.result()))
+      continue;
+    if (op.has(Attr::Loader)) continue;
+    for (const Value *result : op.results()) live.remove(result);
+    if (ir::isLoop(op))
+      for (const Value *tile : fusion_.leaves(ir::capturedValues(op))) live.add(tile);
+    const Live after = op.blocks().empty() ? Live() : live;
+    for (const Block *inner : op.blocks()) {
+      Live inside = after;
+      visit(*inner, inside);
+      for (const Value *tile : inside.tiles) live.add(tile);
+    }
+    for (const Value *tile : fusion_.leaves(op.operands())) live.add(tile);
+    peak = std::max(peak, live.registers);
+  }
+  atStart_[&block] = live.registers;
+  peaks_[&block] = peak;
+  peak_ = std::max(peak_, peak);
+  for (const Value *argument : block.arguments()) live.remove(argument);
+}
+
+} // namespace tkc::passes

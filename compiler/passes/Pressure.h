@@ -1,0 +1,40 @@
+// How many registers each thread spends on tiles.
+#pragma once
+
+#include "ir/Fusion.h"
+#include "passes/GridContext.h"
+
+#include "llvm/ADT/DenseSet.h"
+
+namespace tkc::passes {
+
+/// Scalars, addresses and the assembler's temporaries take about this many more.
+constexpr int64_t kRegistersBesideTiles = 22;
+
+int64_t registersOf(const Value *tile);
+
+class Pressure {
+public:
+  Pressure(const Block &block, const ir::Fusion &fusion);
+
+  int64_t peak() const { return peak_; }
+  /// The most, each time that a block runs.
+  int64_t peakIn(const Block &block) const { return peaks_.lookup(&block); }
+  int64_t liveAtStart(const Block &block) const { return atStart_.lookup(&block); }
+
+private:
+  struct Live {
+    llvm::DenseSet<const Value *> tiles;
+    int64_t registers = 0;
+
+    void add(const Value *tile) { registers += tiles.insert(tile).second ? registersOf(tile) : 0; }
+    void remove(const Value *tile) { registers -= tiles.erase(tile) ? registersOf(tile) : 0; }
+  };
+  void visit(const Block &block, Live &live);
+
+  const ir::Fusion &fusion_;
+  int64_t peak_ = 0;
+  llvm::DenseMap<const Block *, int64_t> peaks_, atStart_;
+};
+
+} // namespace tkc::passes

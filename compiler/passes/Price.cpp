@@ -1,0 +1,219 @@
+#include "passes/Price.h"
+
+#include "ir/Product.h"
+#include "layout/Algebra.h"
+#include "passes/SharedMemory.h"
+
+#include <cmath>
+#include <deque>
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+
+// In cycles.
+constexpr double kProductLatency = 100, kBarrierLatency = 120, kShuffleLatency = 30,
+                 kLoadLatency = 700;
+constexpr double kSpecialFunctionCycles = 8; // For one warp's instruction.
+constexpr double kSchedulers = 4;
+
+/// Instructions, and special functions among them, for one element.
+std::pair<double, double> weightOf(const Op &op) {
+  switch (op.kind) {
+  case Exp2:
+  case Log2:
+  case Rsqrt:
+  case FastTanh: return {1, 1};
+  case Exp:
+  case Log:
+  case Sqrt:
+  case Div: return {3, 1};
+  case Erf:
+  case Tanh:
+  case Expm1:
+  case Log1p:
+  case Pow:
+  case Sin:
+  case Cos: return {10, 1};
+  case FloorDiv:
+  case CeilDiv:
+  case Mod: return {8, 0};
+  default: return {0.7, 0}; // Many fuse.
+  }
+}
+
+class Pricer {
+public:
+  Pricer(const GridContext &grid, const SharedMemoryPlan &memory)
+      : grid_(grid), memory_(memory), warps_(static_cast<double>(grid.schedule.warps)) {}
+
+  Price price(const Block &block) {
+    add(block, 1);
+    const auto ctas = static_cast<double>(grid_.schedule.ctas);
+    const Rates &rates = grid_.target->rates;
+    const double perScheduler = std::max(1.0, warps_ / kSchedulers);
+    double cubes = std::pow(chain_, 3);
+    for (const double unit :
+         {tensor_, issued_ * perScheduler, special_ * kSpecialFunctionCycles * perScheduler,
+          shared_, l2Bytes_ / rates.l2Bytes})
+      cubes += std::pow(unit * ctas, 3);
+    // A shallow ring leaves part of each load's latency exposed.
+    result_.cycles = std::max(std::cbrt(cubes) + starved_ / ctas, ringBound_);
+    return result_;
+  }
+
+private:
+  void add(const Block &block, double share) {
+    for (Op &op : block) {
+      if (ir::isLoop(op)) {
+        result_.loops.emplace_back(Pricer(grid_, memory_).price(*op.blocks().back())).loop = &op;
+      } else if (op.is(If)) {
+        add(op.body(0), containsOp(op.body(0), Mma) || op.has(Attr::Loader) ? share : share / 4);
+        if (!op.has(Attr::Loader)) add(op.body(1), containsOp(op.body(1), Mma) ? share : share / 4);
+      } else {
+        add(op, share);
+      }
+    }
+  }
+
+  void issue(double instructions, double special = 0) {
+    issued_ += instructions;
+    special_ += special;
+    chain_ += std::max(instructions * 1.2, special * kSpecialFunctionCycles);
+  }
+
+  static double held(const Value *tile) {
+    return static_cast<double>(tile->type.layout->registers());
+  }
+
+  void add(Op &op, double share) {
+    if (op.has(ir::kElementwise) && op.result()->type.isTile()) {
+      const auto [instructions, special] = weightOf(op);
+      const double count = held(op.result()) * share * (op.has(Attr::Vote) ? 0.5 : 1);
+      return issue(instructions * count, special * count);
+    }
+    switch (op.kind) {
+    case Mma: return multiply({op});
+    case Await:
+      for (; static_cast<int64_t>(running_.size()) > op.integer(Attr::Pending);
+           running_.pop_front())
+        chain_ = std::max(chain_, running_.front() + kProductLatency);
+      return;
+    case Reduce:
+    case Scan:
+      issue(share * (held(op.operand(0)) + 4 * held(op.result())));
+      chain_ += share * 2 * kShuffleLatency;
+      return;
+    case Read:
+    case Write: return moveShared(op, share);
+    case Load:
+    case Store:
+    case Atomic: return moveGlobal(op, share);
+    case BulkLoad: {
+      const double bytes = static_cast<double>(product(op.operand(0)->def()->integers(Attr::Box))) *
+                           bitWidth(op.operand(1)->type.element) / 8;
+      l2Bytes_ += bytes;
+      return;
+    }
+    case Copy: {
+      const Type &tile = op.operands().back()->type;
+      const double chunks =
+          static_cast<double>(tile.elements()) / static_cast<double>(op.integer(Attr::Vector));
+      l2Bytes_ += static_cast<double>(tileBytes(tile));
+      issued_ += chunks / kLanes / warps_ * (op.has(Attr::Async) ? 10 : 40);
+      return;
+    }
+    case Receive: return receive(*op.operand(0)->def());
+    default: return;
+    }
+  }
+
+  void receive(const Op &channel) {
+    issue(6);
+    if (!channel.has(Attr::Loader)) return;
+    const auto ahead = static_cast<double>(memory_.stages(channel) - channel.integer(Attr::Stages));
+    if (ahead == 0)
+      starved_ = std::max(starved_, channel.has(Attr::Items) ? 2 * kLoadLatency : kLoadLatency);
+    else
+      ringBound_ =
+          std::max(ringBound_, kLoadLatency / ahead / static_cast<double>(grid_.schedule.ctas));
+  }
+
+  void multiply(const ir::Product &product) {
+    const MmaTiling tiling = product.tiling();
+    const auto groups = static_cast<double>(grid_.groups());
+    const auto count = static_cast<double>(tiling.slabs * tiling.strips * product.steps());
+    const double cycles = count *
+                          static_cast<double>(tiling.rows * std::max<int64_t>(tiling.columns, 32)) *
+                          16 / grid_.target->rates.tensorMacs16Bit;
+    tensor_ += cycles * groups;
+    for (const size_t side : {ir::Product::kLeft, ir::Product::kRight})
+      if (product.operand(side)->type.isShared())
+        shared_ += count * groups * static_cast<double>(product.instructionExtent(side)) *
+                   kMmaStepBytes / grid_.target->rates.sharedBytes;
+    issue(3 * count);
+    running_.push_back(std::max(chain_, running_.empty() ? 0 : running_.back()) + cycles);
+  }
+
+  void moveShared(const Op &op, double share) {
+    const SharedLayout &memory = *op.operand(0)->type.sharedLayout;
+    const Value *tile = ir::tileOf(op);
+    const SharedRegion region = ir::regionOf(op);
+    const SharedAccess access = planSharedAccess(*tile->type.layout, memory, region,
+                                                 op.is(Read) || grid_.target->hasStoreMatrix);
+    const double count = share * held(tile) / static_cast<double>(access.width);
+    issue(2 * count);
+    shared_ += count * warps_ * static_cast<double>(bankCycles(access, memory, region));
+    if (op.is(Write) && !ir::channelOf(op.operand(0))) starved_ += share * kBarrierLatency;
+  }
+
+  void moveGlobal(const Op &op, double share) {
+    constexpr double kSectorBytes = 32;
+    const Value *tile = op.is(Load) ? op.result() : op.operands().back();
+    if (op.is(Load) && tile->type.isTile() && !std::exchange(loads_, true))
+      starved_ += share * kLoadLatency;
+    if (!tile->type.isTile()) return;
+    const auto bytes = share * static_cast<double>(tileBytes(tile->type));
+    if (op.has(Attr::Bulk)) {
+      l2Bytes_ += bytes / 2;
+      return issue(share * held(tile) / 2);
+    }
+    const int inner = grid_.contiguousDim(op);
+    const Layout &layout = *tile->type.layout;
+    const double runBytes =
+        static_cast<double>(warpRun(layout, inner) * ir::heldBits(tile->type.element)) / 8;
+    l2Bytes_ += bytes * std::max(1.0, 2 * kSectorBytes / runBytes);
+    issue(share * 3 * held(tile) / static_cast<double>(registerRun(layout, inner)));
+  }
+
+  const GridContext &grid_;
+  const SharedMemoryPlan &memory_;
+  double warps_;
+  double tensor_ = 0, issued_ = 0, special_ = 0, shared_ = 0, l2Bytes_ = 0, chain_ = 0;
+  double starved_ = 0;   ///< While every warp of the CTA waits.
+  double ringBound_ = 0; ///< The least that a trip can take, given how far ahead loads run.
+  bool loads_ = false;
+  std::deque<double> running_; ///< When each product ends.
+  Price result_;
+};
+
+} // namespace
+
+double Price::typical() const {
+  double total = cycles;
+  for (const Price &trip : loops) {
+    const Op *loop = trip.loop;
+    const std::optional<int64_t> trips =
+        loop->is(For) ? ir::constantInt(loop->operand(0)) : std::nullopt;
+    total += (trips ? static_cast<double>(*trips) : kTypicalTrips) * trip.typical();
+  }
+  return total;
+}
+
+Price priceItem(const GridContext &grid) {
+  const SharedMemoryPlan memory(grid);
+  return Pricer(grid, memory).price(grid.item());
+}
+
+} // namespace tkc::passes

@@ -1,0 +1,42 @@
+// Every scheduling choice for one grid, as a plain value. `plan` fills it and the passes apply it.
+#pragma once
+
+#include "support/Shape.h"
+
+#include <vector>
+
+namespace tkc::passes {
+
+struct Schedule {
+  struct Product {
+    bool swap = false;                     ///< Computed as (b.T @ a.T).T.
+    int64_t rowParts = 1, columnParts = 1; ///< Of the result as written.
+    bool late = false;                     ///< It, and all that depends on it, runs one trip late.
+
+    bool operator==(const Product &) const = default;
+  };
+
+  int64_t warps = 4; ///< Math warps.
+  int64_t ctas = 1;  ///< Resident on an SM.
+  int64_t loaderWarps = 0;
+  /// For each thread of the math role and of the loader. They differ only if registers move.
+  int64_t registers = 0, loaderRegisters = 0;
+  /// Work may run out of source order while live tiles stay within this many registers.
+  int64_t overlapRegisters = 0;
+  std::vector<Product> products; ///< In source order.
+
+  bool persistent = false;
+  bool dynamic = false; ///< CTAs claim items from a counter.
+  /// This many neighbours along a grid variable share their loads.
+  int64_t cluster = 1;
+  int clusterVariable = -1;
+
+  bool bulkStores = false; ///< Shared memory has room to stage stores for TMA.
+  bool lateStores = false; ///< An item's last store leaves under the next item's first loop.
+
+  bool operator==(const Schedule &) const = default;
+  bool hasLoader() const { return loaderWarps > 0; }
+  bool movesRegisters() const { return hasLoader() && loaderRegisters != registers; }
+};
+
+} // namespace tkc::passes

@@ -1,0 +1,134 @@
+#include "passes/SharedMemory.h"
+
+#include "passes/Pieces.h"
+#include "passes/Staging.h"
+
+#include "llvm/ADT/MapVector.h"
+
+namespace tkc::passes {
+namespace {
+
+constexpr int64_t kBarrierPairBytes = 16;
+
+struct Life {
+  int64_t first = INT64_MAX, last = -1;
+};
+
+/// Numbers the ops in order. A buffer that is used in a loop, and made outside, lives throughout
+/// it.
+llvm::MapVector<const Op *, Life> livesOfScratch(const Block &body) {
+  llvm::MapVector<const Op *, Life> lives;
+  llvm::DenseMap<const Op *, Life> spans;
+  int64_t now = 0;
+  ir::walk(body, [&](const Op &op) {
+    spans[&op].first = ++now;
+    for (const Op *outer = &op; outer != body.parent(); outer = outer->parentOp())
+      spans[outer].last = now;
+  });
+  ir::walk(body, [&](const Op &op) {
+    for (const Value *operand : op.operands()) {
+      if (!operand->type.isShared() || ir::channelOf(operand)) continue;
+      const Op *alloc = ir::allocOf(operand), *user = &op;
+      for (const Op *outer = op.parentOp(); !outer->contains(alloc); outer = outer->parentOp())
+        if (ir::isLoop(*outer)) user = outer;
+      Life &life = lives[alloc];
+      life = {std::min(life.first, spans[alloc].first), std::max(life.last, spans[user].last)};
+    }
+  });
+  return lives;
+}
+
+} // namespace
+
+SharedMemoryPlan::SharedMemoryPlan(const GridContext &grid)
+    : channels_(ir::collect(grid.body(), OpKind::Channel)),
+      slots_(ir::collect(grid.body(), OpKind::Alloc)),
+      limit_(std::min(grid.target->sharedBytesPerCta,
+                      grid.target->sharedBytesPerSm / grid.schedule.ctas -
+                          grid.target->reservedSharedBytes)) {
+  llvm::erase_if(slots_, [](const Op *alloc) { return alloc->operands().empty(); });
+  std::ranges::stable_sort(slots_, [](const Op *a, const Op *b) {
+    return a->result()->type.sharedLayout->alignment() >
+           b->result()->type.sharedLayout->alignment();
+  });
+  placeScratch(grid.body());
+  // A trial has not yet made the buffers that its stores will leave from.
+  if (llvm::any_of(ir::collect(grid.body()),
+                   [](const Op *op) { return ir::isAccess(*op) && op->has(Attr::Bulk); }))
+    scratchBytes_ += grid.schedule.warps * Pieces::kBuffers * Pieces::kBufferBytes;
+
+  int64_t deepest = 0;
+  for (const Op *channel : channels_) {
+    stages_[channel] = channel->integer(Attr::Stages);
+    deepest = std::max(deepest, channel->integer(Attr::Most));
+  }
+  placeRings();
+  const auto deepenAll = [&](int64_t stages, auto wanted) {
+    for (const Op *channel : channels_)
+      if (wanted(*channel)) deepen(*channel, stages);
+  };
+  deepest = std::min(deepest, limit_ / kBarrierPairBytes);
+  for (int64_t stages = 2; stages <= deepest && bytes_ < limit_; ++stages)
+    deepenAll(stages, [](const Op &channel) { return !channel.hints.empty(); });
+  for (int64_t stages = 2; stages <= deepest && bytes_ < limit_; ++stages) {
+    deepenAll(stages, [](const Op &channel) { return !channel.has(Attr::Items); });
+    deepenAll(stages, [&](const Op &) { return grid.schedule.persistent; });
+  }
+}
+
+void SharedMemoryPlan::deepen(const Op &channel, int64_t stages) {
+  if (stages != stages_[&channel] + 1 || stages > channel.integer(Attr::Most) ||
+      bytes_ + stageBytes(channel) > limit_)
+    return;
+  ++stages_[&channel];
+  placeRings();
+}
+
+int64_t SharedMemoryPlan::stageBytes(const Op &channel) const {
+  int64_t bytes = kBarrierPairBytes;
+  for (const ir::Use use : channel.result()->uses())
+    if (use.op->is(OpKind::Alloc)) bytes += slotBytes(use.op->result());
+  return bytes;
+}
+
+void SharedMemoryPlan::placeScratch(const Block &body) {
+  // Reusing a buffer costs a barrier, which is not worth it for the smallest.
+  constexpr int64_t kTinyBytes = 512, kTinyBudget = 2048;
+  struct Placed {
+    Life life;
+    int64_t begin, end;
+  };
+  auto lives = livesOfScratch(body).takeVector();
+  std::ranges::stable_sort(lives, [](const auto &a, const auto &b) {
+    return slotBytes(a.first->result()) > slotBytes(b.first->result());
+  });
+  std::vector<Placed> placed; // By address.
+  int64_t tiny = 0;
+  for (auto [alloc, life] : lives) {
+    const int64_t size = slotBytes(alloc->result());
+    if (size <= kTinyBytes && (tiny += size) <= kTinyBudget) life = {0, INT64_MAX};
+    int64_t at = 0;
+    for (const Placed &other : placed)
+      if (other.life.first <= life.last && life.first <= other.life.last && other.begin < at + size)
+        at = std::max(at, roundUp(other.end, alloc->result()->type.sharedLayout->alignment()));
+    placed.insert(
+        llvm::partition_point(placed, [&](const Placed &other) { return other.begin < at; }),
+        {life, at, at + size});
+    offsets_[alloc] = at;
+    scratchBytes_ = std::max(scratchBytes_, at + size);
+  }
+}
+
+void SharedMemoryPlan::placeRings() {
+  bytes_ = scratchBytes_;
+  for (const Op *alloc : slots_) {
+    offsets_[alloc] = bytes_ = roundUp(bytes_, alloc->result()->type.sharedLayout->alignment());
+    bytes_ += stages_[alloc->operand(0)->def()] * slotBytes(alloc->result());
+  }
+  for (const Op *channel : channels_) {
+    offsets_[channel] = bytes_;
+    bytes_ += stages_[channel] * kBarrierPairBytes;
+  }
+}
+
+} // namespace tkc::passes

@@ -1,0 +1,136 @@
+// Places the math role's barriers and fences, from what each op reads and writes.
+//
+// A barrier goes before an op that touches a buffer or a tensor which another thread may have
+// touched since the last one, if either writes. Channels and each warp's outgoing buffers have
+// their own order.
+#include "layout/Algebra.h"
+#include "passes/Overlap.h"
+#include "passes/Passes.h"
+#include "passes/Staging.h"
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+
+struct Touch {
+  const Op *op = nullptr;     ///< A tensor's access, or null.
+  bool thisTrip = true;       ///< Its indices still have the values that it used.
+  int64_t begin = 0, end = 0; ///< Bytes of shared memory.
+  bool writes = false;
+
+  bool operator==(const Touch &) const = default;
+};
+using Touches = llvm::SmallVector<Touch>;
+
+const Layout &layoutOf(const Op &access) {
+  return *(access.is(Load) ? access.result() : access.operands().back())->type.layout;
+}
+
+/// Each element is then touched by one thread, the same for both.
+bool sameThreadsTouch(const Op &a, const Op &b) {
+  const Access first = Access::of(a), second = Access::of(b);
+  const auto same = [](const ir::AxisIndex &x, const ir::AxisIndex &y) {
+    return !x.gathers() && x.index == y.index && x.dim == y.dim && x.offset == y.offset;
+  };
+  return bitWidth(first.tensor->type.element) >= 8 && llvm::equal(first.axes, second.axes, same) &&
+         layoutOf(a) == layoutOf(b) && layoutOf(a) == exclusive(layoutOf(a));
+}
+
+bool conflict(const Touch &earlier, const Touch &later) {
+  if (!earlier.op || !later.op)
+    return (earlier.writes || later.writes) && earlier.begin < later.end &&
+           later.begin < earlier.end;
+  return earlier.op->operand(0) == later.op->operand(0) && mayConflict(*earlier.op, *later.op) &&
+         !(earlier.thisTrip && sameThreadsTouch(*earlier.op, *later.op));
+}
+
+class Synchronizer {
+public:
+  explicit Synchronizer(const GridContext &grid) : grid_(grid) {}
+
+  void visit(const Block &block, Touches &open) {
+    constexpr size_t kMostOpen = 128; // Bounds the work; a barrier is always right.
+    for (Op *op : block.snapshot()) {
+      if (op->is(Barrier) && op->has(Attr::Threads)) open.clear();
+      // What conflicts with anything inside a loop or branch is settled once, outside.
+      Touches now;
+      collect(*op, now);
+      for (const Block *inner : op->blocks())
+        ir::walk(*inner, [&](const Op &nested) { collect(nested, now); });
+      if ((open.size() > kMostOpen && !op->is(Mma) && !now.empty()) ||
+          llvm::any_of(now, [&](const Touch &later) {
+            return llvm::any_of(open,
+                                [&](const Touch &earlier) { return conflict(earlier, later); });
+          })) {
+        Builder(op).create(Barrier)->set(Attr::Threads, grid_.schedule.warps * kLanes);
+        open.clear();
+      }
+      if (op->blocks().empty())
+        merge(open, now);
+      else if (!now.empty())
+        visitNested(*op, open);
+    }
+  }
+
+private:
+  void visitNested(const Op &op, Touches &open) {
+    if (!ir::isLoop(op)) {
+      const Touches before = std::exchange(open, {});
+      for (const Block *branch : op.blocks()) {
+        Touches inside = before;
+        visit(*branch, inside);
+        merge(open, inside);
+      }
+      return;
+    }
+    for (size_t known = SIZE_MAX; known != open.size();) {
+      known = open.size();
+      Touches inside = open;
+      for (const Block *block : op.blocks()) {
+        visit(*block, inside);
+        Touches left = inside;
+        // Different items never touch the same elements.
+        if (op.has(Attr::Items)) llvm::erase_if(left, [](const Touch &touch) { return touch.op; });
+        for (Touch &touch : left) touch.thisTrip = false;
+        merge(open, left);
+      }
+    }
+  }
+
+  static void merge(Touches &into, const Touches &more) {
+    for (const Touch &touch : more)
+      if (!llvm::is_contained(into, touch)) into.push_back(touch);
+  }
+
+  void collect(const Op &op, Touches &touches) const {
+    if (ir::isAccess(op) && grid_.writes(op.operand(0))) touches.push_back({&op});
+    if (op.is(Slot) || op.is(Subview)) return;
+    for (const Value *operand : op.operands()) {
+      if (!operand->type.isShared() || ir::channelOf(operand)) continue;
+      const Op *alloc = ir::allocOf(operand);
+      const int64_t begin = alloc->integer(Attr::Offset);
+      if (!alloc->has(Attr::Bulk))
+        touches.push_back(
+            {nullptr, false, begin, begin + slotBytes(alloc->result()), op.is(Write)});
+    }
+  }
+
+  const GridContext &grid_;
+};
+
+} // namespace
+
+void synchronize(GridContext &grid) {
+  llvm::SmallPtrSet<const Op *, 8> multiplied;
+  for (const Op *product : ir::collect(grid.body(), Mma))
+    for (const Value *operand : product->operands())
+      if (operand->type.isShared()) multiplied.insert(ir::allocOf(operand));
+  for (Op *write : ir::collect(grid.body(), Write))
+    if (multiplied.contains(ir::allocOf(write->operand(0)))) Builder::after(write).create(Fence);
+
+  Touches open;
+  Synchronizer(grid).visit(grid.body(), open);
+}
+
+} // namespace tkc::passes

@@ -1,0 +1,45 @@
+#include "passes/Trial.h"
+
+#include "passes/LateStore.h"
+#include "passes/Passes.h"
+#include "passes/Pressure.h"
+#include "passes/Price.h"
+#include "passes/SharedMemory.h"
+
+namespace tkc::passes {
+
+Trial tryOut(const GridContext &grid, const Schedule &schedule) {
+  const Op *before = grid.op->previous();
+  ir::ValueMap map;
+  Diagnostics discarded;
+  GridContext copy(*grid.host().clone(*grid.op, map), *grid.kernel, *grid.target, discarded);
+  copy.schedule = schedule;
+  for (const Pass &pass : itemPasses()) pass.run(copy);
+
+  const ir::Fusion fusion(copy.body());
+  const Pressure pressure(copy.body(), fusion);
+  const SharedMemoryPlan memory(copy);
+  Trial trial{.schedule = schedule,
+              .cycles = priceItem(copy).typical() / static_cast<double>(schedule.ctas),
+              .tileRegisters = pressure.peak(),
+              .sharedBytes = memory.bytes(),
+              .fitsShared = memory.fits()};
+  ir::walk(copy.body(), [&](const Op &op) {
+    for (const Value *result : op.results())
+      if (fusion.stored(result))
+        trial.largestTile = std::max(trial.largestTile, registersOf(result));
+  });
+  if (const std::optional<LateStore> late = findLateStore(copy.item()))
+    trial.withLateStore =
+        pressure.peakIn(late->loop->body()) + registersOf(late->store->operands().back());
+
+  const int64_t spilled = trial.tileRegisters + kRegistersBesideTiles - schedule.registers;
+  if (spilled > 0) trial.cycles *= 1.3 + static_cast<double>(spilled) / 24;
+  if (!trial.fitsShared) trial.cycles = 1e30 * static_cast<double>(trial.sharedBytes);
+
+  // The copy, and what its passes put on the host.
+  while (grid.op->previous() != before) grid.op->previous()->erase();
+  return trial;
+}
+
+} // namespace tkc::passes

@@ -1,0 +1,22 @@
+// Tries a schedule by lowering a copy of the grid, so that the plan and the passes cannot disagree.
+#pragma once
+
+#include "passes/GridContext.h"
+
+namespace tkc::passes {
+
+struct Trial {
+  Schedule schedule;
+  /// For one item, with its share of the SM. Spilling and not fitting cost dearly.
+  double cycles = 0;
+  int64_t tileRegisters = 0; ///< At the peak.
+  int64_t largestTile = 0;   ///< In registers.
+  /// What keeping the last store for the next item would raise the peak to; 0 if it cannot be kept.
+  int64_t withLateStore = 0;
+  int64_t sharedBytes = 0;
+  bool fitsShared = false;
+};
+
+Trial tryOut(const GridContext &grid, const Schedule &schedule);
+
+} // namespace tkc::passes

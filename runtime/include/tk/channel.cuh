@@ -1,0 +1,127 @@
+// A ring of slots in shared memory, from a producer to its consumers. Each slot has a `full` and an
+// `empty` barrier. Every call is made by whole warps, and counts one arrival for each.
+#pragma once
+
+#include "tk/shared.cuh"
+#include "tk/threads.cuh"
+#include "tk/warp.cuh"
+
+namespace tk {
+namespace detail {
+
+/// Returns once the phase of this parity is complete. As a C++ loop it would make ptxas spill.
+TK_DEVICE void wait(u32 barrier, u32 parity) {
+  asm volatile("{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p "
+               "bra AGAIN;}" ::"r"(barrier),
+               "r"(parity)
+               : "memory");
+}
+
+TK_DEVICE void arrive(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+} // namespace detail
+
+/// With a `Cluster`, a slot is filled by every CTA of it, so each must hear of every release.
+template <int Stages, int Cluster = 1> class Channel {
+public:
+  TK_DEVICE explicit Channel(u32 barriers) : barriers_(barriers) {}
+
+  /// By one thread.
+  TK_DEVICE void init(u32 producers, u32 consumers) const {
+    TK_UNROLL
+    for (int slot = 0; slot < Stages; ++slot)
+      asm volatile(
+          "mbarrier.init.shared::cta.b64 [%0], %1; mbarrier.init.shared::cta.b64 [%2], %3;" ::"r"(
+              full(slot)),
+          "r"(producers), "r"(empty(slot)), "r"(consumers)
+          : "memory");
+  }
+
+  TK_DEVICE u32 full(int slot) const { return barriers_ + 8 * slot; }
+
+  TK_DEVICE int acquire() {
+    detail::wait(empty(producer_.slot), producer_.parity ^ 1); // Passes at once on the first lap.
+    return producer_.advance();
+  }
+
+  /// The slot is not full until this thread's cp.async copies have landed.
+  TK_DEVICE void expect_copies(int slot) const {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(full(slot)) : "memory");
+  }
+
+  /// Nor until TMA has delivered these bytes.
+  TK_DEVICE void expect(int slot, u32 bytes) const {
+    if (elect_one())
+      asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(full(slot)), "r"(bytes)
+                   : "memory");
+  }
+
+  TK_DEVICE void commit(int slot, u32 bytes = 0) const {
+    __syncwarp();
+    if (!elect_one()) return;
+    if (bytes == 0)
+      detail::arrive(full(slot));
+    else
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full(slot)),
+                   "r"(bytes)
+                   : "memory");
+  }
+
+  TK_DEVICE int receive() {
+    detail::wait(full(consumer_.slot), consumer_.parity);
+    return consumer_.advance();
+  }
+
+  TK_DEVICE void release(int slot) const {
+    __syncwarp();
+    if constexpr (Cluster == 1) {
+      if (elect_one()) detail::arrive(empty(slot));
+    } else if (const u32 rank = threadIdx.x % 32; rank < Cluster) {
+      // It publishes no data, and release at cluster scope would cost a third of a GEMM's speed.
+      asm volatile("{.reg .u32 at; mapa.shared::cluster.u32 at, %0, %1; "
+                   "mbarrier.arrive.shared::cluster.b64 _, [at];}" ::"r"(empty(slot)),
+                   "r"(rank)
+                   : "memory");
+    }
+  }
+
+  TK_DEVICE void drain() {
+    TK_ROLLED
+    for (int slot = 0; slot < Stages; ++slot) acquire();
+  }
+
+  /// Passes one number through slots that are `stride` bytes apart.
+  TK_DEVICE int send_number(u32 slots, u32 stride, int number) {
+    const int slot = acquire();
+    write<1>(Tile<int, 1>{number}, 0, slots + slot * stride, threadIdx.x % 32 == 0);
+    commit(slot);
+    return number;
+  }
+  TK_DEVICE int receive_number(u32 slots, u32 stride) {
+    const int slot = receive(), number = uniform(read_one<int>(slots + slot * stride));
+    release(slot);
+    return number;
+  }
+
+private:
+  struct Cursor {
+    int slot = 0;
+    u32 parity = 0;
+
+    /// Gives the slot that it leaves.
+    TK_DEVICE int advance() {
+      const int left = slot;
+      if (++slot == Stages) slot = 0, parity ^= 1;
+      return left;
+    }
+  };
+
+  TK_DEVICE u32 empty(int slot) const { return full(Stages + slot); }
+
+  u32 barriers_;
+  Cursor producer_, consumer_;
+};
+
+} // namespace tk

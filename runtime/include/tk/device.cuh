@@ -1,0 +1,13 @@
+// Everything that generated device code uses. It includes no CUDA header.
+#pragma once
+
+#include "tk/atomic.cuh"
+#include "tk/bulk.cuh"
+#include "tk/channel.cuh"
+#include "tk/global.cuh"
+#include "tk/maths.cuh"
+#include "tk/mma.cuh"
+#include "tk/shared.cuh"
+#include "tk/threads.cuh"
+#include "tk/tile.cuh"
+#include "tk/warp.cuh"

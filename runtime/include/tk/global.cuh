@@ -1,0 +1,105 @@
+// Moving elements between tensors and registers. An offset counts elements, and may be anything
+// where `inside` is false.
+#pragma once
+
+#include "tk/maths.cuh"
+#include "tk/packet.cuh"
+
+namespace tk {
+
+template <class T, int Rank> struct Tensor {
+  T *data;
+  i64 strides[Rank];
+
+  TK_DEVICE u64 address(u64 offset) const {
+    return u64(data) + (bit_width<T> == 4 ? u64(i64(offset) >> 1) : offset * sizeof(T));
+  }
+  /// What an index along `axis` adds to the offset.
+  template <class Index> TK_DEVICE u64 along(int axis, Index index) const {
+    return u64(index) * u64(strides[axis]);
+  }
+  /// Whether `Count` elements from `offset` start on a multiple of their size.
+  template <int Count> TK_DEVICE bool aligned(u64 offset) const {
+    return offset % (bit_width<T> == 4 ? 2 : 1) == 0 &&
+           address(offset) % (Count * bit_width<T> / 8) == 0;
+  }
+};
+
+template <class Index> TK_DEVICE bool inside(Index index, int end) {
+  return sizeof(Index) == 8 ? u64(index) < u64(end) : u32(index) < u32(end);
+}
+template <class Index> TK_DEVICE bool inside(Index index, int begin, int end) {
+  return inside(index, end) && !inside(index, begin);
+}
+
+/// Whether `edge` falls between the runs of `Count` that make up `length` indices from `start`.
+template <int Count> TK_DEVICE bool splits_no_run(int start, int length, int edge) {
+  const i64 distance = i64(edge) - start;
+  return distance % Count == 0 || distance < 0 || distance >= length;
+}
+
+/// In a matrix of scales that is stored in blocks of 128 rows by 4 columns.
+TK_DEVICE u64 blocked_offset(u64 row, u64 column, int columns) {
+  return (row / 128 * ((u32(columns) + 3) / 4) + column / 4) * 512 + row % 32 * 16 +
+         row % 128 / 32 * 4 + column % 4;
+}
+
+template <int Count, class T, int N, int Rank>
+TK_DEVICE void load(Tile<T, N> &to, int i, const Tensor<T, Rank> &from, u64 offset, bool inside,
+                    T fill = {}) {
+  if constexpr (bit_width<T> == 4) {
+    Packet packet{};
+    load_global<(Count + 1) / 2>(packet, from.address(offset), inside);
+    TK_UNROLL
+    for (int e = 0; e < Count; ++e)
+      to.set(i + e, inside
+                        ? from_bits<T>(packet.words[e / 8] >> (Count == 1 ? offset % 2 : e % 8) * 4)
+                        : fill);
+  } else {
+    Packet packet = take<Count>(tile<T, Count>([&](int) { return fill; }), 0);
+    load_global<Count * sizeof(T)>(packet, from.address(offset), inside);
+    put<Count>(to, i, packet);
+  }
+}
+
+template <class T, int Rank>
+TK_DEVICE T load_one(const Tensor<T, Rank> &from, u64 offset, bool inside, T fill = {}) {
+  Tile<T, 1> one{};
+  load<1>(one, 0, from, offset, inside, fill);
+  return one[0];
+}
+
+template <int Count, class T, int N, int Rank>
+TK_DEVICE void store(const Tile<T, N> &from, int i, const Tensor<T, Rank> &to, u64 offset,
+                     bool inside) {
+  const u64 at = to.address(offset);
+  if constexpr (bit_width<T> > 4) {
+    store_global<Count * sizeof(T)>(at, take<Count>(from, i), inside);
+  } else if constexpr (Count > 1) {
+    Packet packet{};
+    TK_UNROLL
+    for (int e = 0; e < Count; ++e) packet.words[e / 8] |= to_bits(from[i + e]) << e % 8 * 4;
+    store_global<Count / 2>(at, packet, inside);
+  } else if (inside) { // Another thread writes the other half of the byte.
+    const u32 shift = at % 4 * 8 + offset % 2 * 4;
+    atomicAnd(reinterpret_cast<u32 *>(at / 4 * 4), ~(15U << shift));
+    atomicOr(reinterpret_cast<u32 *>(at / 4 * 4), to_bits(from[i]) << shift);
+  }
+}
+
+/// Starts copying `Count` aligned elements to shared memory, or zeros if they are outside.
+template <int Count, class T, int Rank>
+TK_DEVICE void copy_async(u32 to, const Tensor<T, Rank> &from, u64 offset, bool inside) {
+  constexpr int kBytes = Count * sizeof(T);
+  const u64 at = inside ? from.address(offset) : u64(from.data);
+  if constexpr (kBytes == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(at),
+                 "r"(inside ? 16 : 0)
+                 : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(at), "n"(kBytes),
+                 "r"(inside ? kBytes : 0)
+                 : "memory");
+}
+
+} // namespace tk

@@ -1,0 +1,54 @@
+// What surrounds the matrix instructions. Each kernel's file defines the shapes that it uses.
+#pragma once
+
+#include "tk/tile.cuh"
+
+/// Eight accumulator registers as operands of an asm statement.
+#define TK_EIGHT(constraint, d, i)                                                                 \
+  constraint(d[i]), constraint(d[i + 1]), constraint(d[i + 2]), constraint(d[i + 3]),              \
+      constraint(d[i + 4]), constraint(d[i + 5]), constraint(d[i + 6]), constraint(d[i + 7])
+
+namespace tk {
+
+/// A wgmma operand in shared memory, in swizzled panels `Span` bytes wide. `PanelBytes` apart if K
+/// runs down them, else 0 (PTX ISA, "Matrix Descriptor Format").
+template <int Span, int PanelBytes = 0> class Descriptor {
+public:
+  /// The mask drops the CTA's rank in its cluster from the address.
+  TK_DEVICE explicit Descriptor(u32 address)
+      : low_(((address & 0x3ffff) >> 4) + (PanelBytes >> 4 << 16)) {}
+
+  TK_DEVICE u64 at(u32 offset) const {
+    constexpr u64 kMode = Span == 128 ? 1 : Span == 64 ? 2 : 3;
+    return kMode << 62 | u64(8 * Span >> 4) << 32 | (low_ + (offset >> 4));
+  }
+
+private:
+  u32 low_;
+};
+
+TK_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+TK_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int Pending> TK_DEVICE void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+namespace detail {
+TK_DEVICE void pin(f32 &x) { asm volatile("" : "+f"(x)::"memory"); }
+TK_DEVICE void pin(i32 &x) { asm volatile("" : "+r"(x)::"memory"); }
+TK_DEVICE void pin(u32 &x) { asm volatile("" : "+r"(x)::"memory"); }
+TK_DEVICE void pin(tf32 &x) { pin(x.bits); }
+} // namespace detail
+
+/// Emits nothing, but keeps work on the tile from moving across a fence or a wait.
+template <class T, int N> TK_DEVICE void pin(Tile<T, N> &tile) {
+  if constexpr (is_packed<T>) {
+    TK_UNROLL
+    for (u32 &word : tile.words) detail::pin(word);
+  } else {
+    TK_UNROLL
+    for (T &value : tile.values) detail::pin(value);
+  }
+}
+
+} // namespace tk

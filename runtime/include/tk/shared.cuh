@@ -1,0 +1,90 @@
+// Moving tiles between registers and shared memory, which is addressed by 32-bit numbers.
+#pragma once
+
+#include "tk/packet.cuh"
+
+namespace tk {
+
+TK_DEVICE u32 shared_base() {
+  extern __shared__ __align__(1024) unsigned char tk_shared[];
+  return u32(__cvta_generic_to_shared(tk_shared));
+}
+
+/// The permutation of 16-byte chunks that TMA and wgmma apply to panels `Span` bytes wide.
+template <int Span> TK_DEVICE u32 swizzle(u32 offset) {
+  return offset ^ (offset >> 7 & (Span / 16 - 1)) << 4;
+}
+
+/// A swizzled `address` moved on by a constant whose low bits it does not use.
+template <int Span> TK_DEVICE u32 swizzled(u32 address, u32 offset) {
+  return (address ^ swizzle<Span>(offset % (8 * Span))) + offset / (8 * Span) * (8 * Span);
+}
+
+template <int Count, class T, int N>
+TK_DEVICE void read(Tile<T, N> &to, int i, u32 at, bool on = true) {
+  Packet packet{};
+  load_shared<Count * sizeof(T)>(packet, at, on);
+  put<Count>(to, i, packet);
+}
+
+template <int Count, class T, int N>
+TK_DEVICE void write(const Tile<T, N> &from, int i, u32 at, bool on = true) {
+  store_shared<Count * sizeof(T)>(at, take<Count>(from, i), on);
+}
+
+template <class T> TK_DEVICE T read_one(u32 at) {
+  Tile<T, 1> one{};
+  read<1>(one, 0, at);
+  return one[0];
+}
+
+// One, two or four 8x8 matrices. Each lane gives the address of one 16-byte row.
+#define TK_DEFINE_MATRICES(suffix, modifier)                                                       \
+  template <int Count, class T, int N>                                                             \
+  TK_DEVICE void read_##suffix(Tile<T, N> &to, int i, u32 at) {                                    \
+    Packet packet{};                                                                               \
+    u32 *w = packet.words;                                                                         \
+    if constexpr (Count * sizeof(T) == 16)                                                         \
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];"  \
+                   : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])                                \
+                   : "r"(at)                                                                       \
+                   : "memory");                                                                    \
+    else if constexpr (Count * sizeof(T) == 8)                                                     \
+      asm volatile("ldmatrix.sync.aligned.m8n8.x2" modifier ".shared.b16 {%0, %1}, [%2];"          \
+                   : "=r"(w[0]), "=r"(w[1])                                                        \
+                   : "r"(at)                                                                       \
+                   : "memory");                                                                    \
+    else                                                                                           \
+      asm volatile("ldmatrix.sync.aligned.m8n8.x1" modifier ".shared.b16 {%0}, [%1];"              \
+                   : "=r"(w[0])                                                                    \
+                   : "r"(at)                                                                       \
+                   : "memory");                                                                    \
+    put<Count>(to, i, packet);                                                                     \
+  }                                                                                                \
+  template <int Count, class T, int N>                                                             \
+  TK_DEVICE void write_##suffix(const Tile<T, N> &from, int i, u32 at, bool on = true) {           \
+    const Packet packet = take<Count>(from, i);                                                    \
+    const u32 *w = packet.words;                                                                   \
+    if (!on) return;                                                                               \
+    if constexpr (Count * sizeof(T) == 16)                                                         \
+      asm volatile("stmatrix.sync.aligned.m8n8.x4" modifier                                        \
+                   ".shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(at),                                \
+                   "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3])                                      \
+                   : "memory");                                                                    \
+    else if constexpr (Count * sizeof(T) == 8)                                                     \
+      asm volatile("stmatrix.sync.aligned.m8n8.x2" modifier                                        \
+                   ".shared.b16 [%0], {%1, %2};" ::"r"(at),                                        \
+                   "r"(w[0]), "r"(w[1])                                                            \
+                   : "memory");                                                                    \
+    else                                                                                           \
+      asm volatile("stmatrix.sync.aligned.m8n8.x1" modifier ".shared.b16 [%0], {%1};" ::"r"(at),   \
+                   "r"(w[0])                                                                       \
+                   : "memory");                                                                    \
+  }
+
+TK_DEFINE_MATRICES(matrices, "")
+TK_DEFINE_MATRICES(transposed, ".trans")
+
+#undef TK_DEFINE_MATRICES
+
+} // namespace tk

@@ -1,0 +1,61 @@
+// Barriers, fences and the other instructions that coordinate a CTA's threads.
+#pragma once
+
+#include "tk/numbers.cuh"
+
+namespace tk {
+
+/// True in one lane of a converged warp, always the same one.
+TK_DEVICE bool elect_one() {
+#if __CUDA_ARCH__ >= 900
+  u32 elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+#else
+  return threadIdx.x % 32 == 0;
+#endif
+}
+
+/// Among the CTA's first `Threads`.
+template <int Threads> TK_DEVICE void barrier() {
+  if constexpr (Threads == 32)
+    __syncwarp();
+  else
+    asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
+}
+
+/// Orders this thread's accesses to shared memory with those of TMA and wgmma.
+TK_DEVICE void fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+/// Each warpgroup waits on a barrier of its own, at which the one before it arrives.
+TK_DEVICE void take_turn(int group) {
+  asm volatile("bar.sync %0, 256;" ::"r"(2 + group) : "memory");
+}
+template <int Groups> TK_DEVICE void pass_turn(int group) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(group + 1 == Groups ? 2 : 3 + group) : "memory");
+}
+
+template <int Registers> TK_DEVICE void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+template <int Registers> TK_DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+}
+
+/// Lets every thread, in every CTA of the cluster, use the barriers that one thread has set up.
+template <int Cluster> TK_DEVICE void publish_barriers() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+#endif
+  __syncthreads();
+  if constexpr (Cluster > 1)
+    asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
+                     : "memory");
+}
+
+/// Must precede any access to a tensor. The next kernel may then start its own set-up.
+TK_DEVICE void await_previous_kernel() {
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+}
+
+} // namespace tk
