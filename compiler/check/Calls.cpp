@@ -83,7 +83,7 @@ Object Checker::evaluateCall(const CallExpr &call, bool isStatement) {
                "`print` belongs in a `grid`; the rest of a kernel's body runs on the host")
         .help("to print once, write `grid _ in range(1) {{ print(...) }}`");
   const bool hasEffect = callee.is<Function>() && (!builtin || builtin->has(Builtin::kIsStatement));
-  const Object result = invoke(callee, actuals, where, std::move(place));
+  Object result = invoke(callee, actuals, where, std::move(place));
   if (!isStatement || hasEffect || !result.valid()) return result;
   return emitter_
       .error(locate(call.range), "unused-value",

@@ -43,7 +43,7 @@ std::string sourceText(Location location) {
 std::string brief(Location location) { return shorten(sourceText(location)); }
 
 std::string asBase(Location location) {
-  const std::string text = brief(location);
+  std::string text = brief(location);
   int depth = 0;
   for (const char c : text) {
     depth += static_cast<int>(c == '(' || c == '[') - static_cast<int>(c == ')' || c == ']');

@@ -108,7 +108,7 @@ Object Checker::evaluateTuple(const TupleExpr &tuple) {
 }
 
 Object Checker::evaluateUnary(const UnaryExpr &expr) {
-  const Operand operand = evaluate(*expr.operand);
+  Operand operand = evaluate(*expr.operand);
   const Location where = locate(expr.op.range);
   if (expr.op.kind == TokenKind::Plus) {
     if (!checkComputable(emitter_, operand, "the operand of `+`")) return {};

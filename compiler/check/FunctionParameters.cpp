@@ -79,7 +79,7 @@ Object Checker::bindTypeName(const TypeNames::Use &use, const Operand &argument)
   }
   if (!argument.valid() || argument.is<None>()) return argument;
   if (use.axis == TypeNames::Use::kElement) return TypeName{argument.element()};
-  const Operand extent(extentOf(argument, use.axis), locate(use.name.range));
+  Operand extent(extentOf(argument, use.axis), locate(use.name.range));
   if (!use.offset) return extent;
   const Operation undo{use.subtracts ? ir::OpKind::Add : ir::OpKind::Sub, "+", extent.location};
   return binary(emitter_, undo, extent, evaluate(*use.offset));

@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 import pytest
-from workspace import Workspace
+
+from language.workspace import Workspace
 
 PROGRAM = """# Größe: 漢字, “quoted”.
 kernel copy(x: f32[N])

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pytest
-from workspace import Workspace
+
+from language.workspace import Workspace
 
 
 def in_grid(body: str, before: str = "") -> str:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from workspace import Workspace
+
+from language.workspace import Workspace
 
 EXTREMES = {
     "i32": (np.int32, [-(2**31), -(2**31) + 2, -5, -1, 0, 2, 7, 11, 2**31 - 3, 2**31 - 1]),
