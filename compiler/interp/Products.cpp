@@ -40,18 +40,21 @@ TK_ALSO_FOR_AVX2 void multiplyBlock(const double *left, const double *right, int
   std::memcpy(result, sums, sizeof(sums));
 }
 
-std::vector<float> asFloats(const ir::Value *value, const void *elements) {
-  std::vector<float> floats(value->type.elements());
+const float *asFloats(const ir::Value *value, const void *elements, std::vector<float> &floats) {
+  floats.resize(value->type.elements());
   convertElements(elements, value->type.element, floats.data(), ElementType::F32,
                   value->type.elements());
-  return floats;
+  return floats.data();
 }
 
 /// Calls `finish(position, sums, count)` for each piece of a row of the product.
 template <class Finish>
 void multiply(const float *left, const float *right, int64_t rows, int64_t columns, int64_t depth,
-              Finish finish) {
-  std::vector<double> lefts(roundUp(rows, kBlockRows) * depth), panel(depth * kBlockColumns);
+              ProductScratch &scratch, Finish finish) {
+  // Whatever lies in the padding reaches only sums that are dropped.
+  std::vector<double> &lefts = scratch.rows, &panel = scratch.panel;
+  lefts.resize(roundUp(rows, kBlockRows) * depth);
+  panel.resize(depth * kBlockColumns);
   std::copy_n(left, rows * depth, lefts.begin());
   for (int64_t column = 0; column < columns; column += kBlockColumns) {
     const int64_t width = std::min(kBlockColumns, columns - column);
@@ -68,15 +71,18 @@ void multiply(const float *left, const float *right, int64_t rows, int64_t colum
 
 } // namespace
 
-MaybeFault matmul(const ir::Op &op, const void *left, const void *right, void *result) {
+MaybeFault matmul(const ir::Op &op, const void *left, const void *right, void *result,
+                  ProductScratch &scratch) {
   const ir::Type &type = op.result()->type;
   const int64_t rows = type.shape[type.rank() - 2], columns = type.shape.back();
   const int64_t depth = op.operand(0)->type.shape.back();
-  const std::vector<float> a = asFloats(op.operand(0), left), b = asFloats(op.operand(1), right);
+  const float *a = asFloats(op.operand(0), left, scratch.left);
+  const float *b = asFloats(op.operand(1), right, scratch.right);
   MaybeFault fault;
   for (int64_t batch = 0; batch < (type.rank() == 3 ? type.shape[0] : 1); ++batch) {
     const auto run = [&](auto finish) {
-      multiply(&a[batch * rows * depth], &b[batch * depth * columns], rows, columns, depth, finish);
+      multiply(&a[batch * rows * depth], &b[batch * depth * columns], rows, columns, depth, scratch,
+               finish);
     };
     const int64_t first = batch * rows * columns;
     if (type.element == ElementType::F32) {
@@ -103,7 +109,8 @@ MaybeFault matmul(const ir::Op &op, const void *left, const void *right, void *r
 void scaled(const ir::Op &op, const void *elements, const void *scales, void *result) {
   const ir::Type &type = op.operand(0)->type;
   const Shape &blocks = op.operand(1)->type.shape;
-  const std::vector<float> factors = asFloats(op.operand(1), scales);
+  std::vector<float> factors;
+  asFloats(op.operand(1), scales, factors);
   convertElements(elements, type.element, result, ElementType::F32, type.elements());
   const int64_t width = type.shape.back() / blocks.back();
   auto *next = static_cast<float *>(result);

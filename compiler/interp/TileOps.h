@@ -21,8 +21,15 @@ MaybeFault scan(const ir::Op &op, llvm::ArrayRef<const void *> operands,
                 llvm::ArrayRef<void *> results,
                 llvm::function_ref<Bits(const ir::Value *)> outerScalar);
 
+/// Kept from one product to the next, since fresh pages would cost a third as much as the sums.
+struct ProductScratch {
+  std::vector<float> left, right;
+  std::vector<double> rows, panel;
+};
+
 /// Sums in doubles, where each product is exact; so the result is the same on every CPU.
-MaybeFault matmul(const ir::Op &op, const void *left, const void *right, void *result);
+MaybeFault matmul(const ir::Op &op, const void *left, const void *right, void *result,
+                  ProductScratch &scratch);
 void scaled(const ir::Op &op, const void *elements, const void *scales, void *result);
 
 } // namespace tkc::interp

@@ -190,8 +190,8 @@ private:
     case OpKind::Scan: return runScan(step);
     case OpKind::Reduce: return check(step, reduce(op, in(step).elements(), allocate(step)));
     case OpKind::Matmul:
-      return check(step,
-                   matmul(op, in(step, 0).elements(), in(step, 1).elements(), allocate(step)));
+      return check(step, matmul(op, in(step, 0).elements(), in(step, 1).elements(), allocate(step),
+                                scratch_));
     default: return op.has(ir::kElementwise) ? runElementwise(step) : runFaultless(step);
     }
   }
@@ -367,6 +367,7 @@ private:
   TilePool pool_;
   std::vector<Slot> slots_;
   Footprint footprint_;
+  ProductScratch scratch_;
   std::vector<Item> items_;
   std::vector<const Step *> loops_; ///< Those that are running.
   int64_t item_ = kNoItem;
