@@ -2,6 +2,8 @@
 
 #include "ir/Builder.h"
 
+#include "llvm/ADT/SetVector.h"
+
 namespace tkc::ir {
 
 std::unique_ptr<Kernel> Kernel::clone() const {
@@ -22,7 +24,13 @@ const Parameter *Kernel::parameterOf(const Value *tensor) const {
 }
 
 Values deviceArguments(const Op &grid) {
-  Values arguments = capturedValues(grid);
+  const Values captured = capturedValues(grid);
+  llvm::SmallSetVector<Value *, 8> needed;
+  for (Value *value : captured) {
+    needed.insert(value);
+    if (value->type.isTensor()) needed.insert_range(value->def()->operands());
+  }
+  Values arguments = needed.takeVector();
   llvm::erase_if(arguments, [](const Value *value) { return value->definedBy(OpKind::Const); });
   return arguments;
 }

@@ -34,6 +34,16 @@ void hoistToHost(GridContext &grid) {
   }
 }
 
+/// `k_trip` counts up to `k_trips`.
+void nameCounts(const GridContext &grid) {
+  ir::walk(grid.body(), [](const Op &op) {
+    if (!op.is(OpKind::For) && !op.is(OpKind::Parallel)) return;
+    const std::string &index = op.body().argument(0)->name;
+    if (op.operand(0)->name.empty() && !index.empty())
+      op.operand(0)->name = index + (index.find('_') == std::string::npos ? "_count" : "s");
+  });
+}
+
 size_t firstOfBox(llvm::ArrayRef<Op *> variables, const Origins &origins) {
   size_t first = 0;
   for (const Op *parallel : variables)
@@ -53,6 +63,7 @@ bool countsOnHost(const GridContext &grid) {
 }
 
 void hoist(GridContext &grid) {
+  nameCounts(grid);
   hoistToHost(grid);
   const Origins origins(grid);
   const llvm::SmallVector<Op *> variables = grid.variables();

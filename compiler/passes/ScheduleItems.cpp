@@ -45,7 +45,7 @@ public:
     Builder b(variables_.front());
     Value *cluster = b.i32(schedule_.cluster);
     Value *item = named(exact(b, FloorDiv, b.value(CtaIndex, {}, cluster->type), cluster), "item");
-    stride_ = exact(b, FloorDiv, b.value(CtaCount, {}, cluster->type), cluster);
+    stride_ = named(exact(b, FloorDiv, b.value(CtaCount, {}, cluster->type), cluster), "item_step");
     if (schedule_.persistent)
       walk(b, 0, {item, named(b.i32(0), "earlier_items")});
     else
@@ -66,7 +66,7 @@ private:
       total = b.elementwise(
           Min, {b.elementwise(Mul, {total, b.cast(count, ElementType::I64)}), tooMany});
       counts_[v] = named(b.elementwise(Max, {count, b.i32(1)}),
-                         variables_[v]->body().argument(0)->name + "_count");
+                         variables_[v]->body().argument(0)->name + "_radix");
     }
     if (known_) {
       Value *limit = b.constant(ElementType::I64, kOutside / schedule_.cluster);
@@ -104,7 +104,7 @@ private:
     Op *end = loop->body().back();
     Builder body(end);
     bind(body, v, loop->body().argument(0));
-    variables_[v + 1]->moveBefore(variables_[v]->body().front());
+
     for (Op *op : variables_[v]->body().snapshot())
       if (op != variables_[v + 1] && !op->is(Yield)) op->moveBefore(end);
     end->setOperands(walk(body, v + 1, Values(loop->body().arguments().drop_front())));
@@ -115,6 +115,7 @@ private:
     Value *limit = b.elementwise(Add, {earlier, total_});
     Op *loop = b.whileLoop(item);
     loop->set(Attr::Items, 1);
+    if (!known_) setup_ = Builder(loop);
     Builder test(loop->body(0), b.location);
     test.create(Condition, test.elementwise(Lt, {loop->body(0).argument(0), limit}));
     Builder(loop->body(1), b.location).yield();
@@ -186,7 +187,7 @@ private:
     Value *rows = setup_.i32(1), *columns = counts_[order_.variable];
     for (size_t v = first_; v < order_.variable; ++v) // It may wrap only if another count is 0.
       rows = setup_.elementwise(Mul, {rows, counts_[v]})->def()->set(Attr::Wrap, 1).result();
-    rows = setup_.elementwise(Max, {rows, setup_.i32(1)});
+    rows = named(setup_.elementwise(Max, {rows, setup_.i32(1)}), "rows");
     // Equal bands, so that the last is no sliver.
     Value *full = named(
         setup_.elementwise(CeilDiv, {rows, setup_.elementwise(CeilDiv, {rows, order_.height})}),
@@ -194,10 +195,10 @@ private:
     Value *size = named(
         setup_.elementwise(Mul, {full, columns})->def()->set(Attr::Wrap, 1).result(), "band_items");
     Value *band = named(exact(b, FloorDiv, number, size), "band"),
-          *within = exact(b, Mod, number, size);
-    Value *top = exact(b, Mul, band, full);
+          *within = named(exact(b, Mod, number, size), "in_band");
+    Value *top = named(exact(b, Mul, band, full), "band_top");
     Value *height = named(b.elementwise(Min, {full, exact(b, Sub, rows, top)}), "height");
-    Value *column = exact(b, FloorDiv, within, height);
+    Value *column = named(exact(b, FloorDiv, within, height), "column");
     if (order_.snakes)
       column =
           b.elementwise(Select, {b.elementwise(Eq, {exact(b, Mod, band, b.i32(2)), b.i32(0)}),
