@@ -48,15 +48,16 @@ class Executor {
 public:
   Executor(const ir::Op &grid, llvm::ArrayRef<GridArgument> arguments, Device &device)
       : program_(grid), device_(device), slots_(program_.slotCount()) {
-    const GridArgument *next = arguments.begin();
+    const ir::Values passed = ir::deviceArguments(grid);
     for (const ir::Value *value : program_.captured()) {
       Slot &slot = slots_[program_.slotOf(value)];
+      const size_t position = llvm::find(passed, value) - passed.begin();
       if (value->definedBy(OpKind::Const))
         slot.scalar = *ir::constantBits(value);
       else if (value->type.isTensor())
-        slot.tensor = std::get<Memory *>(*next++);
+        slot.tensor = std::get<Memory *>(arguments[position]);
       else
-        slot.scalar = std::get<Bits>(*next++);
+        slot.scalar = std::get<Bits>(arguments[position]);
     }
   }
 
