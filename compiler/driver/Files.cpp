@@ -94,8 +94,8 @@ llvm::Error OutputFiles::add(const std::string &path, llvm::StringRef contents, 
   if (const auto existing = fs::getPermissions(target); existing && !executable)
     std::ignore = fs::setPermissions(descriptor, *existing);
   llvm::raw_fd_ostream out(descriptor, true);
-  if ((error = writeAll(out, contents))) return cannotWrite(path, error.message());
-  return llvm::Error::success();
+  error = writeAll(out, contents);
+  return error ? cannotWrite(path, error.message()) : llvm::Error::success();
 }
 
 llvm::Error OutputFiles::commit() {
@@ -105,7 +105,8 @@ llvm::Error OutputFiles::commit() {
     llvm::outs().flush();
     std::error_code error;
     llvm::raw_fd_ostream out(file.path, error);
-    if (error || (error = writeAll(out, file.contents)))
+    if (!error) error = writeAll(out, file.contents);
+    if (error)
       return cannotWrite(file.path == "-" ? "standard output" : file.path, error.message());
   }
   for (Pending &file : pending_) {

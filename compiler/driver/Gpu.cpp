@@ -28,7 +28,7 @@ public:
 
   ~Gpu() override {
     for (const uint64_t buffer : buffers_) driver_.free(buffer);
-    for (const cuda::Handle module : modules_) driver_.unloadModule(module);
+    for (cuda::Handle module : modules_) driver_.unloadModule(module);
     driver_.releaseContext(card_.device);
   }
 

@@ -1,37 +1,16 @@
-"""Runs tkc as a user would, in a folder of the test's own."""
+"""Each test gets a folder of its own, with a copy of programs/."""
 
 from __future__ import annotations
 
 import os
 import shutil
-import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
+from driver.command import Cli
+
 PROGRAMS = Path(__file__).parent / "programs"
-
-
-@dataclass
-class Cli:
-    program: Path
-    folder: Path
-    environment: dict[str, str]
-
-    def __call__(self, line: str, status: int = 0, stdin: str = "", **variables: str) -> str:
-        """Checks the exit status, and gives standard output and then standard error."""
-        done = subprocess.run(
-            [self.program, *line.split()],
-            cwd=self.folder,
-            env=self.environment | variables,
-            input=stdin,
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == status, done.stdout + done.stderr
-        assert status == 0 or "error: " in done.stderr
-        return done.stdout + done.stderr
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from driver.command import Cli
+
 RUN = "run axpy.tk --on ref -D M=3 -D N=5"
 STEPS = "run host.tk --on ref --kernel two_steps -D N=3"
 
@@ -52,7 +54,7 @@ STEPS = "run host.tk --on ref --kernel two_steps -D N=3"
         (f"{STEPS} --in bounds=bounds.npy -D times=128", "type i8, which cannot hold `128`"),
     ],
 )
-def test_wrong_usage(cli, line, message):
+def test_wrong_usage(cli: Cli, line: str, message: str) -> None:
     np.save("bounds.npy", np.zeros(2, np.int32))
     assert message in cli(line, status=2)
 
@@ -75,19 +77,19 @@ def test_wrong_usage(cli, line, message):
         ("run axpy.tk --on ref -D M=2000000000 -D N=2000000000", "`x`"),
     ],
 )
-def test_faults(cli, line, message):
+def test_faults(cli: Cli, line: str, message: str) -> None:
     Path("empty.tk").touch()
     np.save("floats.npy", np.ones(2, np.float32))
     np.save("bounds.npy", np.zeros(2, np.int32))
     assert message in cli(line, status=1)
 
 
-def test_version_and_help(cli):
+def test_version_and_help(cli: Cli) -> None:
     assert re.fullmatch(r"tkc \d+\.\d+\.\d+\n", cli("--version"))
     assert cli("help run") == cli("run --help")
 
 
-def test_the_manual_has_every_option(cli, source_dir):
+def test_the_manual_has_every_option(cli: Cli, source_dir: Path) -> None:
     manual = (source_dir / "docs" / "command-line.md").read_text()
     helps = "".join(cli(f"{command} --help") for command in ("", "check", "run", "headers"))
     options = set(re.findall(r"(?m)^  (--?[\w-]+)", helps)) - {"-h", "--version"}
@@ -95,7 +97,7 @@ def test_the_manual_has_every_option(cli, source_dir):
     assert not [option for option in options if f"`{option}" not in manual]
 
 
-def test_it_runs_alone_wherever_it_is_copied(cli, tkc):
+def test_it_runs_alone_wherever_it_is_copied(cli: Cli, tkc: Path) -> None:
     cli.program = Path(shutil.copy(tkc, cli.folder))
     cli.environment = {"TKC_CUDA_HOME": "/nonexistent"}
     source = "kernel k(x: f32[N]) -> (y: f32[N]) { grid n in tiles(N, 8) { y[n] = relu(x[n]) } }"
@@ -106,14 +108,14 @@ def test_it_runs_alone_wherever_it_is_copied(cli, tkc):
     assert not re.findall(r"lib(?:LLVM|fmt|z|tinfo|stdc|cuda|nvrtc)\S*", libraries)
 
 
-def test_a_missing_toolkit_has_a_fix(cli):
+def test_a_missing_toolkit_has_a_fix(cli: Cli) -> None:
     for line in "axpy.tk --emit ptx", "axpy.tk -o axpy.so", "run axpy.tk --on sim -D M=1 -D N=1":
         output = cli(line, status=1, TKC_CUDA_HOME="/nonexistent")
         assert "TKC_CUDA_HOME is `/nonexistent`, which has no " in output
         assert "help: set it to a CUDA toolkit" in output
 
 
-def test_cuda_comes_with_a_header_and_is_deterministic(cli):
+def test_cuda_comes_with_a_header_and_is_deterministic(cli: Cli) -> None:
     cli("axpy.tk -o first.cu")
     assert Path("first.cu").read_text() == cli("axpy.tk")
     assert "///   -> out: f32[M, N]\n" in Path("first.h").read_text()
@@ -123,7 +125,7 @@ def test_cuda_comes_with_a_header_and_is_deterministic(cli):
     assert "const tk::View<tk::bf16, 2> &out" in Path("second.h").read_text()
 
 
-def test_a_failure_keeps_old_files(cli):
+def test_a_failure_keeps_old_files(cli: Cli) -> None:
     Path("bad.tk").write_text("kernel k() -> (y: f32[4]) { grid i in range(1) { y[0] = 1.0 } }")
     for name in "old.cu", "old.npy":
         Path(name).write_text("old")
@@ -135,22 +137,22 @@ def test_a_failure_keeps_old_files(cli):
     assert sorted(Path().iterdir()) == before
 
 
-def test_ir_text_is_an_input(cli):
+def test_ir_text_is_an_input(cli: Cli) -> None:
     cli("axpy.tk -o axpy.tkir")
     assert cli("axpy.tkir --emit ir") == Path("axpy.tkir").read_text()
     assert cli(RUN.replace("axpy.tk", "axpy.tkir")) == cli(RUN)
     assert cli("axpy.tkir --list-choices") == "0 axpy F=f32 BM=16\n1 axpy F=f32 BM=8\n"
 
 
-def test_passes_can_be_watched(cli):
+def test_passes_can_be_watched(cli: Cli) -> None:
     passes = re.findall(r"# axpy after (\S+)", cli("axpy.tk -D BM=8 --print-after all"))
     assert len(passes) > 2
     stopped = cli(f"axpy.tk -D BM=8 --print-after all --stop-after {passes[1]}")
     assert re.findall(r"# \w+ after (\S+)", stopped) == passes[:2]
 
 
-def test_inputs_fix_types_extents_and_optional_tensors(cli):
-    x, bias = np.arange(6, dtype=np.float16).reshape(2, 3), np.float32([10, 20, 30])
+def test_inputs_fix_types_extents_and_optional_tensors(cli: Cli) -> None:
+    x, bias = np.arange(6, dtype=np.float16).reshape(2, 3), np.array([10, 20, 30], np.float32)
     np.save("x.npy", x)
     np.save("bias.npy", bias)
     output = cli("run axpy.tk --on ref --in x=x.npy --in y=x.npy --in bias=bias.npy --out out=out.npy")
@@ -161,8 +163,8 @@ def test_inputs_fix_types_extents_and_optional_tensors(cli):
     np.testing.assert_array_equal(np.load("out.npy"), 3 * x + bias.astype(np.float16), strict=True)
 
 
-def test_random_inputs_are_seeded_normals(cli):
-    def draw(options):
+def test_random_inputs_are_seeded_normals(cli: Cli) -> None:
+    def draw(options: str) -> np.ndarray:
         cli(f"run axpy.tk --on ref -D M=300 -D N=300 --out out=out.npy {options}")
         return np.load("out.npy").astype(np.float64)
 
@@ -173,7 +175,7 @@ def test_random_inputs_are_seeded_normals(cli):
     assert (draw("-D alpha=0 --seed 1") != y).mean() > 0.99
 
 
-def test_headers_are_the_runtime(cli, source_dir):
+def test_headers_are_the_runtime(cli: Cli, source_dir: Path) -> None:
     runtime = source_dir / "runtime" / "include"
     for line in "headers", "headers here":
         folder = Path(cli(line).strip())

@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 import environment
+from driver.command import Cli
 
 AXPY = "run axpy.tk -D M=20 -D N=40"
 
 
 @pytest.fixture(scope="module")
-def mock_folder(nvcc, cxx, tmp_path_factory):
+def mock_folder(nvcc: Path, cxx: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
     folder = tmp_path_factory.mktemp("driver")
     source, headers = Path(__file__).with_name("MockDriver.cpp"), nvcc.resolve().parents[1] / "include"
     flags = ["-std=c++17", "-shared", "-fPIC", f"-I{headers}"]
@@ -21,12 +22,12 @@ def mock_folder(nvcc, cxx, tmp_path_factory):
 
 
 @pytest.fixture
-def mocked(cli, mock_folder):
+def mocked(cli: Cli, mock_folder: Path) -> Cli:
     cli.environment["LD_LIBRARY_PATH"] = str(mock_folder)
     return cli
 
 
-def test_no_driver(cli):
+def test_no_driver(cli: Cli) -> None:
     if environment.has_gpu():
         pytest.skip("this machine has a driver")
     assert re.search(r"NVIDIA driver.*\nhelp: .*`--on sim`", cli(f"{AXPY} --on gpu", status=1))
@@ -40,19 +41,22 @@ def test_no_driver(cli):
         ({"MOCK_CAPABILITY": "61"}, "the Mock Card (sm_61) does not run code for sm_90a"),
     ],
 )
-def test_an_unusable_card_is_an_error_only_if_asked_for(mocked, variables, message):
-    assert message in mocked(f"{AXPY} --on gpu", status=1, **variables)
-    assert "ran axpy on sim" in mocked(AXPY, **variables)
+def test_an_unusable_card_is_an_error_only_if_asked_for(
+    mocked: Cli, variables: dict[str, str], message: str
+) -> None:
+    mocked.environment |= variables
+    assert message in mocked(f"{AXPY} --on gpu", status=1)
+    assert "ran axpy on sim" in mocked(AXPY)
 
 
-def test_failures_on_the_card(mocked):
+def test_failures_on_the_card(mocked: Cli) -> None:
     assert "runs code from CUDA 12 and earlier" in mocked(AXPY, status=1, MOCK_LOAD="200")
     assert "as asked" in mocked(f"{AXPY} --out out=out.npy", status=1, MOCK_DOWNLOAD="700")
     assert "the GPU has 16 MiB free" in mocked("run axpy.tk -D M=2100 -D N=2000", status=1)
     assert not Path("out.npy").exists()
 
 
-def test_check_catches_a_card_that_computes_nothing(mocked):
+def test_check_catches_a_card_that_computes_nothing(mocked: Cli) -> None:
     output = mocked(f"{AXPY} --check --out out=out.npy", status=1)
     assert "ran axpy on gpu (Mock Card, sm_90a)" in output
     assert "`out` differs from the interpreter's" in output
@@ -60,7 +64,7 @@ def test_check_catches_a_card_that_computes_nothing(mocked):
     assert not Path("out.npy").exists()
 
 
-def test_a_launch_is_what_the_ir_says(mocked):
+def test_a_launch_is_what_the_ir_says(mocked: Cli) -> None:
     output = mocked("run gemm.tk -D M=512 -D N=256 -D K=136 --choice 0 --print-after all")
     grid = re.findall(r"grid .*symbol.*", output)[-1]
     launched = dict(re.findall(r"(\w+)=(\d+)", re.findall(r"(?m)^launch .*", output)[0]))

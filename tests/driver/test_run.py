@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from driver.command import Cli
+
 pytestmark = pytest.mark.usefixtures("nvcc")
 
 AXPY = "run axpy.tk -D M=20 -D N=40"
 
 
-def test_every_listed_choice_runs(cli, on):
+def test_every_listed_choice_runs(cli: Cli, on: str) -> None:
     listed = cli(f"{AXPY} --on {on} --list-choices").splitlines()
     assert listed == ["0 axpy F=f32 BM=16", "1 axpy F=f32 BM=8"]
     for line in listed:
@@ -24,11 +26,11 @@ def test_every_listed_choice_runs(cli, on):
 
 
 @pytest.mark.parametrize("sizes", ["M=70 N=72 K=136", "M=70 N=71 K=67", "M=8 N=8 K=0", "M=0 N=8 K=8"])
-def test_aligned_unaligned_and_empty_tensors(cli, on, sizes):
+def test_aligned_unaligned_and_empty_tensors(cli: Cli, on: str, sizes: str) -> None:
     assert "check: c ok" in cli(f"run gemm.tk --on {on} --check -D {sizes.replace(' ', ' -D ')}")
 
 
-def test_fills_and_temps(cli, on):
+def test_fills_and_temps(cli: Cli, on: str) -> None:
     output = cli(f"run host.tk --on {on} --kernel fills -D M=3 -D N=5 --check")
     assert "wide: i64[3] = -2, -2, -2\n" in output
     assert output.count(" ok: ") == 4
@@ -38,7 +40,7 @@ def test_fills_and_temps(cli, on):
     assert "y: f32[5] = 6, 10, 14, 18, 22\n" in cli(f"run host.tk --on {on} {steps}")
 
 
-def test_a_choice_whose_requirement_fails_is_passed_over(cli, on):
+def test_a_choice_whose_requirement_fails_is_passed_over(cli: Cli, on: str) -> None:
     line = f"run host.tk --on {on} --kernel whole_tiles"
     output = cli(f"{line} -D N=48 --remarks --check")
     assert "with SIZE=16 N=48" in output
@@ -46,13 +48,13 @@ def test_a_choice_whose_requirement_fails_is_passed_over(cli, on):
     assert "N must fill whole tiles" in cli(f"{line} -D N=40", status=1)
 
 
-def test_an_unwritten_element_shows(cli, on):
+def test_an_unwritten_element_shows(cli: Cli, on: str) -> None:
     Path("half.tk").write_text("kernel k() -> (y: f32[2]) { grid i in range(1) { y[0] = 1.0 } }")
     assert re.search(r"y: f32\[2\] = 1, -?nan\n", cli(f"run half.tk --on {on}"))
     assert "half.tk:1:16: error:" in cli(f"run half.tk --on {on} --check", status=1)
 
 
-def test_dump_saves_what_ran(cli):
+def test_dump_saves_what_ran(cli: Cli) -> None:
     assert "on sim (sm_90a, 3 SMs, seed 7)" in cli(f"{AXPY} --arch sm_90 --sms 3 --seed 7 --dump new/saved")
     assert "axpy_choice0_grid0" in Path("new/saved/axpy.cu").read_text()
     ptx = Path("new/saved/axpy.ptx").read_text()
@@ -60,7 +62,7 @@ def test_dump_saves_what_ran(cli):
     assert re.search(r'\.file\s+\d+ ".*axpy\.tk"', ptx)
 
 
-def test_ptx_and_cubin(cli):
+def test_ptx_and_cubin(cli: Cli) -> None:
     entries = re.findall(r"\.entry (\w+)", cli("axpy.tk --emit ptx"))
     assert sorted(entries) == ["axpy_choice0_grid0", "axpy_choice1_grid0", "axpy_general_grid0"]
     for _ in "compiled", "cached":
@@ -70,13 +72,17 @@ def test_ptx_and_cubin(cli):
         assert Path("axpy.cubin").read_bytes().startswith(b"\x7fELF")
 
 
-@pytest.mark.slow
-def test_a_spill_is_a_warning_at_the_grid(cli):
-    output = cli("gemm.tk --choice 0 --variant aligned -o gemm.o --nvcc-option=-Xptxas=-maxrregcount=24")
-    assert re.search(r"gemm.tk:3:3: warning: `gemm` with BM=128 BN=128 spills registers: \d+ bytes", output)
+def test_a_spill_is_a_warning_at_the_grid(cli: Cli) -> None:
+    Path("big.tk").write_text(
+        "kernel big(x: f32[M, 256]) -> (y: f32[M, 256]) {\n"
+        "  grid m in tiles(M, 160) with warps = 4 { let tile = x[m]; y[m] = tile / sum(tile) }\n}"
+    )
+    for _ in "compiled", "cached":
+        output = cli("big.tk --variant aligned -o big.cubin")
+        assert re.search(r"big.tk:2:3: warning: `big` spills registers: \d+ bytes stored", output)
 
 
-def test_the_cache_is_shared_and_survives_damage(cli, tmp_path):
+def test_the_cache_is_shared_and_survives_damage(cli: Cli, tmp_path: Path) -> None:
     cache = tmp_path / "cache"
     cli.environment["TKC_CACHE_DIR"] = str(cache)
     line = "axpy.tk --emit ptx --choice 0 --variant aligned"
@@ -98,7 +104,7 @@ def test_the_cache_is_shared_and_survives_damage(cli, tmp_path):
     assert not cache.exists()
 
 
-def test_a_toolkit_that_is_not_one(cli, tmp_path):
+def test_a_toolkit_that_is_not_one(cli: Cli, tmp_path: Path) -> None:
     (tmp_path / "cuda" / "lib").mkdir(parents=True)
     (tmp_path / "cuda" / "lib" / "libnvrtc.so.13").write_text("not a library")
     assert "cannot load NVRTC from" in cli("axpy.tk --emit ptx", status=1, CUDA_HOME=str(tmp_path / "cuda"))

@@ -123,15 +123,21 @@ private:
     interp::Given given;
     for (const auto &[name, file] : files) given.shapes[name] = file.shape();
     if (llvm::Error error = addRunTimeValues(program_.defines, kernel(), given)) return error;
-    if (std::optional<interp::Binding> binding = interp::bind(kernel(), given, diagnostics_)) {
-      binding_ = std::move(*binding);
-      return llvm::Error::success();
+    Diagnostics found;
+    std::optional<interp::Binding> binding = interp::bind(kernel(), given, found);
+    bool onlyTooLittle = true;
+    for (Diagnostic diagnostic : found.all()) {
+      if (diagnostic.id == "missing-extent")
+        diagnostic.fix += " (`-D NAME=VALUE`, or `--in NAME=FILE`)";
+      else if (diagnostic.id == "missing-scalar")
+        diagnostic.help("give it as `-D NAME=VALUE`");
+      else if (diagnostic.severity == Severity::Error)
+        onlyTooLittle = false;
+      diagnostics_.add(std::move(diagnostic));
     }
-    const bool tooLittle = llvm::all_of(diagnostics_.all(), [](const Diagnostic &diagnostic) {
-      return diagnostic.severity != Severity::Error || diagnostic.id == "missing-extent" ||
-             diagnostic.id == "missing-scalar";
-    });
-    return diagnosed(tooLittle ? ExitStatus::Usage : ExitStatus::Fault);
+    if (!binding) return diagnosed(onlyTooLittle ? ExitStatus::Usage : ExitStatus::Fault);
+    binding_ = std::move(*binding);
+    return llvm::Error::success();
   }
 
   llvm::Error runInterpreted() {

@@ -73,9 +73,10 @@ public:
     Status refusal;
     bool offered = false;
     for (const Variant &variant : variants) {
-      // The general variant stands in for any choice, but only if no other serves.
+      // The general variant is the last resort. It stands in for a pinned choice that declined.
       const bool wanted = options_.choice.value_or(variant.choice) == variant.choice;
-      if (variant.general ? best || !(wanted || offered) : !wanted) continue;
+      const bool stands_in = variant.general && offered && refusal.ok();
+      if ((variant.general && best) || !(wanted || stands_in)) continue;
       offered = true;
       Planner planner(card_.sm_count);
       if (const Status status = variant.plan(planner, arguments...); !status) {
