@@ -305,7 +305,7 @@ private:
 
   /// As `i = 3`, or `m = 128:256` for a span.
   static std::string describeVariable(const Step &step, Bits bits) {
-    const std::string text =
+    std::string text =
         step.variable->name + " = " + formatElement(bits, step.variable->type.element);
     if (!step.op->has(Attr::Span)) return text;
     return fmt::format("{}:{}", text, static_cast<int64_t>(bits + step.op->integer(Attr::Span)));

@@ -131,11 +131,12 @@ TEST(Algebra, PermutedRelabels) {
     Ints axes(s.shape.size());
     std::iota(axes.begin(), axes.end(), 0);
     random.shuffle(axes);
-    ASSERT_TRUE(Table(permuted(s.layout, axes)) == s.table.mapped([&](Point point) {
+    const Table wanted = s.table.mapped([&](Point point) {
       Point moved = {};
       for (size_t dim = 0; dim < axes.size(); ++dim) moved[dim] = point[axes[dim]];
       return moved;
-    }));
+    });
+    ASSERT_TRUE(Table(permuted(s.layout, axes)) == wanted);
   });
 }
 
