@@ -51,6 +51,10 @@ std::vector<Symbols> nameKernels(llvm::ArrayRef<KernelFamily> families) {
   Names names;
   for (const std::string_view name : {"tk_argument", "tk_options", "tk_report", "tk_kind"})
     names.reserve(name);
+  for (const KernelFamily &family : families)
+    for (const KernelFamily::Member &member : family.members)
+      for (const ir::Op *grid : ir::collect(member.kernel->body, ir::OpKind::Grid))
+        names.reserve(grid->text(ir::Attr::Symbol));
   std::vector<Symbols> symbols(families.size());
   // The kernels' own names have first pick.
   for (auto [family, own] : llvm::zip_equal(families, symbols))

@@ -66,7 +66,7 @@ llvm::Expected<Api> load(const std::string &path) {
   library.bind(api.cubin.get, "nvrtcGetCUBIN");
   if (!library.problem().empty())
     return failure(fmt::format("cannot load NVRTC from `{}`: {}", path, library.problem()),
-                   "set TKC_CUDA_HOME to a whole CUDA toolkit, 12.0 or later");
+                   "set TKC_CUDA_HOME to a whole CUDA toolkit, 12.8 or later");
   return api;
 }
 

@@ -20,9 +20,9 @@ llvm::Error checkFacts(const ir::Kernel &kernel, llvm::ArrayRef<interp::DeviceTe
     const tk::Geometry geometry = runtimeGeometry(tensor);
     if (!(facts.aligned ? is_aligned(geometry, facts.unitAxis)
                         : is_unit_axis(geometry, facts.unitAxis)))
-      return failure(fmt::format("the kernel was lowered for a `{}` whose axis {} is dense{}",
-                                 parameter.name, facts.unitAxis,
-                                 facts.aligned ? " and aligned to 16 bytes" : ""));
+      return failure(fmt::format(
+          "`{}` lacks the layout for which the IR was lowered: axis {} dense{}", parameter.name,
+          facts.unitAxis, facts.aligned ? " and aligned to 16 bytes" : ""));
   }
   return llvm::Error::success();
 }

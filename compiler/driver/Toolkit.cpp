@@ -37,6 +37,23 @@ void addPythonPackages(const std::string &prefix, std::vector<std::string> &root
         llvm::append_range(roots, entriesStartingWith(joinPath(python, packages), name));
 }
 
+/// With the fullest version in its name first.
+std::vector<std::string> nvrtcFilesIn(const std::string &root) {
+  std::vector<std::string> files;
+  for (const char *folder : {"lib64", "lib"})
+    llvm::append_range(files, entriesStartingWith(joinPath(root, folder), "libnvrtc.so"));
+  llvm::erase_if(files, [](const std::string &file) { return !fs::is_regular_file(file); });
+  return files;
+}
+
+/// Whether NVRTC's file name shows a version before 12.8. A wheel's has only the major version.
+bool isOld(const std::string &root) {
+  const std::vector<std::string> files = nvrtcFilesIn(root);
+  if (files.empty()) return false;
+  const llvm::StringRef version = path::filename(files.front()).split(".so.").second;
+  return !version.empty() && version != "12" && version.compare_numeric("12.8") < 0;
+}
+
 std::vector<std::string> candidateRoots() {
   if (std::string only = variable("TKC_CUDA_HOME"); !only.empty()) return {only};
   std::vector<std::string> roots = {variable("CUDA_HOME"), variable("CUDA_PATH"),
@@ -51,8 +68,12 @@ std::vector<std::string> candidateRoots() {
     addPythonPackages(joinPath(folder, ".venv"), roots);
   }
   addPythonPackages(prefixOf("python3", false), roots);
-  llvm::erase(roots, "");
-  return roots;
+
+  std::vector<std::string> recent, old;
+  for (const std::string &root : roots)
+    if (!root.empty()) (isOld(root) ? old : recent).push_back(root);
+  llvm::append_range(recent, old);
+  return recent;
 }
 
 llvm::Error missing(const std::string &what, const std::string &packages) {
@@ -79,9 +100,8 @@ std::vector<std::string> entriesStartingWith(const std::string &folder, llvm::St
 
 llvm::Expected<std::string> findNvrtc() {
   for (const std::string &root : candidateRoots())
-    for (const char *folder : {"lib64", "lib"})
-      for (const std::string &library : entriesStartingWith(joinPath(root, folder), "libnvrtc.so"))
-        if (fs::is_regular_file(library)) return library;
+    if (const std::vector<std::string> files = nvrtcFilesIn(root); !files.empty())
+      return files.front();
 
   if (variable("TKC_CUDA_HOME").empty()) {
     for (const char *name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"}) {

@@ -7,7 +7,7 @@ namespace tkc::driver {
 
 // TKC_CUDA_HOME, if set, is the only place looked at. Otherwise these are, in order: CUDA_HOME,
 // CUDA_PATH, the toolkit of the nvcc on PATH, /usr/local/cuda, and NVIDIA's Python packages in the
-// active environment or in a .venv above this program.
+// active environment or in a .venv above this program. A toolkit before 12.8 comes last.
 
 /// The path of the NVRTC library. Last, it asks the dynamic loader.
 llvm::Expected<std::string> findNvrtc();

@@ -16,6 +16,9 @@ std::string symbolStem(const ir::Kernel &kernel) {
   std::string stem;
   for (const char c : kernel.name)
     stem += llvm::isAlnum(c) || c == '_' ? std::string(1, c) : llvm::toHex(llvm::StringRef(&c, 1));
+  // A kernel called `x_general` must not take the symbol of the general variant of `x`.
+  const llvm::StringRef ending = llvm::StringRef(stem).rtrim("_0123456789");
+  if (ending.ends_with("_general") || ending.ends_with("_choice")) stem += "_0";
   return stem.empty() || llvm::isDigit(stem[0]) ? "kernel_" + stem : stem;
 }
 

@@ -108,3 +108,38 @@ def test_a_toolkit_that_is_not_one(cli: Cli, tmp_path: Path) -> None:
     (tmp_path / "cuda" / "lib").mkdir(parents=True)
     (tmp_path / "cuda" / "lib" / "libnvrtc.so.13").write_text("not a library")
     assert "cannot load NVRTC from" in cli("axpy.tk --emit ptx", status=1, CUDA_HOME=str(tmp_path / "cuda"))
+
+
+def test_an_old_toolkit_yields_to_a_later_one(cli: Cli, nvcc: Path, tmp_path: Path) -> None:
+    (tmp_path / "old" / "lib64").mkdir(parents=True)
+    for name in "libnvrtc.so", "libnvrtc.so.12", "libnvrtc.so.12.4.127":
+        (tmp_path / "old" / "lib64" / name).write_text("not a library")
+    cli.environment |= {"CUDA_HOME": str(tmp_path / "old"), "CUDA_PATH": str(nvcc.resolve().parents[1])}
+    assert ".entry" in cli("axpy.tk --emit ptx")
+
+
+def test_kernel_names_do_not_collide_with_generated_ones(cli: Cli) -> None:
+    body = "(x: f32[N]) -> (y: f32[N]) { grid n in tiles(N, 32) { y[n] = x[n] } }\n"
+    names = "k", "k_general", "k_general_0", "k_grid0", "k_plan"
+    Path("names.tk").write_text("".join(f"kernel {name}{body}" for name in names))
+    assert len(set(re.findall(r"\.entry (\w+)", cli("names.tk --emit ptx")))) == 2 * len(names)
+    functions = re.findall(r"(?m)^(?:tk::Status|tk::Plan) (k\w*)\(.*", cli("names.tk"))
+    assert len(set(functions)) == 2 * len(names) and "k_grid0" not in functions
+
+
+def test_a_fault_in_the_simulator_has_its_place_and_calls(cli: Cli) -> None:
+    Path("k.tk").write_text(
+        'fn positive(v) {\n  assert v > 0, "must be positive"\n}\n'
+        "kernel k(n: i32) -> (y: f32[4] = 0) {\n  grid i in range(2) {\n    positive(n - i)\n  }\n}"
+    )
+    assert "ran k on sim" in cli("run k.tk --on sim -D n=1")
+    output = cli("run k.tk --on sim -D n=1 --debug", status=1)
+    assert re.search(r"must be positive.*k.tk:2:\d+: error: .*k.tk:6:5: note: called from", output, re.S)
+
+
+def test_lowered_ir_runs_if_the_tensors_suit_it(cli: Cli) -> None:
+    last = re.findall(r"`([\w-]+)`", cli("gemm.tk --stop-after none", status=2))[-1]
+    cli(f"gemm.tk --choice 1 --stop-after {last} -o gemm.tkir")
+    sizes = "--on sim -D M=64 -D N=64 -D K="
+    assert cli(f"run gemm.tkir {sizes}128") == cli(f"run gemm.tk --choice 1 {sizes}128")
+    assert "`a` lacks the layout" in cli(f"run gemm.tkir {sizes}127", status=1)
