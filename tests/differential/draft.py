@@ -1,0 +1,138 @@
+"""A program while it is being written: its tensors, its lines and the names in scope.
+
+Every number in a program is an integer, and every value carries a bound on its magnitude. The
+generator keeps each sum below what its type holds exactly, so no order of summing changes a result.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+Shape = tuple[int, ...]
+T = TypeVar("T")
+
+SMALL = 3  # Bounds the inputs. Every type holds these integers.
+TERM = 1 << 12  # Bounds what is added to an accumulator.
+TOTAL = 1 << 22  # Bounds an accumulator: no program adds a thousand terms to one.
+EXACT = {"f32": 1 << 24, "tf32": 2048, "f16": 2048, "bf16": 256, "e4m3": 16, "e5m2": 8}
+EXACT |= {"i8": 127, "i16": 32767, "i32": 1 << 24, "i64": 1 << 24}
+STORAGE = ("e4m3", "e5m2")
+
+
+@dataclass(frozen=True)
+class Tile:
+    name: str
+    dtype: str
+    shape: Shape
+    bound: int
+    mutable: bool = False
+
+
+@dataclass(frozen=True)
+class Counter:
+    """A grid or loop variable. It counts from 0 to below `count`, in spans if it has a `size`."""
+
+    name: str
+    count: int
+    size: int | None = None
+
+    @property
+    def ordinal(self) -> str:
+        return f"({self.name}.start // {self.size})" if self.size else self.name
+
+    def span(self, size: int) -> str:
+        return self.name if size == self.size else f"span({self.ordinal} * {size}, {size})"
+
+
+@dataclass
+class Tensor:
+    name: str
+    dtype: str
+    shape: Shape
+    bound: int
+    role: str  # "in", "inout" or "temp"
+    extents: list[str]
+
+
+@dataclass
+class Scope:
+    tiles: list[Tile] = field(default_factory=list)
+    counters: list[Counter] = field(default_factory=list)
+
+
+class Draft:
+    def __init__(self, seed: int) -> None:
+        self.random = random.Random(seed)
+        self.lines: list[str] = []
+        self.tensors: list[Tensor] = []
+        self.readable: list[Tensor] = []  # Those that the current grid does not write.
+        self.scope = Scope()
+        self.extents: list[int] = []  # The current grid's few tile extents, so that shapes meet.
+        self.depth = 1
+        self.names = 0
+
+    def chance(self, probability: float) -> bool:
+        return self.random.random() < probability
+
+    def pick(self, *choices: T) -> T:
+        return self.random.choice(choices)
+
+    def weighted(self, weights: dict[T, float]) -> T:
+        return self.random.choices(list(weights), list(weights.values()))[0]
+
+    def extent(self) -> int:
+        return self.pick(*self.extents)
+
+    def name(self, prefix: str) -> str:
+        self.names += 1
+        return f"{prefix}{self.names}"
+
+    def hints(self, probability: float, **choices: Sequence[object]) -> str:
+        chosen = [f"{hint} = {self.pick(*of)}" for hint, of in choices.items() if self.chance(probability)]
+        return " with " + ", ".join(chosen) if chosen else ""
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * self.depth + text)
+
+    def let(self, text: str, dtype: str, shape: Shape, bound: int) -> Tile:
+        """The comment tells the reducer what could stand in for the value."""
+        tile = Tile(self.name("v"), dtype, shape, bound)
+        self.line(f"let {tile.name} = {text}  # {dtype}{list(shape)}")
+        self.scope.tiles.append(tile)
+        return tile
+
+    @contextmanager
+    def block(self, header: str, *counters: Counter) -> Iterator[None]:
+        outer = self.scope
+        self.scope = Scope([*outer.tiles], [*outer.counters, *counters])
+        self.line(header + " {")
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.line("}")
+        self.scope = outer
+
+    def tensor(self, dtype: str, shape: Sequence[int], role: str, bound: int = SMALL) -> Tensor:
+        """Half of the tensors have run-time extents, and most have rows that a bulk copy can move."""
+        if self.chance(0.75):
+            shape = (*shape[:-1], -(-shape[-1] // 16) * 16)
+        fixed = role == "temp" or self.chance(0.5)
+        extents = [str(extent) if fixed else self.name("N") for extent in shape]
+        self.tensors.append(Tensor(self.name("t"), dtype, tuple(shape), bound, role, extents))
+        if role == "in":
+            self.readable.append(self.tensors[-1])
+        return self.tensors[-1]
+
+    def text(self) -> str:
+        def declare(tensor: Tensor) -> str:
+            return f"{tensor.name}: {tensor.dtype}[{', '.join(tensor.extents)}]"
+
+        head = ["kernel generated("]
+        head += [f"    {'inout ' * (t.role == 'inout')}{declare(t)}," for t in self.tensors if t.role != "temp"]
+        head += ["    zero: i32 = 0, two: i32 = 2) {"]
+        head += [f"  temp {declare(t)} = 0" for t in self.tensors if t.role == "temp"]
+        return "\n".join([*head, *self.lines, "}", ""])

@@ -1,0 +1,130 @@
+#!/usr/bin/env python3
+"""Runs generated programs compiled and in the interpreter. Their results must be equal."""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from draft import SMALL, Tensor
+from reducer import reduce
+from statements import generate
+
+INTEGERS = {"i8": np.int8, "i16": np.int16, "i32": np.int32, "i64": np.int64}
+OUTGROWN = re.compile(r"error: .*(shared memory|registers)")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`kind` is "agrees", "outgrown" (a fair refusal), "invalid" (the generator's fault) or a failure."""
+
+    kind: str
+    details: str = ""
+
+    @property
+    def failed(self) -> bool:
+        return self.kind not in ("agrees", "outgrown")
+
+
+class Trial:
+    """One seed's inputs and options, on which its program and reductions of it are run."""
+
+    def __init__(self, seed: int, folder: Path, options: argparse.Namespace) -> None:
+        self.text, tensors = generate(seed)
+        self.tensors: list[Tensor] = tensors
+        self.folder, self.options = folder, options
+        self.flags = ["--on", options.on] + (["--arch", options.arch] if options.arch else [])
+        self.flags += ["--variant", "general"] if seed % 7 == 0 else []
+        if options.on == "sim":  # With few SMs, each one takes several items.
+            self.flags += ["--seed", str(seed % 3), "--sms", str(2 + seed % 2 * 2)]
+        rng = np.random.default_rng(seed)
+        for tensor in tensors:
+            values = rng.integers(-SMALL, SMALL + 1, tensor.shape)
+            np.save(folder / f"{tensor.name}.npy", values.astype(INTEGERS.get(tensor.dtype, np.float32)))
+
+    def run(self, tensors: list[Tensor], flags: list[str], label: str) -> tuple[int, str]:
+        command = [str(Path(self.options.tkc).resolve()), "run", "program.tk", *flags]
+        for tensor in tensors:
+            command += ["--in", f"{tensor.name}={tensor.name}.npy"]
+            command += ["--out", f"{tensor.name}={label}_{tensor.name}.npy"] * (tensor.role == "inout")
+        (self.folder / f"{label}.sh").write_text(shlex.join(command) + ' "$@"\n')
+        try:
+            done = subprocess.run(
+                command, cwd=self.folder, capture_output=True, text=True, timeout=self.options.timeout
+            )
+        except subprocess.TimeoutExpired:
+            return 1, "error: timed out"
+        return done.returncode, done.stderr
+
+    def judge(self, text: str) -> Verdict:
+        (self.folder / "program.tk").write_text(text)
+        tensors = [tensor for tensor in self.tensors if f" {tensor.name}:" in text]
+        status, messages = self.run(tensors, ["--on", "ref"], "expected")
+        if status:
+            return Verdict("invalid", first_error(messages))
+        status, messages = self.run(tensors, self.flags, "found")
+        if status == 1 and OUTGROWN.search(messages) and "fault" not in messages:
+            return Verdict("outgrown", first_error(messages))
+        if status:
+            return Verdict(f"exit {status}", first_error(messages))
+        for name in (tensor.name for tensor in tensors if tensor.role == "inout"):
+            found, expected = (np.load(self.folder / f"{label}_{name}.npy") for label in ("found", "expected"))
+            if len(wrong := np.argwhere(found != expected)):
+                at = tuple(int(index) for index in wrong[0])
+                return Verdict("differs", f"{name}{list(at)} is {found[at]}, not {expected[at]} ({len(wrong)})")
+        return Verdict("agrees")
+
+
+def first_error(messages: str) -> str:
+    lines = messages.splitlines()
+    return next((line for line in lines if re.search("error|Assert", line)), "".join(lines[:1]))[:300]
+
+
+def try_seed(seed: int, options: argparse.Namespace) -> Verdict:
+    with tempfile.TemporaryDirectory(prefix="tkc-fuzz-") as folder:
+        trial = Trial(seed, Path(folder), options)
+        verdict = trial.judge(trial.text)
+        if verdict.failed and options.reduce:
+            trial.judge(reduce(trial.text, lambda text: trial.judge(text).kind == verdict.kind))
+        if verdict.failed and options.keep:
+            shutil.copytree(folder, options.keep / str(seed), dirs_exist_ok=True)
+    return verdict
+
+
+def parse_options(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seeds", nargs="+", metavar="SEED or FIRST:STOP")
+    parser.add_argument("--tkc", default="build/bin/tkc", metavar="PATH")
+    parser.add_argument("--on", choices=["sim", "gpu"], default="sim")
+    parser.add_argument("--arch", metavar="A")
+    parser.add_argument("--timeout", type=float, default=120, help="seconds for each run of tkc")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="saves each failure in DIR/SEED")
+    parser.add_argument("--reduce", action="store_true", help="shrinks a failing program before saving it")
+    return parser.parse_args(arguments)
+
+
+def main() -> int:
+    options = parse_options(sys.argv[1:])
+    verdicts = []
+    for first, _, stop in (seeds.partition(":") for seeds in options.seeds):
+        for seed in range(int(first), int(stop or int(first) + 1)):
+            verdicts.append(try_seed(seed, options))
+            if verdicts[-1].kind != "agrees":
+                print(f"{seed}: {verdicts[-1].kind}: {verdicts[-1].details}", flush=True)
+    counts = collections.Counter(verdict.kind for verdict in verdicts)
+    print(", ".join(f"{kind}: {count}" for kind, count in counts.most_common()))
+    return any(verdict.failed for verdict in verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,91 @@
+"""Run-time integers, and the places in tensors that programs read."""
+
+from __future__ import annotations
+
+from draft import SMALL, Draft, Shape, Tensor, Tile
+
+
+def along(vector: str, axis: int, rank: int) -> str:
+    """Gives a rank-1 tile the other axes of a tile of that rank."""
+    return f"{vector}[{', '.join(':' if each == axis else 'None' for each in range(rank))}]"
+
+
+def integer(draft: Draft) -> str:
+    """A run-time integer from 0 to 7."""
+    counter = draft.pick(*draft.scope.counters[-3:]).ordinal
+    kind = draft.weighted({"counter": 6, "parameter": 1, "loaded": 1.5, "wrapped": 1.5})
+    if kind == "loaded":
+        return f"abs({source(draft, 'i32', (8,)).name}[{counter}] % 4)"
+    if kind == "wrapped":
+        other = draft.pick(*draft.scope.counters).ordinal
+        return f"(({counter} * {draft.pick(1, 2, 3, -1)} + {other}) % {draft.pick(2, 3, 4, 5)})"
+    return counter if kind == "counter" else draft.pick("zero", "two")
+
+
+def condition(draft: Draft) -> str:
+    return f"{integer(draft)} {draft.pick('<', '<=', '==', '!=', '>')} {draft.pick('1', '2', integer(draft))}"
+
+
+def index_mask(draft: Draft, shape: Shape) -> str:
+    """A comparison of positions, as in a causal mask."""
+
+    def positions() -> str:
+        axis = draft.random.randrange(len(shape))
+        counter = draft.pick(*draft.scope.counters[-2:])
+        return along(f"{counter.span(shape[axis])}.index", axis, len(shape))
+
+    right = draft.pick(positions(), f"{positions()} + {integer(draft)}", f"{integer(draft)} * 13 + 5")
+    return f"({positions()} {draft.pick('<', '<=', '>', '>=', '>=', '!=', '==')} {right})"
+
+
+def source(draft: Draft, dtype: str, shape: Shape, bound: int = SMALL) -> Tensor:
+    """A tensor to read, often one that is read already or that an earlier grid wrote."""
+    known = [t for t in draft.readable if (t.dtype, len(t.shape)) == (dtype, len(shape)) and t.bound <= bound]
+    if known and draft.chance(0.5):
+        return draft.pick(*known)
+    return draft.tensor(dtype, shape, "in")
+
+
+def axis_index(draft: Draft, size: int) -> str:
+    kind = draft.weighted({"tiled": 7, "fixed": 2, "shifted": 1})
+    if kind == "tiled":
+        return draft.pick(*draft.scope.counters[-2:], draft.scope.counters[0]).span(size)
+    if kind == "fixed":
+        start = draft.pick(0, 0, 0, 1, 8, 16)
+        return f"{start}:{start + size}"
+    return f"span({integer(draft)} * {draft.pick(1, 3, 8, 16, -16)} + {draft.pick(0, -1, -16, 5)}, {size})"
+
+
+def window(draft: Draft, tensor: str, extents: Shape, kept: int = 0) -> str:
+    """A view with run-time bounds, which may be empty or reach outside. `kept` axes stay whole."""
+    cuts = [":"] * len(extents)
+    for _ in range(draft.pick(1, 1, 2)):
+        axis = draft.random.randrange(kept, len(extents))
+        low = f"{integer(draft)} * {draft.pick(0, 1, 8, 16)} - {draft.pick(0, 0, 0, 3, 16)}"
+        cuts[axis] = f"{low}:{extents[axis]} - {integer(draft)} * {draft.pick(1, 8, 16, -3)}"
+    name = draft.name("w")
+    draft.line(f"view {name} = {tensor}[{', '.join(cuts)}]")
+    return name
+
+
+def load(draft: Draft, shape: Shape, dtype: str) -> Tile:
+    rank = len(shape)
+    indices = [axis_index(draft, size) for size in shape]
+    extents = [size * draft.pick(2, 3, 4) - draft.pick(0, 0, 1, size // 2) for size in shape]
+    if draft.chance(0.12):
+        axis = draft.random.randrange(rank)
+        rows = source(draft, "i32", (shape[axis],)).name
+        indices[axis] = f"{rows}[0:{shape[axis]}] % 5 * 3 - 1 + arange({shape[axis]})"
+    if draft.chance(0.25):
+        axis = draft.pick(0, 0, draft.random.randrange(rank + 1))
+        indices.insert(axis, integer(draft))
+        extents.insert(axis, 3)
+    tensor = source(draft, dtype, tuple(extents))
+    name = window(draft, tensor.name, tensor.shape) if draft.chance(0.15) else tensor.name
+    text = f"{name}[{', '.join(indices)}]"
+    if draft.chance(0.15):
+        mask = f", mask = {draft.pick(index_mask(draft, shape), condition(draft))}"
+        text = f"load({text}, fill = {draft.pick(0, 1, -2)}{draft.pick('', mask)})"
+    if draft.chance(0.08):
+        text = f"{draft.pick('shared', 'registers')}({text})"
+    return draft.let(text + draft.hints(0.05, bulk=(True, False)), dtype, shape, SMALL)

@@ -1,0 +1,246 @@
+"""Grids and their statements. An item writes only its own part of a tensor, so there is no race."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from draft import EXACT, SMALL, TERM, TOTAL, Counter, Draft, Shape, Tensor, Tile
+from expressions import NUMBERS, convert, narrower, part, product, resized, tile
+from places import condition, index_mask, integer
+
+FUNCTIONS = "fn last_positive(earlier, later) = where(later > 0, later, earlier)\n"
+REGULAR = (16, 32, 32, 64, 64, 64, 128)
+IRREGULAR = (1, 2, 3, 5, 7, 8, 12, 17, 24, 33, 40, 48, 65, 72, 80, 96, 100)
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where each item keeps one tile."""
+
+    tensor: Tensor
+    indices: list[str]  # Those that pick the item come first.
+    shape: Shape
+    shared_by_items: bool
+
+
+class GridWriter:
+    def __init__(self, draft: Draft) -> None:
+        self.draft = draft
+        self.variables: list[Counter] = []
+        self.outputs: list[Output] = []
+
+    def write(self) -> None:
+        draft = self.draft
+        odd = draft.pick(0, 0.3, 0.8)
+        draft.extents = [draft.pick(*(IRREGULAR if draft.chance(odd) else REGULAR)) for _ in range(3)]
+        ranges = [self.grid_range() for _ in range(draft.pick(1, 2, 2))]
+        rank, either = len(ranges), (True, False)
+        hints = draft.hints(
+            0.1,
+            warps=(1, 2, 3, 4, 4, 8, 8, 12, 16, 64),
+            ctas=(1, 2, 3, 40),
+            loader=either,
+            persistent=either,
+            dynamic=either,
+            group=(1, 2, 3, 100),
+            cluster=[tuple(draft.pick(1, 2, 2, 3) for _ in range(rank))],
+            descending=[tuple(draft.pick(*either) for _ in range(rank))],
+        )
+        with draft.block(f"grid {', '.join(ranges)}{hints}", *self.variables):
+            for _ in range(draft.pick(1, 1, 2, 3)):
+                draft.pick(self.store, self.recurrence, self.recurrence)()
+        draft.readable += [output.tensor for output in self.outputs]
+
+    def counter(self, count: int, ragged: str | None) -> tuple[Counter, str]:
+        draft = self.draft
+        counter = Counter(draft.name("i"), count, draft.pick(None, draft.extent()))
+        stop = f"min({ragged}, {count})" if ragged else draft.pick(f"{count}", f"zero + {count}")
+        steps = f"range({stop})"
+        if counter.size:
+            steps = f"tiles(({stop}) * {counter.size} - {draft.pick(0, counter.size // 2)}, {counter.size})"
+        return counter, f"{counter.name} in " + (f"reversed({steps})" if draft.chance(0.15) else steps)
+
+    def grid_range(self) -> str:
+        draft, ragged = self.draft, None
+        if self.variables and draft.chance(0.25):
+            earlier = self.variables[0].ordinal
+            ragged = draft.pick(earlier, f"{draft.tensor('i32', (8,), 'in').name}[{earlier}] + 1")
+        counter, text = self.counter(draft.pick(1, 2, 3) if self.variables else draft.pick(1, 2, 3, 5), ragged)
+        self.variables.append(counter)
+        return text
+
+    def shape(self) -> Shape:
+        draft = self.draft
+        rank = draft.weighted({1: 1, 2: 12, 3: 1.5, 4: 0.3})
+        shape = (*(draft.pick(1, 2, 3) for _ in range(rank - 2)), *(draft.extent() for _ in range(min(rank, 2))))
+        return shape if math.prod(shape) <= 128 * 128 else shape[-2:]
+
+    def output(self, shape: Shape, dtype: str, bound: int, shared_by_items: bool = False) -> Output:
+        """A grid variable gets an axis of its own, or steps along one of the tile's."""
+        draft = self.draft
+        indices, extents = [f"0:{extent}" for extent in shape], list(shape)
+        stepping = dict(zip(draft.random.sample(range(len(shape)), len(shape)), self.variables))
+        stepping = {axis: variable for axis, variable in stepping.items() if draft.chance(0.6)}
+        for axis, variable in stepping.items():
+            indices[axis] = variable.span(shape[axis])
+            extents[axis] = variable.count * shape[axis] - draft.pick(0, shape[axis] // 3)
+        for variable in self.variables:
+            if variable not in stepping.values() and not shared_by_items:
+                indices.insert(0, variable.ordinal)
+                extents.insert(0, variable.count)
+        role = "temp" if bound == SMALL and draft.chance(0.3) else "inout"
+        self.outputs.append(Output(draft.tensor(dtype, extents, role, bound), indices, shape, shared_by_items))
+        return self.outputs[-1]
+
+    def place(self, output: Output) -> str:
+        """Sometimes a scatter, which permutes one axis of the item's part."""
+        draft, indices = self.draft, [*output.indices]
+        if draft.chance(0.1):
+            axis = draft.random.randrange(-len(output.shape), 0)
+            extent, index = output.shape[axis], indices[axis]
+            start = "0" if index.startswith("0:") else f"{index}.start"
+            indices[axis] = f"{start} + (arange({extent}) + {integer(draft)}) % {extent}"
+        return f"{output.tensor.name}[{', '.join(indices)}]"
+
+    def store(self, x: Tile | None = None) -> None:
+        draft = self.draft
+        x = x or tile(draft, self.shape(), draft.weighted(NUMBERS), draft.pick(1, 2, 3))
+        kind = draft.weighted({"plain": 6, "masked": 1, "view": 1, "add": 1, "atomic": 1.5})
+        if kind in ("add", "atomic"):
+            x = convert(draft, x, draft.pick("f32", "f32", "i32", "i64"), TERM)
+            place = self.place(self.output(x.shape, x.dtype, TOTAL, kind == "atomic"))
+            atomic = f"atomic_{draft.pick('add', 'add', 'add', 'max', 'min')}({place}, {x.name})"
+            draft.line(atomic if kind == "atomic" else f"{place} += {x.name}")
+            return
+        dtype = draft.pick(x.dtype, x.dtype, "bf16", "f32")
+        output = self.output(x.shape, dtype, max(SMALL, 2 * x.bound))
+        place = self.place(output)
+        if kind == "view":  # Only the ends are cut, which keeps the items apart.
+            ends = ", ".join(f":{extent} - {integer(draft)} * {draft.pick(0, 0, 1, 8)}" for extent in output.tensor.shape)
+            name = draft.name("w")
+            draft.line(f"view {name} = {output.tensor.name}[{ends}]")
+            place = name + place[place.index("[") :]
+        text = f"store({place}, {x.name}, mask = {index_mask(draft, x.shape)})"
+        text = text if kind == "masked" else f"{place} = {x.name}"
+        draft.line(text + draft.hints(0.08, late=(True, False), bulk=(True, False)))
+
+    def through_memory(self) -> None:
+        """Loads from and stores to a place that only this item uses, in either order."""
+        draft = self.draft
+        small = [o for o in self.outputs if o.tensor.bound == SMALL and not o.shared_by_items]
+        if not small or draft.chance(0.3):
+            small = [self.output(self.shape(), draft.pick("bf16", "bf16", "f16", "f32"), SMALL)]
+        output = draft.pick(*small)
+        for writes in draft.pick((True, False), (False, True), (True,), (False,)):
+            if writes:
+                x = tile(draft, output.shape, output.tensor.dtype, draft.pick(1, 2), SMALL)
+                draft.line(f"{self.place(output)} = {x.name}")
+            else:
+                x = draft.let(self.place(output), output.tensor.dtype, output.shape, SMALL)
+                self.consume(x)
+
+    def consume(self, x: Tile) -> None:
+        draft = self.draft
+        if len(x.shape) == 2 and x.dtype != "f32" and draft.chance(0.6):
+            b = tile(draft, (x.shape[1], draft.extent()), x.dtype, 0, SMALL)
+            x = draft.let(f"{x.name} @ {b.name}", "f32", (x.shape[0], b.shape[1]), 9 * x.shape[1])
+        self.store(x)
+
+    def variable(self) -> Tile:
+        draft = self.draft
+        shape = self.shape()
+        if draft.chance(0.25):
+            shape = resized(shape, draft.random.randrange(len(shape)), 1)
+        dtype = draft.weighted({"f32": 8, "i32": 1, "bf16": 1})
+        x = Tile(draft.name("a"), dtype, shape, TOTAL if EXACT[dtype] > TOTAL else SMALL, mutable=True)
+        start = f"zeros({dtype}{list(shape)})"
+        if draft.chance(0.35):
+            start = tile(draft, shape, dtype, draft.pick(0, 1), min(x.bound, TERM)).name
+        draft.line(f"var {x.name} = {start}")
+        draft.scope.tiles.append(x)
+        return x
+
+    def update(self, x: Tile) -> None:
+        draft = self.draft
+        depth, bound = draft.pick(0, 1, 1, 2), min(x.bound, TERM)
+        kinds = {"assign": 1.0, "part": 0.7, "exchange": 0.7, "max": 0.7}
+        kind = draft.weighted(kinds | ({"product": 6, "add": 2, "rescale": 2} if x.bound == TOTAL else {}))
+        twins = [y for y in draft.scope.tiles if y.mutable and y != x and (y.dtype, y.shape) == (x.dtype, x.shape)]
+        if kind == "exchange" and twins:
+            other = draft.pick(*twins).name
+            draft.line(f"{x.name}, {other} = {other}, {x.name}")
+        elif kind == "part":
+            axis = draft.random.randrange(len(x.shape))
+            extent = max(1, x.shape[axis] // draft.pick(2, 3, 4))
+            indices, least = part(draft, x.shape, axis, extent)
+            if least <= x.shape[axis]:
+                y = tile(draft, resized(x.shape, axis, extent), x.dtype, depth, bound)
+                draft.line(f"{x.name}[{indices}] = {y.name}")
+        elif kind in ("product", "rescale"):
+            if kind == "rescale":
+                factor = tile(draft, narrower(draft, x.shape), x.dtype, draft.pick(0, 1)).name
+                draft.line(f"{x.name} *= {x.dtype}(where({factor} > 2, -1, 1))")
+            y = tile(draft, x.shape, x.dtype, depth) if 1 in x.shape else product(draft, x.shape, x.dtype, depth)
+            draft.line(f"{x.name} += {convert(draft, y, x.dtype, 4 * TERM).name}")
+        else:
+            y = tile(draft, x.shape, x.dtype, depth, bound)
+            forms = {"add": f"{x.name} - {y.name}", "max": f"max({x.name}, {y.name})"}
+            draft.line(f"{x.name} = {forms.get(kind, y.name)}")
+
+    def recurrence(self) -> None:
+        draft = self.draft
+        variables = [self.variable() for _ in range(draft.pick(1, 1, 2, 2, 3))]
+        for _ in range(draft.pick(1, 1, 1, 2)):
+            draft.pick(self.loop, self.loop, self.loop, self.loop, self.branch)(variables)
+        for x in variables:
+            self.store(x)
+
+    def body(self, variables: list[Tile]) -> None:
+        draft = self.draft
+        nested = draft.depth > 3
+        for x in draft.random.sample(variables, len(variables)):
+            kind = draft.weighted({"update": 30 if nested else 8, "branch": 1.2, "loop": 0.7 * (draft.depth < 4)})
+            if kind == "update":
+                self.update(x)
+            else:
+                (self.loop if kind == "loop" else self.branch)([x])
+        if draft.chance(0.15):
+            self.through_memory()
+        if draft.chance(0.12):
+            self.store(draft.pick(*draft.scope.tiles[-6:]) if draft.chance(0.5) else variables[0])
+
+    def loop(self, variables: list[Tile]) -> None:
+        draft = self.draft
+        count = draft.pick(1, 2, 3, 4, 7) if draft.depth == 2 else draft.pick(2, 3)
+        ragged = draft.pick(None, None, integer(draft), f"{integer(draft)} + 1")
+        hints = draft.hints(0.15, stages=(1, 2, 3, 5, 50), turns=(True, False))
+        if draft.chance(0.12):
+            counter = Counter(draft.name("i"), count)
+            draft.line(f"var {counter.name} = 0")
+            with draft.block(f"while {counter.name} < min({ragged or count}, {count}){hints}", counter):
+                self.body(variables)
+                draft.line(f"{counter.name} += 1")
+        else:
+            counter, text = self.counter(count, ragged)
+            with draft.block(f"for {text}{hints}", counter):
+                self.body(variables)
+
+    def branch(self, variables: list[Tile]) -> None:
+        draft = self.draft
+        test = condition(draft)
+        if variables[0].bound == TOTAL and draft.chance(0.25):
+            test = f"i32(amax({variables[0].name})) % 2 == 0"
+        with draft.block(f"if {test}"):
+            self.body(variables)
+        if draft.chance(0.4):
+            with draft.block("else"):
+                self.body(variables)
+
+
+def generate(seed: int) -> tuple[str, list[Tensor]]:
+    """A program, and the tensors that it is to be run on."""
+    draft = Draft(seed)
+    for _ in range(draft.pick(1, 1, 2)):
+        GridWriter(draft).write()
+    return FUNCTIONS + draft.text(), [tensor for tensor in draft.tensors if tensor.role != "temp"]
