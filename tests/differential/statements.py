@@ -54,7 +54,7 @@ class GridWriter:
 
     def counter(self, count: int, ragged: str | None) -> tuple[Counter, str]:
         draft = self.draft
-        counter = Counter(draft.name("i"), count, draft.pick(None, draft.extent()))
+        counter = Counter(draft.name("k"), count, draft.pick(None, draft.extent()))
         stop = f"min({ragged}, {count})" if ragged else draft.pick(f"{count}", f"zero + {count}")
         steps = f"range({stop})"
         if counter.size:
@@ -216,7 +216,7 @@ class GridWriter:
         ragged = draft.pick(None, None, integer(draft), f"{integer(draft)} + 1")
         hints = draft.hints(0.15, stages=(1, 2, 3, 5, 50), turns=(True, False))
         if draft.chance(0.12):
-            counter = Counter(draft.name("i"), count)
+            counter = Counter(draft.name("k"), count)
             draft.line(f"var {counter.name} = 0")
             with draft.block(f"while {counter.name} < min({ragged or count}, {count}){hints}", counter):
                 self.body(variables)
