@@ -146,17 +146,17 @@ private:
 
   /// Places the op after those placed so far, with the light ones that it needs before it.
   void place(size_t index) {
+    if (nodes_[index].boundary) // The loader's work must not wait behind it.
+      for (size_t earlier = 0; earlier < index; ++earlier)
+        if (!nodes_[earlier].emitted && nodes_[earlier].light &&
+            (op(earlier).has(Attr::Loader) || op(index).has(ir::kTerminator)))
+          place(earlier);
     llvm::SmallVector<size_t> due = {index};
     nodes_[index].emitted = true;
     for (size_t i = 0; i < due.size(); ++i)
       for (const size_t earlier : graph_.before[due[i]])
         if (nodes_[earlier].light && !std::exchange(nodes_[earlier].emitted, true))
           due.push_back(earlier);
-    if (nodes_[index].boundary) // The loader's work must not wait behind it.
-      for (size_t earlier = 0; earlier < index; ++earlier)
-        if (!nodes_[earlier].emitted && nodes_[earlier].light &&
-            (op(earlier).has(Attr::Loader) || op(index).has(ir::kTerminator)))
-          place(earlier);
     llvm::sort(due);
     for (const size_t next : due) op(next).moveToEnd(block_);
     lastAwait_ = nullptr;
