@@ -111,7 +111,7 @@ Fact Facts::compute(const Value *value) {
             (value->type.layout ? value->type.layout->covered(axis) : value->type.shape[axis]) - 1};
   }
   case OpKind::Cast:
-    if (isFloat(op->operand(0)->type.element)) return limits;
+    if (isFloat(op->operand(0)->type.element) || !isInteger(value->type.element)) return limits;
     [[fallthrough]];
   case OpKind::Splat:
   case OpKind::Broadcast:
