@@ -107,6 +107,7 @@ void SharedMemoryPlan::placeScratch(const Block &body) {
   for (auto [alloc, life] : lives) {
     const int64_t size = slotBytes(alloc->result());
     if (size <= kTinyBytes && (tiny += size) <= kTinyBudget) life = {0, INT64_MAX};
+    if (alloc->has(Attr::Bulk)) life = {0, INT64_MAX}; // TMA reads it after its last op.
     int64_t at = 0;
     for (const Placed &other : placed)
       if (other.life.first <= life.last && life.first <= other.life.last && other.begin < at + size)
