@@ -380,7 +380,8 @@ private:
         rest = rest.drop_front();
     }
     return need(places == op_.operands().size(), "needs a `{}` in its text for each operand") &&
-           need(llvm::all_of(op_.operands(), [](const Value *v) { return isData(v->type); }),
+           need(llvm::all_of(op_.operands(),
+                             [](const Value *v) { return isData(v->type) || v->type.isShared(); }),
                 "takes scalars and tiles");
   }
 
