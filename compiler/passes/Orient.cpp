@@ -14,6 +14,19 @@ namespace {
 
 using ir::Product;
 
+/// ptxas must fit each instruction in the registers that a thread has at launch, before any move.
+Target withInstructionsThatFit(const GridContext &grid) {
+  constexpr int64_t kBesideAccumulator = 32, kWarpgroup = 4, kRegisterUnit = 8;
+  const Schedule &schedule = grid.schedule;
+  Target target = *grid.target;
+  const int64_t threads =
+      roundUp(schedule.warps + schedule.loaderWarps, kWarpgroup) * schedule.ctas * kLanes;
+  const int64_t atLaunch = target.registersPerSm / threads / kRegisterUnit * kRegisterUnit;
+  target.mma.maxColumns = std::min<int64_t>(
+      target.mma.maxColumns, 2 * std::max(atLaunch - kBesideAccumulator, kRegisterUnit));
+  return target;
+}
+
 void tile(const GridContext &grid, Op &op, const Schedule::Product &choice) {
   const Product product{op};
   int64_t rowParts = choice.rowParts, columnParts = choice.columnParts;
@@ -25,7 +38,7 @@ void tile(const GridContext &grid, Op &op, const Schedule::Product &choice) {
            Ints{product.depthDim(Product::kRight), product.depthDim(Product::kLeft), 1});
     std::swap(rowParts, columnParts);
   }
-  product.setTiling(tileProduct(*grid.target, op.operand(0)->type.element,
+  product.setTiling(tileProduct(withInstructionsThatFit(grid), op.operand(0)->type.element,
                                 product.extent(Product::kLeft), product.extent(Product::kRight),
                                 rowParts, columnParts, grid.groups()));
   if (choice.late) op.set(Attr::Late, 1);
