@@ -45,7 +45,7 @@ void budgetRegisters(const Target &target, Schedule &schedule, int64_t loaderReg
 
 /// Whether any CTA of this many warps can be launched, and this many of them can be resident.
 bool launches(const Target &target, const Schedule &schedule) {
-  constexpr int64_t kLeastRegisters = 32;
+  constexpr int64_t kLeastRegisters = 40;
   return schedule.warps + roundUp(schedule.loaderWarps, kWarpgroup) <= target.maxWarpsPerCta &&
          schedule.registers >= kLeastRegisters;
 }
@@ -247,7 +247,7 @@ Trial planWithoutProducts(const GridContext &grid) {
     if (!pinned && trial.tileRegisters > kTileRegisters && schedule.warps < most) continue;
     trial.schedule.ctas = std::min(hinted(*grid.op, HintKind::Ctas).value_or(1),
                                    std::max<int64_t>(1, kResidentWarps / schedule.warps));
-    return trial;
+    return trial.schedule.ctas > 1 ? tryOut(grid, trial.schedule) : trial;
   }
 }
 
@@ -314,11 +314,47 @@ std::string summary(const Trial &trial, const Schedule &schedule) {
   return text;
 }
 
+Trial search(const GridContext &grid) {
+  return containsOp(grid.body(), OpKind::Mma) ? ProductSearch(grid).run()
+                                              : planWithoutProducts(grid);
+}
+
+/// What the trial has too little of; empty if it can run.
+std::string shortage(const GridContext &grid, const Trial &trial) {
+  Diagnostics found;
+  checkRegisters(GridContext(*grid.op, *grid.kernel, *grid.target, found), trial);
+  if (found.hasErrors()) return found.all().front().text;
+  if (trial.fitsShared) return {};
+  return fmt::format("an SM would need {} bytes of shared memory",
+                     trial.sharedBytes * trial.schedule.ctas);
+}
+
+/// A hint must not make a program fail, so those that cost resources yield if the grid cannot run.
+Trial searchWithinLimits(const GridContext &grid) {
+  using enum HintKind;
+  const Trial trial = search(grid);
+  const std::string why = shortage(grid, trial);
+  if (why.empty()) return trial;
+  std::vector<Op *> ops = ir::collect(grid.body(), OpKind::Mma);
+  ops.push_back(grid.op);
+  std::vector<ir::Hint> dropped;
+  for (Op *op : ops)
+    llvm::erase_if(op->hints, [&](const ir::Hint &hint) {
+      if (!llvm::is_contained({Warps, Ctas, Swap, Split, Late}, hint.kind)) return false;
+      dropped.push_back(hint);
+      return true;
+    });
+  if (dropped.empty()) return trial;
+  const Trial unhinted = search(grid);
+  if (shortage(grid, unhinted).empty())
+    for (const ir::Hint &hint : dropped) grid.refuse(hint, "under this grid's hints, " + why);
+  return unhinted;
+}
+
 } // namespace
 
 void plan(GridContext &grid) {
-  const Trial trial =
-      containsOp(grid.body(), OpKind::Mma) ? ProductSearch(grid).run() : planWithoutProducts(grid);
+  const Trial trial = searchWithinLimits(grid);
   grid.schedule = trial.schedule;
   planItems(grid, grid.schedule);
   finishRegisters(grid, trial, grid.schedule);
