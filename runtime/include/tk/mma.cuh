@@ -41,13 +41,14 @@ TK_DEVICE void pin(tf32 &x) { pin(x.bits); }
 } // namespace detail
 
 /// Emits nothing, but keeps work on the tile from moving across a fence or a wait.
+/// NVVM does not always unroll a range-based loop, which would leave the tile in local memory.
 template <class T, int N> TK_DEVICE void pin(Tile<T, N> &tile) {
   if constexpr (is_packed<T>) {
     TK_UNROLL
-    for (u32 &word : tile.words) detail::pin(word);
+    for (int i = 0; i * tile.kPerWord < N; ++i) detail::pin(tile.words[i]);
   } else {
     TK_UNROLL
-    for (T &value : tile.values) detail::pin(value);
+    for (int i = 0; i < N; ++i) detail::pin(tile.values[i]);
   }
 }
 
