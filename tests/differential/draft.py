@@ -18,9 +18,9 @@ T = TypeVar("T")
 SMALL = 3  # Bounds the inputs. Every type holds these integers.
 TERM = 1 << 12  # Bounds what is added to an accumulator.
 TOTAL = 1 << 22  # Bounds an accumulator: no program adds a thousand terms to one.
-EXACT = {"f32": 1 << 24, "tf32": 2048, "f16": 2048, "bf16": 256, "e4m3": 16, "e5m2": 8}
+EXACT = {"f32": 1 << 24, "tf32": 2048, "f16": 2048, "bf16": 256, "e4m3": 16, "e5m2": 8, "e2m1": 4}
 EXACT |= {"i8": 127, "i16": 32767, "i32": 1 << 24, "i64": 1 << 24}
-STORAGE = ("e4m3", "e5m2")
+STORAGE = ("e4m3", "e5m2", "e2m1")
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,15 @@ class Draft:
         self.readable: list[Tensor] = []  # Those that the current grid does not write.
         self.scope = Scope()
         self.extents: list[int] = []  # The current grid's few tile extents, so that shapes meet.
+        self.quirks = 1.0  # Scales the odds of whatever keeps an access off the fast paths.
         self.depth = 1
         self.names = 0
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
+
+    def quirk(self, probability: float) -> bool:
+        return self.chance(probability * self.quirks)
 
     def pick(self, *choices: T) -> T:
         return self.random.choice(choices)
@@ -118,8 +122,10 @@ class Draft:
 
     def tensor(self, dtype: str, shape: Sequence[int], role: str, bound: int = SMALL) -> Tensor:
         """Half of the tensors have run-time extents, and most have rows that a bulk copy can move."""
-        if self.chance(0.75):
+        if not self.quirk(0.25):
             shape = (*shape[:-1], -(-shape[-1] // 16) * 16)
+        elif dtype == "e2m1":
+            shape = (*shape[:-1], shape[-1] + shape[-1] % 2)
         fixed = role == "temp" or self.chance(0.5)
         extents = [str(extent) if fixed else self.name("N") for extent in shape]
         self.tensors.append(Tensor(self.name("t"), dtype, tuple(shape), bound, role, extents))
@@ -132,7 +138,9 @@ class Draft:
             return f"{tensor.name}: {tensor.dtype}[{', '.join(tensor.extents)}]"
 
         head = ["kernel generated("]
-        head += [f"    {'inout ' * (t.role == 'inout')}{declare(t)}," for t in self.tensors if t.role != "temp"]
+        head += [
+            f"    {'inout ' * (t.role == 'inout')}{declare(t)}," for t in self.tensors if t.role != "temp"
+        ]
         head += ["    zero: i32 = 0, two: i32 = 2) {"]
         head += [f"  temp {declare(t)} = 0" for t in self.tensors if t.role == "temp"]
         return "\n".join([*head, *self.lines, "}", ""])

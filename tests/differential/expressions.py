@@ -8,7 +8,7 @@ from collections.abc import Callable
 from draft import EXACT, SMALL, STORAGE, TERM, Draft, Shape, Tile
 from places import along, condition, index_mask, integer, load
 
-LARGEST = 128 * 128  # Elements in an operand, so that most programs fit the target.
+LARGEST = 128 * 256  # Elements in an operand, so that most programs fit the target.
 OPERANDS = {"bf16": 8.0, "f16": 3, "tf32": 1.5, "f32": 1, "e4m3": 1.5, "e5m2": 0.5, "i8": 1.5}
 NUMBERS = {"f32": 6.0, "i32": 2, "bf16": 2, "f16": 1, "i64": 0.4, "i16": 0.3, "i8": 0.4}
 
@@ -51,12 +51,38 @@ def product(draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
     if len(shape) not in (2, 3) or (len(shape) == 3 and shape[0] > 4):
         return elementwise(draft, shape, dtype, depth)
     kind, inner = draft.weighted(OPERANDS), draft.extent()
-    other = draft.pick(*STORAGE) if kind in STORAGE else kind
+    other = draft.pick("e4m3", "e5m2") if kind in STORAGE else kind
     a = tile(draft, (*shape[:-1], inner), kind, draft.pick(0, depth), SMALL if kind in STORAGE else 256)
     b = tile(draft, (*shape[:-2], inner, shape[-1]), other, draft.pick(0, 0, depth), SMALL)
     hints = draft.hints(0.06, swap=(True, False), split=((1, 2), (2, 1), (1, 1), (3, 1)), late=(True, False))
     result = "i32" if kind == "i8" else "f32"
     return draft.let(f"{a.name} @ {b.name}{hints}", result, shape, a.bound * b.bound * inner)
+
+
+def chained(draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
+    """As in attention: a product, work on its result, and a product of that."""
+    if len(shape) != 2:
+        return product(draft, shape, dtype, depth)
+    kind, middle = draft.pick("bf16", "bf16", "f16", "tf32"), draft.extent()
+    first = product(draft, (shape[0], middle), kind, 0)
+    if draft.chance(0.4):
+        text = f"where({index_mask(draft, first.shape)}, {first.name}, -2)"
+        first = draft.let(text, first.dtype, first.shape, first.bound)
+    if draft.chance(0.4):
+        text = f"{first.name} - amax({first.name}, {draft.pick(1, 1, 0)})"
+        first = draft.let(text, first.dtype, first.shape, 2 * first.bound)
+    a, b = convert(draft, first, kind, SMALL), tile(draft, (middle, shape[1]), kind, 0, SMALL)
+    text = f"{a.name} @ {b.name}" + draft.hints(0.4, late=(True,))
+    return draft.let(text, "f32", shape, SMALL * SMALL * middle)
+
+
+def block_scaled(draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
+    blocks = tuple(
+        extent // draft.pick(*(n for n in (1, 3, 8, 16, 32) if extent % n == 0)) for extent in shape
+    )
+    x = tile(draft, shape, draft.pick("e4m3", "e2m1"), depth, SMALL)
+    scales = tile(draft, blocks, draft.pick("e4m3", "f32"), 0, SMALL)
+    return draft.let(f"scaled({x.name}, {scales.name})", "f32", shape, SMALL * SMALL)
 
 
 def elementwise(draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
@@ -104,6 +130,10 @@ def scanned(draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
     axis = draft.random.randrange(len(shape))
     x = tile(draft, shape, draft.pick("f32", "i32"), depth)
     tail = f"{x.name}, {axis}, reverse = {draft.chance(0.4)})"
+    if draft.chance(0.25):
+        signs = f"{x.dtype}(where({x.name} > 1, -1, 1))"
+        text = f"scan(compose, ({signs}, {x.name}), {axis}, reverse = {draft.chance(0.4)})[1]"
+        return draft.let(text, x.dtype, shape, x.bound * shape[axis])
     text = draft.pick(f"cumsum({tail}", f"scan(max, {tail}", f"scan(last_positive, {tail}")
     return draft.let(text, x.dtype, shape, x.bound * shape[axis])
 
@@ -172,6 +202,8 @@ def spread(draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
 
 RULES: dict[Callable[[Draft, Shape, str, int], Tile], float] = {
     product: 6,
+    chained: 1.5,
+    block_scaled: 0.4,
     elementwise: 5,
     reduced: 3,
     scanned: 1,

@@ -43,8 +43,9 @@ class Trial:
         self.text, tensors = generate(seed)
         self.tensors: list[Tensor] = tensors
         self.folder, self.options = folder, options
-        self.flags = ["--on", options.on] + (["--arch", options.arch] if options.arch else [])
-        self.flags += ["--variant", "general"] if seed % 7 == 0 else []
+        self.target = ["--arch", options.arch] if options.arch else []
+        self.target += ["--variant", "general"] if seed % 7 == 0 else []
+        self.flags = ["--on", options.on, *self.target]
         if options.on == "sim":  # With few SMs, each one takes several items.
             self.flags += ["--seed", str(seed % 3), "--sms", str(2 + seed % 2 * 2)]
         rng = np.random.default_rng(seed)
@@ -53,10 +54,14 @@ class Trial:
             np.save(folder / f"{tensor.name}.npy", values.astype(INTEGERS.get(tensor.dtype, np.float32)))
 
     def run(self, tensors: list[Tensor], flags: list[str], label: str) -> tuple[int, str]:
-        command = [str(Path(self.options.tkc).resolve()), "run", "program.tk", *flags]
+        command = ["run", "program.tk", *flags]
         for tensor in tensors:
             command += ["--in", f"{tensor.name}={tensor.name}.npy"]
             command += ["--out", f"{tensor.name}={label}_{tensor.name}.npy"] * (tensor.role == "inout")
+        return self.tkc(command, label)
+
+    def tkc(self, arguments: list[str], label: str) -> tuple[int, str]:
+        command = [str(Path(self.options.tkc).resolve()), *arguments]
         (self.folder / f"{label}.sh").write_text(shlex.join(command) + ' "$@"\n')
         try:
             done = subprocess.run(
@@ -73,15 +78,21 @@ class Trial:
         if status:
             return Verdict("invalid", first_error(messages))
         status, messages = self.run(tensors, self.flags, "found")
+        if not status and self.options.assemble:
+            status, messages = self.tkc(["program.tk", "-o", "program.cubin", *self.target], "assemble")
         if status == 1 and OUTGROWN.search(messages) and "fault" not in messages:
             return Verdict("outgrown", first_error(messages))
         if status:
             return Verdict(f"exit {status}", first_error(messages))
         for name in (tensor.name for tensor in tensors if tensor.role == "inout"):
-            found, expected = (np.load(self.folder / f"{label}_{name}.npy") for label in ("found", "expected"))
+            found, expected = (
+                np.load(self.folder / f"{label}_{name}.npy") for label in ("found", "expected")
+            )
             if len(wrong := np.argwhere(found != expected)):
                 at = tuple(int(index) for index in wrong[0])
-                return Verdict("differs", f"{name}{list(at)} is {found[at]}, not {expected[at]} ({len(wrong)})")
+                return Verdict(
+                    "differs", f"{name}{list(at)} is {found[at]}, not {expected[at]} ({len(wrong)})"
+                )
         return Verdict("agrees")
 
 
@@ -109,6 +120,7 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--arch", metavar="A")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each run of tkc")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="saves each failure in DIR/SEED")
+    parser.add_argument("--assemble", action="store_true", help="also has ptxas accept the simulated code")
     parser.add_argument("--reduce", action="store_true", help="shrinks a failing program before saving it")
     return parser.parse_args(arguments)
 

@@ -47,11 +47,11 @@ def source(draft: Draft, dtype: str, shape: Shape, bound: int = SMALL) -> Tensor
 
 
 def axis_index(draft: Draft, size: int) -> str:
-    kind = draft.weighted({"tiled": 7, "fixed": 2, "shifted": 1})
+    kind = draft.weighted({"tiled": 7, "fixed": 2, "shifted": draft.quirks})
     if kind == "tiled":
         return draft.pick(*draft.scope.counters[-2:], draft.scope.counters[0]).span(size)
     if kind == "fixed":
-        start = draft.pick(0, 0, 0, 1, 8, 16)
+        start = 1 if draft.quirk(0.15) else draft.pick(0, 0, 16)
         return f"{start}:{start + size}"
     return f"span({integer(draft)} * {draft.pick(1, 3, 8, 16, -16)} + {draft.pick(0, -1, -16, 5)}, {size})"
 
@@ -72,7 +72,7 @@ def load(draft: Draft, shape: Shape, dtype: str) -> Tile:
     rank = len(shape)
     indices = [axis_index(draft, size) for size in shape]
     extents = [size * draft.pick(2, 3, 4) - draft.pick(0, 0, 1, size // 2) for size in shape]
-    if draft.chance(0.12):
+    if draft.quirk(0.12):
         axis = draft.random.randrange(rank)
         rows = source(draft, "i32", (shape[axis],)).name
         indices[axis] = f"{rows}[0:{shape[axis]}] % 5 * 3 - 1 + arange({shape[axis]})"
@@ -81,9 +81,9 @@ def load(draft: Draft, shape: Shape, dtype: str) -> Tile:
         indices.insert(axis, integer(draft))
         extents.insert(axis, 3)
     tensor = source(draft, dtype, tuple(extents))
-    name = window(draft, tensor.name, tensor.shape) if draft.chance(0.15) else tensor.name
+    name = window(draft, tensor.name, tensor.shape) if draft.chance(0.12) else tensor.name
     text = f"{name}[{', '.join(indices)}]"
-    if draft.chance(0.15):
+    if draft.quirk(0.15):
         mask = f", mask = {draft.pick(index_mask(draft, shape), condition(draft))}"
         text = f"load({text}, fill = {draft.pick(0, 1, -2)}{draft.pick('', mask)})"
     if draft.chance(0.08):

@@ -6,12 +6,14 @@ import math
 from dataclasses import dataclass
 
 from draft import EXACT, SMALL, TERM, TOTAL, Counter, Draft, Shape, Tensor, Tile
-from expressions import NUMBERS, convert, narrower, part, product, resized, tile
+from expressions import NUMBERS, chained, convert, narrower, part, product, resized, tile
 from places import condition, index_mask, integer
 
-FUNCTIONS = "fn last_positive(earlier, later) = where(later > 0, later, earlier)\n"
-REGULAR = (16, 32, 32, 64, 64, 64, 128)
-IRREGULAR = (1, 2, 3, 5, 7, 8, 12, 17, 24, 33, 40, 48, 65, 72, 80, 96, 100)
+FUNCTIONS = """fn last_positive(earlier, later) = where(later > 0, later, earlier)
+fn compose(earlier, later) = (earlier[0] * later[0], earlier[1] * later[0] + later[1])
+"""
+REGULAR = (16, 32, 32, 64, 64, 64, 64, 128, 128, 128, 192, 256)
+IRREGULAR = (1, 2, 3, 5, 7, 8, 12, 17, 24, 33, 40, 48, 65, 72, 80, 96, 100, 136, 208)
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class GridWriter:
         draft = self.draft
         odd = draft.pick(0, 0.3, 0.8)
         draft.extents = [draft.pick(*(IRREGULAR if draft.chance(odd) else REGULAR)) for _ in range(3)]
+        draft.extents[1:] = [min(extent, 128) for extent in draft.extents[1:]]
+        draft.quirks = draft.pick(0, 0.3, 1, 2)
         ranges = [self.grid_range() for _ in range(draft.pick(1, 2, 2))]
         rank, either = len(ranges), (True, False)
         hints = draft.hints(
@@ -49,7 +53,7 @@ class GridWriter:
         )
         with draft.block(f"grid {', '.join(ranges)}{hints}", *self.variables):
             for _ in range(draft.pick(1, 1, 2, 3)):
-                draft.pick(self.store, self.recurrence, self.recurrence)()
+                draft.weighted({self.store: 2, self.recurrence: 5, self.through_memory: 0.5})()
         draft.readable += [output.tensor for output in self.outputs]
 
     def counter(self, count: int, ragged: str | None) -> tuple[Counter, str]:
@@ -66,15 +70,20 @@ class GridWriter:
         if self.variables and draft.chance(0.25):
             earlier = self.variables[0].ordinal
             ragged = draft.pick(earlier, f"{draft.tensor('i32', (8,), 'in').name}[{earlier}] + 1")
-        counter, text = self.counter(draft.pick(1, 2, 3) if self.variables else draft.pick(1, 2, 3, 5), ragged)
+        counter, text = self.counter(
+            draft.pick(1, 2, 3) if self.variables else draft.pick(1, 2, 3, 5), ragged
+        )
         self.variables.append(counter)
         return text
 
     def shape(self) -> Shape:
         draft = self.draft
         rank = draft.weighted({1: 1, 2: 12, 3: 1.5, 4: 0.3})
-        shape = (*(draft.pick(1, 2, 3) for _ in range(rank - 2)), *(draft.extent() for _ in range(min(rank, 2))))
-        return shape if math.prod(shape) <= 128 * 128 else shape[-2:]
+        shape = (
+            *(draft.pick(1, 2, 3) for _ in range(rank - 2)),
+            *(draft.extent() for _ in range(min(rank, 2))),
+        )
+        return shape if math.prod(shape) <= 128 * 128 else (min(shape[-2], 128), shape[-1])
 
     def output(self, shape: Shape, dtype: str, bound: int, shared_by_items: bool = False) -> Output:
         """A grid variable gets an axis of its own, or steps along one of the tile's."""
@@ -90,13 +99,15 @@ class GridWriter:
                 indices.insert(0, variable.ordinal)
                 extents.insert(0, variable.count)
         role = "temp" if bound == SMALL and draft.chance(0.3) else "inout"
-        self.outputs.append(Output(draft.tensor(dtype, extents, role, bound), indices, shape, shared_by_items))
+        self.outputs.append(
+            Output(draft.tensor(dtype, extents, role, bound), indices, shape, shared_by_items)
+        )
         return self.outputs[-1]
 
     def place(self, output: Output) -> str:
         """Sometimes a scatter, which permutes one axis of the item's part."""
         draft, indices = self.draft, [*output.indices]
-        if draft.chance(0.1):
+        if draft.quirk(0.1):
             axis = draft.random.randrange(-len(output.shape), 0)
             extent, index = output.shape[axis], indices[axis]
             start = "0" if index.startswith("0:") else f"{index}.start"
@@ -117,13 +128,25 @@ class GridWriter:
         output = self.output(x.shape, dtype, max(SMALL, 2 * x.bound))
         place = self.place(output)
         if kind == "view":  # Only the ends are cut, which keeps the items apart.
-            ends = ", ".join(f":{extent} - {integer(draft)} * {draft.pick(0, 0, 1, 8)}" for extent in output.tensor.shape)
+            ends = ", ".join(
+                f":{extent} - {integer(draft)} * {draft.pick(0, 0, 1, 8)}" for extent in output.tensor.shape
+            )
             name = draft.name("w")
             draft.line(f"view {name} = {output.tensor.name}[{ends}]")
             place = name + place[place.index("[") :]
         text = f"store({place}, {x.name}, mask = {index_mask(draft, x.shape)})"
         text = text if kind == "masked" else f"{place} = {x.name}"
         draft.line(text + draft.hints(0.08, late=(True, False), bulk=(True, False)))
+
+    def count_up(self) -> None:
+        """Takes the old values of an atomic on the item's own place, or reads one element of it."""
+        draft = self.draft
+        x = tile(draft, self.shape(), draft.pick("i32", "f32"), 0, SMALL)
+        output = self.output(x.shape, x.dtype, TOTAL)
+        text = f"atomic_{draft.pick('add', 'max')}({self.place(output)}, {x.name})"
+        old = draft.let(text, x.dtype, x.shape, TERM)
+        last = ", ".join(str(extent - 1) for extent in x.shape)
+        self.store(draft.let(f"{old.name} + {self.place(output)}[{last}]", x.dtype, x.shape, 2 * TERM))
 
     def through_memory(self) -> None:
         """Loads from and stores to a place that only this item uses, in either order."""
@@ -166,7 +189,9 @@ class GridWriter:
         depth, bound = draft.pick(0, 1, 1, 2), min(x.bound, TERM)
         kinds = {"assign": 1.0, "part": 0.7, "exchange": 0.7, "max": 0.7}
         kind = draft.weighted(kinds | ({"product": 6, "add": 2, "rescale": 2} if x.bound == TOTAL else {}))
-        twins = [y for y in draft.scope.tiles if y.mutable and y != x and (y.dtype, y.shape) == (x.dtype, x.shape)]
+        twins = [
+            y for y in draft.scope.tiles if y.mutable and y != x and (y.dtype, y.shape) == (x.dtype, x.shape)
+        ]
         if kind == "exchange" and twins:
             other = draft.pick(*twins).name
             draft.line(f"{x.name}, {other} = {other}, {x.name}")
@@ -181,7 +206,8 @@ class GridWriter:
             if kind == "rescale":
                 factor = tile(draft, narrower(draft, x.shape), x.dtype, draft.pick(0, 1)).name
                 draft.line(f"{x.name} *= {x.dtype}(where({factor} > 2, -1, 1))")
-            y = tile(draft, x.shape, x.dtype, depth) if 1 in x.shape else product(draft, x.shape, x.dtype, depth)
+            rule = tile if 1 in x.shape else draft.pick(product, product, chained)
+            y = rule(draft, x.shape, x.dtype, depth)
             draft.line(f"{x.name} += {convert(draft, y, x.dtype, 4 * TERM).name}")
         else:
             y = tile(draft, x.shape, x.dtype, depth, bound)
@@ -200,13 +226,17 @@ class GridWriter:
         draft = self.draft
         nested = draft.depth > 3
         for x in draft.random.sample(variables, len(variables)):
-            kind = draft.weighted({"update": 30 if nested else 8, "branch": 1.2, "loop": 0.7 * (draft.depth < 4)})
+            kind = draft.weighted(
+                {"update": 30 if nested else 8, "branch": 1.2, "loop": 0.7 * (draft.depth < 4)}
+            )
             if kind == "update":
                 self.update(x)
             else:
                 (self.loop if kind == "loop" else self.branch)([x])
         if draft.chance(0.15):
             self.through_memory()
+        if draft.chance(0.04):
+            self.count_up()
         if draft.chance(0.12):
             self.store(draft.pick(*draft.scope.tiles[-6:]) if draft.chance(0.5) else variables[0])
 

@@ -1,0 +1,46 @@
+"""A few generated programs, and the tools that find and shrink a failing one."""
+
+from __future__ import annotations
+
+import pytest
+
+import fuzz
+from reducer import reduce
+from statements import generate
+
+
+def assert_agrees(seed, *options):
+    verdict = fuzz.try_seed(seed, fuzz.parse_options([str(seed), *map(str, options)]))
+    assert verdict.kind == "agrees", verdict.details
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("nvcc")
+@pytest.mark.parametrize("seed", range(1000, 1030))
+def test_simulator_agrees(tkc, seed):
+    assert_agrees(seed, "--tkc", tkc)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(1000, 1030))
+def test_gpu_agrees(tkc, seed):
+    assert_agrees(seed, "--tkc", tkc, "--on", "gpu")
+
+
+@pytest.mark.usefixtures("nvcc")
+def test_a_wrong_result_is_noticed(tkc, tmp_path):
+    trial = fuzz.Trial(1000, tmp_path, fuzz.parse_options(["1000", "--tkc", str(tkc)]))
+    trial.flags += ["-D", "zero=1"]
+    output = next(tensor for tensor in trial.tensors if tensor.role == "inout")
+    parameter = f"inout {output.name}: {output.dtype}{list(output.shape)}"
+    store = f"{output.name}[{', '.join('0' * len(output.shape))}] = zero"
+    verdict = trial.judge(f"kernel k({parameter}, zero: i32 = 0) {{ grid i in range(1) {{ {store} }} }}")
+    assert verdict.kind == "differs"
+
+
+def test_reducer_keeps_only_what_the_failure_needs():
+    text, _ = generate(1000)
+    assert text == generate(1000)[0]
+    reduced = reduce(text, lambda candidate: " @ " in candidate)
+    assert reduced.count(" @ ") == 1
+    assert len(reduced) < len(text) / 2
