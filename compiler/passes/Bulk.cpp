@@ -58,16 +58,25 @@ const char *whyNotBulk(const GridContext &grid, const Op &op, const SharedLayout
   const int64_t ragged = llvm::count_if(access.axes, isRagged);
   if (ragged > 1 || static_cast<int64_t>(access.axes.size()) + ragged * kRaggedAxes > kMostRank)
     return "the tensor has too many axes";
-  if (op.is(Load)) return nullptr;
+  return nullptr;
+}
 
-  if (ragged) return "it writes through a view";
-  for (const ir::AxisIndex &axis : access.axes) {
+Value *bulkStoreGuard(Builder &b, const Op &store) {
+  Facts facts;
+  Value *guard = nullptr;
+  const auto demand = [&](OpKind compare, Value *index, Value *bound) {
+    Value *test = b.elementwise(compare, {index, bound});
+    guard = guard ? b.elementwise(And, {guard, test}) : test;
+  };
+  for (const ir::AxisIndex &axis : Access::of(store).axes) {
     if (axis.dim < 0) continue;
     const Fact start = facts.of(axis.index);
-    if (start.least < 0 || start.most + ir::accessShape(op)[axis.dim] - 1 > INT32_MAX)
-      return "it may start at a negative index";
+    if (start.least < (axis.windowed() ? facts.of(axis.begin).most : 0))
+      demand(Ge, axis.index, axis.windowed() ? axis.begin : b.i32(0));
+    if (start.most + ir::accessShape(store)[axis.dim] - 1 > INT32_MAX)
+      demand(Le, axis.index, b.i32(kOutside));
   }
-  return nullptr;
+  return guard;
 }
 
 /// The i32 coordinate of an axis that the tile does not walk. TMA faults on a negative store.

@@ -9,6 +9,9 @@ namespace tkc::passes {
 /// Why TMA cannot move `access`'s tile in boxes laid out as `memory`; null if it can.
 const char *whyNotBulk(const GridContext &grid, const Op &access, const SharedLayout &memory);
 
+/// Null, or what must hold at run time for TMA to store a tile: it faults at a negative index.
+Value *bulkStoreGuard(Builder &builder, const Op &store);
+
 /// The most rows of `memory` that one box may take, if it is to be cut in at least `parts`.
 /// 0 if it cannot be cut so.
 int64_t boxRows(const SharedLayout &memory, int64_t parts);

@@ -64,6 +64,25 @@ std::optional<Fact> binary(OpKind kind, const Fact &a, const Fact &b) {
   }
 }
 
+/// The `trip_count(start, stop, step)` of the loop whose variable `op` is, as `start + trip *
+/// step`.
+const Op *rangeOf(const Op &op) {
+  const Op *distance = op.is(OpKind::Add) ? op.operand(1)->definedBy(OpKind::Mul) : nullptr;
+  if (!distance) return nullptr;
+  const Value *trip = distance->operand(0);
+  const Op *loop = trip->def() ? nullptr : trip->block()->parent();
+  if (!loop || trip->index() > 0 || !(loop->is(OpKind::For) || loop->is(OpKind::Parallel)))
+    return nullptr;
+  const Op *range = loop->operand(0)->definedBy(OpKind::TripCount);
+  const auto same = [](const Value *a, const Value *b) {
+    return a == b || (ir::constantInt(a) && ir::constantInt(a) == ir::constantInt(b));
+  };
+  return range && same(range->operand(0), op.operand(0)) &&
+                 same(range->operand(2), distance->operand(1))
+             ? range
+             : nullptr;
+}
+
 } // namespace
 
 Fact Facts::of(const Value *value) {
@@ -95,6 +114,11 @@ Fact Facts::compute(const Value *value) {
     return {0, std::max<Wide>(of(owner->operand(0)).most - 1, 0)};
   }
   const auto operand = [&](size_t index) { return of(op->operand(index)); };
+  if (const Op *range = rangeOf(*op)) {
+    const Fact start = of(range->operand(0));
+    return {start.least, std::max(start.least, of(range->operand(1)).most - 1),
+            std::min(operand(0).divisor, operand(1).divisor)};
+  }
   switch (op->kind) {
   case OpKind::Const: {
     const std::optional<int64_t> number = ir::constantInt(value);

@@ -27,6 +27,19 @@ const char *whyNotByPieces(const GridContext &grid, const Op &op) {
   return whyNotBulk(grid, op, pieces->memory);
 }
 
+/// Where TMA may not be usable at run time, the plain store stays beside it.
+void markBulk(Op &store) {
+  Builder b(&store);
+  if (Value *guard = bulkStoreGuard(b, store)) {
+    Op *branch = b.create(OpKind::If, guard);
+    ir::ValueMap map;
+    Builder(branch->body(1)).clone(store, map);
+    store.moveToEnd(branch->body(0));
+    for (Block *block : branch->blocks()) Builder(*block, b.location).yield();
+  }
+  store.set(Attr::Bulk, 1);
+}
+
 } // namespace
 
 std::optional<Pieces> cutIntoPieces(const Type &tile, int inner) {
@@ -71,7 +84,7 @@ void chooseBulkStores(const GridContext &grid) {
       continue;
     const char *why = whyNotByPieces(grid, *op);
     if (!why)
-      op->set(Attr::Bulk, 1);
+      markBulk(*op);
     else if (asked && grid.target->hasTma)
       grid.refuse(*op->hint(HintKind::Bulk), why);
     else

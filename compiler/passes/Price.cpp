@@ -69,8 +69,10 @@ private:
       if (ir::isLoop(op)) {
         result_.loops.emplace_back(Pricer(grid_, memory_).price(*op.blocks().back())).loop = &op;
       } else if (op.is(If)) {
-        add(op.body(0), containsOp(op.body(0), Mma) || op.has(Attr::Loader) ? share : share / 4);
-        if (!op.has(Attr::Loader)) add(op.body(1), containsOp(op.body(1), Mma) ? share : share / 4);
+        // A branch without products is taken to be rare, unless it chooses TMA.
+        const bool choosesBulk = op.has(Attr::Loader) || op.body(0).front()->has(Attr::Bulk);
+        add(op.body(0), choosesBulk || containsOp(op.body(0), Mma) ? share : share / 4);
+        if (!choosesBulk) add(op.body(1), containsOp(op.body(1), Mma) ? share : share / 4);
       } else {
         add(op, share);
       }
