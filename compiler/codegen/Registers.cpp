@@ -53,7 +53,7 @@ void printElementwise(Printer &p, const Op &op) {
 void printVote(Printer &p, const Op &op) {
   const std::string name = p.scratchCopy(op.operand(0), op, op.result());
   const Value *factors = op.operand(1);
-  p.open("if (tk::any_not_one({}))",
+  p.open("if (TK_RARELY(tk::any_not_one({})))",
          p.whole(factors->definedBy(Broadcast) ? factors->def()->operand(0) : factors));
   p.unrolled(Printer::registersOf(op.result()), 1,
              fmt::format("{}.values[i] *= {};", name, p.element(factors).text));

@@ -1,6 +1,8 @@
 // Prints the addresses of shared memory, and the moves between it and registers.
 #include "codegen/Printer.h"
 
+#include "llvm/ADT/Sequence.h"
+
 namespace tkc::codegen {
 namespace {
 
@@ -8,6 +10,12 @@ using enum OpKind;
 
 /// The coordinates in memory that lanes, warps or instructions add.
 using Offsets = std::vector<Ints>;
+
+/// Lanes with the bit `lane` exchange each instruction with the one `registers` away, whose address
+/// differs in the bit `bytes`.
+struct Stagger {
+  int64_t lane, registers, bytes;
+};
 
 class TileAddresses {
 public:
@@ -42,6 +50,33 @@ public:
     const std::string name = p.fresh("at");
     p.line("const tk::u32 {} = {} + tk::swizzle<{}>({});", name, base, memory_.panelBytes, thread);
     return fmt::format("tk::swizzled<{}>({}, {})", memory_.panelBytes, name, step);
+  }
+
+  /// One that spreads the lanes over more banks, if there is any.
+  std::optional<Stagger> stagger(const SharedAccess &access, const SharedRegion &region) const {
+    if (access.kind != SharedAccess::Kind::Vector || !memory_.swizzled() || !separates() ||
+        llvm::any_of(region.steps, [](int64_t step) { return step != 1; }))
+      return std::nullopt;
+    std::optional<Stagger> best;
+    int64_t least = bankCycles(access, memory_, region);
+    for (size_t other = 1; other < steps_.size() && steps_.size() % (2 * other) == 0; other *= 2) {
+      const int64_t distance = bytes(steps_[other]) - bytes(steps_[0]);
+      const auto differsByOneBit = [&](size_t i) {
+        return (bytes(steps_[i]) ^ bytes(steps_[i ^ other])) == distance;
+      };
+      if (distance >= memory_.panelBytes ||
+          !llvm::all_of(llvm::seq(steps_.size()), differsByOneBit))
+        continue;
+      for (int lane = 1; lane < kLanes; lane *= 2) {
+        SharedAccess moved = access;
+        for (auto [index, at] : llvm::enumerate(moved.lanes))
+          if (index & lane) at[memory_.inner] += distance * 8 / memory_.elementBits;
+        const int64_t cycles = bankCycles(moved, memory_, region);
+        if (cycles < least) best = {lane, static_cast<int64_t>(other) * width_, distance};
+        least = std::min(least, cycles);
+      }
+    }
+    return best;
   }
 
 private:
@@ -86,10 +121,17 @@ void printMove(Printer &p, const Op &op) {
                                                op.is(Read) || p.target.hasStoreMatrix);
   const std::string registers = op.is(Read) ? p.declare(tile, "tile") : p.whole(tile);
   if (op.is(Read)) p.line("{} {}{{}};", Printer::typeOf(tile), registers);
-  const std::string address = TileAddresses(op, access).print(p, shared);
+  const TileAddresses addresses(op, access);
+  const std::string address = addresses.print(p, shared);
   const std::string on = conjunction(
       {Printer::isReal(tile->type), op.is(Read) ? "true" : Printer::holdsFirstCopy(layout)});
   using Kind = SharedAccess::Kind;
+  if (const std::optional<Stagger> stagger =
+          op.is(Write) && on == "true" ? addresses.stagger(access, ir::regionOf(op)) : std::nullopt)
+    return p.unrolled(layout.registers(), access.width,
+                      fmt::format("tk::write_staggered<{}, {}, {}>({}, i, {}, lane & {});",
+                                  access.width, stagger->registers, stagger->bytes, registers,
+                                  address, stagger->lane));
   p.unrolled(layout.registers(), access.width,
              fmt::format("tk::{}{}<{}>({}, i, {}{});", ir::info(op.kind).spelling,
                          access.kind == Kind::Vector   ? ""

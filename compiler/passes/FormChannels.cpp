@@ -57,6 +57,38 @@ bool onlyMultiplies(const Block &block) {
          });
 }
 
+bool feedsProduct(const Value *shared) {
+  return llvm::any_of(shared->uses(), [](ir::Use use) { return !use.op->is(Read); });
+}
+
+/// Moves `op` up to just after `anchor`, with the scalar arithmetic that it needs, if that is all
+/// it needs.
+bool moveUp(Op *op, Op *anchor) {
+  llvm::SmallVector<Op *> moved = {op};
+  llvm::SmallPtrSet<const Value *, 8> needed(llvm::from_range, op->operands());
+  for (Op *between = op->previous(); between != anchor; between = between->previous()) {
+    if (llvm::none_of(between->results(),
+                      [&](const Value *value) { return needed.contains(value); }))
+      continue;
+    if (!between->has(ir::kElementwise) && !between->is(Const)) return false;
+    needed.insert_range(between->operands());
+    moved.push_back(between);
+  }
+  for (Op *next : moved) next->moveAfter(anchor);
+  return true;
+}
+
+/// Brings a block's small loads together, to share a channel: each costs registers and waits. They
+/// are held to the end of the block, which lets the assembler read each part just in time.
+llvm::SmallVector<Op *> gatherVectors(llvm::ArrayRef<Op *> loads) {
+  llvm::SmallVector<Op *> vectors;
+  for (Op *load : loads)
+    if (!feedsProduct(load->result()) && tileBytes(load->result()->type) <= kSmallTileBytes &&
+        (vectors.empty() || moveUp(load, vectors.back())))
+      vectors.push_back(load);
+  return vectors;
+}
+
 class ChannelFormer {
 public:
   explicit ChannelFormer(const GridContext &grid)
@@ -77,10 +109,16 @@ private:
     if (together)
       for (Op *op : block.snapshot())
         if (op->is(Mma) || op->is(Subview)) op->moveBefore(block.back());
+    const llvm::SmallVector<Op *> vectors = gatherVectors(loads);
     llvm::MapVector<std::pair<Op *, Op *>, llvm::SmallVector<Op *>> groups;
     for (Op *load : loads) {
       auto [first, last] = readersOf(load->result());
-      if (together) {
+      if (llvm::is_contained(vectors, load)) {
+        llvm::SmallPtrSet<const Op *, 4> firsts;
+        for (const Op *vector : vectors) firsts.insert(readersOf(vector->result()).first);
+        first = &*llvm::find_if(block, [&](const Op &op) { return firsts.contains(&op); });
+        last = block.back();
+      } else if (together) {
         first = &*llvm::find_if(block, [](const Op &op) { return op.is(Mma) || op.is(Subview); });
         last = block.back()->previous();
       }
@@ -148,20 +186,15 @@ private:
     Value *empty = take(loader, Acquire, *channel, name);
     Op *commit = loader.create(Commit, {channel->result(), empty});
     Value *full = take(math, Receive, *channel, name);
-    bool small = true;
     for (Op *load : loads) {
       Value *tile = load->result(), *buffer = newBuffer(*channel, tile, describe(tile));
       Builder b(commit);
       b.location = load->location;
-      const bool feedsProduct =
-          llvm::any_of(tile->uses(), [](ir::Use use) { return !use.op->is(Read); });
-      fill(b, *load, slotOf(b, buffer, empty), *commit, feedsProduct);
-      if (feedsProduct && commit->has(Attr::Async)) full->def()->set(Attr::Async, 1);
-      small &= !feedsProduct && tileBytes(tile->type) <= kSmallTileBytes;
+      fill(b, *load, slotOf(b, buffer, empty), *commit, feedsProduct(tile));
+      if (feedsProduct(tile) && commit->has(Attr::Async)) full->def()->set(Attr::Async, 1);
       tile->replaceUsesWith(slotOf(math, buffer, full));
     }
-    // Holding a small tile longer lets the assembler read each part of it just in time.
-    Builder after = small ? Builder(lastReader->parent()->back()) : Builder::after(lastReader);
+    Builder after = lastReader->is(Yield) ? Builder(lastReader) : Builder::after(lastReader);
     after.create(Release, {channel->result(), full})->location = lastReader->location;
 
     for (Op *op = empty->def(); op != commit->next(); op = op->next()) {
@@ -175,7 +208,7 @@ private:
     return channel;
   }
 
-  void fill(Builder &b, const Op &load, Value *to, Op &commit, bool feedsProduct) {
+  void fill(Builder &b, const Op &load, Value *to, Op &commit, bool multiplied) {
     const SharedLayout &memory = *to->type.sharedLayout;
     if (const char *why = whyNotBulk(grid_, load, memory)) {
       if (hinted(load, HintKind::Bulk) == 1 && grid_.target->hasTma)
@@ -183,7 +216,7 @@ private:
       else if (tileBytes(to->type) > kSmallTileBytes)
         grid_.remark(load, "not-bulk",
                      fmt::format("`{}` is not loaded by TMA: {}", load.operand(0)->name, why));
-      if (copy(b, load, to, feedsProduct, true)) commit.set(Attr::Async, 1);
+      if (copy(b, load, to, multiplied, true)) commit.set(Attr::Async, 1);
       return;
     }
     const int64_t parts = multicasts(load) ? grid_.schedule.cluster : 1,
@@ -193,7 +226,7 @@ private:
     if (bulk.guard()) {
       Op *branch = branchOn(b, bulk.guard());
       Builder otherwise(branch->body(1).back());
-      copy(otherwise, load, to, feedsProduct, false);
+      copy(otherwise, load, to, multiplied, false);
       issuer = Builder(branch->body(0).back());
     }
     if (grid_.schedule.loaderWarps > 1) {
@@ -226,7 +259,7 @@ private:
       origin = bulk.shifted(b, origin, rowDim(memory), b.elementwise(Mul, {rank, b.i32(share)}));
       to = slot(b, to, rank, share * rowBytes, to->type);
     }
-    Value *once = readOnce(load, parts);
+    Value *once = readOnce(load, std::max<int64_t>(parts, 2)); // Neighbours read at the same time.
     Op *first = nullptr;
     for (int64_t panel = 0; panel < memory.panels(); ++panel)
       for (int64_t row = 0; row < share; row += rows) {
@@ -272,7 +305,7 @@ private:
   }
 
   /// The general way to fill a slot. Returns whether it is asynchronous.
-  bool copy(Builder &b, const Op &load, Value *to, bool feedsProduct, bool mayBeAsync) const {
+  bool copy(Builder &b, const Op &load, Value *to, bool multiplied, bool mayBeAsync) const {
     constexpr int kChunkBits = 128, kLeastAsyncBits = 32;
     Access access = Access::of(load);
     access.data = to;
@@ -290,7 +323,7 @@ private:
     op->set(Attr::Vector, vector).set(Attr::Warps, Ints{grid_.schedule.loaderWarps});
     if (async)
       op->set(Attr::Async, 1);
-    else if (feedsProduct && grid_.target->hasTma)
+    else if (multiplied && grid_.target->hasTma)
       b.create(Fence);
     return async;
   }

@@ -130,18 +130,18 @@ private:
       if (candidate.is(Mma)) return std::pair(0, -nodes_[index].height);
       if (candidate.is(Release) || candidate.is(Commit) || candidate.is(Load))
         return std::pair(1, 0);
-      return std::pair(nodes_[index].feedsProduct || candidate.is(Write) ? 2 : 3, 0);
+      if (candidate.has(Attr::Vote)) return std::pair(4, 0); // Its branch would split the work.
+      return std::pair(nodes_[index].feedsProduct ? 2 : 3, 0);
     };
     int seen = 0;
     for (const size_t index : waiting_) {
       if (++seen > kWindow) break;
-      const bool inOrder = index == waiting_.front() && running_.empty();
-      if (ready(index) && (inOrder || growth(index) <= 0 || live_ + growth(index) <= limit_) &&
+      if (ready(index) && (growth(index) <= 0 || live_ + growth(index) <= limit_) &&
           (!best || rank(index) < rank(*best)))
         best = index;
       if (nodes_[index].boundary) break;
     }
-    return best;
+    return best || !running_.empty() ? best : waiting_.front();
   }
 
   /// Places the op after those placed so far, with the light ones that it needs before it.

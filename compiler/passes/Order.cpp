@@ -5,6 +5,7 @@
 //
 //   for k { %r = receive; %acc = mma ...; await {pending = 1}; release %held; %held = %r }
 //   await; release %held
+#include "passes/DeadCode.h"
 #include "passes/ListScheduler.h"
 #include "passes/Passes.h"
 
@@ -49,12 +50,56 @@ void runIntoNextTrip(Op &loop, const Unfinished &left) {
   }
 }
 
+/// Starts the small reads that follow a wait before it, since shared memory is slow to answer while
+/// products run.
+void readBeforeWaits(const Block &block) {
+  constexpr int64_t kMostRegisters = 16;
+  for (Op *await : block.snapshot()) {
+    if (!await->is(Await)) continue;
+    llvm::SmallPtrSet<const Op *, 8> passed = {await};
+    for (Op *op = await->next(), *next = nullptr;
+         op->has(ir::kPure) || op->is(Receive) || op->is(Read) || op->is(If); op = next) {
+      next = op->next();
+      if (op->is(If) && op->results().empty()) break;
+      const bool small = op->is(Read) && ir::channelOf(op->operand(0)) &&
+                         ir::channelOf(op->operand(0))->has(Attr::Loader) &&
+                         op->result()->type.layout->registers() <= kMostRegisters;
+      const bool fetches =
+          small || op->is(Slot) || (op->is(Receive) && op->operand(0)->def()->has(Attr::Loader));
+      if (fetches && llvm::none_of(op->operands(), [&](const Value *value) {
+            return passed.contains(value->def());
+          }))
+        op->moveBefore(await);
+      else
+        passed.insert(op);
+      if (op->is(If) &&
+          llvm::any_of(ir::collect(op->body(0)), [](const Op *inner) { return hasEffect(*inner); }))
+        break;
+    }
+  }
+}
+
+/// The first and last product of each run that is issued with no wait or work between.
+std::vector<std::pair<Op *, Op *>> findBursts(const Block &body, const ir::Fusion &fusion) {
+  std::vector<std::pair<Op *, Op *>> bursts;
+  bool open = false;
+  for (Op &op : body) {
+    if (op.is(Mma) && !open) bursts.emplace_back(&op, &op);
+    if (op.is(Mma)) bursts.back().second = &op;
+    open = op.is(Mma) || (open && isLight(op, fusion));
+  }
+  return bursts;
+}
+
 /// Groups that do vector work between products hide it under each other's if they keep apart.
 void takeTurns(const GridContext &grid, Op &loop, const ir::Fusion &fusion) {
   Block &body = *loop.blocks().back();
   const bool vectorWork = llvm::any_of(
       body, [&](const Op &op) { return op.has(ir::kElementwise) && fusion.stored(op.result()); });
-  if (!hinted(loop, HintKind::Turns).value_or(vectorWork) || grid.target->mma.groupWarps == 1)
+  const std::vector<std::pair<Op *, Op *>> bursts = findBursts(body, fusion);
+  // With several turns in a trip, the groups mostly wait for each other.
+  if (!hinted(loop, HintKind::Turns).value_or(vectorWork && bursts.size() == 1) ||
+      grid.target->mma.groupWarps == 1)
     return;
   // A group must not hold the turn while it waits for another, at a barrier or a channel.
   const char *obstacle = nullptr;
@@ -64,12 +109,9 @@ void takeTurns(const GridContext &grid, Op &loop, const ir::Fusion &fusion) {
     if (const ir::Hint *hint = loop.hint(HintKind::Turns)) grid.refuse(*hint, obstacle);
     return;
   }
-  for (Op *op = body.front(); op; op = op->next()) {
-    if (!op->is(Mma)) continue;
-    Builder(op).create(TakeTurn);
-    for (Op *later = op->next(); later->is(Mma) || isLight(*later, fusion); later = later->next())
-      if (later->is(Mma)) op = later;
-    Builder::after(op).create(PassTurn);
+  for (const auto &[first, last] : bursts) {
+    Builder(first).create(TakeTurn);
+    Builder::after(last).create(PassTurn);
   }
 }
 
@@ -100,6 +142,7 @@ void order(GridContext &grid) {
                           !(stages && llvm::is_contained(stages->values, 1));
     const Unfinished left = scheduleBlock(*block, fusion, pressure.liveAtStart(*block),
                                           grid.schedule.overlapRegisters, mayRunOn);
+    readBeforeWaits(*block);
     if (!left.products.empty()) runIntoNextTrip(owner, left);
     if (ir::isLoop(owner) && block == owner.blocks().back()) takeTurns(grid, owner, fusion);
   }

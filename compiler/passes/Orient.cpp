@@ -84,6 +84,14 @@ void readLess(Op &slice) {
       readShared(b, read->operand(0), slice.result()->type, region.starts, region.steps));
 }
 
+void holdLeftOperand(Op &product) {
+  Value *tile = product.operand(Product::kLeft);
+  if (!tile->definedBy(OpKind::Read)) return;
+  Value *held = afterDefinition(tile).value(OpKind::Convert, tile, tile->type);
+  held->name = tile->name;
+  product.setOperand(Product::kLeft, held);
+}
+
 void useInPlace(const Product &product, size_t side) {
   const Op *read = product.operand(side)->definedBy(OpKind::Read);
   if (!read || read->has(Attr::Steps)) return;
@@ -114,6 +122,8 @@ void orient(GridContext &grid) {
     else if (op->is(OpKind::Slice))
       readLess(*op);
   }
+  for (auto [op, choice] : llvm::zip(products, grid.schedule.products))
+    if (choice.holdsLeft) holdLeftOperand(*op);
   for (Op *op : products)
     for (const size_t side : {Product::kLeft, Product::kRight}) useInPlace({*op}, side);
 }

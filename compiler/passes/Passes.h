@@ -29,6 +29,7 @@ void vectorize(GridContext &grid);
 void allocate(GridContext &grid);
 void synchronize(GridContext &grid);
 void splitRoles(GridContext &grid);
+void splitLoops(GridContext &grid);
 void finish(GridContext &grid);
 
 struct Pass {

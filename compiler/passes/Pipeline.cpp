@@ -33,6 +33,7 @@ constexpr Pass kPasses[] = {
     {"allocate", allocate},
     {"synchronize", synchronize}, // The last that sees one sequential program.
     {"split-roles", splitRoles},
+    {"split-loops", splitLoops}, // After roles, since only the math role gains.
     {"finish", finish},
 };
 

@@ -170,40 +170,68 @@ private:
     schedule.products[index] = choice;
   }
 
-  /// Descends from `start`, one choice at a time. Gives up once it is far behind `toBeat`.
+  /// Keeps the changed schedule if it is cheaper.
+  void attempt(Trial &best, llvm::function_ref<void(Schedule &)> change) {
+    Schedule schedule = best.schedule;
+    change(schedule);
+    if (schedule == best.schedule || --trialsLeft_ < 0) return;
+    const Trial trial = tryOut(grid_, schedule);
+    if (trial.cycles < best.cycles * 0.995) best = trial;
+  }
+
+  void relieveRegisters(Trial &best) {
+    for (const int64_t less : {0, 16, 32, 256})
+      if (less == 0 || isTight(best))
+        attempt(best, [&](Schedule &schedule) {
+          schedule.overlapRegisters = schedule.registers - kRegistersBesideTiles - less;
+        });
+  }
+
+  /// Descends from the products as they are written, and from the best way to treat them all alike.
   Trial refine(Schedule start, double toBeat) {
     const auto options = orientations(start.warps / grid_.target->mma.groupWarps);
-    for (size_t index = 0; index < products_.size(); ++index) choose(start, index, options.front());
-    Trial best = tryOut(grid_, start);
-    const auto attempt = [&](llvm::function_ref<void(Schedule &)> change) {
-      Schedule schedule = best.schedule;
-      change(schedule);
-      if (schedule == best.schedule || --trialsLeft_ < 0) return;
-      const Trial trial = tryOut(grid_, schedule);
-      if (trial.cycles < best.cycles * 0.995) best = trial;
+    const auto chooseAll = [&](Schedule &schedule, const Schedule::Product &option) {
+      for (size_t index = 0; index < products_.size(); ++index) choose(schedule, index, option);
     };
-    if (!best.fitsShared) attempt([](Schedule &schedule) { schedule.bulkStores = false; });
+    chooseAll(start, options.front());
+    Trial written = tryOut(grid_, start);
+    relieveRegisters(written);
+    if (!written.fitsShared)
+      attempt(written, [](Schedule &schedule) { schedule.bulkStores = false; });
+    Trial alike = written;
     for (const Schedule::Product &option : options)
-      attempt([&](Schedule &schedule) {
-        for (size_t index = 0; index < products_.size(); ++index) choose(schedule, index, option);
-      });
-    if (best.cycles > 3 * toBeat && classes_.size() < 3) return best;
+      attempt(alike, [&](Schedule &schedule) { chooseAll(schedule, option); });
+
+    const bool differ = alike.schedule != written.schedule;
+    descend(alike, options, toBeat);
+    if (!differ || classes_.size() == 1) return alike;
+    descend(written, options, std::min(toBeat, alike.cycles));
+    return written.cycles < alike.cycles ? written : alike;
+  }
+
+  /// Changes one choice at a time. Gives up once it is far behind `toBeat`.
+  void descend(Trial &best, llvm::ArrayRef<Schedule::Product> options, double toBeat) {
+    if (best.cycles > 3 * toBeat && classes_.size() < 3) return;
     if (classes_.size() > 1)
       for (const auto &members : llvm::reverse(classes_))
         for (const Schedule::Product &option : options)
-          attempt([&](Schedule &schedule) {
+          attempt(best, [&](Schedule &schedule) {
             for (const size_t index : members) choose(schedule, index, option);
           });
-    if (best.cycles > 2 * toBeat) return best;
+    if (best.cycles > 2 * toBeat) return;
     for (size_t index = products_.size(); index-- > 1;)
       if (products_[index]->parentOp()->is(OpKind::For) && !products_[index]->hint(HintKind::Late))
-        attempt([&](Schedule &schedule) { schedule.products[index].late = true; });
-    for (const int64_t less : {16, 32, 256})
-      if (best.tileRegisters + kRegistersBesideTiles > best.schedule.registers)
-        attempt(
-            [&](Schedule &schedule) { schedule.overlapRegisters = start.overlapRegisters - less; });
-    attempt([](Schedule &schedule) { schedule.bulkStores = false; });
-    return best;
+        attempt(best, [&](Schedule &schedule) { schedule.products[index].late = true; });
+    for (auto [index, op] : llvm::enumerate(products_)) {
+      const Op *loop = enclosingLoop(*op);
+      const Value *left = op->operand(best.schedule.products[index].swap);
+      if (loop && !loop->defines(left) && !left->definedBy(OpKind::Place))
+        attempt(best, [&, index = index](Schedule &schedule) {
+          schedule.products[index].holdsLeft = true;
+        });
+    }
+    relieveRegisters(best);
+    attempt(best, [](Schedule &schedule) { schedule.bulkStores = false; });
   }
 
   void checkHints(const Schedule &schedule) const {
@@ -309,8 +337,9 @@ std::string summary(const Trial &trial, const Schedule &schedule) {
                   schedule.dynamic, schedule.cluster, trial.tileRegisters, schedule.registers,
                   trial.sharedBytes, trial.fitsShared ? trial.cycles : 0);
   for (const Schedule::Product &choice : schedule.products)
-    text += fmt::format("; swap = {}, split = ({}, {}){}", choice.swap, choice.rowParts,
-                        choice.columnParts, choice.late ? ", late" : "");
+    text += fmt::format("; swap = {}, split = ({}, {}){}{}", choice.swap, choice.rowParts,
+                        choice.columnParts, choice.late ? ", late" : "",
+                        choice.holdsLeft ? ", left operand held" : "");
   return text;
 }
 

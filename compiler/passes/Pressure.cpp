@@ -14,6 +14,7 @@ int64_t registersOf(const Value *tile) {
   });
   const bool vector =
       tile->definedBy(OpKind::Read) && llvm::is_contained(tile->type.shape, tile->type.elements());
+  if (streams && !isFloat(tile->type.element)) return 1; // Indices are sums with constants.
   return streams || vector ? std::min(whole, kStreamed) : whole;
 }
 

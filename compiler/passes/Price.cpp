@@ -53,6 +53,7 @@ public:
     const auto ctas = static_cast<double>(grid_.schedule.ctas);
     const Rates &rates = grid_.target->rates;
     const double perScheduler = std::max(1.0, warps_ / kSchedulers);
+    if (inStep_) chain_ += tensor_ * (1 - 1 / static_cast<double>(grid_.groups()));
     double cubes = std::pow(chain_, 3);
     for (const double unit :
          {tensor_, issued_ * perScheduler, special_ * kSpecialFunctionCycles * perScheduler,
@@ -167,7 +168,10 @@ private:
     const double count = share * held(tile) / static_cast<double>(access.width);
     issue(2 * count);
     shared_ += count * warps_ * static_cast<double>(bankCycles(access, memory, region));
-    if (op.is(Write) && !ir::channelOf(op.operand(0))) starved_ += share * kBarrierLatency;
+    if (op.is(Write) && !ir::channelOf(op.operand(0))) {
+      starved_ += share * kBarrierLatency;
+      inStep_ |= share == 1;
+    }
   }
 
   void moveGlobal(const Op &op, double share) {
@@ -196,6 +200,7 @@ private:
   double starved_ = 0;   ///< While every warp of the CTA waits.
   double ringBound_ = 0; ///< The least that a trip can take, given how far ahead loads run.
   bool loads_ = false;
+  bool inStep_ = false; ///< The groups meet at a barrier, so none works under another's products.
   std::deque<double> running_; ///< When each product ends.
   Price result_;
 };

@@ -13,6 +13,9 @@ struct Schedule {
     int64_t rowParts = 1, columnParts = 1; ///< Of the result as written.
     bool late = false;                     ///< It, and all that depends on it, runs one trip late.
 
+    /// Its left operand, the same in every trip, is read into registers once.
+    bool holdsLeft = false;
+
     bool operator==(const Product &) const = default;
   };
 

@@ -28,9 +28,7 @@ public:
     }
   }
 
-  void now() {
-    for (size_t piece = 0; piece < pieces_.starts.size(); ++piece) send(b_, piece, data_, origin_);
-  }
+  void now() { sendAll(b_, data_, origin_); }
 
   void late(Op &items, Op &loop) {
     Builder before(&items);
@@ -59,7 +57,7 @@ public:
       for (size_t piece = 0; piece < pieces_.starts.size(); ++piece) {
         Builder branch = within(
             b, b.elementwise(compare, {trip, b.number(trip->type, static_cast<double>(piece))}));
-        send(branch, piece, data.argument(), inside);
+        send(branch, piece, 1, data.argument(), inside);
       }
     };
     sendWhere(Builder(loop.body().back()), Eq, loop.body().argument(0));
@@ -67,8 +65,7 @@ public:
     Builder after = Builder::after(&items);
     after.location = store_.location;
     after = within(after, owed.result());
-    for (size_t piece = 0; piece < pieces_.starts.size(); ++piece)
-      send(after, piece, data.result(), atEnd);
+    sendAll(after, data.result(), atEnd);
   }
 
 private:
@@ -78,21 +75,34 @@ private:
     return Builder(branch->body(0).back());
   }
 
-  void send(Builder &b, size_t piece, Value *data, Values coordinates) const {
-    const Ints &start = pieces_.starts[piece];
-    Value *buffer =
-        subview(b, buffers_, static_cast<int64_t>(piece % Pieces::kBuffers) * Pieces::kBufferBytes,
-                Type::shared(data->type.element, pieces_.memory));
-    b.create(BulkWait)->set(Attr::Pending, piece > 0 || alternates_ ? Pieces::kBuffers - 1 : 0);
+  /// If the buffers hold them all, the pieces share one fence.
+  void sendAll(Builder &b, Value *data, const Values &origin) const {
+    const size_t count = pieces_.starts.size(), together = count <= Pieces::kBuffers ? count : 1;
+    for (size_t first = 0; first < count; first += together) send(b, first, together, data, origin);
+  }
+
+  void send(Builder &b, size_t first, size_t count, Value *data, const Values &origin) const {
+    b.create(BulkWait)->set(Attr::Pending,
+                            count == 1 && (first > 0 || alternates_) ? Pieces::kBuffers - 1 : 0);
     b.create(Barrier);
-    writeShared(b, buffer, b.create(Piece, data, pieces_.type)->set(Attr::Starts, start).result());
+    Values buffers;
+    for (size_t piece = first; piece < first + count; ++piece) {
+      buffers.push_back(subview(
+          b, buffers_, static_cast<int64_t>(piece % Pieces::kBuffers) * Pieces::kBufferBytes,
+          Type::shared(data->type.element, pieces_.memory)));
+      writeShared(
+          b, buffers.back(),
+          b.create(Piece, data, pieces_.type)->set(Attr::Starts, pieces_.starts[piece]).result());
+    }
     b.create(Fence);
     b.create(Barrier);
-    for (const int dim : {0, 1})
-      coordinates = bulk_.shifted(b, coordinates, dim, b.i32(start[dim]));
-    coordinates.insert(coordinates.begin(), {bulk_.map(), buffer});
-    Op *box = b.create(BulkStore, coordinates);
-    if (store_.is(Atomic)) box->set(Attr::Combine, std::string(store_.text(Attr::Combine)));
+    for (auto [buffer, start] : llvm::zip(buffers, llvm::drop_begin(pieces_.starts, first))) {
+      Values operands = origin;
+      for (const int dim : {0, 1}) operands = bulk_.shifted(b, operands, dim, b.i32(start[dim]));
+      operands.insert(operands.begin(), {bulk_.map(), buffer});
+      Op *box = b.create(BulkStore, operands);
+      if (store_.is(Atomic)) box->set(Attr::Combine, std::string(store_.text(Attr::Combine)));
+    }
   }
 
   Op &store_;

@@ -8,6 +8,8 @@
 
 namespace tkc::passes {
 
+bool isTight(const Trial &trial) { return trial.tileRegisters > trial.schedule.registers * 7 / 8; }
+
 Trial tryOut(const GridContext &grid, const Schedule &schedule) {
   const Op *before = grid.op->previous();
   ir::ValueMap map;
@@ -34,9 +36,19 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
         pressure.peakIn(late->loop->body()) + registersOf(late->store->operands().back());
 
   const int64_t spilled = trial.tileRegisters + kRegistersBesideTiles - schedule.registers;
+  if (isTight(trial)) trial.cycles *= 1.08;
   if (spilled > 0) trial.cycles *= 1.3 + static_cast<double>(spilled) / 24;
   if (!trial.fitsShared) trial.cycles = 1e30 * static_cast<double>(trial.sharedBytes);
 
+  if (getenv("TKC_DEBUG")) {
+    fprintf(stderr, "w%ld c%ld ov%ld bulk%d regs %ld smem %ld cyc %.0f ", schedule.warps,
+            schedule.ctas, schedule.overlapRegisters, schedule.bulkStores, trial.tileRegisters,
+            trial.sharedBytes, trial.cycles);
+    for (auto &p : schedule.products)
+      fprintf(stderr, " %s%ld%ld%s", p.swap ? "s" : "", p.rowParts, p.columnParts,
+              p.late ? "L" : "");
+    fprintf(stderr, "\n");
+  } // DEBUG
   // The copy, and what its passes put on the host.
   while (grid.op->previous() != before) grid.op->previous()->erase();
   return trial;

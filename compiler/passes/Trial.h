@@ -17,6 +17,9 @@ struct Trial {
   bool fitsShared = false;
 };
 
+/// Whether the assembler is left so few registers that it may spill.
+bool isTight(const Trial &trial);
+
 Trial tryOut(const GridContext &grid, const Schedule &schedule);
 
 } // namespace tkc::passes

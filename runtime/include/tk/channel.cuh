@@ -42,7 +42,8 @@ public:
   TK_DEVICE u32 full(int slot) const { return barriers_ + 8 * slot; }
 
   TK_DEVICE int acquire() {
-    detail::wait(empty(producer_.slot), producer_.parity ^ 1); // Passes at once on the first lap.
+    detail::wait(empty(producer_.slot()),
+                 producer_.parity() ^ 1); // Passes at once on the first lap.
     return producer_.advance();
   }
 
@@ -70,7 +71,7 @@ public:
   }
 
   TK_DEVICE int receive() {
-    detail::wait(full(consumer_.slot), consumer_.parity);
+    detail::wait(full(consumer_.slot()), consumer_.parity());
     return consumer_.advance();
   }
 
@@ -106,17 +107,21 @@ public:
   }
 
 private:
+  /// A slot and the parity of its lap, in one register.
   struct Cursor {
-    int slot = 0;
-    u32 parity = 0;
+    u32 count = 0;
 
+    TK_DEVICE int slot() const { return kWraps ? count % Stages : count >> 1; }
+    TK_DEVICE u32 parity() const { return kWraps ? count / Stages & 1 : count & 1; }
     /// Gives the slot that it leaves.
     TK_DEVICE int advance() {
-      const int left = slot;
-      if (++slot == Stages) slot = 0, parity ^= 1;
+      const int left = slot();
+      count = kWraps ? count + 1 : left + 1 < Stages ? count + 2 : parity() ^ 1;
       return left;
     }
   };
+  /// A plain count will do, and rings that move together can share it.
+  static constexpr bool kWraps = (Stages & (Stages - 1)) == 0;
 
   TK_DEVICE u32 empty(int slot) const { return full(Stages + slot); }
 

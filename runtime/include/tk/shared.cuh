@@ -32,6 +32,17 @@ TK_DEVICE void write(const Tile<T, N> &from, int i, u32 at, bool on = true) {
   store_shared<Count * sizeof(T)>(at, take<Count>(from, i), on);
 }
 
+/// The lanes that are `staggered` take their writes in another order, to stay off the others'
+/// banks.
+template <int Count, int Registers, int Bytes, class T, int N>
+TK_DEVICE void write_staggered(const Tile<T, N> &from, int i, u32 at, bool staggered) {
+  Packet packet = take<Count>(from, i);
+  const Packet other = take<Count>(from, i ^ Registers);
+  TK_UNROLL
+  for (int w = 0; w < 4; ++w) packet.words[w] = staggered ? other.words[w] : packet.words[w];
+  store_shared<Count * sizeof(T)>(at ^ (staggered ? Bytes : 0), packet, true);
+}
+
 template <class T> TK_DEVICE T read_one(u32 at) {
   Tile<T, 1> one{};
   read<1>(one, 0, at);

@@ -3,6 +3,8 @@
 
 #include "tk/numbers.cuh"
 
+#define TK_RARELY(condition) __builtin_expect((condition), 0)
+
 namespace tk {
 
 /// True in one lane of a converged warp, always the same one.
