@@ -14,6 +14,16 @@ Code spell(const Printer &p, const Op &op) {
       op, llvm::map_to_vector(op.operands(), [&](const Value *value) { return p.element(value); }));
 }
 
+/// Each role computes its own scalars. If only one fused a multiply and an add, they could disagree
+/// on a branch, and wait for each other for ever.
+Code spellScalar(const Printer &p, const Op &op) {
+  if (op.result()->type.element != ElementType::F32 ||
+      !llvm::is_contained({Add, Sub, Mul}, op.kind) || !op.enclosing(Role) || op.enclosing(Scan))
+    return spell(p, op);
+  return {fmt::format("__f{}_rn({}, {})", ir::info(op.kind).spelling, p(op.operand(0)),
+                      p(op.operand(1)))};
+}
+
 void collectFused(const Printer &p, const Op &op, llvm::SetVector<const Op *> &fused) {
   for (const Value *operand : op.operands())
     if (p.fusion.fused(operand) && !fused.contains(operand->def())) {
@@ -151,7 +161,7 @@ bool printRegisterOp(Printer &p, const Op &op) {
   if (op.is(Const) || ir::isView(op)) return true; // Spelled where they are used.
   if (op.has(ir::kElementwise)) {
     if (op.result()->type.isScalar())
-      p.define(op.result(), spell(p, op));
+      p.define(op.result(), spellScalar(p, op));
     else if (op.has(Attr::Vote))
       printVote(p, op);
     else if (!p.fusion.fused(op.result()))

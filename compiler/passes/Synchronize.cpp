@@ -84,6 +84,8 @@ private:
       }
       return;
     }
+    // Starting from the last visit's answer keeps deep nests from taking exponential time.
+    merge(open, settled_[&op]);
     for (size_t known = SIZE_MAX; known != open.size();) {
       known = open.size();
       Touches inside = open;
@@ -96,6 +98,7 @@ private:
         merge(open, left);
       }
     }
+    settled_[&op] = open;
   }
 
   static void merge(Touches &into, const Touches &more) {
@@ -117,6 +120,7 @@ private:
   }
 
   const GridContext &grid_;
+  llvm::DenseMap<const Op *, Touches> settled_; ///< What may be open round each loop.
 };
 
 } // namespace

@@ -21,19 +21,19 @@ from reducer import reduce
 from statements import generate
 
 INTEGERS = {"i8": np.int8, "i16": np.int16, "i32": np.int32, "i64": np.int64}
-OUTGROWN = re.compile(r"error: .*(shared memory|registers)")
+OUTGROWN = re.compile(r"error: .*\[out-of-(shared-memory|registers)\]")
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`kind` is "agrees", "outgrown" (a fair refusal), "invalid" (the generator's fault) or a failure."""
+    """`kind` is "agrees", "compiles", "outgrown" (a fair refusal), or how the program failed."""
 
     kind: str
     details: str = ""
 
     @property
     def failed(self) -> bool:
-        return self.kind not in ("agrees", "outgrown")
+        return self.kind not in ("agrees", "compiles", "outgrown")
 
 
 class Trial:
@@ -73,6 +73,9 @@ class Trial:
 
     def judge(self, text: str) -> Verdict:
         (self.folder / "program.tk").write_text(text)
+        if self.options.compile_only:
+            status, messages = self.tkc(["program.tk", "-o", "program.cu", *self.target], "found")
+            return refusal(status, messages) if status else Verdict("compiles")
         tensors = [tensor for tensor in self.tensors if f" {tensor.name}:" in text]
         status, messages = self.run(tensors, ["--on", "ref"], "expected")
         if status:
@@ -80,10 +83,8 @@ class Trial:
         status, messages = self.run(tensors, self.flags, "found")
         if not status and self.options.assemble:
             status, messages = self.tkc(["program.tk", "-o", "program.cubin", *self.target], "assemble")
-        if status == 1 and OUTGROWN.search(messages) and "fault" not in messages:
-            return Verdict("outgrown", first_error(messages))
         if status:
-            return Verdict(f"exit {status}", first_error(messages))
+            return refusal(status, messages)
         for name in (tensor.name for tensor in tensors if tensor.role == "inout"):
             found, expected = (
                 np.load(self.folder / f"{label}_{name}.npy") for label in ("found", "expected")
@@ -99,6 +100,11 @@ class Trial:
 def first_error(messages: str) -> str:
     lines = messages.splitlines()
     return next((line for line in lines if re.search("error|Assert", line)), "".join(lines[:1]))[:300]
+
+
+def refusal(status: int, messages: str) -> Verdict:
+    outgrown = status == 1 and OUTGROWN.search(messages)
+    return Verdict("outgrown" if outgrown else f"exit {status}", first_error(messages))
 
 
 def try_seed(seed: int, options: argparse.Namespace) -> Verdict:
@@ -121,6 +127,7 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each run of tkc")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="saves each failure in DIR/SEED")
     parser.add_argument("--assemble", action="store_true", help="also has ptxas accept the simulated code")
+    parser.add_argument("--compile-only", action="store_true", help="stops at CUDA C++, which is much faster")
     parser.add_argument("--reduce", action="store_true", help="shrinks a failing program before saving it")
     return parser.parse_args(arguments)
 
@@ -131,7 +138,7 @@ def main() -> int:
     for first, _, stop in (seeds.partition(":") for seeds in options.seeds):
         for seed in range(int(first), int(stop or int(first) + 1)):
             verdicts.append(try_seed(seed, options))
-            if verdicts[-1].kind != "agrees":
+            if verdicts[-1].details:
                 print(f"{seed}: {verdicts[-1].kind}: {verdicts[-1].details}", flush=True)
     counts = collections.Counter(verdict.kind for verdict in verdicts)
     print(", ".join(f"{kind}: {count}" for kind, count in counts.most_common()))
