@@ -108,6 +108,8 @@ def reduced(draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
     units = [axis for axis, extent in enumerate(shape) if extent == 1]
     axis = draft.pick(*(units or range(len(shape))))
     whole = resized(shape, axis, draft.extent()) if units else shape
+    if math.prod(whole) > LARGEST:
+        return load(draft, shape, dtype)
     x = tile(draft, whole, number(draft, dtype), depth)
     wide = "f32" if "f" in x.dtype else "i64" if x.dtype == "i64" else "i32"
     text, kind, bound = draft.pick(
