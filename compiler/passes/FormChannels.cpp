@@ -194,7 +194,8 @@ private:
       if (feedsProduct(tile) && commit->has(Attr::Async)) full->def()->set(Attr::Async, 1);
       tile->replaceUsesWith(slotOf(math, buffer, full));
     }
-    Builder after = lastReader->is(Yield) ? Builder(lastReader) : Builder::after(lastReader);
+    Builder after =
+        lastReader->has(ir::kTerminator) ? Builder(lastReader) : Builder::after(lastReader);
     after.create(Release, {channel->result(), full})->location = lastReader->location;
 
     for (Op *op = empty->def(); op != commit->next(); op = op->next()) {

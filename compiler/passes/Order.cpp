@@ -72,8 +72,10 @@ void readBeforeWaits(const Block &block) {
         op->moveBefore(await);
       else
         passed.insert(op);
-      if (op->is(If) &&
-          llvm::any_of(ir::collect(op->body(0)), [](const Op *inner) { return hasEffect(*inner); }))
+      if (llvm::any_of(op->blocks(), [](const Block *branch) {
+            return llvm::any_of(ir::collect(*branch),
+                                [](const Op *inner) { return hasEffect(*inner); });
+          }))
         break;
     }
   }

@@ -50,6 +50,15 @@ bool launches(const Target &target, const Schedule &schedule) {
          schedule.registers >= kLeastRegisters;
 }
 
+std::string shortage(const GridContext &grid, const Trial &trial);
+
+/// A schedule that cannot run loses to any that can, however slowly.
+Trial tryToRun(const GridContext &grid, const Schedule &schedule) {
+  Trial trial = tryOut(grid, schedule);
+  if (trial.fitsShared && !shortage(grid, trial).empty()) trial.cycles *= 1e12;
+  return trial;
+}
+
 class ProductSearch {
 public:
   explicit ProductSearch(const GridContext &grid)
@@ -68,7 +77,7 @@ public:
     const bool wanted = hinted(*grid_.op, HintKind::Loader).value_or(1);
     const int64_t loaderWarps = wanted ? neededLoaderWarps() : 0;
     search(loaderWarps, best);
-    if (loaderWarps > 0 && !best->fitsShared) search(0, best);
+    if (loaderWarps > 0 && !shortage(grid_, *best).empty()) search(0, best);
     if (const ir::Hint *hint = grid_.op->hint(HintKind::Loader);
         hint && wanted && !best->schedule.hasLoader())
       grid_.refuse(*hint, loaderWarps ? "its buffers do not fit in shared memory"
@@ -175,7 +184,7 @@ private:
     Schedule schedule = best.schedule;
     change(schedule);
     if (schedule == best.schedule || --trialsLeft_ < 0) return;
-    const Trial trial = tryOut(grid_, schedule);
+    const Trial trial = tryToRun(grid_, schedule);
     if (trial.cycles < best.cycles * 0.995) best = trial;
   }
 
@@ -194,7 +203,7 @@ private:
       for (size_t index = 0; index < products_.size(); ++index) choose(schedule, index, option);
     };
     chooseAll(start, options.front());
-    Trial written = tryOut(grid_, start);
+    Trial written = tryToRun(grid_, start);
     relieveRegisters(written);
     if (!written.fitsShared)
       attempt(written, [](Schedule &schedule) { schedule.bulkStores = false; });
@@ -275,7 +284,10 @@ Trial planWithoutProducts(const GridContext &grid) {
     if (!pinned && trial.tileRegisters > kTileRegisters && schedule.warps < most) continue;
     trial.schedule.ctas = std::min(hinted(*grid.op, HintKind::Ctas).value_or(1),
                                    std::max<int64_t>(1, kResidentWarps / schedule.warps));
-    return trial.schedule.ctas > 1 ? tryOut(grid, trial.schedule) : trial;
+    if (trial.schedule.ctas > 1) trial = tryOut(grid, trial.schedule);
+    if (trial.fitsShared) return trial;
+    trial.schedule.bulkStores = false;
+    return tryOut(grid, trial.schedule);
   }
 }
 
@@ -304,6 +316,7 @@ void finishRegisters(const GridContext &grid, const Trial &trial, Schedule &sche
 void checkRegisters(const GridContext &grid, const Trial &trial) {
   constexpr int64_t kMostSpilled = 2048;
   const Schedule &schedule = trial.schedule;
+  if (!trial.fitsShared) return; // No schedule did, so `allocate` names the real cause.
   for (auto [op, choice] : llvm::zip(ir::collect(grid.body(), OpKind::Mma), schedule.products)) {
     const Type &type = op->result()->type;
     const int64_t each = type.elements() / (choice.rowParts * choice.columnParts *
