@@ -228,9 +228,16 @@ private:
             for (const size_t index : members) choose(schedule, index, option);
           });
     if (best.cycles > 2 * toBeat) return;
-    for (size_t index = products_.size(); index-- > 1;)
-      if (products_[index]->parentOp()->is(OpKind::For) && !products_[index]->hint(HintKind::Late))
+    // One late product in a loop overlaps all that can be; more only lengthen lives.
+    for (size_t index = products_.size(); index-- > 1;) {
+      const Op &op = *products_[index];
+      const bool taken =
+          llvm::any_of(llvm::zip(products_, best.schedule.products), [&](auto other) {
+            return std::get<0>(other)->parent() == op.parent() && std::get<1>(other).late;
+          });
+      if (op.parentOp()->is(OpKind::For) && !op.hint(HintKind::Late) && !taken)
         attempt(best, [&](Schedule &schedule) { schedule.products[index].late = true; });
+    }
     for (auto [index, op] : llvm::enumerate(products_)) {
       const Op *loop = enclosingLoop(*op);
       const Value *left = op->operand(best.schedule.products[index].swap);

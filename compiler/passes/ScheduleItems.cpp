@@ -153,8 +153,8 @@ private:
     Builder b(before);
     number = b.elementwise(Max, {number, b.i32(0)});
     const auto peel = [&](Value *&rest, Value *count) {
-      Value *index = exact(b, Mod, rest, count);
-      rest = exact(b, FloorDiv, rest, count);
+      Value *index = nullptr;
+      std::tie(rest, index) = divide(b, rest, count);
       return index;
     };
     Values indices(variables_.size());
@@ -182,6 +182,27 @@ private:
     moveBody(variables_.back()->body(), before);
   }
 
+  /// The quotient and remainder. A division takes over a hundred cycles, at the start of every
+  /// item, so where the host knows the divisor it passes 2^63 over it, which is exact for 31-bit
+  /// numbers.
+  std::pair<Value *, Value *> divide(Builder &b, Value *number, Value *divisor) const {
+    if (!grid_.onHost(divisor))
+      return {exact(b, FloorDiv, number, divisor), exact(b, Mod, number, divisor)};
+    using enum ElementType;
+    Builder host = grid_.host();
+    Value *inverse =
+        host.elementwise(CeilDiv, {host.constant(U64, Bits{1} << 63), host.cast(divisor, U64)});
+    Value *high = named(host.cast(host.elementwise(Shr, {inverse, host.i32(32)}), U32),
+                        divisor->name + "_inverse_high");
+    Value *low = named(host.cast(inverse, U32), divisor->name + "_inverse_low");
+    Value *wide = b.cast(b.cast(number, U32), U64);
+    const auto times = [&](Value *part) { return b.elementwise(Mul, {wide, b.cast(part, U64)}); };
+    Value *sum = b.elementwise(Add, {times(high), b.elementwise(Shr, {times(low), b.i32(32)})});
+    Value *quotient =
+        b.elementwise(Max, {b.cast(b.elementwise(Shr, {sum, b.i32(31)}), I32), b.i32(0)});
+    return {quotient, exact(b, Sub, number, exact(b, Mul, quotient, divisor))};
+  }
+
   /// Gives u and v.
   std::pair<Value *, Value *> placeInBand(Builder &b, Value *number) {
     Value *rows = setup_.i32(1), *columns = counts_[order_.variable];
@@ -194,16 +215,23 @@ private:
         "band_height");
     Value *size = named(
         setup_.elementwise(Mul, {full, columns})->def()->set(Attr::Wrap, 1).result(), "band_items");
-    Value *band = named(exact(b, FloorDiv, number, size), "band"),
-          *within = named(exact(b, Mod, number, size), "in_band");
-    Value *top = named(exact(b, Mul, band, full), "band_top");
-    Value *height = named(b.elementwise(Min, {full, exact(b, Sub, rows, top)}), "height");
-    Value *column = named(exact(b, FloorDiv, within, height), "column");
+    const auto [band, within] =
+        divide(b, number, named(setup_.elementwise(Max, {size, setup_.i32(1)}), "band_size"));
+    Value *top = named(exact(b, Mul, named(band, "band"), full), "band_top");
+    Value *last = named(
+        setup_.elementwise(
+            Add, {setup_.elementwise(Mod, {setup_.elementwise(Sub, {rows, setup_.i32(1)}), full}),
+                  setup_.i32(1)}),
+        "last_height");
+    Value *isFull = named(b.elementwise(Le, {full, exact(b, Sub, rows, top)}), "full_band");
+    const auto inFull = divide(b, named(within, "in_band"), full), inLast = divide(b, within, last);
+    Value *column = named(b.elementwise(Select, {isFull, inFull.first, inLast.first}), "column");
+    Value *row = named(b.elementwise(Select, {isFull, inFull.second, inLast.second}), "row");
     if (order_.snakes)
       column =
           b.elementwise(Select, {b.elementwise(Eq, {exact(b, Mod, band, b.i32(2)), b.i32(0)}),
                                  column, exact(b, Sub, exact(b, Sub, columns, b.i32(1)), column)});
-    return {exact(b, Add, top, exact(b, Mod, within, height)), column};
+    return {exact(b, Add, top, row), column};
   }
 
   void bind(Builder &b, size_t v, Value *index) {

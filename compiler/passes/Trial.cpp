@@ -40,15 +40,6 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
   if (spilled > 0) trial.cycles *= 1.3 + static_cast<double>(spilled) / 24;
   if (!trial.fitsShared) trial.cycles = 1e30 * static_cast<double>(trial.sharedBytes);
 
-  if (getenv("TKC_DEBUG")) {
-    fprintf(stderr, "w%ld c%ld ov%ld bulk%d regs %ld smem %ld cyc %.0f ", schedule.warps,
-            schedule.ctas, schedule.overlapRegisters, schedule.bulkStores, trial.tileRegisters,
-            trial.sharedBytes, trial.cycles);
-    for (auto &p : schedule.products)
-      fprintf(stderr, " %s%ld%ld%s", p.swap ? "s" : "", p.rowParts, p.columnParts,
-              p.late ? "L" : "");
-    fprintf(stderr, "\n");
-  } // DEBUG
   // The copy, and what its passes put on the host.
   while (grid.op->previous() != before) grid.op->previous()->erase();
   return trial;
