@@ -100,7 +100,9 @@ void SharedMemoryPlan::placeScratch(const Block &body) {
   };
   auto lives = livesOfScratch(body).takeVector();
   std::ranges::stable_sort(lives, [](const auto &a, const auto &b) {
-    return slotBytes(a.first->result()) > slotBytes(b.first->result());
+    // The stores' buffers come first, which leaves the rest as a trial without them placed it.
+    return std::pair(a.first->has(Attr::Bulk), slotBytes(a.first->result())) >
+           std::pair(b.first->has(Attr::Bulk), slotBytes(b.first->result()));
   });
   std::vector<Placed> placed; // By address.
   int64_t tiny = 0;
