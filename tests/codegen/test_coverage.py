@@ -1,0 +1,33 @@
+"""The manual and the lit tests keep up with the passes and their diagnostics."""
+
+from __future__ import annotations
+
+import re
+
+from environment import ROOT
+
+PASSES, TESTS = ROOT / "compiler/passes", ROOT / "tests/lit/passes"
+
+
+def text_of(paths):
+    return "".join(path.read_text(encoding="utf-8") for path in paths)
+
+
+def test_each_pass_is_documented_in_order():
+    names = re.findall(r'^    \{"([a-z-]+)", \w+\}', text_of([PASSES / "Pipeline.cpp"]), re.MULTILINE)
+    rows = re.findall(r"^\| `([a-z-]+)` \|", text_of([ROOT / "docs/architecture.md"]), re.MULTILINE)
+    assert names and [row for row in rows if row in names] == names
+
+
+def test_each_diagnostic_is_documented_and_tested():
+    ids = set(
+        re.findall(r'(?:error|warning|remark)\(\s*[^,"]+,\s*"([a-z-]+)"', text_of(PASSES.glob("*.cpp")))
+    )
+    manual, tests = text_of([ROOT / "docs/diagnostics.md"]), text_of(TESTS.iterdir())
+    assert ids
+    assert {name for name in ids if f"`{name}`" not in manual or f"[{name}]" not in tests} == set()
+
+
+def test_the_readme_lists_each_page_once():
+    listed = re.findall(r"^\| \[.*\]\(docs/(\S+)\)", text_of([ROOT / "README.md"]), re.MULTILINE)
+    assert sorted(listed) == sorted(path.name for path in (ROOT / "docs").glob("*.md"))
