@@ -127,6 +127,8 @@ class Draft:
         elif dtype == "e2m1":
             shape = (*shape[:-1], shape[-1] + shape[-1] % 2)
         fixed = role == "temp" or self.chance(0.5)
+        if not fixed and dtype != "e2m1" and self.chance(0.06):
+            shape = [self.pick(0, 1, extent) for extent in shape]
         extents = [str(extent) if fixed else self.name("N") for extent in shape]
         self.tensors.append(Tensor(self.name("t"), dtype, tuple(shape), bound, role, extents))
         if role == "in":
