@@ -241,7 +241,13 @@ private:
     for (auto [index, op] : llvm::enumerate(products_)) {
       const Op *loop = enclosingLoop(*op);
       const Value *left = op->operand(best.schedule.products[index].swap);
-      if (loop && !loop->defines(left) && !left->definedBy(OpKind::Place))
+      // It must not take the registers that let products overlap.
+      Trial holding = best;
+      const Schedule::Product &choice = best.schedule.products[index];
+      holding.tileRegisters += tileBytes(left->type) /
+                               (choice.swap ? choice.columnParts : choice.rowParts) /
+                               (int64_t{4} * kLanes * grid_.target->mma.groupWarps);
+      if (loop && !loop->defines(left) && !left->definedBy(OpKind::Place) && !isTight(holding))
         attempt(best, [&, index = index](Schedule &schedule) {
           schedule.products[index].holdsLeft = true;
         });

@@ -108,7 +108,8 @@ void SharedMemoryPlan::placeScratch(const Block &body) {
   int64_t tiny = 0;
   for (auto [alloc, life] : lives) {
     const int64_t size = slotBytes(alloc->result());
-    if (size <= kTinyBytes && (tiny += size) <= kTinyBudget) life = {0, INT64_MAX};
+    if (size <= kTinyBytes) tiny += size;
+    if (size <= kTinyBytes && tiny <= kTinyBudget) life = {0, INT64_MAX};
     if (alloc->has(Attr::Bulk)) life = {0, INT64_MAX}; // TMA reads it after its last op.
     int64_t at = 0;
     for (const Placed &other : placed)
