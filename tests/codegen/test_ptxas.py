@@ -61,6 +61,12 @@ def test_attention(faults, name, d, causal):
     assert not faults(ROOT / ATTENTION[name], "--kernel=attention", *defines, "--variant=aligned")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sliding_window", "soft_cap", "variable_length"])
+def test_variants_of_attention(faults, name):
+    assert not faults(ROOT / f"samples/attention/{name}.tk", "-DD=128", "--variant=aligned")
+
+
 def test_a_spill_is_seen(faults, tmp_path):
     source = tmp_path / "crowded.tk"
     source.write_text(
