@@ -153,6 +153,28 @@ void printTileAccess(Printer &p, const Op &op) {
   p.close();
 }
 
+/// Possible if the threads cover whole rows, so that each goes down one column by a constant step.
+bool printUnrolledCopy(Printer &p, const Op &op, const Digits &chunks, int64_t threads) {
+  constexpr int64_t kMostCopies = 32;
+  const Value *to = op.operands().back();
+  const SharedLayout &memory = *to->type.sharedLayout;
+  if (chunks.size() != 2 || threads % chunks[0].size != 0) return false;
+  const int64_t rows = threads / chunks[0].size, copies = chunks[1].size / rows;
+  const int64_t stepBytes = rows * memory.panelWidth() * memory.elementBits / 8;
+  if (chunks[1].size % rows != 0 || copies > kMostCopies ||
+      (memory.swizzled() && stepBytes % memory.alignment() != 0))
+    return false;
+  std::vector<std::string> coordinate, within(2, "0");
+  for (const int dim : {0, 1}) coordinate.push_back(digitSum(chunks, dim, "threadIdx.x"));
+  within[chunks[1].dim] = times("i", rows);
+  const std::string at = p.fresh("at");
+  p.line("const tk::u32 {} = {};", at, sharedAddress(p.code(to).at(Code::Sum), memory, coordinate));
+  p.unrolled(copies, 1,
+             fmt::format("tk::copy_async<{}>({} + i * {}, {});", op.integer(Attr::Vector), at,
+                         stepBytes, Addressing(p, op, coordinate, within).arguments()));
+  return true;
+}
+
 /// The role's threads take the tile's chunks in turn, in the order of memory.
 void printCopy(Printer &p, const Op &op) {
   const Value *to = op.operands().back();
@@ -164,6 +186,8 @@ void printCopy(Printer &p, const Op &op) {
   for (int dim = rank - 1; dim >= 0; --dim)
     if (dim != memory.inner) digits.push_back({memory.shape[dim], dim, 1});
 
+  // A loader has no registers to spare for the addresses of an unrolled copy.
+  if (op.has(Attr::Async) && p.firstWarp == 0 && printUnrolledCopy(p, op, digits, threads)) return;
   const std::string chunk = p.fresh("chunk");
   p.open("TK_ROLLED for (tk::u32 {0} = threadIdx.x - {1}; {0} < {2}; {0} += {3})", chunk,
          p.firstWarp * kLanes, count(digits), threads);

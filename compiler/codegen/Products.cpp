@@ -175,6 +175,40 @@ void printWgmma(Printer &p, const Product &product) {
   p.line("tk::wgmma_commit();");
 }
 
+/// One step along K, with both operands in registers.
+void printWarpMma(Printer &p, const Product &product) {
+  const Value *result = product.op.result();
+  const ElementType sum = result->type.element,
+                    left = product.operand(Product::kLeft)->type.element,
+                    right = product.operand(Product::kRight)->type.element;
+  const std::string wrapper =
+      fmt::format("mma_m16n8k{}_{}_{}", product.stepDepth(), name(left), name(right));
+  p.instructions[wrapper] = fmt::format(
+      R"(TK_DEVICE void {0}({1} *d, tk::Packet a, tk::Packet b) {{
+  asm("mma.sync.aligned.m16n8k{2}.row.col.{3}.{4}.{5}.{3} "
+      "{{%0,%1,%2,%3}}, {{%4,%5,%6,%7}}, {{%8,%9}}, {{%0,%1,%2,%3}};"
+      : {6}
+      : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[0]), "r"(b.words[1]));
+}}
+)",
+      wrapper, spellType(sum), product.stepDepth(), ptxType(sum), ptxType(left), ptxType(right),
+      accumulatorOperands(isFloat(sum) ? R"("+f")" : R"("+r")", 4));
+
+  const std::string sums = p.scratchCopy(product.accumulator(), product.op, result);
+  p.bind(result, {sums});
+  const auto fragment = [&](size_t side, int64_t each) {
+    const Table firsts = forEachInstruction(product, [&](Instruction at) {
+      return each * (side == Product::kLeft ? at.slab : at.strip);
+    });
+    return fmt::format("tk::take<{}>({}, {})", each, p.whole(product.operand(side)),
+                       formula(firsts, "i"));
+  };
+  const std::string a = fragment(Product::kLeft, product.stepDepth() / 2),
+                    b = fragment(Product::kRight, product.stepDepth() / 4);
+  p.unrolled(Printer::registersOf(result) / 4, 1,
+             fmt::format("tk::{}({}.values + 4 * i, {}, {});", wrapper, sums, a, b));
+}
+
 void printAwait(Printer &p, const Op &op) {
   p.line("tk::wgmma_wait<{}>();", op.integer(Attr::Pending));
   for (const Value *result : op.results()) {
@@ -186,7 +220,7 @@ void printAwait(Printer &p, const Op &op) {
 } // namespace
 
 bool printProduct(Printer &p, Op &op) {
-  if (op.is(OpKind::Mma)) printWgmma(p, {op});
+  if (op.is(OpKind::Mma)) (p.target.mma.async ? printWgmma : printWarpMma)(p, {op});
   if (op.is(OpKind::Await)) printAwait(p, op);
   return op.is(OpKind::Mma) || op.is(OpKind::Await);
 }

@@ -177,7 +177,7 @@ private:
     for (const Op *load : loads.take_front(3))
       name += (name.empty() ? "" : "_") + describe(load->result());
     const bool shared = llvm::any_of(loads, [&](const Op *load) { return multicasts(*load); });
-    Op *channel = newChannel(*loads.front(), name, schedule.loaderWarps,
+    Op *channel = newChannel(*loads.front(), name, schedule.fillingWarps(),
                              schedule.warps * (shared ? schedule.cluster : 1));
     channel->set(Attr::Loader, 1);
     if (shared) channel->set(Attr::Multicast, schedule.cluster);
@@ -191,7 +191,8 @@ private:
       Builder b(commit);
       b.location = load->location;
       fill(b, *load, slotOf(b, buffer, empty), *commit, feedsProduct(tile));
-      if (feedsProduct(tile) && commit->has(Attr::Async)) full->def()->set(Attr::Async, 1);
+      if (feedsProduct(tile) && commit->has(Attr::Async) && grid_.target->mma.async)
+        full->def()->set(Attr::Async, 1);
       tile->replaceUsesWith(slotOf(math, buffer, full));
     }
     Builder after =
@@ -214,7 +215,7 @@ private:
     if (const char *why = whyNotBulk(grid_, load, memory)) {
       if (hinted(load, HintKind::Bulk) == 1 && grid_.target->hasTma)
         grid_.refuse(*load.hint(HintKind::Bulk), why);
-      else if (tileBytes(to->type) > kSmallTileBytes)
+      else if (tileBytes(to->type) > kSmallTileBytes && grid_.target->hasTma)
         grid_.remark(load, "not-bulk",
                      fmt::format("`{}` is not loaded by TMA: {}", load.operand(0)->name, why));
       if (copy(b, load, to, multiplied, true)) commit.set(Attr::Async, 1);
@@ -230,7 +231,7 @@ private:
       copy(otherwise, load, to, multiplied, false);
       issuer = Builder(branch->body(0).back());
     }
-    if (grid_.schedule.loaderWarps > 1) {
+    if (grid_.schedule.fillingWarps() > 1) {
       Value *warp = issuer.value(WarpIndex, {}, Type::scalar(ElementType::I32));
       issuer =
           Builder(branchOn(issuer, issuer.elementwise(Eq, {warp, issuer.i32(0)}))->body(0).back());
@@ -321,10 +322,10 @@ private:
     if (!aligned && bits >= kLeastAsyncBits) vector = 1;
     const bool async = mayBeAsync && (aligned || vector == 1) && vector * bits >= kLeastAsyncBits;
     Op *op = b.access(Copy, access);
-    op->set(Attr::Vector, vector).set(Attr::Warps, Ints{grid_.schedule.loaderWarps});
+    op->set(Attr::Vector, vector).set(Attr::Warps, Ints{grid_.schedule.fillingWarps()});
     if (async)
       op->set(Attr::Async, 1);
-    else if (multiplied && grid_.target->hasTma)
+    else if (multiplied && grid_.target->mma.async)
       b.create(Fence);
     return async;
   }

@@ -100,9 +100,7 @@ void takeTurns(const GridContext &grid, Op &loop, const ir::Fusion &fusion) {
       body, [&](const Op &op) { return op.has(ir::kElementwise) && fusion.stored(op.result()); });
   const std::vector<std::pair<Op *, Op *>> bursts = findBursts(body, fusion);
   // With several turns in a trip, the groups mostly wait for each other.
-  if (!hinted(loop, HintKind::Turns).value_or(vectorWork && bursts.size() == 1) ||
-      grid.target->mma.groupWarps == 1)
-    return;
+  if (!hinted(loop, HintKind::Turns).value_or(vectorWork && bursts.size() == 1)) return;
   // A group must not hold the turn while it waits for another, at a barrier or a channel.
   const char *obstacle = nullptr;
   if (containsOp(body, Write)) obstacle = "the groups exchange data in this loop";
@@ -130,7 +128,7 @@ void countHeldSlots(const Block &body) {
 } // namespace
 
 void order(GridContext &grid) {
-  if (!containsOp(grid.body(), Mma)) return;
+  if (!grid.target->mma.async || !containsOp(grid.body(), Mma)) return;
   const ir::Fusion fusion(grid.body());
   const Pressure pressure(grid.body(), fusion);
   std::vector<Block *> blocks = {&grid.body()};
@@ -140,8 +138,7 @@ void order(GridContext &grid) {
     if (!containsOp(*block, Mma)) continue;
     Op &owner = *block->parent();
     const ir::Hint *stages = owner.hint(HintKind::Stages);
-    const bool mayRunOn = owner.is(For) && grid.target->mma.groupWarps > 1 &&
-                          !(stages && llvm::is_contained(stages->values, 1));
+    const bool mayRunOn = owner.is(For) && !(stages && llvm::is_contained(stages->values, 1));
     const Unfinished left = scheduleBlock(*block, fusion, pressure.liveAtStart(*block),
                                           grid.schedule.overlapRegisters, mayRunOn);
     readBeforeWaits(*block);

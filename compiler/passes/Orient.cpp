@@ -114,7 +114,7 @@ void useInPlace(const Product &product, size_t side) {
 void orient(GridContext &grid) {
   const std::vector<Op *> products = ir::collect(grid.body(), OpKind::Mma);
   for (auto [op, choice] : llvm::zip(products, grid.schedule.products)) tile(grid, *op, choice);
-  if (grid.schedule.hasLoader())
+  if (grid.schedule.fillingWarps() > 0)
     for (Op *load : loadsToPrefetch(grid)) loadToShared(grid, *load);
   for (Op *op : ir::collect(grid.body())) {
     if (op->is(OpKind::Place))

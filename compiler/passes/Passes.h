@@ -27,6 +27,8 @@ void scheduleItems(GridContext &grid);
 void storeInBulk(GridContext &grid);
 void vectorize(GridContext &grid);
 void allocate(GridContext &grid);
+void loadAhead(GridContext &grid);
+void sliceProducts(GridContext &grid);
 void synchronize(GridContext &grid);
 void splitRoles(GridContext &grid);
 void splitLoops(GridContext &grid);

@@ -74,6 +74,7 @@ std::optional<Pieces> cutIntoPieces(const Type &tile, int inner) {
 
 void chooseBulkStores(const GridContext &grid) {
   constexpr int64_t kCoalescedBits = 512;
+  if (!grid.target->hasTma) return;
   for (Op *op : ir::collect(grid.body())) {
     if (!op->is(OpKind::Store) && !op->is(OpKind::Atomic)) continue;
     const Type &tile = op->operands().back()->type;

@@ -145,6 +145,7 @@ private:
 
   void multiply(const ir::Product &product) {
     const MmaTiling tiling = product.tiling();
+    if (!grid_.target->mma.async) return multiplyInWarps(product);
     const auto groups = static_cast<double>(grid_.groups());
     const auto count = static_cast<double>(tiling.slabs * tiling.strips * product.steps());
     const double cycles = count *
@@ -157,6 +158,24 @@ private:
                    kMmaStepBytes / grid_.target->rates.sharedBytes;
     issue(3 * count);
     running_.push_back(std::max(chain_, running_.empty() ? 0 : running_.back()) + cycles);
+  }
+
+  /// Each warp has the tensor core of its scheduler, and reads each fragment once for a step.
+  void multiplyInWarps(const ir::Product &product) {
+    const MmaTiling tiling = product.tiling();
+    const auto steps = static_cast<double>(product.steps());
+    const double count = steps * static_cast<double>(tiling.slabs * tiling.strips);
+    const double cycles = count * static_cast<double>(tiling.rows * tiling.columns) * 16 /
+                          grid_.target->rates.tensorMacs16Bit;
+    const int64_t lines =
+        tiling.strips * tiling.columns +
+        (product.operand(ir::Product::kLeft)->type.isShared() ? tiling.slabs * tiling.rows : 0);
+    const double reads =
+        steps * static_cast<double>(lines) * kMmaStepBytes / grid_.target->rates.sharedBytes;
+    tensor_ += cycles * warps_;
+    shared_ += reads * warps_;
+    issued_ += count + reads / 4;
+    chain_ += cycles * kSchedulers;
   }
 
   void moveShared(const Op &op, double share) {

@@ -22,6 +22,7 @@ struct Schedule {
   int64_t warps = 4; ///< Math warps.
   int64_t ctas = 1;  ///< Resident on an SM.
   int64_t loaderWarps = 0;
+  bool loadsAhead = false; ///< With no loader role, the math warps fill the channels themselves.
   /// For each thread of the math role and of the loader. They differ only if registers move.
   int64_t registers = 0, loaderRegisters = 0;
   /// Work may run out of source order while live tiles stay within this many registers.
@@ -39,6 +40,8 @@ struct Schedule {
 
   bool operator==(const Schedule &) const = default;
   bool hasLoader() const { return loaderWarps > 0; }
+  /// The warps that fill channels; 0 if loads go straight to registers.
+  int64_t fillingWarps() const { return loadsAhead ? warps : loaderWarps; }
   bool movesRegisters() const { return hasLoader() && loaderRegisters != registers; }
 };
 

@@ -129,7 +129,8 @@ void synchronize(GridContext &grid) {
   llvm::SmallPtrSet<const Op *, 8> multiplied;
   for (const Op *product : ir::collect(grid.body(), Mma))
     for (const Value *operand : product->operands())
-      if (operand->type.isShared()) multiplied.insert(ir::allocOf(operand));
+      if (operand->type.isShared() && grid.target->mma.async)
+        multiplied.insert(ir::allocOf(operand));
   for (Op *write : ir::collect(grid.body(), Write))
     if (multiplied.contains(ir::allocOf(write->operand(0)))) Builder::after(write).create(Fence);
 

@@ -26,6 +26,9 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
               .tileRegisters = pressure.peak(),
               .sharedBytes = memory.bytes(),
               .fitsShared = memory.fits()};
+  constexpr int64_t kFragmentRegisters = 32; // Of two steps, which `slice-products` has yet to cut.
+  if (!grid.target->mma.async && !schedule.products.empty())
+    trial.tileRegisters += kFragmentRegisters;
   ir::walk(copy.body(), [&](const Op &op) {
     for (const Value *result : op.results())
       if (fusion.stored(result))
@@ -36,7 +39,7 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
         pressure.peakIn(late->loop->body()) + registersOf(late->store->operands().back());
 
   const int64_t spilled = trial.tileRegisters + kRegistersBesideTiles - schedule.registers;
-  if (isTight(trial)) trial.cycles *= 1.08;
+  if (isTight(trial) && grid.target->mma.async) trial.cycles *= 1.08;
   if (spilled > 0) trial.cycles *= 1.3 + static_cast<double>(spilled) / 24;
   if (!trial.fitsShared) trial.cycles = 1e30 * static_cast<double>(trial.sharedBytes);
 

@@ -4,9 +4,29 @@ namespace tkc {
 namespace {
 
 using enum ElementType;
-constexpr ElementType kHopperOperands[] = {F16, BF16, TF32, E4M3, E5M2, I8, U8};
+constexpr ElementType kAmpereOperands[] = {F16, BF16, TF32, I8, U8};
+constexpr ElementType kOperandsWithFp8[] = {F16, BF16, TF32, E4M3, E5M2, I8, U8};
 
-const Target kTargets[] = {{
+/// The `mma.sync` targets differ only in these.
+Target warpLevel(std::string_view name, int capability, int sms, int64_t sharedKib, int64_t l2Mib,
+                 llvm::ArrayRef<ElementType> operands, double macs) {
+  return {.name = name,
+          .arch = 80,
+          .capability = capability,
+          .typicalSms = sms,
+          .sharedBytesPerCta = (sharedKib - 1) << 10,
+          .sharedBytesPerSm = sharedKib << 10,
+          .reservedSharedBytes = 1 << 10,
+          .l2Bytes = l2Mib << 20,
+          .mma = {.groupWarps = 1, .rows = 16, .maxColumns = 8, .operandTypes = operands},
+          .rates = {.cyclesPerMicrosecond = 1400,
+                    .tensorMacs16Bit = macs,
+                    .sharedBytes = 128,
+                    .l2Bytes = 32,
+                    .dramBytes = 10}};
+}
+
+const Target kHopper = {
     .name = "sm_90a",
     .arch = 90,
     .capability = 90,
@@ -21,13 +41,26 @@ const Target kTargets[] = {{
     .hasVectorAtomics = true,
     .hasEarlyLaunch = true,
     .movesRegisters = true,
-    .mma = {.groupWarps = 4, .rows = 64, .maxColumns = 256, .operandTypes = kHopperOperands},
+    .mma = {.groupWarps = 4,
+            .rows = 64,
+            .maxColumns = 256,
+            .operandTypes = kOperandsWithFp8,
+            .async = true},
     .rates = {.cyclesPerMicrosecond = 1600,
               .tensorMacs16Bit = 2048,
               .sharedBytes = 128,
               .l2Bytes = 40,
               .dramBytes = 13},
-}};
+};
+
+// By rising capability.
+const Target kTargets[] = {
+    warpLevel("sm_80", 80, 108, 164, 40, kAmpereOperands, 1024),
+    warpLevel("sm_86", 86, 82, 100, 6, kAmpereOperands, 256),
+    warpLevel("sm_89", 89, 128, 100, 72, kOperandsWithFp8, 256),
+    kHopper,
+    warpLevel("sm_120", 120, 170, 100, 96, kOperandsWithFp8, 256),
+};
 
 } // namespace
 
@@ -40,9 +73,12 @@ const Target *findTarget(std::string_view name) {
 }
 
 const Target *targetForCapability(int capability) {
+  // A card with no target of its own runs the newest `mma.sync` code that it can.
+  const Target *best = nullptr;
   for (const Target &target : kTargets)
-    if (target.capability == capability) return &target;
-  return nullptr;
+    if (target.capability == capability || (target.capability < capability && !target.mma.async))
+      best = &target;
+  return best;
 }
 
 } // namespace tkc

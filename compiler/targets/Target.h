@@ -45,6 +45,8 @@ struct Target {
     int rows = 0;
     int maxColumns = 0;
     llvm::ArrayRef<ElementType> operandTypes;
+    /// It reads shared memory by itself, and runs while its warps go on.
+    bool async = false;
   } mma;
 
   Rates rates;

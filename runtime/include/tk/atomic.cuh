@@ -12,13 +12,20 @@ namespace detail {
 TK_DEVICE u32 storage_of(f32 value) { return to_bits(value); }
 template <class T> TK_DEVICE u16 storage_of(T value) { return value.bits; }
 
-/// The hardware's floating-point minimum and maximum would drop a NaN.
-template <Combine How, class T> TK_DEVICE T extreme_by_swapping(u64 at, T value) {
+#if __CUDA_ARCH__ >= 900
+template <class T> inline constexpr bool adds_atomically = true;
+#else
+template <class T> inline constexpr bool adds_atomically = !is_same<T, bf16>;
+#endif
+
+/// For what the hardware lacks. Its floating-point minimum and maximum would drop a NaN.
+template <Combine How, class T> TK_DEVICE T update_by_swapping(u64 at, T value) {
   using Bits = decltype(storage_of(value));
   for (Bits seen = 0;;) {
     const f32 old = cast<f32>(from_bits<T>(seen)), given = cast<f32>(value);
-    const Bits next =
-        to_bits(cast<T>(How == Combine::min ? tk::min(old, given) : tk::max(old, given)));
+    const Bits next = to_bits(cast<T>(How == Combine::add   ? old + given
+                                      : How == Combine::min ? tk::min(old, given)
+                                                            : tk::max(old, given)));
     const Bits found = atomicCAS(reinterpret_cast<Bits *>(at), seen, next);
     if (found == seen) return from_bits<T>(found);
     seen = found;
@@ -32,8 +39,8 @@ TK_DEVICE T atomic(const Tensor<T, Rank> &tensor, u64 offset, bool inside, T val
   if (!inside) return {};
   const u64 at = tensor.address(offset);
   T *const pointer = static_cast<T *>(__cvta_global_to_generic(at));
-  if constexpr (How != Combine::add && !detail::is_integer<T>) {
-    return detail::extreme_by_swapping<How>(at, value);
+  if constexpr (How == Combine::add ? !detail::adds_atomically<T> : !detail::is_integer<T>) {
+    return detail::update_by_swapping<How>(at, value);
   } else if constexpr (How != Combine::add) {
     return How == Combine::min ? atomicMin(pointer, value) : atomicMax(pointer, value);
   } else if constexpr (detail::is_same<T, f16>) {

@@ -6,13 +6,19 @@
 #include "tk/threads.cuh"
 #include "tk/warp.cuh"
 
+#if __CUDA_ARCH__ >= 900
+#define TK_POLL "try_wait" // It sleeps while it waits.
+#else
+#define TK_POLL "test_wait"
+#endif
+
 namespace tk {
 namespace detail {
 
 /// Returns once the phase of this parity is complete. As a C++ loop it would make ptxas spill.
 TK_DEVICE void wait(u32 barrier, u32 parity) {
-  asm volatile("{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p "
-               "bra AGAIN;}" ::"r"(barrier),
+  asm volatile("{.reg .pred p; AGAIN: mbarrier." TK_POLL ".parity.shared::cta.b64 p, [%0], %1;"
+               "@!p bra AGAIN;}" ::"r"(barrier),
                "r"(parity)
                : "memory");
 }
