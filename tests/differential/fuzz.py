@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 
 from draft import SMALL, Tensor
+from generator import generate
 from reducer import reduce
-from statements import generate
 
 INTEGERS = {"i8": np.int8, "i16": np.int16, "i32": np.int32, "i64": np.int64}
 OUTGROWN = re.compile(r"error: .*\[out-of-(shared-memory|registers)\]")
@@ -47,7 +47,7 @@ class Trial:
         self.target += ["--variant", "general"] if seed % 7 == 0 else []
         self.flags = ["--on", options.on, *self.target]
         if options.on == "sim":  # With few SMs, each one takes several items.
-            self.flags += ["--seed", str(seed % 3), "--sms", str(2 + seed % 2 * 2)]
+            self.flags += ["--seed", str(seed % 3), "--sms", "4" if seed % 5 == 0 else "2"]
         rng = np.random.default_rng(seed)
         for tensor in tensors:
             values = rng.integers(-SMALL, SMALL + 1, tensor.shape)

@@ -9,9 +9,6 @@ from draft import EXACT, SMALL, TERM, TOTAL, Counter, Draft, Shape, Tensor, Tile
 from expressions import NUMBERS, chained, convert, narrower, part, product, resized, tile
 from places import condition, index_mask, integer
 
-FUNCTIONS = """fn last_positive(earlier, later) = where(later > 0, later, earlier)
-fn compose(earlier, later) = (earlier[0] * later[0], earlier[1] * later[0] + later[1])
-"""
 REGULAR = (16, 32, 32, 64, 64, 64, 64, 128, 128, 128, 192, 256)
 IRREGULAR = (1, 2, 3, 5, 7, 8, 12, 17, 24, 33, 40, 48, 65, 72, 80, 96, 100, 136, 208)
 
@@ -67,7 +64,7 @@ class GridWriter:
 
     def grid_range(self) -> str:
         draft, ragged = self.draft, None
-        if self.variables and draft.chance(0.25):
+        if self.variables and (draft.quirk(0.25) or draft.chance(0.06)):
             earlier = self.variables[0].ordinal
             ragged = draft.pick(earlier, f"{draft.tensor('i32', (8,), 'in').name}[{earlier}] + 1")
         counter, text = self.counter(
@@ -244,7 +241,7 @@ class GridWriter:
         draft = self.draft
         count = draft.pick(1, 2, 3, 4, 7) if draft.depth == 2 else draft.pick(2, 3)
         ragged = draft.pick(None, None, integer(draft), f"{integer(draft)} + 1")
-        hints = draft.hints(0.15, stages=(1, 2, 3, 5, 50), turns=(True, False))
+        hints = draft.hints(0.25, stages=(1, 2, 2, 3, 5, 50), turns=(True, True, False))
         if draft.chance(0.12):
             counter = Counter(draft.name("k"), count)
             draft.line(f"var {counter.name} = 0")
@@ -266,11 +263,3 @@ class GridWriter:
         if draft.chance(0.4):
             with draft.block("else"):
                 self.body(variables)
-
-
-def generate(seed: int) -> tuple[str, list[Tensor]]:
-    """A program, and the tensors that it is to be run on."""
-    draft = Draft(seed)
-    for _ in range(draft.pick(1, 1, 2)):
-        GridWriter(draft).write()
-    return FUNCTIONS + draft.text(), [tensor for tensor in draft.tensors if tensor.role != "temp"]

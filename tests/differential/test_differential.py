@@ -5,8 +5,8 @@ from __future__ import annotations
 import pytest
 
 import fuzz
+from generator import generate
 from reducer import reduce
-from statements import generate
 
 
 def assert_agrees(seed, *options):

@@ -1,0 +1,19 @@
+"""Writes a whole program from a seed."""
+
+from __future__ import annotations
+
+from draft import Draft, Tensor
+from pipelines import PipelineWriter
+from statements import GridWriter
+
+FUNCTIONS = """fn last_positive(earlier, later) = where(later > 0, later, earlier)
+fn compose(earlier, later) = (earlier[0] * later[0], earlier[1] * later[0] + later[1])
+"""
+
+
+def generate(seed: int) -> tuple[str, list[Tensor]]:
+    """A program, and the tensors that it is to be run on. Odd seeds give pipelines."""
+    draft = Draft(seed)
+    for _ in range(draft.pick(1, 1, 2)):
+        (PipelineWriter if seed % 2 else GridWriter)(draft).write()
+    return FUNCTIONS + draft.text(), [tensor for tensor in draft.tensors if tensor.role != "temp"]
