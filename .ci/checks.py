@@ -184,7 +184,8 @@ def make_steps(quick: bool) -> dict[str, Callable[[], Tally]]:
         "pytest": lambda: python_tests("-m", "not slow") if quick else python_tests(),
         "ref": lambda: conformance("--on=ref"),
         "sim": lambda: conformance("--on=sim", "--arch=sm_90a", *compiled),
-        "gpu": lambda: conformance_on_gpu(*compiled),
+        "sim80": lambda: conformance("--on=sim", "--arch=sm_80", *(compiled if quick else [])),
+        "gpu": lambda: conformance_on_gpu(*compiled) + conformance_on_gpu("--arch=sm_80", *compiled),
         "clang-tidy": clang_tidy,
     }
 

@@ -1,7 +1,8 @@
 // Where there is no loader role, moves each loop's loads some trips ahead of their readers.
 //
 //   for j { load(j); use(j) }   =>   for j in 0..min(d, trips) { load(j) }
-//                                    for j { use(j); if j + d < trips { load(j + d) } }
+//                                    for j in 0..trips - d { load(j + d); use(j) }
+//                                    for the last d trips { use(j) }
 //
 // A ring of d + 1 slots then never blocks. The loads may depend on the trip number in any way, but
 // not on what the loop carries.
@@ -27,6 +28,13 @@ bool copyLoads(const Op &loop, Block &into, Value *trip) {
   });
 }
 
+/// The slot was freed a trip ago. With loads to spare, a warp first starts its own products, so
+/// that it seldom waits for the others.
+Op *placeForLoads(const Block &body, int64_t distance) {
+  const auto product = llvm::find_if(body, [](const Op &op) { return op.is(Mma); });
+  return distance > 1 && product != body.end() ? product->next() : body.front();
+}
+
 void runAhead(Op &loop) {
   int64_t distance = INT64_MAX;
   for (const Op *acquire : ir::collect(loop.body(), Acquire))
@@ -46,22 +54,31 @@ void runAhead(Op &loop) {
                ? op.parent() == &loop.body()
                : hasEffect(op) && !(op.has(Attr::Loader) && enclosingLoop(op) == &loop);
   });
-  // The slot was freed a trip ago. With loads to spare, no warp need wait for the others to do so.
-  Builder b(distance > 1 ? loop.body().back() : loop.body().front());
+
+  // The trips that still load get a loop of their own, so that ptxas can mix loads with products.
+  Value *loading = before.elementwise(Sub, {before.elementwise(Max, {trips, ahead}), ahead});
+  ir::ValueMap map;
+  Op *steady = before.clone(loop, map);
+  steady->setOperand(0, loading);
+  Builder b(placeForLoads(steady->body(), distance));
   b.location = loop.location;
-  Value *later = b.elementwise(Add, {trip, ahead});
-  later->name = trip->name + "_ahead";
-  Op *branch = b.create(If, b.elementwise(Lt, {trip, b.elementwise(Sub, {trips, ahead})}));
-  ir::ValueMap map = {{first->body().argument(0), later}};
-  for (const Op &op : first->body()) Builder(branch->body(0)).clone(op, map);
-  Builder(branch->body(1)).yield();
+  map = {{first->body().argument(0), b.elementwise(Add, {steady->body().argument(0), ahead})}};
+  for (const Op &op : first->body())
+    if (!op.is(Yield)) b.clone(op, map);
+
+  Values rest = {first->operand(0)};
+  llvm::append_range(rest, steady->results());
+  loop.setOperands(rest);
+  Value *resumed = Builder(loop.body().front()).elementwise(Add, {trip, loading});
+  trip->replaceUsesIf(resumed, [&](ir::Use use) { return use.op != resumed->def(); });
 }
 
 } // namespace
 
 void loadAhead(GridContext &grid) {
   if (!grid.schedule.loadsAhead) return;
-  for (Op *loop : ir::collect(grid.body(), For)) runAhead(*loop);
+  const std::vector<Op *> loops = ir::collect(grid.body(), For);
+  for (Op *loop : llvm::reverse(loops)) runAhead(*loop);
 }
 
 } // namespace tkc::passes

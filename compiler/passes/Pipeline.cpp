@@ -31,9 +31,9 @@ constexpr Pass kPasses[] = {
     {"schedule-items", scheduleItems},
     {"store-in-bulk", storeInBulk},
     {"allocate", allocate},
-    {"load-ahead", loadAhead}, // Needs the rings' depths.
     {"slice-products", sliceProducts},
     {"synchronize", synchronize}, // The last that sees one sequential program.
+    {"load-ahead", loadAhead},
     {"split-roles", splitRoles},
     {"split-loops", splitLoops}, // After roles, since only the math role gains.
     {"finish", finish},

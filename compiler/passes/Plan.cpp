@@ -3,6 +3,7 @@
 #include "passes/Hoist.h"
 #include "passes/Passes.h"
 #include "passes/PlanItems.h"
+#include "passes/Prefetch.h"
 #include "passes/Pressure.h"
 #include "passes/ProductSearch.h"
 #include "passes/Resources.h"
@@ -61,6 +62,24 @@ void finishRegisters(const GridContext &grid, const Trial &trial, Schedule &sche
   if (peak + kRegistersBesideTiles + 2 * kRegisterUnit <= roomy.registers) schedule = roomy;
 }
 
+/// The hints that ask for something which this grid has none of.
+void checkIdleHints(const GridContext &grid) {
+  const Schedule &schedule = grid.schedule;
+  const auto refuseIf = [&](bool idle, const Op &op, HintKind kind, const char *why) {
+    if (idle && hinted(op, kind).value_or(0) != 0) grid.refuse(*op.hint(kind), why);
+  };
+  const bool hasTma = grid.target->hasTma, fillsChannels = schedule.fillingWarps() > 0;
+  refuseIf(schedule.products.empty() && hasTma, *grid.op, HintKind::Loader,
+           "only a grid with products has a loader");
+  refuseIf(grid.variables().size() < 2, *grid.op, HintKind::Group, "bands need two grid variables");
+  ir::walk(grid.body(), [&](const Op &op) {
+    refuseIf(!fillsChannels && hinted(op, HintKind::Stages) > 1, op, HintKind::Stages,
+             "no load of this grid runs ahead");
+    refuseIf(op.is(OpKind::Load) && !fillsChannels && hasTma, op, HintKind::Bulk,
+             "TMA loads need a loader");
+  });
+}
+
 std::string summary(const Trial &trial, const Schedule &schedule) {
   std::string text =
       fmt::format("warps = {}, ctas = {}, loader = {}, persistent = {}, dynamic = {}, cluster of "
@@ -110,6 +129,9 @@ void plan(GridContext &grid) {
   planItems(grid, grid.schedule);
   finishRegisters(grid, trial, grid.schedule);
   checkRegisters(grid, trial);
+  checkIdleHints(grid);
+  if (!grid.schedule.products.empty() && grid.schedule.fillingWarps() == 0)
+    loadsToPrefetch(grid); // For its remarks on why none runs ahead.
   grid.remark(*grid.op, "schedule", summary(trial, grid.schedule));
 }
 

@@ -208,7 +208,12 @@ private:
     const Layout &layout = *tile->type.layout;
     const double runBytes =
         static_cast<double>(warpRun(layout, inner) * ir::heldBits(tile->type.element)) / 8;
-    l2Bytes_ += bytes * std::max(1.0, 2 * kSectorBytes / runBytes);
+    // Single atomics visit a sector once for each element of a thread's run, and each visit is
+    // slow.
+    if (op.is(Atomic) && !grid_.target->hasVectorAtomics)
+      l2Bytes_ += 2 * bytes * static_cast<double>(registerRun(layout, inner));
+    else
+      l2Bytes_ += bytes * std::max(1.0, 2 * kSectorBytes / runBytes);
     issue(share * 3 * held(tile) / static_cast<double>(registerRun(layout, inner)));
   }
 

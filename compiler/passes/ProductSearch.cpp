@@ -114,8 +114,10 @@ private:
                      (ctaCounts.size() > 1 && ctas > 1 && warps > kWarpgroup)))
           continue;
         const Trial trial = refine(schedule, best ? best->cycles : INFINITY);
-        // When items are few, more CTAs gain nothing, so they must win clearly.
-        const double margin = best && ctas > best->schedule.ctas ? 0.85 : 0.98;
+        // When items are few, more CTAs gain nothing, so they must win clearly; unless they are all
+        // that hides the start and end of an item.
+        const double moreCtas = schedule.persistent ? 0.85 : 1.05;
+        const double margin = best && ctas > best->schedule.ctas ? moreCtas : 0.98;
         if (!best || trial.cycles < best->cycles * margin) best = trial;
       }
   }

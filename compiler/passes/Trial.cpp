@@ -26,7 +26,7 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
               .tileRegisters = pressure.peak(),
               .sharedBytes = memory.bytes(),
               .fitsShared = memory.fits()};
-  constexpr int64_t kFragmentRegisters = 32; // Of two steps, which `slice-products` has yet to cut.
+  constexpr int64_t kFragmentRegisters = 16; // The least of a step, which is not yet cut.
   if (!grid.target->mma.async && !schedule.products.empty())
     trial.tileRegisters += kFragmentRegisters;
   ir::walk(copy.body(), [&](const Op &op) {

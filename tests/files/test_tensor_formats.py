@@ -27,7 +27,7 @@ def copy(tkc: Path, tmp_path: Path) -> Copy:
     (tmp_path / "copy.tk").write_text(COPY)
 
     def run(source: str, *options: str, target: str = "y.npy") -> subprocess.CompletedProcess[str]:
-        command = [tkc, "run", "copy.tk", "--on", "ref", "--in", f"x={source}", "--out", f"y={target}"]
+        command = [str(tkc), "run", "copy.tk", "--on", "ref", "--in", f"x={source}", "--out", f"y={target}"]
         return subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
 
     return run
@@ -69,7 +69,7 @@ def load_safetensors(path: Path) -> dict:
 @pytest.mark.parametrize("endian", ["<", ">"])
 @pytest.mark.parametrize("code", ["f2", "f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "b1"])
 def test_npy_types_and_orders(copy: Copy, tmp_path: Path, code: str, endian: str, order: str) -> None:
-    x = np.array(sample(endian + code), order=order)
+    x = (np.asfortranarray if order == "F" else np.ascontiguousarray)(sample(endian + code))
     np.save(tmp_path / "x.npy", x)
     assert copy("x.npy").stderr == ""
     np.testing.assert_array_equal(

@@ -32,7 +32,7 @@ def test_conformance_programs_read_back(tkc: Path, source_dir: Path, tmp_path: P
 def test_the_ir_reads_back_after_every_pass(
     tkc: Path, source_dir: Path, tmp_path: Path, program: str
 ) -> None:
-    command = [tkc, *program.split(), "--arch", "sm_90a", "--choice", "0", "--print-after", "all"]
+    command = [str(tkc), *program.split(), "--arch", "sm_90a", "--choice", "0", "--print-after", "all"]
     run = subprocess.run(
         command, cwd=source_dir / "tests" / "conformance", capture_output=True, text=True, check=True
     )
