@@ -35,12 +35,14 @@ Op *placeForLoads(const Block &body, int64_t distance) {
   return distance > 1 && product != body.end() ? product->next() : body.front();
 }
 
-void runAhead(Op &loop) {
+/// Products that run on hold their slots into the next trip.
+void runAhead(Op &loop, bool runOn) {
   int64_t distance = INT64_MAX;
   for (const Op *acquire : ir::collect(loop.body(), Acquire))
     if (enclosingLoop(*acquire) == &loop)
-      distance = std::min(distance, acquire->operand(0)->def()->integer(Attr::Stages) - 1);
-  if (distance == INT64_MAX || distance == 0) return;
+      distance =
+          std::min(distance, acquire->operand(0)->def()->integer(Attr::Stages) - (runOn ? 2 : 1));
+  if (distance == INT64_MAX || distance <= 0) return;
 
   Value *trips = loop.operand(0), *trip = loop.body().argument(0);
   Builder before(&loop);
@@ -60,7 +62,7 @@ void runAhead(Op &loop) {
   ir::ValueMap map;
   Op *steady = before.clone(loop, map);
   steady->setOperand(0, loading);
-  Builder b(placeForLoads(steady->body(), distance));
+  Builder b(runOn ? steady->body().front() : placeForLoads(steady->body(), distance));
   b.location = loop.location;
   map = {{first->body().argument(0), b.elementwise(Add, {steady->body().argument(0), ahead})}};
   for (const Op &op : first->body())
@@ -78,7 +80,7 @@ void runAhead(Op &loop) {
 void loadAhead(GridContext &grid) {
   if (!grid.schedule.loadsAhead) return;
   const std::vector<Op *> loops = ir::collect(grid.body(), For);
-  for (Op *loop : llvm::reverse(loops)) runAhead(*loop);
+  for (Op *loop : llvm::reverse(loops)) runAhead(*loop, grid.target->mma.async);
 }
 
 } // namespace tkc::passes

@@ -76,7 +76,7 @@ void checkIdleHints(const GridContext &grid) {
     refuseIf(!fillsChannels && hinted(op, HintKind::Stages) > 1, op, HintKind::Stages,
              "no load of this grid runs ahead");
     refuseIf(op.is(OpKind::Load) && !fillsChannels && hasTma, op, HintKind::Bulk,
-             "TMA loads need a loader");
+             "no load of this grid runs ahead");
   });
 }
 

@@ -38,13 +38,11 @@ public:
 
   Trial run() {
     std::optional<Trial> best;
-    const bool hasRoles = grid_.target->movesRegisters;
-    const bool wanted = !hasRoles || hinted(*grid_.op, HintKind::Loader).value_or(1);
-    const int64_t loaderWarps = wanted ? neededLoaderWarps() : 0;
+    const int64_t loaderWarps = neededLoaderWarps();
     search(loaderWarps, best);
     if (loaderWarps > 0 && !shortage(grid_, *best).empty()) search(0, best);
     if (const ir::Hint *hint = grid_.op->hint(HintKind::Loader);
-        hint && wanted && hasRoles && !best->schedule.hasLoader())
+        hint && wantsRole() && !best->schedule.hasLoader())
       grid_.refuse(*hint, loaderWarps ? "its buffers do not fit in shared memory"
                                       : "no load can run ahead");
     checkHints(best->schedule);
@@ -52,6 +50,11 @@ public:
   }
 
 private:
+  /// A loader would take a full share of registers where they cannot move.
+  bool wantsRole() const {
+    return grid_.target->movesRegisters && hinted(*grid_.op, HintKind::Loader).value_or(1);
+  }
+
   int64_t neededLoaderWarps() const {
     Diagnostics discarded;
     const GridContext quiet(*grid_.op, *grid_.kernel, *grid_.target, discarded);
@@ -77,9 +80,8 @@ private:
     const Target &target = *grid_.target;
     const int64_t group = target.mma.groupWarps;
     Schedule base;
-    // A role of its own would take a full share of registers where they cannot move.
-    base.loaderWarps = target.movesRegisters ? loaderWarps : 0;
-    base.loadsAhead = loaderWarps > 0 && !target.movesRegisters;
+    base.loaderWarps = wantsRole() ? loaderWarps : 0;
+    base.loadsAhead = loaderWarps > 0 && !wantsRole();
     base.bulkStores = target.hasTma;
     base.products.resize(products_.size());
     Diagnostics discarded;
