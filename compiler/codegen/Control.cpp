@@ -51,6 +51,12 @@ void printLoop(Printer &p, const Op &loop) {
     const std::string trip = p.declare(body.argument(0), "trip");
     p.open("{}for ({} {} = 0; {} < {}; ++{})", p.multiplies ? "TK_ROLLED " : "",
            Printer::typeOf(trips), trip, trip, p.code(trips).at(Code::Sum), trip);
+  } else if (const Op *test = loop.body().front(); test->has(ir::kElementwise) &&
+                                                   test->next()->is(Condition) &&
+                                                   test->next()->operand(0) == test->result()) {
+    const auto operands =
+        llvm::map_to_vector(test->operands(), [&](const Value *value) { return p.code(value); });
+    p.open("while ({})", spellElementwise(*test, operands).text);
   } else {
     p.open("while (true)");
     printBlock(p, loop.body());

@@ -6,9 +6,21 @@
 namespace tkc::codegen {
 namespace {
 
+/// The first name that went into a value which the host computes.
+std::string sourceName(const Value *value) {
+  while (value->name.empty() && value->def()) {
+    const auto operands = value->def()->operands();
+    const auto *first =
+        llvm::find_if(operands, [](const Value *operand) { return !ir::constantBits(operand); });
+    if (first == operands.end()) break;
+    value = *first;
+  }
+  return value->name.empty() ? "host" : value->name;
+}
+
 std::string parameter(Printer &p, const Value *value) {
   const ir::Type &type = value->type;
-  const std::string name = p.declare(value, "from_host");
+  const std::string name = p.declare(value, "from_" + sourceName(value));
   if (type.kind == ir::Type::Kind::TensorMap)
     return "const __grid_constant__ tk::TensorMap " + name;
   if (type.isTensor())

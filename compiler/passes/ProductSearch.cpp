@@ -191,7 +191,7 @@ private:
 
   /// Changes one choice at a time. Gives up once it is far behind `toBeat`.
   void descend(Trial &best, llvm::ArrayRef<Schedule::Product> options, double toBeat) {
-    if (best.cycles > 3 * toBeat && classes_.size() < 3) return;
+    if (best.cycles > 2.5 * toBeat && best.fitsShared) return;
     if (classes_.size() > 1)
       for (const auto &members : llvm::reverse(classes_))
         for (const Schedule::Product &option : options)
