@@ -141,7 +141,7 @@ void order(GridContext &grid) {
     const bool mayRunOn = owner.is(For) && !(stages && llvm::is_contained(stages->values, 1));
     const Unfinished left = scheduleBlock(*block, fusion, pressure.liveAtStart(*block),
                                           grid.schedule.overlapRegisters, mayRunOn);
-    readBeforeWaits(*block);
+    if (ir::isLoop(owner)) readBeforeWaits(*block); // Elsewhere it is not worth the registers.
     if (!left.products.empty()) runIntoNextTrip(owner, left);
     if (ir::isLoop(owner) && block == owner.blocks().back()) takeTurns(grid, owner, fusion);
   }
