@@ -38,17 +38,6 @@ std::optional<uint8_t> repeatedByte(Bits bits, ElementType element) {
 
 } // namespace
 
-tk::Geometry runtimeGeometry(const interp::DeviceTensor &tensor) {
-  tk::Geometry geometry;
-  geometry.address = tensor.address;
-  geometry.bits = bitWidth(tensor.geometry.element);
-  geometry.rank = tensor.geometry.rank();
-  geometry.blocked = tensor.geometry.blocked;
-  llvm::copy(tensor.geometry.shape, geometry.shape);
-  llvm::copy(tensor.geometry.strides, geometry.strides);
-  return geometry;
-}
-
 llvm::Expected<uint64_t> Device::allocate(const ir::Op &temp, const TensorGeometry &geometry) {
   return allocateBytes(geometry.bytes(), temp.result()->name);
 }

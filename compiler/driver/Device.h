@@ -3,14 +3,12 @@
 
 #include "driver/Nvrtc.h"
 #include "interp/Host.h"
+#include "interp/Overlap.h"
 #include "targets/Target.h"
 
 #include "tk/tensor_map.h"
 
 namespace tkc::driver {
-
-/// The runtime's view of a tensor, by which launchers decide too.
-tk::Geometry runtimeGeometry(const interp::DeviceTensor &tensor);
 
 /// Turns what the host IR asks for into the few operations that both kinds of device have. Its
 /// memory and modules last as long as it does.

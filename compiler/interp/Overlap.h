@@ -3,8 +3,12 @@
 #pragma once
 
 #include "interp/Host.h"
+#include "tk/geometry.h"
 
 namespace tkc::interp {
+
+/// The tensor as the runtime describes it, so that tkc and generated launchers decide alike.
+tk::Geometry runtimeGeometry(const DeviceTensor &tensor);
 
 bool overlap(const DeviceTensor &a, const DeviceTensor &b);
 
