@@ -241,12 +241,6 @@ private:
     announcer.set(Attr::Bytes, announcer.integer(Attr::Bytes) + tileBytes(to->type));
   }
 
-  static Op *branchOn(Builder &b, Value *condition) {
-    Op *branch = b.create(If, condition);
-    for (Block *block : branch->blocks()) Builder(*block, b.location).yield();
-    return branch;
-  }
-
   /// In a cluster, each CTA fetches its share of the rows for all.
   Op *issueBoxes(Builder &b, const Op &load, const BulkAccess &bulk, Value *to, const Op &commit,
                  int64_t parts, int64_t rows) {

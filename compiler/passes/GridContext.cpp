@@ -82,6 +82,12 @@ Builder afterDefinition(const Value *value) {
   return value->def() ? Builder::after(value->def()) : Builder(value->block()->front());
 }
 
+Op *branchOn(Builder &builder, Value *condition) {
+  Op *branch = builder.create(OpKind::If, condition);
+  for (Block *block : branch->blocks()) Builder(*block, builder.location).yield();
+  return branch;
+}
+
 std::optional<int64_t> hinted(const Op &op, HintKind kind) {
   const ir::Hint *hint = op.hint(kind);
   return hint && !hint->values.empty() ? std::optional(hint->values.front()) : std::nullopt;

@@ -66,6 +66,8 @@ Op *enclosingLoop(const Op &op);
 bool containsOp(const Block &block, OpKind kind);
 /// Inserts right after `value` is made.
 Builder afterDefinition(const Value *value);
+/// An `if` with no results, whose blocks hold only their yields.
+Op *branchOn(Builder &builder, Value *condition);
 /// The first value of `op`'s hint, if it has one.
 std::optional<int64_t> hinted(const Op &op, HintKind kind);
 /// The bytes of a tile in shared memory or registers.

@@ -6,6 +6,7 @@
 #include "ir/Product.h"
 #include "passes/Passes.h"
 #include "passes/Prefetch.h"
+#include "passes/Resources.h"
 #include "passes/Staging.h"
 #include "targets/Fragments.h"
 
@@ -16,7 +17,7 @@ using ir::Product;
 
 /// ptxas must fit each instruction in the registers that a thread has at launch, before any move.
 Target withInstructionsThatFit(const GridContext &grid) {
-  constexpr int64_t kBesideAccumulator = 32, kWarpgroup = 4, kRegisterUnit = 8;
+  constexpr int64_t kBesideAccumulator = 32;
   const Schedule &schedule = grid.schedule;
   Target target = *grid.target;
   const int64_t threads =

@@ -64,7 +64,7 @@ void Origins::visit(const Block &block) {
       continue;
     }
     Set set = inputs(op);
-    if (ir::isAccess(op)) set |= grid_.writes(op.operand(0)) ? kMath | kMemory : kMemory;
+    if (ir::isAccess(op) && grid_.writes(op.operand(0))) set |= kMath;
     for (const Value *result : op.results()) add(result, set);
   }
 }

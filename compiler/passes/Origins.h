@@ -8,9 +8,8 @@ namespace tkc::passes {
 class Origins {
 public:
   using Set = uint64_t;
-  static constexpr Set kMath = Set{1} << 63;   ///< A tile, or memory that the grid writes.
-  static constexpr Set kMemory = Set{1} << 62; ///< Any tensor's elements.
-  static constexpr Set kVariables = kMemory - 1;
+  static constexpr Set kMath = Set{1} << 63; ///< A tile, or memory that the grid writes.
+  static constexpr Set kVariables = kMath - 1;
   /// Past 61, variables share a bit.
   static Set variable(size_t index) { return Set{1} << std::min<size_t>(index, 61); }
 

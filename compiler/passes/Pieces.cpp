@@ -31,11 +31,10 @@ const char *whyNotByPieces(const GridContext &grid, const Op &op) {
 void markBulk(Op &store) {
   Builder b(&store);
   if (Value *guard = bulkStoreGuard(b, store)) {
-    Op *branch = b.create(OpKind::If, guard);
+    Op *branch = branchOn(b, guard);
     ir::ValueMap map;
-    Builder(branch->body(1)).clone(store, map);
-    store.moveToEnd(branch->body(0));
-    for (Block *block : branch->blocks()) Builder(*block, b.location).yield();
+    Builder(branch->body(1).back()).clone(store, map);
+    store.moveBefore(branch->body(0).back());
   }
   store.set(Attr::Bulk, 1);
 }

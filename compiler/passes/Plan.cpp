@@ -15,7 +15,7 @@ namespace {
 
 /// Occupancy hides such a grid's latency, so each thread should hold little.
 Trial planWithoutProducts(const GridContext &grid) {
-  constexpr int64_t kTileRegisters = 64, kElementsPerWarp = 256, kResidentWarps = 32;
+  constexpr int64_t kTileRegisters = 64, kElementsPerWarp = 256;
   const int64_t most = grid.target->maxWarpsPerCta;
   int64_t largest = 0;
   ir::walk(grid.body(), [&](const Op &op) {

@@ -8,6 +8,9 @@ namespace tkc::passes {
 constexpr int64_t kRegisterUnit = 8, kWarpgroup = 4, kLeastLoaderRegisters = 24,
                   kRoomyLoaderRegisters = 40;
 
+/// What an SM is taken to hold of a grid without products.
+constexpr int64_t kResidentWarps = 32;
+
 /// With a loader, registers move between whole warpgroups, and it keeps at least `loaderRegisters`.
 void budgetRegisters(const Target &target, Schedule &schedule, int64_t loaderRegisters);
 

@@ -8,6 +8,7 @@
 #include "passes/Hoist.h"
 #include "passes/ItemOrder.h"
 #include "passes/Passes.h"
+#include "passes/Resources.h"
 #include "passes/Staging.h"
 
 #include <fmt/format.h>
@@ -79,7 +80,6 @@ private:
   Value *countCtas() {
     Builder b = grid_.host();
     if (!schedule_.persistent) return b.elementwise(Mul, {total_, b.i32(schedule_.cluster)});
-    constexpr int64_t kResidentWarps = 32;
     const int64_t each = schedule_.products.empty()
                              ? std::max<int64_t>(1, kResidentWarps / schedule_.warps)
                              : schedule_.ctas;

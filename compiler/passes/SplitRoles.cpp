@@ -25,10 +25,9 @@ Block &copyAsRole(Builder &b, llvm::ArrayRef<Op *> program, const char *name, co
 /// The last group gives the first its first turn.
 void startTurns(const GridContext &grid, Builder b) {
   Value *warp = b.value(WarpIndex, {}, Type::scalar(ElementType::I32));
-  Op *branch = b.create(
-      If, b.elementwise(Ge, {warp, b.i32(grid.schedule.warps - grid.target->mma.groupWarps)}));
-  Builder(branch->body(0), b.location).create(PassTurn);
-  for (Block *block : branch->blocks()) Builder(*block, b.location).yield();
+  Op *branch = branchOn(
+      b, b.elementwise(Ge, {warp, b.i32(grid.schedule.warps - grid.target->mma.groupWarps)}));
+  Builder(branch->body(0).back()).create(PassTurn);
 }
 
 } // namespace

@@ -70,9 +70,7 @@ public:
 
 private:
   static Builder within(Builder &b, Value *condition) {
-    Op *branch = b.create(If, condition);
-    for (Block *block : branch->blocks()) Builder(*block, b.location).yield();
-    return Builder(branch->body(0).back());
+    return Builder(branchOn(b, condition)->body(0).back());
   }
 
   /// If the buffers hold them all, the pieces share one fence.

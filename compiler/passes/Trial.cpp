@@ -29,11 +29,6 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
   constexpr int64_t kFragmentRegisters = 16; // The least of a step, which is not yet cut.
   if (!grid.target->mma.async && !schedule.products.empty())
     trial.tileRegisters += kFragmentRegisters;
-  ir::walk(copy.body(), [&](const Op &op) {
-    for (const Value *result : op.results())
-      if (fusion.stored(result))
-        trial.largestTile = std::max(trial.largestTile, registersOf(result));
-  });
   if (const std::optional<LateStore> late = findLateStore(copy.item()))
     trial.withLateStore =
         pressure.peakIn(late->loop->body()) + registersOf(late->store->operands().back());

@@ -10,7 +10,6 @@ struct Trial {
   /// For one item, with its share of the SM. Spilling and not fitting cost dearly.
   double cycles = 0;
   int64_t tileRegisters = 0; ///< At the peak.
-  int64_t largestTile = 0;   ///< In registers.
   /// What keeping the last store for the next item would raise the peak to; 0 if it cannot be kept.
   int64_t withLateStore = 0;
   int64_t sharedBytes = 0;

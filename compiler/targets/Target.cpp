@@ -22,8 +22,7 @@ Target warpLevel(std::string_view name, int capability, int sms, int64_t sharedK
           .rates = {.cyclesPerMicrosecond = 1400,
                     .tensorMacs16Bit = macs,
                     .sharedBytes = 128,
-                    .l2Bytes = 32,
-                    .dramBytes = 10}};
+                    .l2Bytes = 32}};
 }
 
 const Target kHopper = {
@@ -49,8 +48,7 @@ const Target kHopper = {
     .rates = {.cyclesPerMicrosecond = 1600,
               .tensorMacs16Bit = 2048,
               .sharedBytes = 128,
-              .l2Bytes = 40,
-              .dramBytes = 13},
+              .l2Bytes = 40},
 };
 
 // By rising capability.

@@ -14,8 +14,7 @@ struct Rates {
   double cyclesPerMicrosecond = 0;
   double tensorMacs16Bit = 0; ///< Halved for 32-bit operands, doubled for 8-bit ones.
   double sharedBytes = 0;
-  double l2Bytes = 0;   ///< With every SM loading at once.
-  double dramBytes = 0; ///< Likewise.
+  double l2Bytes = 0; ///< With every SM loading at once.
 };
 
 struct Target {
