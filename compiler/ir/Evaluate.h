@@ -16,7 +16,7 @@ struct Evaluated {
   Fault fault = Fault::None;
 };
 
-/// `op` is elementwise, and `operands` holds one element of each of its operands.
+/// `op` is elementwise, but no `call`, and `operands` holds one element of each of its operands.
 /// An op with {wrap} never faults.
 Evaluated evaluate(const Op &op, llvm::ArrayRef<Bits> operands);
 

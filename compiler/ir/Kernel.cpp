@@ -12,6 +12,7 @@ std::unique_ptr<Kernel> Kernel::clone() const {
   copy->location = location;
   copy->constants = constants;
   copy->parameters = parameters;
+  copy->definitions = definitions;
   Builder builder(copy->body);
   ValueMap map;
   for (const Op &op : body) builder.clone(op, map);

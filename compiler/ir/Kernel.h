@@ -36,6 +36,8 @@ struct Kernel {
   std::vector<std::pair<std::string, std::string>> constants;
   /// Parameters, then results. An optional tensor that was not given is absent.
   std::vector<Parameter> parameters;
+  /// The CUDA C++ that `call` ops need, in order. Kernels in one file share the equal pieces.
+  std::vector<std::string> definitions;
   /// Runs on the host.
   Block body;
 
