@@ -186,7 +186,7 @@ def run_case(case: Case, options: argparse.Namespace) -> Outcome:
     command = command_for(case, folder, options)
     pin: list[str] = []
     try:
-        pins = [pin]
+        pins = [pin if options.choice is None else ["--choice", str(options.choice)]]
         if options.all_choices:
             pins = [["--choice", str(choice)] for choice in list_choices(command, options.timeout)]
         for pin in pins:
@@ -225,6 +225,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0, help="draws other inputs")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each run of tkc")
     parser.add_argument("--all-choices", action="store_true", help="runs every `tune` choice that fits")
+    parser.add_argument("--choice", type=int, metavar="N", help="runs that `tune` choice")
     parser.add_argument(
         "--prefix",
         type=shlex.split,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import re
 import runpy
 import shlex
@@ -13,50 +12,35 @@ import pytest
 
 from environment import ROOT
 from numerics import ROUND, attention_scores, f32, f64, logsumexp, normal, prefix_sums, softmax
-from run import Case, run_case
 
 LIBRARY, SAMPLES = ROOT / "stdlib/attention.tk", ROOT / "samples/attention"
-FORWARD_TOLERANCE, BACKWARD_TOLERANCE = 6e-3, 1e-2
+BACKWARD_TOLERANCE = 1e-2
 
 
-@pytest.fixture(params=["sim", pytest.param("gpu", marks=pytest.mark.gpu)])
-def check(request, tkc):
-    """Runs a case under every tune choice, since small inputs would get only the small tiles."""
-
-    def run(program, kernel, defines, inputs, expected, tolerance=FORWARD_TOLERANCE):
-        options = argparse.Namespace(
-            tkc=str(tkc),
-            on=request.param,
-            arch="sm_90a",
-            prefix=[],
-            timeout=300,
-            keep=False,
-            all_choices=True,
-        )
-        outcome = run_case(Case(program, 0, inputs, expected, tolerance, defines, kernel), options)
-        assert not outcome.failure, f"{outcome.failure}\n{outcome.details}"
-
-    return run
+def scores_of(q, k, causal, window=None, cap=None):
+    """Gives the masked scores, and their derivative by the scaled products."""
+    scores = attention_scores(q, k, q.shape[-1] ** -0.5, False)
+    slope = 1 - np.tanh(scores / cap) ** 2 if cap else 1
+    scores = cap * np.tanh(scores / cap) if cap else scores
+    nq, nk = scores.shape[-2:]
+    seen = np.tri(nq, nk, nk - nq if causal else nk, bool)
+    if window:
+        seen &= ~np.tri(nq, nk, nk - nq - window, bool)
+    return np.where(seen, scores, -np.inf), slope
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
-def forward(q, k, v, causal):
-    scores = attention_scores(q, k, q.shape[-1] ** -0.5, causal)
+def forward(q, k, v, causal, **form):
+    scores, _ = scores_of(q, k, causal, **form)
     return {"o": softmax(scores) @ f64(v), "lse": logsumexp(scores)}
 
 
-def backward(q, k, v, dout, causal, dtype):
+def backward(q, k, v, dout, causal, dtype, **form):
     """Gives the inputs and the expected results."""
-    scale = q.shape[-1] ** -0.5
-    scores = attention_scores(q, k, scale, causal)
-    p, dp = softmax(scores), f64(dout) @ f64(v).swapaxes(2, 3)
-    ds = scale * p * (dp - (p * dp).sum(3, keepdims=True))
+    scores, slope = scores_of(q, k, causal, **form)
+    p, dp = softmax(scores), f64(dout) @ f64(v).swapaxes(-1, -2)
+    ds = q.shape[-1] ** -0.5 * slope * p * (dp - (p * dp).sum(-1, keepdims=True))
     saved = {"o": ROUND[dtype](p @ f64(v)), "lse": f32(logsumexp(scores))}
-    gradients = {"dq": ds @ f64(k), "dk": ds.swapaxes(2, 3) @ f64(q), "dv": p.swapaxes(2, 3) @ f64(dout)}
+    gradients = {"dq": ds @ f64(k), "dk": ds.swapaxes(-1, -2) @ f64(q), "dv": p.swapaxes(-1, -2) @ f64(dout)}
     return {"q": q, "k": k, "v": v, "dout": dout, **saved}, gradients
 
 
@@ -68,7 +52,7 @@ def test_the_library_passes_the_conformance_cases(check, rng, name, kernel, numb
     cases = runpy.run_path(str(ROOT / f"tests/conformance/attention/{name}.py"))["cases"]
     case = list(cases(rng))[number]
     defines = {key: value for key, value in case["defines"].items() if key not in ("BM", "BN")}
-    check(LIBRARY, kernel, defines, case["inputs"], case["expected"], case["tolerance"])
+    check(LIBRARY, kernel, defines, case["inputs"], case["expected"], case["tolerance"], all_choices=True)
 
 
 @pytest.mark.parametrize(("dtype", "d", "causal"), [("f16", 64, False), ("bf16", 128, True)])
@@ -108,6 +92,57 @@ def test_causal_gradients(check, rng, dtype, d, nq, nk):
     q, k, v, dout = (normal(rng, (1, 1, n, d), dtype) for n in (nq, nk, nk, nq))
     inputs, expected = backward(q, k, v, dout, True, dtype)
     check(LIBRARY, "attention_backward", {"F": dtype, "CAUSAL": True}, inputs, expected, BACKWARD_TOLERANCE)
+
+
+def test_a_window_and_a_score_function(check, rng):
+    q, k, v, dout = (normal(rng, (1, 1, n, 64), std=std) for n, std in ((300, 30), (450, 1), (450, 1), (300, 1)))
+    defines = {"F": "bf16", "CAUSAL": True, "WINDOW": 140, "SCORE": "cap_at_50"}
+    inputs, expected = backward(q, k, v, dout, True, "bf16", window=140, cap=50)
+    check(LIBRARY, "attention", defines, {"q": q, "k": k, "v": v}, {name: inputs[name] for name in ("o", "lse")})
+    check(LIBRARY, "attention_backward", defines | {"SLOPE": "cap_at_50_slope"}, inputs, expected, 2e-2)
+
+
+def test_packed_projections(check, rng):
+    qkv, dout = normal(rng, (2, 200, 3, 2, 64)), normal(rng, (2, 200, 2, 64))
+    saved, gradients = backward(*qkv.transpose(2, 0, 3, 1, 4), dout.swapaxes(1, 2), True, "bf16")
+    defines, outputs = {"F": "bf16", "CAUSAL": True}, {"o": saved["o"].swapaxes(1, 2), "lse": saved["lse"]}
+    check(LIBRARY, "attention_packed", defines, {"qkv": qkv}, outputs)
+    dqkv = np.stack(list(gradients.values())).transpose(1, 3, 0, 2, 4)
+    inputs = {"qkv": qkv, "dout": dout, **outputs}
+    check(LIBRARY, "attention_packed_backward", defines, inputs, {"dqkv": dqkv}, BACKWARD_TOLERANCE)
+
+
+def test_sequences_of_any_lengths(check, rng):
+    """Two query heads share the keys. Sequences lack queries or keys, and one has more queries than keys."""
+    q_starts, k_starts = prefix_sums([1, 0, 131, 20, 3]), prefix_sums([1, 7, 150, 9, 0])
+    q, dout = (normal(rng, (q_starts[-1], 2, 128)) for _ in range(2))
+    k, v = (normal(rng, (k_starts[-1], 1, 128)) for _ in range(2))
+    o, lse = np.zeros(q.shape, np.float32), np.zeros((2, len(q)), np.float32)
+    gradients = {"dq": np.zeros(q.shape), "dk": np.zeros(k.shape), "dv": np.zeros(v.shape)}
+    for rows, columns in zip(map(slice, q_starts, q_starts[1:]), map(slice, k_starts, k_starts[1:])):
+        own = (x.swapaxes(0, 1) for x in (q[rows], k[columns], v[columns], dout[rows]))
+        saved, parts = backward(*own, True, "bf16")
+        o[rows], lse[:, rows] = saved["o"].swapaxes(0, 1), saved["lse"]
+        gradients["dq"][rows] = parts["dq"].swapaxes(0, 1)
+        gradients["dk"][columns, 0], gradients["dv"][columns, 0] = parts["dk"].sum(0), parts["dv"].sum(0)
+    defines = {"F": "bf16", "CAUSAL": True}
+    inputs = {"q": q, "k": k, "v": v, "q_starts": q_starts, "k_starts": k_starts}
+    check(LIBRARY, "attention_varlen", defines, inputs, {"o": o, "lse": lse})
+    inputs |= {"o": o, "lse": lse, "dout": dout}
+    check(LIBRARY, "attention_varlen_backward", defines, inputs, gradients, BACKWARD_TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("defines", "text"),
+    [
+        ({"D": 512}, "the head size must be from 16 to 256"),
+        ({"WINDOW": 4}, "needs CAUSAL"),
+        ({"H": 3}, "must divide evenly"),
+    ],
+)
+def test_refusals(refusal, defines, text):
+    sizes = {"F": "bf16", "D": 64, "B": 1, "H": 2, "HK": 2, "NQ": 4, "NK": 4}
+    assert text in refusal("attention.tk", "attention", **sizes | defines)
 
 
 @pytest.mark.slow
