@@ -95,10 +95,14 @@ def test_causal_gradients(check, rng, dtype, d, nq, nk):
 
 
 def test_a_window_and_a_score_function(check, rng):
-    q, k, v, dout = (normal(rng, (1, 1, n, 64), std=std) for n, std in ((300, 30), (450, 1), (450, 1), (300, 1)))
+    q, k, v, dout = (
+        normal(rng, (1, 1, n, 64), std=std) for n, std in ((300, 30), (450, 1), (450, 1), (300, 1))
+    )
     defines = {"F": "bf16", "CAUSAL": True, "WINDOW": 140, "SCORE": "cap_at_50"}
     inputs, expected = backward(q, k, v, dout, True, "bf16", window=140, cap=50)
-    check(LIBRARY, "attention", defines, {"q": q, "k": k, "v": v}, {name: inputs[name] for name in ("o", "lse")})
+    check(
+        LIBRARY, "attention", defines, {"q": q, "k": k, "v": v}, {name: inputs[name] for name in ("o", "lse")}
+    )
     check(LIBRARY, "attention_backward", defines | {"SLOPE": "cap_at_50_slope"}, inputs, expected, 2e-2)
 
 

@@ -130,7 +130,9 @@ def test_weight_gradient(check, rng):
 
 def test_bias_gradient(check, rng):
     dy = normal(rng, (700, N))
-    check("linear.tk", "linear_bias_gradient", BF16 | {"V": "f32"}, {"dy": dy}, {"dbias": f64(dy).sum(0)}, 1e-5)
+    check(
+        "linear.tk", "linear_bias_gradient", BF16 | {"V": "f32"}, {"dy": dy}, {"dbias": f64(dy).sum(0)}, 1e-5
+    )
 
 
 def test_a_slope_needs_its_sums(refusal):
