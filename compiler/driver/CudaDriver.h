@@ -12,7 +12,7 @@ using Handle = struct Opaque *;
 // The values of cuda.h.
 constexpr int kOutOfMemory = 2, kNoDevice = 100;
 constexpr int kSmCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
-constexpr int kMaxDynamicSharedBytes = 8, kNonPortableClusterAllowed = 14;
+constexpr int kNonPortableClusterAllowed = 14;
 constexpr int kClusterDimension = 4, kProgrammaticSerialization = 6;
 
 struct LaunchAttribute {

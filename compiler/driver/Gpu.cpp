@@ -2,6 +2,8 @@
 
 #include "driver/CudaDriver.h"
 
+#include "tk/shared_memory.h"
+
 #include <fmt/core.h>
 
 #include <cstring>
@@ -109,9 +111,8 @@ private:
   llvm::Error start(Launch &launch) override {
     cuda::Handle function = nullptr;
     int status = driver_.function(&function, modules_[launch.module], launch.symbol.c_str());
-    if (status == 0)
-      status = driver_.setFunctionAttribute(function, cuda::kMaxDynamicSharedBytes,
-                                            static_cast<int>(launch.sharedBytes));
+    const tk::FunctionAttribute shared = tk::shared_memory_attribute(launch.sharedBytes);
+    if (status == 0) status = driver_.setFunctionAttribute(function, shared.id, shared.value);
     if (status == 0 && launch.cluster > kLargestPortableCluster)
       status = driver_.setFunctionAttribute(function, cuda::kNonPortableClusterAllowed, 1);
 

@@ -79,6 +79,13 @@ cudaError_t cudaLaunchKernel(const void *func, dim3 gridDim, dim3 blockDim, void
   return cudaLaunchKernelExC(&config, func, args);
 }
 
+cudaError_t cudaGetFuncBySymbol(cudaFunction_t *functionPtr, const void *symbolPtr) {
+  return withFunction(symbolPtr, [&](Function &function, const Module &) {
+    *functionPtr = reinterpret_cast<cudaFunction_t>(&function);
+    return cudaSuccess;
+  });
+}
+
 cudaError_t cudaFuncSetAttribute(const void *func, cudaFuncAttribute attr, int value) {
   return withFunction(func, [&](Function &function, const Module &) {
     const auto card = Card::get();

@@ -4,6 +4,7 @@
 
 #include "tk/fill.h"
 #include "tk/host.h"
+#include "tk/shared_memory.h"
 #include "tk/tensor_map.h"
 
 #include <cuda_runtime.h>
@@ -104,15 +105,28 @@ namespace detail {
 /// What the tensor maps of empty tensors point at.
 alignas(kSpareBytes) static __device__ unsigned char spare_buffer[kSpareBytes];
 
-inline MapEncoder find_map_encoder() {
+/// Null if the driver lacks it.
+template <class Function> Function find_in_driver(const char *name) {
   void *function = nullptr;
-  const char *name = "cuTensorMapEncodeTiled";
 #if CUDART_VERSION >= 12050
   static_cast<void>(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault));
 #else
   static_cast<void>(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault));
 #endif
-  return reinterpret_cast<MapEncoder>(function);
+  return reinterpret_cast<Function>(function);
+}
+
+inline cudaError_t allow_shared_bytes(const void *symbol, unsigned bytes) {
+  const FunctionAttribute attribute = shared_memory_attribute(bytes);
+  if (!is_oversized(bytes))
+    return cudaFuncSetAttribute(symbol, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                attribute.value);
+  // Runtimes before CUDA 13.4 do not know the attribute, so it goes straight to the driver.
+  const auto set = find_in_driver<int (*)(cudaFunction_t, int, int)>("cuFuncSetAttribute");
+  if (!set) return cudaErrorInsufficientDriver;
+  cudaFunction_t function = nullptr;
+  if (const cudaError_t error = cudaGetFuncBySymbol(&function, symbol)) return error;
+  return static_cast<cudaError_t>(set(function, attribute.id, attribute.value));
 }
 
 static inline Status find_spare_buffer(void *&address) {
@@ -168,7 +182,7 @@ public:
   }
 
   Status map(EncodedMap &encoded, const Geometry &tensor, const MapLayout &layout) const {
-    static const MapEncoder encoder = detail::find_map_encoder();
+    static const MapEncoder encoder = detail::find_in_driver<MapEncoder>("cuTensorMapEncodeTiled");
     if (!encoder)
       return Status::failure(Status::Code::CudaError, "the driver is too old to make tensor maps");
     void *spare = nullptr;
@@ -194,9 +208,7 @@ public:
 private:
   static cudaError_t prepare(const Grid &grid) {
     constexpr unsigned kLargestPortableCluster = 8;
-    const cudaError_t error =
-        cudaFuncSetAttribute(grid.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             static_cast<int>(grid.shared_bytes));
+    const cudaError_t error = detail::allow_shared_bytes(grid.function, grid.shared_bytes);
     if (error != cudaSuccess || grid.cluster <= kLargestPortableCluster) return error;
     return cudaFuncSetAttribute(grid.function, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
   }
