@@ -28,7 +28,6 @@ std::string parameter(Printer &p, const Value *value) {
   return fmt::format("const {} {}", spellType(type.element), name);
 }
 
-/// Comments in the PTX, by which the simulator's reports name roles and buffers.
 void printLabels(Printer &p) {
   llvm::SmallVector<std::string> labels;
   ir::walk(p.grid.body(), [&](const Op &op) {
@@ -54,6 +53,7 @@ void printLabels(Printer &p) {
 
 void printGrid(Printer &p) {
   const Op &grid = p.grid;
+  p.locate(grid.location);
   std::vector<std::string> constants, parameters;
   for (const auto &[name, value] : p.kernel.constants)
     constants.push_back(fmt::format("{} = {}", name, value));
@@ -69,12 +69,42 @@ void printGrid(Printer &p) {
   p.line("[[maybe_unused]] const int lane = threadIdx.x % 32, warp = {};",
          p.multiplies ? "tk::uniform(threadIdx.x / 32)" : "threadIdx.x / 32");
   if (grid.integer(Attr::SharedBytes) > 0) p.line("const tk::u32 smem = tk::shared_base();");
-  if (p.options.lineDirectives) printLabels(p);
+  if (p.options.labels) printLabels(p);
   printBlock(p, grid.body());
   p.close();
 }
 
+/// The compiler counts lines on from each directive, so every line of code needs one.
+std::string textOf(llvm::ArrayRef<ListedLine> lines, bool directives) {
+  std::string text;
+  const SourceFile *named = nullptr;
+  for (const auto &[code, location, quotesSource] : lines) {
+    if (directives && location.known() && !llvm::StringRef(code).ltrim().starts_with("//"))
+      text += fmt::format("#line {}{}\n", location.line(),
+                          std::exchange(named, location.file) == location.file
+                              ? ""
+                              : " " + quoted(location.file->path()));
+    text += code + "\n";
+  }
+  return text;
+}
+
 } // namespace
+
+Location shownPlace(Location location, const ir::Kernel &kernel) {
+  while (location.caller && location.file != kernel.location.file &&
+         location.file->path().ends_with("prelude.tk"))
+    location = *location.caller;
+  return location;
+}
+
+std::vector<ListedLine> listGrid(const ir::Kernel &kernel, const Op &grid, const Target &target) {
+  Instructions instructions;
+  const DeviceOptions options;
+  Printer printer(kernel, grid, target, options, instructions);
+  printGrid(printer);
+  return printer.lines();
+}
 
 void printBlock(Printer &p, const ir::Block &block) {
   for (Op &op : block) {
@@ -94,7 +124,7 @@ std::string printDevice(llvm::ArrayRef<const ir::Kernel *> kernels, const Target
     for (const Op *grid : ir::collect(kernel->body, OpKind::Grid)) {
       Printer printer(*kernel, *grid, target, options, instructions);
       printGrid(printer);
-      functions += "\n" + printer.text();
+      functions += "\n" + textOf(printer.lines(), options.lineDirectives);
     }
   std::string text = "#include \"tk/device.cuh\"\n";
   if (!instructions.empty()) {

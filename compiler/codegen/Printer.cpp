@@ -2,6 +2,7 @@
 
 #include "layout/Algebra.h"
 
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Path.h"
 
 namespace tkc::codegen {
@@ -50,12 +51,7 @@ Printer::Printer(const ir::Kernel &kernel, const Op &grid, const Target &target,
 }
 
 void Printer::locate(const Location &location) {
-  // A line of the library says less than the user's call of it.
-  Location chosen = location;
-  while (chosen.caller && chosen.file != kernel.location.file &&
-         chosen.file->path().ends_with("prelude.tk"))
-    chosen = *chosen.caller;
-  if (chosen.known()) location_ = chosen;
+  if (location.known()) location_ = shownPlace(location, kernel);
 }
 
 void Printer::write(const std::string &content) {
@@ -63,13 +59,15 @@ void Printer::write(const std::string &content) {
   if (const SourceFile *file = location_.file) {
     const std::pair here(file, location_.line());
     if (std::exchange(quoted_, here) != here && depth_ > 0 && !content.starts_with('}'))
-      text_ += fmt::format("{}// {}:{}: {}\n", indent,
-                           commentText(llvm::sys::path::filename(file->path())), here.second,
-                           commentText(file->lineText(here.second).substr(0, 160)));
-    if (options.lineDirectives)
-      text_ += fmt::format("#line {} {}\n", here.second, quoted(file->path()));
+      lines_.push_back(
+          {fmt::format("{}// {}:{}: {}", indent,
+                       commentText(llvm::sys::path::filename(file->path())), here.second,
+                       commentText(file->lineText(here.second).substr(0, 160))),
+           location_, true});
   }
-  text_ += indent + content + "\n";
+  const std::string text = indent + content;
+  for (const llvm::StringRef line : llvm::split(text, '\n'))
+    lines_.push_back({line.str(), location_});
 }
 
 void Printer::close(const std::string &tail) {

@@ -59,7 +59,7 @@ public:
   void unrolled(int64_t count, int64_t step, const std::string &statement);
   /// What follows comes from this place. Its source line is quoted before the next code.
   void locate(const Location &location);
-  const std::string &text() const { return text_; }
+  const std::vector<ListedLine> &lines() const { return lines_; }
 
   // ---- Values. ----
   std::string fresh(std::string_view wanted) { return names_.fresh(wanted); }
@@ -98,7 +98,7 @@ private:
   void write(const std::string &content);
   const Value *underlying(const Value *tile) const;
 
-  std::string text_;
+  std::vector<ListedLine> lines_;
   int depth_ = 0;
   Location location_;
   std::pair<const SourceFile *, int> quoted_;

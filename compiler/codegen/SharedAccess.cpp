@@ -15,6 +15,7 @@ using Offsets = std::vector<Ints>;
 /// differs in the bit `bytes`.
 struct Stagger {
   int64_t lane, registers, bytes;
+  int64_t cycles; ///< Of the banks, for one instruction.
 };
 
 class TileAddresses {
@@ -72,7 +73,7 @@ public:
         for (auto [index, at] : llvm::enumerate(moved.lanes))
           if (index & lane) at[memory_.inner] += distance * 8 / memory_.elementBits;
         const int64_t cycles = bankCycles(moved, memory_, region);
-        if (cycles < least) best = {lane, static_cast<int64_t>(other) * width_, distance};
+        if (cycles < least) best = {lane, static_cast<int64_t>(other) * width_, distance, cycles};
         least = std::min(least, cycles);
       }
     }
@@ -141,6 +142,19 @@ void printMove(Printer &p, const Op &op) {
 }
 
 } // namespace
+
+SharedMove describeMove(const Op &op, const Target &target) {
+  const ir::Type &tile = ir::tileOf(op)->type;
+  const SharedLayout &memory = *op.operand(0)->type.sharedLayout;
+  const SharedRegion region = ir::regionOf(op);
+  const SharedAccess access =
+      planSharedAccess(*tile.layout, memory, region, op.is(Read) || target.hasStoreMatrix);
+  std::optional<Stagger> stagger;
+  if (op.is(Write) && Printer::isReal(tile) == "true" &&
+      Printer::holdsFirstCopy(*tile.layout) == "true")
+    stagger = TileAddresses(op, access).stagger(access, region);
+  return {access, stagger ? stagger->cycles : bankCycles(access, memory, region)};
+}
 
 std::string sharedAddress(const std::string &base, const SharedLayout &memory,
                           llvm::ArrayRef<std::string> coordinate) {

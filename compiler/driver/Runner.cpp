@@ -94,7 +94,8 @@ llvm::Expected<Device::ModuleId> Runner::compile(const Variant &variant, Diagnos
   const bool lineInfo = options_.lineInfo || device_.wantsLineInfo();
   const DeviceSource source{
       kernel->name + ".cu",
-      codegen::printDevice(kernel, *options_.lowering.target, {.lineDirectives = lineInfo}),
+      codegen::printDevice(kernel, *options_.lowering.target,
+                           {.lineDirectives = lineInfo, .labels = device_.wantsLineInfo()}),
       device_.architecture(), lineInfo};
   if (options_.onSource)
     if (llvm::Error error = options_.onSource(source)) return error;

@@ -1,7 +1,6 @@
 #include "driver/Variants.h"
 
 #include "ir/Text.h"
-#include "passes/Pipeline.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
@@ -33,6 +32,7 @@ Variant lower(const Choices &choices, int choice, const Facts &facts, const std:
   passes::LowerOptions lowering;
   lowering.debug = options.debug;
   lowering.symbol = symbolStem(*variant.kernel) + suffix;
+  lowering.observer = options.observer;
   lowering.afterPass = [&](std::string_view pass, const ir::Kernel &kernel) {
     if (llvm::is_contained(options.printAfter, pass) ||
         llvm::is_contained(options.printAfter, "all"))

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "driver/Input.h"
-#include "targets/Target.h"
+#include "passes/Pipeline.h"
 
 namespace tkc::driver {
 
@@ -20,6 +20,7 @@ struct LoweringOptions {
   std::string stopAfter;
   /// The IR goes to standard error after these passes, or after "all".
   std::vector<std::string> printAfter;
+  passes::GridObserver observer;
 };
 
 struct Variant {

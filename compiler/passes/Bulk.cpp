@@ -33,32 +33,38 @@ int64_t boxRows(const SharedLayout &memory, int64_t parts) {
   return 0;
 }
 
-const char *whyNotBulk(const GridContext &grid, const Op &op, const SharedLayout &memory) {
+Obstacle whyNotBulk(const GridContext &grid, const Op &op, const SharedLayout &memory) {
   const Access access = Access::of(op);
   const ir::TensorFacts tensor = grid.facts(access.tensor);
   const int bits = bitWidth(access.tensor->type.element);
   if (!grid.target->hasTma) return "this GPU has no TMA";
-  if (hinted(op, HintKind::Bulk) == 0) return "a hint says not to";
-  if (access.mask || access.gathers()) return "it is masked or gathered";
+  if (hinted(op, HintKind::Bulk) == 0) return {"a hint says not to", "remove `bulk = False`"};
+  if (access.mask || access.gathers())
+    return {"it is masked or gathered", "index with spans, and cut the tensor with a `view`"};
   if (bits < 8 || access.tensor->type.element == ElementType::Bool)
-    return "TMA does not move its type";
-  if (memory.rows() == 1 || memory.shape[memory.inner] == 1) return "it is a vector";
+    return {"TMA does not move its type", "keep the tensor in a number type of 8 bits or more"};
+  if (memory.rows() == 1 || memory.shape[memory.inner] == 1)
+    return {"it is a vector", "reshape the tensor, so that a tile has several rows"};
   if (tensor.unitAxis < 0 || access.axes[tensor.unitAxis].dim != memory.inner)
-    return "the tile does not run along a contiguous axis of the tensor";
+    return {"the tile does not run along a contiguous axis of the tensor",
+            "pass a contiguous tensor, and index its last axis with a span"};
   if (!tensor.aligned)
-    return "the tensor's address, strides and rows are not multiples of 16 bytes";
+    return {"the tensor's address, strides and rows are not multiples of 16 bytes",
+            "pad its last axis to a multiple of 16 bytes"};
   if (memory.panelWidth() * bits % kAlignmentBits != 0 || memory.panelWidth() > kMostBoxSide ||
       boxRows(memory, 1) == 0)
-    return "the tile does not divide into boxes";
+    return {"the tile does not divide into boxes",
+            "give it rows of a multiple of 32 bytes, and a multiple of 8 of them"};
 
   Facts facts;
   const ir::AxisIndex &inner = access.axes[tensor.unitAxis];
   if (inner.windowed() || facts.of(inner.index).divisor * bits % kAlignmentBits != 0)
-    return "its rows may not start and end on multiples of 16 bytes";
+    return {"its rows may not start and end on multiples of 16 bytes",
+            "start at a constant multiple of 16 bytes along the last axis, with no `view` on it"};
   const int64_t ragged = llvm::count_if(access.axes, isRagged);
   if (ragged > 1 || static_cast<int64_t>(access.axes.size()) + ragged * kRaggedAxes > kMostRank)
-    return "the tensor has too many axes";
-  return nullptr;
+    return {"the tensor has too many axes", "merge axes, and cut only one with a `view`"};
+  return {};
 }
 
 Value *bulkStoreGuard(Builder &b, const Op &store) {

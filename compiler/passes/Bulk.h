@@ -6,8 +6,8 @@
 
 namespace tkc::passes {
 
-/// Why TMA cannot move `access`'s tile in boxes laid out as `memory`; null if it can.
-const char *whyNotBulk(const GridContext &grid, const Op &access, const SharedLayout &memory);
+/// Why TMA cannot move `access`'s tile in boxes laid out as `memory`, if it cannot.
+Obstacle whyNotBulk(const GridContext &grid, const Op &access, const SharedLayout &memory);
 
 /// Null, or what must hold at run time for TMA to store a tile: it faults at a negative index.
 Value *bulkStoreGuard(Builder &builder, const Op &store);

@@ -67,9 +67,11 @@ public:
       return;
 
     if (tileBytes(tile->type) > 1024)
-      grid_.remark(op, "exchange",
-                   fmt::format("`{}` crosses threads through shared memory, from {} to {}",
-                               describe(tile), from.str(), to.layout->str()));
+      grid_
+          .remark(op, "exchange",
+                  fmt::format("`{}` crosses threads through shared memory, from {} to {}",
+                              describe(tile), from.str(), to.layout->str()))
+          .help("transpose, slice or reshape a tile as it is loaded or stored, where that is free");
     Builder b(&op);
     const llvm::ArrayRef<int64_t> starts = op.integers(Attr::Starts),
                                   steps = op.integers(Attr::Steps);

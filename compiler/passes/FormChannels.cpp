@@ -212,12 +212,15 @@ private:
 
   void fill(Builder &b, const Op &load, Value *to, Op &commit, bool multiplied) {
     const SharedLayout &memory = *to->type.sharedLayout;
-    if (const char *why = whyNotBulk(grid_, load, memory)) {
+    if (const Obstacle obstacle = whyNotBulk(grid_, load, memory)) {
       if (hinted(load, HintKind::Bulk) == 1 && grid_.target->hasTma)
-        grid_.refuse(*load.hint(HintKind::Bulk), why);
+        grid_.refuse(*load.hint(HintKind::Bulk), obstacle.why);
       else if (tileBytes(to->type) > kSmallTileBytes && grid_.target->hasTma)
-        grid_.remark(load, "not-bulk",
-                     fmt::format("`{}` is not loaded by TMA: {}", load.operand(0)->name, why));
+        grid_
+            .remark(
+                load, "not-bulk",
+                fmt::format("`{}` is not loaded by TMA: {}", load.operand(0)->name, obstacle.why))
+            .help(obstacle.fix);
       if (copy(b, load, to, multiplied, true)) commit.set(Attr::Async, 1);
       return;
     }

@@ -56,8 +56,8 @@ void GridContext::refuse(const ir::Hint &hint, const std::string &why) const {
         .help("remove the hint to let the compiler choose");
 }
 
-void GridContext::remark(const Op &about, std::string id, std::string text) const {
-  diagnostics->remark(about.location, std::move(id), std::move(text));
+Diagnostic &GridContext::remark(const Op &about, std::string id, std::string text) const {
+  return diagnostics->remark(about.location, std::move(id), std::move(text));
 }
 
 Op *ancestorIn(const Block &block, Op *op) {

@@ -28,6 +28,15 @@ using ir::Values;
 /// An index that is outside every tensor and window.
 constexpr int64_t kOutside = (int64_t{1} << 31) - (1 << 20);
 
+/// Why a fast path is not taken, and what the program can do about it. False if nothing is in the
+/// way.
+struct Obstacle {
+  Obstacle(const char *why = nullptr, const char *fix = "") : why(why), fix(fix) {}
+  explicit operator bool() const { return why != nullptr; }
+
+  const char *why, *fix;
+};
+
 struct GridContext {
   GridContext(Op &op, ir::Kernel &kernel, const Target &target, Diagnostics &diagnostics);
 
@@ -53,7 +62,7 @@ struct GridContext {
 
   /// Warns that a hint was not followed.
   void refuse(const ir::Hint &hint, const std::string &why) const;
-  void remark(const Op &about, std::string id, std::string text) const;
+  Diagnostic &remark(const Op &about, std::string id, std::string text) const;
 
 private:
   llvm::SmallPtrSet<const Value *, 4> written_;

@@ -73,10 +73,26 @@ void sinkOperands(const Op &op, const Block &from, Op *before) {
   }
 }
 
-void guard(Op &select) {
+bool followsFromIndices(const Value *value, int depth = 0) {
+  constexpr int kDeepest = 8;
+  const Op *op = value->def();
+  if (!value->type.isTile()) return true;
+  return op && depth < kDeepest && op->has(ir::kPure) &&
+         llvm::all_of(
+             op->operands(),
+             [&](const Value *operand) { return followsFromIndices(operand, depth + 1); });
+}
+
+void guard(const GridContext &grid, Op &select) {
   const bool keptIfTrue = select.operand(2)->definedBy(Splat);
   if (keptIfTrue == bool(select.operand(1)->definedBy(Splat))) return;
   Value *keepsAll = Extremes(select).always(select.operand(0), keptIfTrue);
+  if (!keepsAll && followsFromIndices(select.operand(0)))
+    grid.remark(select, "not-skipped",
+                "this mask is applied in every trip, since the compiler cannot tell which trips "
+                "need it")
+        .help("join comparisons `<` and `<=` of sums of indices with `&` and `|`, or put it under "
+              "an `if`");
   if (!keepsAll) return;
   Builder b(&select);
   Op *branch = b.create(If, b.elementwise(Not, keepsAll), select.result()->type);
@@ -94,7 +110,7 @@ void guardMasks(GridContext &grid) {
   constexpr int64_t kWorthABranch = 2048; // Elements.
   for (Op *select : ir::collect(grid.body(), Select))
     if (select->result()->type.elements() >= kWorthABranch && ir::isLoop(*select->parentOp()))
-      guard(*select);
+      guard(grid, *select);
   simplify(grid);
 }
 

@@ -9,6 +9,8 @@
 #include "passes/Staging.h"
 #include "targets/Fragments.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 
 namespace tkc::passes {
@@ -194,6 +196,20 @@ private:
     produce(product.op.result(), layout);
   }
 
+  void remarkRestaged(const Product &product, const Value &tile, const Shape &padded) const {
+    const Obstacle obstacle =
+        padded != tile.type.shape
+            ? Obstacle("the instructions read past its edge", "give it the extents of the copy")
+            : Obstacle("the instructions cannot read it as it lies",
+                       "make the axis that the product sums over contiguous, and load no more than "
+                       "the operand");
+    grid_
+        .remark(product.op, "restaged",
+                fmt::format("`{}` is copied within shared memory, to a {}: {}", describe(&tile),
+                            Type::tile(tile.type.element, padded).str(), obstacle.why))
+        .help(obstacle.fix);
+  }
+
   Value *operandHome(const Product &product, size_t side) {
     Value *tile = product.operand(side);
     if (tile->type.isShared()) return tile;
@@ -208,6 +224,8 @@ private:
       if (copy->type.isShared() && copy->type.shape == shape &&
           readsInPlace(*copy->type.sharedLayout, depthDim, product.instructionExtent(side)))
         return copy;
+    if (const Op *read = tile->definedBy(Read); read && read->operand(0)->definedBy(Load))
+      remarkRestaged(product, *tile, shape);
     Builder b = afterDefinition(tile);
     b.location = product.op.location;
     const ElementType element = tile->type.element;

@@ -9,6 +9,8 @@
 #include "passes/Passes.h"
 #include "passes/Staging.h"
 
+#include <fmt/format.h>
+
 namespace tkc::passes {
 namespace {
 
@@ -133,7 +135,7 @@ std::pair<Value *, int64_t> untransposed(Value *operand, int64_t depthDim) {
   return {operand, depthDim};
 }
 
-void formProduct(Op &op, const Target &target) {
+void formProduct(const GridContext &grid, Op &op) {
   Op *replaced = &op;
   Values accumulator;
   if (const auto uses = op.result()->uses();
@@ -145,7 +147,7 @@ void formProduct(Op &op, const Target &target) {
   b.location = op.location;
   const Type &type = op.result()->type;
   Value *result = nullptr;
-  if (llvm::is_contained(target.mma.operandTypes, op.operand(0)->type.element)) {
+  if (llvm::is_contained(grid.target->mma.operandTypes, op.operand(0)->type.element)) {
     const auto [left, leftDepth] = untransposed(op.operand(0), 1);
     const auto [right, rightDepth] = untransposed(op.operand(1), 0);
     accumulator.insert(accumulator.begin(), {left, right});
@@ -153,6 +155,11 @@ void formProduct(Op &op, const Target &target) {
     mma->hints = op.hints;
     result = mma->set(Attr::Dims, Ints{leftDepth, rightDepth, 0}).result();
   } else {
+    grid.remark(op, "not-tensor-cores",
+                fmt::format(
+                    "this product is a loop of multiply-adds, since the tensor cores take no {}",
+                    name(op.operand(0)->type.element)))
+        .help("cast both operands to `bf16`, `f16` or `tf32`");
     result = multiplyAdd(b, op.operand(0), op.operand(1),
                          accumulator.empty() ? b.number(type, 0) : accumulator.front());
   }
@@ -198,7 +205,7 @@ void legalize(GridContext &grid) {
   }
   // From the last, so that in `a @ b + c @ d` the first product is the second's accumulator.
   const std::vector<Op *> products = ir::collect(grid.body(), Matmul);
-  for (Op *op : llvm::reverse(products)) formProduct(*op, *grid.target);
+  for (Op *op : llvm::reverse(products)) formProduct(grid, *op);
 
   for (Op *op : ir::collect(grid.body())) {
     if (op->is(Argmax)) {

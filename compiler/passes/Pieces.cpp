@@ -12,18 +12,23 @@
 namespace tkc::passes {
 namespace {
 
-const char *whyNotByPieces(const GridContext &grid, const Op &op) {
+Obstacle whyNotByPieces(const GridContext &grid, const Op &op) {
   const Type &tile = op.operands().back()->type;
   const int inner = grid.contiguousDim(op);
-  if (!grid.schedule.bulkStores) return "shared memory is kept for other uses";
+  if (!grid.schedule.bulkStores)
+    return {"shared memory is kept for other uses", "smaller tiles leave room for it"};
   if (op.is(OpKind::Atomic) && !(isBlindAddition(op) && bitWidth(tile.element) <= 32))
-    return "TMA only adds, and gives no old values";
+    return {"TMA only adds, and gives no old values",
+            "use `atomic_add` as a statement, on at most 32 bits"};
   // TMA's writes are ordered with nothing else that the item does.
   for (const ir::Use use : op.operand(0)->uses())
     if (grid.op->contains(use.op) && mayConflict(op, *use.op))
-      return "the item may touch those elements again";
+      return {"the item may touch those elements again",
+              "keep the tile in a `var`, and store it once"};
   const std::optional<Pieces> pieces = cutIntoPieces(tile, inner);
-  if (!pieces) return "its warps do not hold whole boxes";
+  if (!pieces)
+    return {"its warps do not hold whole boxes",
+            "store a matrix whose extents need no padding, such as multiples of 64"};
   return whyNotBulk(grid, op, pieces->memory);
 }
 
@@ -82,14 +87,15 @@ void chooseBulkStores(const GridContext &grid) {
         (tileBytes(tile) <= kSmallTileBytes ||
          warpRun(*tile.layout, grid.contiguousDim(*op)) * bitWidth(tile.element) >= kCoalescedBits))
       continue;
-    const char *why = whyNotByPieces(grid, *op);
-    if (!why)
+    const Obstacle obstacle = whyNotByPieces(grid, *op);
+    if (!obstacle)
       markBulk(*op);
     else if (asked && grid.target->hasTma)
-      grid.refuse(*op->hint(HintKind::Bulk), why);
+      grid.refuse(*op->hint(HintKind::Bulk), obstacle.why);
     else
       grid.remark(*op, "not-bulk",
-                  fmt::format("`{}` is not stored by TMA: {}", op->operand(0)->name, why));
+                  fmt::format("`{}` is not stored by TMA: {}", op->operand(0)->name, obstacle.why))
+          .help(obstacle.fix);
   }
 }
 

@@ -90,6 +90,8 @@ bool lowerKernel(ir::Kernel &kernel, const Target &target, const LowerOptions &o
     if (const std::optional<ir::Violation> violation = ir::verify(kernel))
       internalError(
           fmt::format("after `{}`: {}\n{}", pass.name, violation->text, ir::print(kernel)));
+    if (options.observer)
+      for (const GridContext &grid : grids) options.observer(pass.name, grid);
     if (options.afterPass && !options.afterPass(pass.name, kernel)) break;
   }
   for (const Diagnostic &diagnostic : own.all()) diagnostics.add(diagnostic);

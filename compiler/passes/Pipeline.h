@@ -9,6 +9,11 @@
 
 namespace tkc::passes {
 
+struct GridContext;
+
+/// Sees a grid after a pass, with its schedule. It must leave the grid as it was.
+using GridObserver = std::function<void(std::string_view pass, const GridContext &grid)>;
+
 struct LowerOptions {
   /// Keeps `print` and `assert`.
   bool debug = false;
@@ -16,6 +21,7 @@ struct LowerOptions {
   std::string symbol;
   /// Called after each pass. Returning false stops the lowering there, as a success.
   std::function<bool(std::string_view pass, const ir::Kernel &kernel)> afterPass;
+  GridObserver observer;
 };
 
 /// In the order that they run.

@@ -17,18 +17,21 @@ bool wantedInShared(const Value *tile) {
   });
 }
 
-const char *whyNotPrefetch(const GridContext &grid, const Origins &origins, const Op &load) {
+Obstacle whyNotPrefetch(const GridContext &grid, const Origins &origins, const Op &load) {
   const Access access = Access::of(load);
   const ir::Parameter *parameter = grid.kernel->parameterOf(access.tensor);
   const ElementType element = access.tensor->type.element;
-  if (grid.writes(access.tensor)) return "this grid also writes the tensor";
+  if (grid.writes(access.tensor))
+    return {"this grid also writes the tensor", "write to another tensor, or in a later grid"};
   if (access.mask || access.gathers() || (access.data && ir::constantBits(access.data) != Bits{0}))
-    return "it has a mask, a fill or a tile of indices";
+    return {"it has a mask, a fill or a tile of indices",
+            "load whole spans, and apply `where` to the tile"};
   if (bitWidth(element) < 8 || element == ElementType::Bool || (parameter && parameter->blocked))
-    return "its elements are packed";
+    return {"its elements are packed", "keep the tensor in a number type of 8 bits or more"};
   if ((origins.inputs(load) | origins.control(load)) & Origins::kMath)
-    return "its place, or whether it happens, depends on a tile";
-  return nullptr;
+    return {"its place, or whether it happens, depends on a tile",
+            "compute indices and conditions from scalars, which read-only tensors may supply"};
+  return {};
 }
 
 } // namespace
@@ -42,11 +45,12 @@ std::vector<Op *> loadsToPrefetch(const GridContext &grid) {
     if (!wantedInShared(tile) && !enclosingLoop(*load) && tileBytes(tile->type) > kSmallTileBytes &&
         hinted(*load, HintKind::Bulk) != 1)
       return true;
-    const char *why = whyNotPrefetch(grid, origins, *load);
-    if (why)
+    const Obstacle obstacle = whyNotPrefetch(grid, origins, *load);
+    if (obstacle)
       grid.remark(*load, "not-prefetched",
-                  fmt::format("`{}` is not loaded ahead: {}", load->operand(0)->name, why));
-    return why != nullptr;
+                  fmt::format("`{}` is not loaded ahead: {}", load->operand(0)->name, obstacle.why))
+          .help(obstacle.fix);
+    return bool(obstacle);
   });
   return loads;
 }

@@ -54,13 +54,17 @@ public:
     const Rates &rates = grid_.target->rates;
     const double perScheduler = std::max(1.0, warps_ / kSchedulers);
     if (inStep_) chain_ += tensor_ * (1 - 1 / static_cast<double>(grid_.groups()));
-    double cubes = std::pow(chain_, 3);
-    for (const double unit :
-         {tensor_, issued_ * perScheduler, special_ * kSpecialFunctionCycles * perScheduler,
-          shared_, l2Bytes_ / rates.l2Bytes})
-      cubes += std::pow(unit * ctas, 3);
+    result_.units = {{"tensor cores", tensor_ * ctas},
+                     {"issue", issued_ * perScheduler * ctas},
+                     {"special functions", special_ * kSpecialFunctionCycles * perScheduler * ctas},
+                     {"shared memory", shared_ * ctas},
+                     {"L2", l2Bytes_ / rates.l2Bytes * ctas},
+                     {"dependent work", chain_}};
+    double cubes = 0;
+    for (const Price::Unit &unit : result_.units) cubes += std::pow(unit.cycles, 3);
     // A shallow ring leaves part of each load's latency exposed.
     result_.cycles = std::max(std::cbrt(cubes) + starved_ / ctas, ringBound_);
+    result_.units.push_back({"latency", std::max(starved_ / ctas, ringBound_)});
     return result_;
   }
 
@@ -75,7 +79,11 @@ private:
         add(op.body(0), choosesBulk || containsOp(op.body(0), Mma) ? share : share / 4);
         if (!choosesBulk) add(op.body(1), containsOp(op.body(1), Mma) ? share : share / 4);
       } else {
+        const double begin = chain_, tensor = tensor_, l2Bytes = l2Bytes_;
         add(op, share);
+        if (!op.has(ir::kPure) || chain_ > begin)
+          result_.steps.push_back({&op, begin, chain_, tensor_ - tensor,
+                                   (l2Bytes_ - l2Bytes) / grid_.target->rates.l2Bytes});
       }
     }
   }
