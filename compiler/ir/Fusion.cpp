@@ -4,6 +4,15 @@
 #include "llvm/ADT/SmallPtrSet.h"
 
 namespace tkc::ir {
+namespace {
+
+bool takesElements(Use use) {
+  if (use.op->is(OpKind::TmemWrite))
+    return use.index == 1 && bitWidth(use.op->operand(1)->type.element) == 32;
+  return use.op->has(kElementwise) && !use.op->has(Attr::Vote);
+}
+
+} // namespace
 
 bool isView(const Op &op) {
   using enum OpKind;
@@ -16,18 +25,27 @@ Fusion::Fusion(const Block &block) { analyse(block); }
 void Fusion::analyse(const Block &block) {
   constexpr int kMostFused = 256; // Bounds the depth of an expression.
   llvm::DenseMap<const Op *, int> sizes;
+  llvm::SmallPtrSet<const Op *, 16> reachable; // By a read of tensor memory.
   for (const Op &op : llvm::reverse(block)) {
     for (const Block *inner : op.blocks()) analyse(*inner);
-    if (!op.has(kElementwise) || !op.result()->type.isTile() || op.has(Attr::Vote)) continue;
+    if (!op.blocks().empty() || op.is(OpKind::Release) || op.is(OpKind::TmemWrite))
+      reachable.clear();
+    const bool reads = op.is(OpKind::TmemRead);
+    if (op.is(OpKind::TmemWrite)) reachable.insert(&op);
+    if (!(reads || op.has(kElementwise)) || !op.result()->type.isTile() || op.has(Attr::Vote))
+      continue;
     const Op *root = nullptr;
     const bool endsInOne = llvm::all_of(op.result()->uses(), [&](Use use) {
-      if (use.op->parent() != &block || !use.op->has(kElementwise) || use.op->has(Attr::Vote))
-        return false;
-      const Op *end = roots_.lookup_or(use.op->result(), use.op);
+      if (use.op->parent() != &block || !takesElements(use)) return false;
+      const Op *end =
+          use.op->results().empty() ? use.op : roots_.lookup_or(use.op->result(), use.op);
       if (!root) root = end;
       return root == end;
     });
-    if (endsInOne && root && ++sizes[root] < kMostFused) roots_[op.result()] = root;
+    if (endsInOne && root && (!reads || reachable.contains(root)) && ++sizes[root] < kMostFused)
+      roots_[op.result()] = root;
+    else
+      reachable.insert(&op);
   }
 }
 

@@ -158,6 +158,10 @@ private:
       type.kind = Type::Kind::Tensor;
       return expect("<") && parseElementAndShape(type) && expect(">");
     }
+    if (acceptWord("tmem")) {
+      type.kind = Type::Kind::Tmem;
+      return expect("<") && parseElementAndShape(type) && expect(">");
+    }
     if (acceptWord("shared")) {
       type.kind = Type::Kind::Shared;
       if (!expect("<") || !parseElementAndShape(type) || !expect(",")) return false;

@@ -25,6 +25,7 @@ std::string Type::str() const {
     text += (i ? ", " : "[") + (shape[i] == kDynamic ? "?" : std::to_string(shape[i]));
   text += "]";
   if (isTensor()) return fmt::format("tensor<{}>", text);
+  if (isTmem()) return fmt::format("tmem<{}>", text);
   if (isShared()) return fmt::format("shared<{}, {}>", text, sharedLayout->str());
   return layout ? fmt::format("{}<{}>", text, layout->str()) : text;
 }

@@ -15,6 +15,7 @@ struct Type {
     Tile,      ///< `f32[128, 64]`, with a layout once that is inferred.
     Tensor,    ///< `tensor<f32[?, 64]>`. The op that defines it has its extents as operands.
     Shared,    ///< `shared<bf16[128, 64]>`: the address of a tile in shared memory.
+    Tmem,      ///< `tmem<f32[128, 64]>`: the address of a tile in tensor memory.
     TensorMap, ///< `tensor_map`
     Channel,   ///< `channel`
   };
@@ -42,6 +43,7 @@ struct Type {
   bool isTile() const { return kind == Kind::Tile; }
   bool isTensor() const { return kind == Kind::Tensor; }
   bool isShared() const { return kind == Kind::Shared; }
+  bool isTmem() const { return kind == Kind::Tmem; }
   int rank() const { return static_cast<int>(shape.size()); }
   /// Of a scalar or tile.
   int64_t elements() const { return product(shape); }

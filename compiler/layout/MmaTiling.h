@@ -13,7 +13,9 @@ struct MmaTiling {
   int64_t rowParts = 1, columnParts = 1, copies = 1;
   int64_t slabs = 1;             ///< Instructions down each group's rows.
   int64_t strips = 1;            ///< Instructions across its columns.
-  int64_t rows = 0, columns = 0; ///< Of one instruction.
+  int64_t rows = 0, columns = 0; ///< Of a slab, and of a strip.
+  /// The columns of one instruction: a strip's, but in tensor memory it may span groups.
+  int64_t span = 0;
 
   /// Padding included.
   int64_t allRows() const { return rowParts * slabs * rows; }

@@ -2,6 +2,7 @@
 // to its own effects and the loops, branches and scalars that those need.
 #include "passes/DeadCode.h"
 #include "passes/Passes.h"
+#include "passes/Resources.h"
 
 namespace tkc::passes {
 namespace {
@@ -44,8 +45,7 @@ void splitRoles(GridContext &grid) {
     if (declares(*op)) op->moveBefore(start);
   llvm::erase_if(program, [](const Op *op) { return declares(*op); });
 
-  const int64_t loaderWarps =
-      schedule.movesRegisters() ? grid.target->mma.groupWarps : schedule.loaderWarps;
+  const int64_t loaderWarps = schedule.movesRegisters() ? kWarpgroup : schedule.loaderWarps;
   grid.op->set(Attr::Threads, (schedule.warps + loaderWarps) * kLanes)
       .set(Attr::Ctas, schedule.ctas);
   grid.op->set(Attr::Cluster, schedule.cluster);

@@ -27,6 +27,7 @@ MmaTiling tileProduct(const Target &target, ElementType operand, int64_t rows, i
   tiling.strips = ceilDiv(share, target.mma.maxColumns);
   tiling.columns = roundUp(ceilDiv(share, tiling.strips), 8);
   if (isInteger(operand) && tiling.columns > 32) tiling.columns = roundUp(tiling.columns, 16);
+  tiling.span = tiling.columns;
   return tiling;
 }
 

@@ -7,12 +7,15 @@ using enum ElementType;
 constexpr ElementType kAmpereOperands[] = {F16, BF16, TF32, I8, U8};
 constexpr ElementType kOperandsWithFp8[] = {F16, BF16, TF32, E4M3, E5M2, I8, U8};
 
+constexpr ElementType kFloatOperands[] = {F16, BF16, TF32, E4M3, E5M2};
+
 /// The `mma.sync` targets differ only in these.
 Target warpLevel(std::string_view name, int capability, int sms, int64_t sharedKib, int64_t l2Mib,
                  llvm::ArrayRef<ElementType> operands, double macs) {
   return {.name = name,
           .arch = 80,
           .capability = capability,
+          .leastToolkit = capability >= 120 ? 128 : 120,
           .typicalSms = sms,
           .sharedBytesPerCta = (sharedKib - 1) << 10,
           .sharedBytesPerSm = sharedKib << 10,
@@ -21,6 +24,7 @@ Target warpLevel(std::string_view name, int capability, int sms, int64_t sharedK
           .mma = {.groupWarps = 1, .rows = 16, .maxColumns = 8, .operandTypes = operands},
           .rates = {.cyclesPerMicrosecond = 1400,
                     .tensorMacs16Bit = macs,
+                    .warpMacs16Bit = macs,
                     .sharedBytes = 128,
                     .l2Bytes = 32}};
 }
@@ -29,6 +33,7 @@ const Target kHopper = {
     .name = "sm_90a",
     .arch = 90,
     .capability = 90,
+    .leastToolkit = 120,
     .typicalSms = 132,
     .sharedBytesPerCta = 227 << 10,
     .sharedBytesPerSm = 228 << 10,
@@ -51,12 +56,54 @@ const Target kHopper = {
               .l2Bytes = 40},
 };
 
+Target blackwell() {
+  Target target = kHopper;
+  target.name = "sm_100a";
+  target.arch = target.capability = 100;
+  target.leastToolkit = 129;
+  target.typicalSms = 148;
+  target.l2Bytes = 126 << 20;
+  target.mma = {.groupWarps = 1, .rows = 16, .maxColumns = 8, .operandTypes = kOperandsWithFp8};
+  target.tensorMemory = {.mma = {.groupWarps = 4,
+                                 .rows = 128,
+                                 .maxColumns = 256,
+                                 .operandTypes = kFloatOperands,
+                                 .async = true,
+                                 .inTensorMemory = true},
+                         .columns = 512};
+  target.rates = {.cyclesPerMicrosecond = 1850,
+                  .tensorMacs16Bit = 4096,
+                  .warpMacs16Bit = 1024,
+                  .sharedBytes = 128,
+                  .l2Bytes = 48};
+  return target;
+}
+
+Target rubin() {
+  Target target = blackwell();
+  target.name = "sm_107a";
+  target.alias = "rubin";
+  target.arch = target.capability = 107;
+  target.leastToolkit = 134;
+  target.typicalSms = 224;
+  target.oversizedSharedBytes = 327 << 10;
+  target.tensorMemory.exclusiveColumns = 576;
+  target.tensorMemory.hasWideSteps = true;
+  target.tensorMemory.hasRightCollector = true;
+  target.tensorMemory.releasesLeftEarly = true;
+  target.rates.cyclesPerMicrosecond = 2200;
+  target.rates.l2Bytes = 64;
+  return target;
+}
+
 // By rising capability.
 const Target kTargets[] = {
     warpLevel("sm_80", 80, 108, 164, 40, kAmpereOperands, 1024),
     warpLevel("sm_86", 86, 82, 100, 6, kAmpereOperands, 256),
     warpLevel("sm_89", 89, 128, 100, 72, kOperandsWithFp8, 256),
     kHopper,
+    blackwell(),
+    rubin(),
     warpLevel("sm_120", 120, 170, 100, 96, kOperandsWithFp8, 256),
 };
 
@@ -66,7 +113,9 @@ llvm::ArrayRef<Target> allTargets() { return kTargets; }
 
 const Target *findTarget(std::string_view name) {
   for (const Target &target : kTargets)
-    if (name == target.name || std::string(name) + "a" == target.name) return &target;
+    if (name == target.name || std::string(name) + "a" == target.name ||
+        (!name.empty() && name == target.alias))
+      return &target;
   return nullptr;
 }
 
@@ -74,7 +123,7 @@ const Target *targetForCapability(int capability) {
   // A card with no target of its own runs the newest `mma.sync` code that it can.
   const Target *best = nullptr;
   for (const Target &target : kTargets)
-    if (target.capability == capability || (target.capability < capability && !target.mma.async))
+    if (target.capability == capability || (target.capability < capability && !target.hasTma))
       best = &target;
   return best;
 }

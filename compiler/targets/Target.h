@@ -13,18 +13,23 @@ namespace tkc {
 struct Rates {
   double cyclesPerMicrosecond = 0;
   double tensorMacs16Bit = 0; ///< Halved for 32-bit operands, doubled for 8-bit ones.
+  double warpMacs16Bit = 0;   ///< The same for `mma.sync`.
   double sharedBytes = 0;
   double l2Bytes = 0; ///< With every SM loading at once.
 };
 
 struct Target {
   std::string_view name; ///< As `--arch` and NVIDIA's tools spell it.
-  int arch = 0;          ///< The language's `arch`.
-  int capability = 0;    ///< Ten times the compute capability.
+  std::string_view alias;
+  int arch = 0;         ///< The language's `arch`.
+  int capability = 0;   ///< Ten times the compute capability.
+  int leastToolkit = 0; ///< Ten times the first version of CUDA that knows it.
   int typicalSms = 0;
 
   int64_t sharedBytesPerCta = 0;
   int64_t sharedBytesPerSm = 0;
+  /// What a CTA may have if it gives up most of L1; 0 if it cannot.
+  int64_t oversizedSharedBytes = 0;
   int64_t reservedSharedBytes = 0; ///< What the system takes for each CTA.
   int64_t l2Bytes = 0;
   int registersPerSm = 65536;
@@ -46,7 +51,19 @@ struct Target {
     llvm::ArrayRef<ElementType> operandTypes;
     /// It reads shared memory by itself, and runs while its warps go on.
     bool async = false;
+    /// One thread issues it, and its result lies in tensor memory. The group only reads that.
+    bool inTensorMemory = false;
   } mma;
+
+  /// A faster instruction beside `mma`, which stays as the general path.
+  struct TensorMemory {
+    Mma mma;
+    int columns = 0;
+    int exclusiveColumns = 0;  ///< For a CTA that shuts all others out; 0 if none can.
+    bool hasWideSteps = false; ///< 64 bytes of K, for operands of 8 bits or fewer.
+    bool hasRightCollector = false;
+    bool releasesLeftEarly = false;
+  } tensorMemory;
 
   Rates rates;
 };
