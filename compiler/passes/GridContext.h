@@ -51,7 +51,11 @@ struct GridContext {
   llvm::SmallVector<Op *> variables() const;
   /// The innermost `parallel`'s block.
   Block &item() const { return variables().back()->body(); }
-  int64_t groups() const { return schedule.warps / target->mma.groupWarps; }
+  /// The matrix instruction that this grid uses.
+  const Target::Mma &mma() const {
+    return schedule.tensorMemory ? target->tensorMemory.mma : target->mma;
+  }
+  int64_t groups() const { return schedule.warps / mma().groupWarps; }
   /// Inserts on the host, before the launch.
   Builder host() const { return Builder(op); }
   bool onHost(const Value *value) const { return !op->defines(value); }

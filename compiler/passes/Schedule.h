@@ -34,6 +34,17 @@ struct Schedule {
   /// This many neighbours along a grid variable share their loads.
   int64_t cluster = 1;
   int clusterVariable = -1;
+  /// The CTAs of a cluster that hold one item's tiles between them. `warps` counts those of all.
+  int64_t spread = 1;
+
+  /// Results lie in tensor memory, and one more role issues the products.
+  bool tensorMemory = false;
+  bool pair = false;          ///< The two CTAs of a cluster each load half of every right operand.
+  bool issuesAhead = false;   ///< Products of loaded operands start a trip before their readers.
+  bool sharesColumns = false; ///< Results whose lives do not overlap take the same columns.
+  bool operandsInColumns = false; ///< Computed left operands go to tensor memory, not shared.
+  bool wideSteps = false, collector = false, earlyRelease = false;
+  bool exclusive = false, oversized = false; ///< Allowed; taken only where the room is used.
 
   bool bulkStores = false; ///< Shared memory has room to stage stores for TMA.
   bool lateStores = false; ///< An item's last store leaves under the next item's first loop.
@@ -42,7 +53,8 @@ struct Schedule {
   bool hasLoader() const { return loaderWarps > 0; }
   /// The warps that fill channels; 0 if loads go straight to registers.
   int64_t fillingWarps() const { return loadsAhead ? warps : loaderWarps; }
-  bool movesRegisters() const { return hasLoader() && loaderRegisters != registers; }
+  bool hasRoles() const { return hasLoader() || tensorMemory; }
+  bool movesRegisters() const { return hasRoles() && loaderRegisters != registers; }
 };
 
 } // namespace tkc::passes
