@@ -28,6 +28,7 @@ class Table:
     heading: tuple[str, ...]  # The name of each line of the columns' headings.
     baseline: str  # The row that is shown in TFLOP/s. The others are shown as speed over it.
     columns: list[Column] = field(default_factory=list)
+    unit: str = "TFLOP/s"  # Of the baseline: a column's `flops` over its microseconds, in millions.
 
     def faults(self) -> list[str]:
         return [
@@ -61,7 +62,7 @@ class Table:
         if sound and scores:
             star = "*" if len(scores) < len(self.columns) else ""
             summary = [style.format(statistics.geometric_mean(scores)) + star, style.format(min(scores))]
-        return [f"{name}, TFLOP/s" if name == self.baseline else name, *cells, *summary]
+        return [f"{name}, {self.unit}" if name == self.baseline else name, *cells, *summary]
 
     def choices(self, name: str) -> list[str]:
         return [column.measurements.get(name, Measurement()).choice for column in self.columns]
