@@ -3,8 +3,9 @@
 #   LLVM 22, C++ tools   apt's packages. Without root, conda-forge's, in .toolchain/
 #   Python packages      pyproject.toml's groups, in .venv/
 #   CUDA toolkit         the machine's. Without one, NVIDIA's wheels, in .venv/
+#   CUDA for Rubin       if that toolkit is older, NVIDIA's wheels, in .venv/recent-cuda/
 
-readonly LLVM=22 OLDEST_CUDA=12.8
+readonly LLVM=22 OLDEST_CUDA=12.8 RECENT_CUDA=13.4
 readonly CONDA_DIR=$PWD/.toolchain
 export TKC_BUILD_DIR=${TKC_BUILD_DIR:-build}
 
@@ -115,6 +116,7 @@ set_up_toolchain() {
 
 # ---- Python and CUDA ----
 
+# Any further arguments go to pip.
 install_python_group() {
   local group=$1 stamp=.venv/.installed-$1 pins
   pins=$(sed -n '/^\[dependency-groups\]/,/^$/p' pyproject.toml)
@@ -128,14 +130,15 @@ install_python_group() {
   say "installing pyproject.toml's \`$group\` packages from PyPI into .venv"
   local install=(.venv/bin/python -m pip install --quiet --disable-pip-version-check)
   "${install[@]}" 'pip>=25.1' # The first with --group.
-  "${install[@]}" --group "$group"
+  "${install[@]}" --group "$group" "${@:2}"
   echo "$pins" >"$stamp"
 }
 
+# The arguments are its folder and the oldest version that will do.
 is_usable_toolkit() {
   local version
   version=$("$1/bin/nvcc" --version 2>/dev/null | sed -n 's/.*release \([0-9.]*\).*/\1/p') || return 1
-  printf '%s\n' "$OLDEST_CUDA" "$version" | sort -VC && compgen -G "$1/lib*/libnvrtc.so*" >/dev/null
+  printf '%s\n' "$2" "$version" | sort -VC && compgen -G "$1/lib*/libnvrtc.so*" >/dev/null
 }
 
 set_up_cuda() {
@@ -144,7 +147,7 @@ set_up_cuda() {
   local candidates=("${CUDA_HOME:-}" "${CUDA_PATH:-}" "$on_path" /usr/local/cuda)
   [[ ${TKC_CUDA:-} != wheels ]] || candidates=()
   for root in "${candidates[@]}"; do
-    if [[ -n $root ]] && is_usable_toolkit "$root"; then
+    if [[ -n $root ]] && is_usable_toolkit "$root" "$OLDEST_CUDA"; then
       export CUDA_HOME=$root
       return
     fi
@@ -166,6 +169,13 @@ set_up_cuda() {
   fi
 }
 
+# tkc turns to this one only for a target that CUDA_HOME's lacks. It has a folder of its own, since
+# other Python packages pin the same wheels at other versions.
+set_up_recent_cuda() {
+  is_usable_toolkit "$CUDA_HOME" "$RECENT_CUDA" ||
+    install_python_group recent-cuda --upgrade --target .venv/recent-cuda
+}
+
 # ---- What ./dev calls ----
 
 # The arguments name the groups of tools that are wanted beyond the build's: `test`, `lint`.
@@ -173,6 +183,7 @@ set_up() {
   local group
   set_up_toolchain "$@"
   set_up_cuda
+  set_up_recent_cuda
   for group; do install_python_group "$group"; done
 }
 

@@ -31,7 +31,7 @@ std::vector<std::string> commandFor(const std::string &nvcc, const HostSource &s
 } // namespace
 
 llvm::Expected<HostCode> compileWithNvcc(const HostSource &source, const Target &target) {
-  llvm::Expected<std::string> nvcc = findNvcc();
+  llvm::Expected<std::string> nvcc = findNvcc(target.name);
   if (!nvcc) return nvcc.takeError();
 
   HostCode code;

@@ -141,7 +141,7 @@ llvm::Expected<DeviceCode> compile(const std::string &library, const DeviceSourc
 } // namespace
 
 llvm::Expected<DeviceCode> compileWithNvrtc(const DeviceSource &source) {
-  llvm::Expected<std::string> library = findNvrtc();
+  llvm::Expected<std::string> library = findNvrtc(source.architecture);
   if (!library) return library.takeError();
   const std::vector<std::string> flags = flagsFor(source);
 

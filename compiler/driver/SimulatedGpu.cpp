@@ -130,7 +130,8 @@ private:
                                                  .cluster = {launch.cluster},
                                                  .dynamicSharedBytes = launch.sharedBytes,
                                                  .parameters = std::move(launch.parameters),
-                                                 .overlapsPrevious = launch.early});
+                                                 .overlapsPrevious = launch.early,
+                                                 .allowsOversizedShared = true});
     if (std::exchange(showsProgress_, false)) llvm::errs() << "\r\x1b[K";
     std::fflush(stdout);
     return fault ? errorAt(*fault, *launch.grid) : llvm::Error::success();

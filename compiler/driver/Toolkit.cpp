@@ -1,12 +1,17 @@
 #include "driver/Toolkit.h"
 
 #include "driver/Files.h"
+#include "targets/Target.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Program.h"
+#include "llvm/Support/VersionTuple.h"
+
+#include <fmt/core.h>
 
 #include <dlfcn.h>
 #include <link.h>
@@ -46,12 +51,29 @@ std::vector<std::string> nvrtcFilesIn(const std::string &root) {
   return files;
 }
 
-/// Whether NVRTC's file name shows a version before 12.8. A wheel's has only the major version.
-bool isOld(const std::string &root) {
-  const std::vector<std::string> files = nvrtcFilesIn(root);
-  if (files.empty()) return false;
-  const llvm::StringRef version = path::filename(files.front()).split(".so.").second;
-  return !version.empty() && version != "12" && version.compare_numeric("12.8") < 0;
+/// Major and minor, as in 13.4.
+using Version = llvm::VersionTuple;
+
+/// Empty if nothing in `root` tells. It loads no library, so that a hit in the cache stays cheap.
+Version versionOf(const std::string &root) {
+  // In a wheel, NVRTC's own name has only the major version.
+  for (const char *folder : {"lib64", "lib"})
+    for (const char *library : {"libnvrtc-builtins.so.", "libnvrtc.so."})
+      for (const std::string &file : entriesStartingWith(joinPath(root, folder), library)) {
+        Version version;
+        if (!version.tryParse(path::filename(file).split(".so.").second) && version.getMinor())
+          return Version(version.getMajor(), *version.getMinor());
+      }
+  const auto header = llvm::MemoryBuffer::getFile(joinPath(root, "include/cuda_runtime_api.h"));
+  if (!header) return {};
+  llvm::StringRef text = (*header)->getBuffer().split("#define CUDART_VERSION").second.ltrim();
+  unsigned number = 0;
+  return text.consumeInteger(10, number) ? Version() : Version(number / 1000, number % 1000 / 10);
+}
+
+bool isBefore(const std::string &root, Version least) {
+  const Version version = versionOf(root);
+  return !version.empty() && version < least;
 }
 
 std::vector<std::string> candidateRoots() {
@@ -62,16 +84,21 @@ std::vector<std::string> candidateRoots() {
     addPythonPackages(prefix, roots);
   const std::string self = fs::getMainExecutable(nullptr, nullptr);
   llvm::StringRef folder = path::parent_path(self);
+  // What ./dev installs for the targets that the machine's toolkit lacks.
+  std::vector<std::string> installed;
   for (int up = 0; up < 2 && !folder.empty(); ++up) {
     folder = path::parent_path(folder);
     addPythonPackages(folder.str(), roots);
     addPythonPackages(joinPath(folder, ".venv"), roots);
+    llvm::append_range(installed,
+                       entriesStartingWith(joinPath(folder, ".venv/recent-cuda/nvidia"), "cu1"));
   }
   addPythonPackages(prefixOf("python3", false), roots);
+  llvm::append_range(roots, installed);
 
   std::vector<std::string> recent, old;
   for (const std::string &root : roots)
-    if (!root.empty()) (isOld(root) ? old : recent).push_back(root);
+    if (!root.empty()) (isBefore(root, Version(12, 8)) ? old : recent).push_back(root);
   llvm::append_range(recent, old);
   return recent;
 }
@@ -86,6 +113,44 @@ llvm::Error missing(const std::string &what, const std::string &packages) {
                      "`--emit cuda` need none");
 }
 
+/// Passes over the toolkits that are too old for a target, and remembers the newest of them.
+class Search {
+public:
+  explicit Search(llvm::StringRef architecture)
+      : target_(findTarget("sm_" + architecture.split('_').second.str())) {
+    if (target_ && target_->arch >= 100)
+      least_ = target_->arch == 107 ? Version(13, 4) : Version(12, 9);
+  }
+
+  bool accepts(const std::string &root) {
+    if (!isBefore(root, least_)) return true;
+    if (newest_.empty() || versionOf(newest_) < versionOf(root)) newest_ = root;
+    return false;
+  }
+
+  llvm::Error fail(const std::string &what, const std::string &package) const {
+    const std::string least = least_.getAsString();
+    if (newest_.empty())
+      return missing(what, least_ > Version(13, 0) ? fmt::format("'{}>={}'", package, least)
+                           : llvm::is_contained(package, '[') ? "'" + package + "'"
+                                                              : package);
+    const bool pinned = !variable("TKC_CUDA_HOME").empty();
+    return failure(fmt::format("{} needs CUDA {} or later, but {} is CUDA {}, in `{}`",
+                               target_->name, least,
+                               pinned ? "TKC_CUDA_HOME" : "the newest " + what + " here",
+                               versionOf(newest_).getAsString(), newest_),
+                   pinned ? "set it to a newer toolkit, or unset it"
+                          : fmt::format("set CUDA_HOME to a newer toolkit, or run `pip install "
+                                        "'{}>={}'` in the active Python environment",
+                                        package, least));
+  }
+
+private:
+  const Target *target_;
+  Version least_;
+  std::string newest_;
+};
+
 } // namespace
 
 std::vector<std::string> entriesStartingWith(const std::string &folder, llvm::StringRef prefix) {
@@ -98,26 +163,32 @@ std::vector<std::string> entriesStartingWith(const std::string &folder, llvm::St
   return paths;
 }
 
-llvm::Expected<std::string> findNvrtc() {
+llvm::Expected<std::string> findNvrtc(llvm::StringRef architecture) {
+  Search search(architecture);
   for (const std::string &root : candidateRoots())
-    if (const std::vector<std::string> files = nvrtcFilesIn(root); !files.empty())
+    if (const std::vector<std::string> files = nvrtcFilesIn(root);
+        !files.empty() && search.accepts(root))
       return files.front();
 
   if (variable("TKC_CUDA_HOME").empty()) {
     for (const char *name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"}) {
       link_map *loaded = nullptr;
       void *handle = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
-      if (handle && dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void *>(&loaded)) == 0)
+      if (handle && dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void *>(&loaded)) == 0 &&
+          search.accepts(path::parent_path(path::parent_path(loaded->l_name)).str()))
         return loaded->l_name;
     }
   }
-  return missing("NVRTC (libnvrtc.so)", "nvidia-cuda-nvrtc");
+  return search.fail("NVRTC (libnvrtc.so)", "nvidia-cuda-nvrtc");
 }
 
-llvm::Expected<std::string> findNvcc() {
+llvm::Expected<std::string> findNvcc(llvm::StringRef architecture) {
+  Search search(architecture);
   for (const std::string &root : candidateRoots())
-    if (std::string nvcc = joinPath(root, "bin/nvcc"); fs::can_execute(nvcc)) return nvcc;
-  return missing("nvcc", "'cuda-toolkit[nvcc,cccl]'");
+    if (std::string nvcc = joinPath(root, "bin/nvcc");
+        fs::can_execute(nvcc) && search.accepts(root))
+      return nvcc;
+  return search.fail("nvcc", "cuda-toolkit[nvcc,cccl]");
 }
 
 } // namespace tkc::driver

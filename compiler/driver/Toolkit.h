@@ -8,11 +8,12 @@ namespace tkc::driver {
 // TKC_CUDA_HOME, if set, is the only place looked at. Otherwise these are, in order: CUDA_HOME,
 // CUDA_PATH, the toolkit of the nvcc on PATH, /usr/local/cuda, and NVIDIA's Python packages in the
 // active environment or in a .venv above this program. A toolkit before 12.8 comes last.
+// The first that is new enough for `architecture`, such as "sm_107a" or "compute_107a", is taken.
 
 /// The path of the NVRTC library. Last, it asks the dynamic loader.
-llvm::Expected<std::string> findNvrtc();
+llvm::Expected<std::string> findNvrtc(llvm::StringRef architecture = "");
 
-llvm::Expected<std::string> findNvcc();
+llvm::Expected<std::string> findNvcc(llvm::StringRef architecture = "");
 
 /// The entries of `folder` whose names start with `prefix`, as paths, with the highest version
 /// first.

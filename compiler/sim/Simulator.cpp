@@ -79,6 +79,7 @@ Result<uint32_t> Module::blocksPerSm(std::string_view symbol, uint32_t threads,
 struct Device::State {
   Options options;
   GlobalMemory memory;
+  Counts counts;
   std::map<std::shared_ptr<const Program>, std::vector<Address>> variables;
 
   /// A module's variables are made at its first launch, and keep their values between launches.
@@ -115,6 +116,7 @@ Device::Device(Options options) : state(new State{std::move(options)}) {
 Device::~Device() = default;
 
 const Options &Device::options() const { return state->options; }
+const Counts &Device::counts() const { return state->counts; }
 
 Address Device::allocate(size_t bytes, std::string name) {
   return state->memory.allocate(bytes, std::move(name));
@@ -163,7 +165,12 @@ Status Device::launch(const Module &module, const Launch &launch) {
   if (!kernel) return kernel.fault();
   auto variables = state->load(module.program);
   if (!variables) return variables.fault();
-  return Grid(**kernel, launch, state->options, state->memory, **variables).run();
+  Grid grid(**kernel, launch, state->options, state->memory, **variables);
+  Status fault = grid.run();
+  state->counts.bytesLoaded += grid.bytesLoaded;
+  for (const auto &[instruction, runs] : llvm::zip(grid.kernel.code, grid.runs))
+    if (runs) state->counts.instructions[instruction.statement->opcode.str()] += runs;
+  return fault;
 }
 
 } // namespace tkc::sim

@@ -12,6 +12,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -69,6 +70,19 @@ private:
   std::variant<T, Fault> state;
 };
 
+/// What the real card of an architecture has.
+struct Limits {
+  uint32_t smCount = 0, threadsPerSm = 0;
+  /// For one block: as usual, and with `Launch::allowsOversizedShared`.
+  uint32_t sharedBytes = 0, oversizedSharedBytes = 0;
+  uint32_t l2Bytes = 0;
+  /// Of tensor memory, with an exclusive allocation.
+  uint32_t tensorColumns = 0;
+};
+
+/// `architecture` is 90 for sm_90a.
+Limits limitsOf(unsigned architecture);
+
 struct Program;
 
 /// Parsed and decoded PTX. Cheap to copy.
@@ -95,9 +109,10 @@ struct TensorMapSpec {
   // clang-format off
   enum class Type : uint8_t {
     U8, U16, U32, I32, U64, I64, F16, F32, F64, BF16, F32Ftz, TF32, TF32Ftz,
+    U4, U4Padded,
   };
   // clang-format on
-  enum class Swizzle : uint8_t { None, Bytes32, Bytes64, Bytes128 };
+  enum class Swizzle : uint8_t { None, Bytes32, Bytes64, Bytes128, Bytes128Atom32 };
 
   Type type = Type::U8;
   uint32_t rank = 0;
@@ -135,6 +150,8 @@ struct Launch {
   /// Launched with programmatic stream serialization: the previous kernel may still be running, so
   /// a global access must follow `griddepcontrol.wait`.
   bool overlapsPrevious = false;
+  /// The shared-memory mode that lets a Rubin block take most of the L1 cache.
+  bool allowsOversizedShared = false;
 };
 
 template <typename T> std::vector<uint8_t> bytesOf(const T &value) {
@@ -148,6 +165,14 @@ struct Progress {
   uint64_t instructions = 0;
 };
 
+/// The work of the launches so far.
+struct Counts {
+  /// By opcode, with all its modifiers: how often a warp ran it in at least one lane.
+  std::map<std::string, uint64_t> instructions;
+  /// What bulk copies took from global memory. A multicast counts once.
+  uint64_t bytesLoaded = 0;
+};
+
 struct Options {
   /// Picks the order of the warps, and when asynchronous work completes: as late as the program
   /// allows if `seed % 3` is 0, at once if it is 1, and at random if it is 2.
@@ -156,6 +181,8 @@ struct Options {
   uint32_t smCount = 4;
   /// Look for races and missing fences. Bounds, alignment and deadlocks are always checked.
   bool checkRaces = true;
+  /// Also ask for the two `tcgen05.fence`s, which the PTX manual wants and CUTLASS leaves out.
+  bool checkTensorFences = true;
   /// Stops a launch after this many instructions. 0 is no limit.
   uint64_t instructionLimit = 0;
   /// Called a few times a second during a long launch.
@@ -173,6 +200,7 @@ public:
   Device &operator=(const Device &) = delete;
 
   const Options &options() const;
+  const Counts &counts() const;
 
   /// 256-byte aligned, filled with a junk pattern, and far from every other buffer. Faults call the
   /// buffer `name`. Returns 0 if the host has no room.

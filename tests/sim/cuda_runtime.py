@@ -15,6 +15,7 @@ HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
 MAX_DYNAMIC_SHARED_BYTES = 8
 CLUSTER_DIMENSION, PROGRAMMATIC_SERIALIZATION = 4, 6
 MAP_TYPES = {"u8": 0, "u16": 1, "u32": 2, "s32": 3, "u64": 4, "f16": 6, "f32": 7, "bf16": 9, "tf32": 11}
+MAP_TYPES |= {"u4": 13, "padded u4": 14}
 
 
 class CudaError(Exception):
@@ -151,9 +152,15 @@ class Simulator(Runtime):
         super().__init__(self.path)
         self.library.tksimLastFault.restype = c_char_p
         self.library.tksimAllocate.restype = c_void_p
+        self.library.tksimInstructionCount.restype = c_uint64
+        self.library.tksimBytesLoaded.restype = c_uint64
 
     def reset(self, seed: int = 0, sms: int = 4, check_races: bool = True) -> None:
         self.library.tksimReset(c_uint64(seed), sms, int(check_races))
+
+    def count(self, prefix: str) -> int:
+        """How often, since the last reset, a warp ran an opcode that starts with `prefix`."""
+        return int(self.library.tksimInstructionCount(prefix.encode()))
 
     def describe(self, error: int) -> str:
         return str(self.library.tksimLastFault().decode()) or super().describe(error)

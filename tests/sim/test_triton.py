@@ -17,7 +17,8 @@ def descriptor_arguments(sim, buffer, layout):
     rows, columns = buffer.like.shape
     size = buffer.like.itemsize
     box, span = layout["block_size"][::-1], 16 << layout["swizzle"]
-    encoded = sim.tensor_map(f"u{8 * size}", buffer.address, (columns, rows), (columns * size,), box, span)
+    element, extent = ("padded u4", 2 * columns) if layout["fp4_padded"] else (f"u{8 * size}", columns)
+    encoded = sim.tensor_map(element, buffer.address, (extent, rows), (columns * size,), box, span)
     return [encoded, np.int32(rows), np.int32(columns), np.int64(columns), np.int64(1)]
 
 

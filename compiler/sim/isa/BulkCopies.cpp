@@ -1,5 +1,6 @@
 // TMA: `cp.async.bulk` and `cp.reduce.async.bulk`, of a run of bytes or of a tensor's box.
 #include "sim/isa/Semantics.h"
+#include "sim/isa/Tcgen05.h"
 #include "sim/machine/Floats.h"
 #include "sim/machine/TensorMap.h"
 
@@ -13,10 +14,14 @@ constexpr uint32_t chunkBytes = 16, boxAlignment = 128;
 /// The operands. The sources of the instruction are the coordinates, or the size.
 struct Form {
   MemoryOperand to, from, barrier;
-  std::optional<Operand> multicastMask;
+  Operand multicastMask;
+  /// The bits of the mask that count, or 0 if there is none.
+  uint32_t maskBits = 0;
   std::optional<Reduction> reduction;
   /// 0 for a run of bytes.
   uint8_t rank = 0;
+  /// `.cta_group::2`: the mbarrier may be in the peer of the block that gets the data.
+  bool paired = false;
 };
 
 /// One lane's copy.
@@ -30,21 +35,23 @@ public:
     const Location dest = locateShared(form.to, "TMA load");
     const Location counter = warp.locateBarrier(form.barrier, lane);
     if (!dest || !counter) return false;
-    if (!form.multicastMask) {
-      if (dest.block == counter.block) return loadInto(*dest.block, dest.address, counter.address);
+    if (form.paired && blocksOfGroup(warp, 2).empty()) return false;
+    warp.grid.bytesLoaded += bytes;
+    if (!form.maskBits) {
+      if (dest.block->rank >> form.paired == counter.block->rank >> form.paired)
+        return loadInto(*dest.block, dest.address, counter);
       return fail("bad-barrier", "counts its bytes on an mbarrier in another block than its data");
     }
-    const auto ranks = uint16_t(warp.get(*form.multicastMask, lane));
-    if (ranks == 0 || ranks >> warp.cluster.blocks.size())
-      return fail("bad-operand", fmt::format("has the multicast mask {:#x}, in a cluster of {}",
-                                             ranks, warp.cluster.blocks.size()));
+    const auto ranks = warp.get<uint32_t>(form.multicastMask, lane) & form.maskBits;
+    if (!warp.checkMulticast(ranks)) return false;
     for (const unsigned rank : EachLane{ranks})
-      if (!loadInto(warp.cluster.blocks[rank], dest.address, counter.address)) return false;
+      if (!loadInto(warp.cluster.blocks[rank], dest.address, counter)) return false;
     return true;
   }
 
   bool store() {
     if (!prepare(form.to)) return false;
+    if (box && box->isPadded()) return fail("bad-tensor-map", "stores padded 4-bit elements");
     const Location source = locateShared(form.from, "TMA store");
     if (!source) return false;
     Accessor accessor(warp, Access::BulkRead, Lanes{1} << lane);
@@ -83,10 +90,11 @@ private:
     for (unsigned axis = 0; axis < form.rank; ++axis)
       corner[axis] = warp.get<int32_t>(instruction.sources[axis], lane);
     bytes = box.emplace(*map, corner).bytes();
-    return int64_t{corner[0]} * box->elementType().bytes() % chunkBytes == 0 ||
+    const int64_t alignment = box->isPadded() ? 64 : chunkBytes;
+    return int64_t{corner[0]} * box->elementType().bits % (8 * alignment) == 0 ||
            fail("misaligned", fmt::format("starts at inner coordinate {}, which is not a multiple "
-                                          "of 16 bytes",
-                                          corner[0]));
+                                          "of {} bytes",
+                                          corner[0], alignment));
   }
 
   Location locateShared(const MemoryOperand &operand, const char *what) {
@@ -96,14 +104,20 @@ private:
   }
 
   Location locateChunk(Block &block, uint32_t unswizzled) const {
-    const uint32_t address = swizzle(unswizzled, box->swizzleSpan());
+    const uint32_t address = box->swizzled(unswizzled);
     return {&block.shared[address], &block, address};
   }
 
-  bool loadInto(Block &block, uint32_t dest, uint32_t counter) {
-    if (!block.liveWarps) return fail("early-exit", "is sent to a block that has exited");
-    Signal signal{warp.barrierAt({&block.shared[counter], &block, counter}), &warp, warp.pc};
+  bool loadInto(Block &block, uint32_t dest, const Location &counter) {
+    // Each pair that gets the data counts it in the block of the same parity as the one named.
+    Block &owner =
+        form.paired ? warp.cluster.blocks[block.rank / 2 * 2 + counter.block->rank % 2] : block;
+    if (!block.liveWarps || !owner.liveWarps)
+      return fail("early-exit", "is sent to a block that has exited");
+    Signal signal{warp.barrierAt({&owner.shared[counter.address], &owner, counter.address}), &warp,
+                  warp.pc};
     if (!signal.barrier) return false;
+    if (&owner != &block) signal.peer = &block;
     Accessor accessor(warp, Access::BulkWrite, allLanes);
     if (!(box ? stageBoxLoad(signal.transfer, accessor, block, dest)
               : stageRunLoad(signal.transfer, accessor, block, dest)))
@@ -134,7 +148,7 @@ private:
   void fillRow(std::vector<uint8_t> &row) const {
     const Type type = box->elementType();
     const uint64_t fill = box->map.fillWithNaN ? encodeFloat(NAN, type.kind) : 0;
-    for (size_t i = 0; i < row.size(); ++i) row[i] = uint8_t(fill >> i % type.bytes() * 8);
+    for (size_t i = 0; i < row.size(); ++i) row[i] = uint8_t(fill >> i * 8 % type.bits);
   }
 
   static void roundToTf32(uint8_t *data, uint32_t length) {
@@ -156,12 +170,16 @@ private:
             warp.locate(Space::Global, row.address, inside, 1, lane, "TMA load");
         if (!source) return false;
         std::memcpy(&data[row.begin], source.host, inside);
-        if (box->map.type >= TensorMapSpec::Type::TF32) roundToTf32(&data[row.begin], inside);
+        if (box->map.type == TensorMapSpec::Type::TF32 ||
+            box->map.type == TensorMapSpec::Type::TF32Ftz)
+          roundToTf32(&data[row.begin], inside);
       }
-      for (uint32_t at = 0; at < data.size(); at += chunkBytes) {
-        const Location chunk = locateChunk(block, dest + row.sharedOffset + at);
+      const uint32_t step = chunkBytes >> box->isPadded();
+      for (uint32_t at = 0; at < data.size(); at += step) {
+        const Location chunk =
+            locateChunk(block, dest + row.sharedOffset + (at << box->isPadded()));
         if (!accessor.write(block, chunk.address, chunkBytes)) return false;
-        std::memcpy(transfer.stage(chunk.host, chunkBytes), &data[at], chunkBytes);
+        std::memcpy(transfer.stage(chunk.host, step), &data[at], step);
       }
       return true;
     });
@@ -207,6 +225,13 @@ MemoryOperand decodeGlobal(Decoder &d, unsigned rank) {
 
 } // namespace
 
+uint32_t takeMulticast(Decoder &d) {
+  const auto form =
+      d.choose({"multicast::cluster", "multicast::cluster::16b", "multicast::cluster::32b"});
+  if (form == 2U) d.needs(107);
+  return !form ? 0 : form == 2U ? UINT32_MAX : UINT16_MAX;
+}
+
 void decodeBulkCopy(Decoder &d) {
   Form form;
   if (d.take("tensor")) {
@@ -214,6 +239,9 @@ void decodeBulkCopy(Decoder &d) {
     if (!dims) return;
     form.rank = *dims + 1;
     d.take("tile");
+    const auto group = d.choose({"cta_group::1", "cta_group::2"});
+    if (group) d.needs(100);
+    form.paired = group == 1U;
   }
   const bool hasPolicy = takeCacheHints(d);
   if (d.take("prefetch")) {
@@ -234,8 +262,9 @@ void decodeBulkCopy(Decoder &d) {
   form.to = loads ? d.memory(to) : decodeGlobal(d, form.rank);
   form.from = loads ? decodeGlobal(d, form.rank) : d.memory(from);
   if (form.rank == 0) d.source(b32);
-  if (loads) form.barrier = d.memory(to);
-  if (loads && d.take("multicast::cluster")) form.multicastMask = d.source(b32);
+  if (loads) form.barrier = d.memory(form.paired ? Space::Cluster : to);
+  if (loads) form.maskBits = takeMulticast(d);
+  if (form.maskBits) form.multicastMask = d.source(b32);
   if (hasPolicy) d.source(b64);
   d.define([=](Warp &warp, const Instruction &self, Lanes lanes) {
     for (const unsigned lane : EachLane{lanes}) {

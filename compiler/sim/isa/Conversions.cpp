@@ -125,6 +125,12 @@ void decodeConvert(Decoder &d) {
   form.finite = d.take("satfinite");
   form.relu = d.take("relu");
   if (form.to.kind >= Type::E4M3 || form.from.kind >= Type::E4M3) d.needs(89);
+  if (form.to.kind >= Type::E2M1 || form.from.kind >= Type::E2M1) d.needs(100);
+  if (form.to.kind == Type::E2M1 && (form.rounding != Rounding::Nearest || !form.finite))
+    d.fail("it needs `.rn.satfinite`");
+  if (form.to.kind == Type::UE8M0 && form.rounding != Rounding::Zero &&
+      form.rounding != Rounding::Up)
+    d.fail("it needs `.rz` or `.rp`");
   if (defineFast(d, form)) return;
 
   d.dest(form.to, Decoder::Loose);

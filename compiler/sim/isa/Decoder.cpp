@@ -44,11 +44,16 @@ void Decoder::ignore(Words choices) {
   for (const StringRef choice : choices) take(choice);
 }
 
-Type Decoder::type() {
+std::optional<Type> Decoder::optionalType() {
   for (const StringRef modifier : modifiers)
-    if (const auto type = parseType(modifier); type && take(modifier)) return *type;
-  unsupported();
-  return b32;
+    if (const auto type = parseType(modifier); type && take(modifier)) return type;
+  return std::nullopt;
+}
+
+Type Decoder::type() {
+  const auto found = optionalType();
+  if (!found) unsupported();
+  return found.value_or(b32);
 }
 
 Space Decoder::space() {

@@ -29,6 +29,7 @@ public:
   void ignore(Words choices);
   /// Takes the first type that is left.
   Type type();
+  std::optional<Type> optionalType();
   /// Takes the first state space that is left, if any.
   Space space();
   /// 1, or N for `.vN`.
@@ -98,8 +99,12 @@ void addConversions(InstructionSet &set);
 void addMBarriers(InstructionSet &set);
 void addMemory(InstructionSet &set);
 void addMoves(InstructionSet &set);
+void addTcgen05(InstructionSet &set);
 void addWarpMatrices(InstructionSet &set);
 void addWarpgroupMatrices(InstructionSet &set);
+
+/// Takes `.multicast::cluster`, and returns the bits of its mask that count, or else 0.
+uint32_t takeMulticast(Decoder &d);
 
 // Families that share a mnemonic with another.
 void decodeFloatArithmetic(Decoder &d, Type type);

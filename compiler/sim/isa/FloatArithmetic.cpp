@@ -24,8 +24,13 @@ struct Form {
   Rounding rounding = Rounding::Nearest;
   bool flushes = false, saturates = false, relu = false, keepsNaN = false, xorsSigns = false;
   bool approximate = false;
+  /// A `min` or `max` of three, and its `.abs`.
+  bool hasThird = false, ofMagnitudes = false;
+  /// The narrower type of every source but the last, as in `fma.rn.f32.bf16`.
+  std::optional<Type> mixed;
 
-  unsigned sources() const { return op < Op::Add ? 1 : op < Op::Fma ? 2 : 3; }
+  unsigned sources() const { return op < Op::Add ? 1 : op < Op::Fma && !hasThird ? 2 : 3; }
+  Type sourceType(unsigned index) const { return mixed && index + 1 < sources() ? *mixed : type; }
 };
 
 std::optional<Op> opNamed(llvm::StringRef name) {
@@ -53,7 +58,7 @@ std::optional<Op> opNamed(llvm::StringRef name) {
 
 /// For a format narrower than double, the result is fit to be rounded again in any direction.
 double evaluate(const Form &form, double a, double b, double c) {
-  const bool narrow = !form.type.isWide();
+  const bool narrow = form.type.kind != Type::F64;
   auto sum = [&](double x, double y) { return narrow ? sumRoundedToOdd(x, y) : x + y; };
   switch (form.op) {
   case Op::Abs: return std::fabs(a);
@@ -76,6 +81,13 @@ double evaluate(const Form &form, double a, double b, double c) {
   case Op::Min:
   case Op::Max: break;
   }
+  if (form.hasThird) {
+    auto pick = [&](double x, double y) {
+      return extremum(form.ofMagnitudes ? std::fabs(x) : x, form.ofMagnitudes ? std::fabs(y) : y,
+                      form.op == Op::Max, form.keepsNaN);
+    };
+    return pick(pick(a, b), c);
+  }
   if (!form.xorsSigns) return extremum(a, b, form.op == Op::Max, form.keepsNaN);
   const double magnitude = extremum(std::fabs(a), std::fabs(b), form.op == Op::Max, form.keepsNaN);
   return std::signbit(a) != std::signbit(b) ? -magnitude : magnitude;
@@ -84,7 +96,8 @@ double evaluate(const Form &form, double a, double b, double c) {
 /// Doubles round in the host's mode. So do narrower results that are zero, for their sign.
 double evaluateRounded(const Form &form, const double (&in)[3]) {
   const double nearest = evaluate(form, in[0], in[1], in[2]);
-  if (form.rounding == Rounding::Nearest || (!form.type.isWide() && nearest != 0)) return nearest;
+  if (form.rounding == Rounding::Nearest || (form.type.kind != Type::F64 && nearest != 0))
+    return nearest;
   std::fesetround(
       std::array{FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD}[size_t(form.rounding)]);
   // Volatile keeps the arithmetic between the two changes of mode.
@@ -100,7 +113,7 @@ uint64_t evaluateBits(const Form &form, const uint64_t *in) {
   for (unsigned shift = 0; shift < form.type.bits; shift += form.type.elementBits()) {
     double values[3] = {};
     for (unsigned i = 0; i < form.sources(); ++i) {
-      values[i] = decodeFloat(in[i] >> shift, format);
+      values[i] = decodeFloat(in[i] >> shift, form.sourceType(i).kind);
       if (form.flushes) values[i] = flushSubnormal(values[i], format);
     }
     double value = evaluateRounded(form, values);
@@ -125,9 +138,47 @@ float flush(float value) {
   return std::fabs(value) < 0x1p-126F ? std::copysign(0.0F, value) : value;
 }
 
+/// A row of pairs is two rows of floats. Sums and products are fused ones with a 1 or a -0.
+bool defineFastPair(Decoder &d, Op op) {
+  if (op == Op::Sub) return false;
+  const Operand dest = d.dest(b64), a = d.source(b64);
+  const Operand b = op == Op::Add ? d.constant(0x3f8000003f800000, b64) : d.source(b64);
+  const Operand c = op == Op::Mul ? d.constant(0x8000000080000000, b64) : d.source(b64);
+  d.define([=](Warp &warp, const Instruction &, Lanes lanes) {
+    uint32_t halves[2][warpSize];
+    auto half = [&](Operand operand, int i) {
+      return static_cast<const Row *>(warp.row(operand)) + i;
+    };
+    for (int i = 0; i < 2; ++i) fusedMultiplyAdd(halves[i], half(a, i), half(b, i), half(c, i));
+    uint64_t results[warpSize];
+    std::memcpy(results, halves, sizeof(results));
+    warp.set(dest, lanes, results);
+    return Step::Next;
+  });
+  return true;
+}
+
+/// Takes what came with Blackwell: pairs of f32, mixed types, and extrema of three.
+void takeBlackwellForms(Decoder &d, Form &form) {
+  const bool isSingle = form.type == Type{Type::F32, 32},
+             isPair = form.type.bits == 64 && form.type.count == 2;
+  const bool adds = form.op == Op::Add || form.op == Op::Sub || form.op == Op::Fma;
+  form.hasThird =
+      isSingle && (form.op == Op::Min || form.op == Op::Max) && d.statement.operands.size() == 4;
+  form.ofMagnitudes = form.hasThird && d.take("abs");
+  if (isSingle && adds) form.mixed = d.optionalType();
+  if ((isPair && !adds && form.op != Op::Mul) ||
+      (form.mixed && (!form.mixed->isHalf() || form.mixed->count != 1)))
+    d.unsupported();
+  if (isPair || form.hasThird || form.mixed) d.needs(100);
+}
+
 /// The forms that inner loops are made of.
 bool defineFastF32(Decoder &d, const Form &form) {
-  if (form.rounding != Rounding::Nearest || form.saturates || form.xorsSigns) return false;
+  if (form.rounding != Rounding::Nearest || form.saturates || form.xorsSigns || form.ofMagnitudes ||
+      form.mixed)
+    return false;
+  if (form.type.count == 2) return !form.flushes && defineFastPair(d, form.op);
   if (form.flushes) {
     if (form.op == Op::Exp2) lanewise(d, [](float a) { return canonical(flush(std::exp2(a))); });
     return form.op == Op::Exp2;
@@ -141,9 +192,15 @@ bool defineFastF32(Decoder &d, const Form &form) {
   case Op::CopySign: lanewise(d, [](float a, float b) { return std::copysign(b, a); }); return true;
   case Op::Min:
   case Op::Max:
-    lanewise(d, [isMax = form.op == Op::Max, keepsNaN = form.keepsNaN](float a, float b) {
-      return canonical(extremum(a, b, isMax, keepsNaN));
-    });
+    if (form.hasThird)
+      lanewise(d,
+               [isMax = form.op == Op::Max, keepsNaN = form.keepsNaN](float a, float b, float c) {
+                 return canonical(extremum(extremum(a, b, isMax, keepsNaN), c, isMax, keepsNaN));
+               });
+    else
+      lanewise(d, [isMax = form.op == Op::Max, keepsNaN = form.keepsNaN](float a, float b) {
+        return canonical(extremum(a, b, isMax, keepsNaN));
+      });
     return true;
   case Op::Fma: break;
   default: return false;
@@ -171,9 +228,10 @@ void decodeFloatArithmetic(Decoder &d, Type type) {
   form.keepsNaN = d.take("NaN");
   form.xorsSigns = d.take("xorsign") && d.take("abs");
   form.approximate = d.choose({"approx", "full"}) == 0U;
+  takeBlackwellForms(d, form);
   if (type.kind == Type::F32 && defineFastF32(d, form)) return;
   d.dest(type);
-  for (unsigned i = 0; i < form.sources(); ++i) d.source(type);
+  for (unsigned i = 0; i < form.sources(); ++i) d.source(form.sourceType(i));
   bitwise(d, [=](const uint64_t *in) { return evaluateBits(form, in); });
 }
 

@@ -22,7 +22,7 @@ const InstructionSet &instructionSet() {
     InstructionSet all;
     for (auto *add : {addArithmetic, addAsyncCopies, addAtomics, addBarriers, addBitwise,
                       addCollectives, addComparisons, addControl, addConversions, addMBarriers,
-                      addMemory, addMoves, addWarpMatrices, addWarpgroupMatrices})
+                      addMemory, addMoves, addTcgen05, addWarpMatrices, addWarpgroupMatrices})
       add(all);
     return all;
   }();

@@ -39,6 +39,8 @@ public:
   void fail(const ptx::Statement &statement, std::string name, std::string message);
 
   const ptx::Module &module;
+  /// The `.cta_group` of the tcgen05 instructions so far, or 0.
+  unsigned ctaGroup = 0;
 
 private:
   /// One inlined copy of a function.

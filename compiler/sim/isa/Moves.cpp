@@ -4,12 +4,42 @@
 namespace tkc::sim {
 namespace {
 
+// Packed arithmetic puts these two in inner loops.
+void definePack(Decoder &d, const ptx::Operand &to, llvm::ArrayRef<ptx::Operand> halves) {
+  const Operand dest = d.dest(to, b64), low = d.source(halves[0], b32),
+                high = d.source(halves[1], b32);
+  d.define([=](Warp &warp, const Instruction &, Lanes lanes) {
+    uint64_t values[warpSize];
+    for (unsigned lane = 0; lane < warpSize; ++lane)
+      values[lane] = uint64_t{warp.get<uint32_t>(high, lane)} << 32 | warp.get<uint32_t>(low, lane);
+    warp.set(dest, lanes, values);
+    return Step::Next;
+  });
+}
+
+void defineUnpack(Decoder &d, llvm::ArrayRef<ptx::Operand> halves, const ptx::Operand &from) {
+  const Operand low = d.dest(halves[0], b32), high = d.dest(halves[1], b32),
+                source = d.source(from, b64);
+  d.define([=](Warp &warp, const Instruction &, Lanes lanes) {
+    uint32_t lows[warpSize], highs[warpSize];
+    for (unsigned lane = 0; lane < warpSize; ++lane) {
+      lows[lane] = uint32_t(warp.get<uint64_t>(source, lane));
+      highs[lane] = warp.get<uint64_t>(source, lane) >> 32;
+    }
+    warp.set(low, lanes, lows);
+    warp.set(high, lanes, highs);
+    return Step::Next;
+  });
+}
+
 /// `mov.b64 d, {a, b}` and `mov.b64 {a, b}, d`
 void decodePackedMove(Decoder &d, Type type, const ptx::Operand &to, const ptx::Operand &from) {
   const bool packs = from.kind == ptx::Operand::List;
   const std::vector<ptx::Operand> &items = (packs ? from : to).items;
   if (items.size() != 1 && items.size() != 2 && items.size() != 4) return;
   const Type part{Type::Bits, uint8_t(type.bits / items.size())};
+  if (part.bits == 32 && items.size() == 2)
+    return packs ? definePack(d, to, items) : defineUnpack(d, items, from);
   if (packs) {
     d.dest(to, type);
     for (const ptx::Operand &item : items) d.source(item, part);

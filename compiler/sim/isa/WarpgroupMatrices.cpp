@@ -1,4 +1,5 @@
 // `wgmma`. Each warp of the warpgroup computes its own 16 rows, when it gets there.
+#include "sim/isa/KernelBuilder.h"
 #include "sim/isa/MatrixShape.h"
 #include "sim/machine/Cluster.h"
 #include "sim/machine/TensorMap.h"
@@ -144,6 +145,7 @@ void decodeProduct(Decoder &d) {
 
 void decodeWgmma(Decoder &d) {
   d.needs(90);
+  if (d.builder.module.architecture > 90) d.fail("only sm_90a has it");
   if (!d.take("sync") || !d.take("aligned")) return;
   d.gatherWarp();
   if (d.take("mma_async")) {

@@ -79,6 +79,13 @@ Location Warp::locateShared(Space space, Address address, uint32_t bytes, uint32
   return location;
 }
 
+bool Warp::checkMulticast(uint32_t ranks) {
+  if (ranks != 0 && ranks >> cluster.blocks.size() == 0) return true;
+  fail("bad-operand", fmt::format("{} gives the multicast mask {:#x}, in a cluster of {}", name(),
+                                  ranks, cluster.blocks.size()));
+  return false;
+}
+
 MBarrier *Warp::barrierAt(const Location &location) {
   if (!location) return nullptr;
   Block &owner = *location.block;

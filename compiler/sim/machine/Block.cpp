@@ -10,6 +10,7 @@ void Block::start(Dim3 blockIndex) {
   liveWarps = (grid.launch.block.count() + warpSize - 1) / warpSize;
   shared.assign(grid.kernel.dynamicSharedBase + grid.launch.dynamicSharedBytes, 0xff);
   if (grid.options.checkRaces) shadow.reset(shared.size());
+  tensorMemory.reset();
   namedBarriers = {};
   mbarriers.clear();
   mmaOrders.clear();
@@ -47,6 +48,12 @@ void Block::retire(Warp &warp) {
   cluster.tryReleaseClusterBarrier();
   if (liveWarps) return;
   for (Warp &each : warps) each.bulkStores.landFirst(each.bulkStores.pushed());
+  if (!tensorMemory.allocations.empty()) {
+    warp.pc = tensorMemory.allocations[0].pc;
+    warp.fail("bad-allocation", fmt::format("{} allocates this tensor memory, and its block exits "
+                                            "with no `tcgen05.dealloc`",
+                                            tensorMemory.allocations[0].warp->name()));
+  }
   if (cluster.grid.options.checkRaces) checkExit(warp);
 }
 
@@ -67,12 +74,10 @@ void Block::checkExit(Warp &last) {
   constexpr const char *unawaited = "may reach a block that has exited, since no warp there waits "
                                     "for it";
   for (const Signal &signal : cluster.signals)
-    if (signal.barrier->block == this && signal.bytes)
+    if ((signal.barrier->block == this || signal.peer == this) && signal.bytes)
       report(*signal.issuer, signal.pc, "copy", unawaited);
   for (const auto &[agent, visit] : visits)
-    if (!known.covers(visit.epoch))
-      report(*visit.warp, visit.pc, agent == visit.warp->now().agent ? "access" : "copy",
-             unawaited);
+    if (!known.covers(visit.epoch)) report(*visit.warp, visit.pc, visit.what, unawaited);
   for (const MmaOrder &order : mmaOrders) {
     if (order.ahead.empty()) continue;
     last.pc = order.ahead[0];

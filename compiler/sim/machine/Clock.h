@@ -32,6 +32,8 @@ public:
     ProxyFenced,
     /// Also a release at cluster scope, so other blocks see an ordinary write.
     ClusterReleased,
+    /// Also a `tcgen05.fence::before_thread_sync` or a commit, in the warp that used tensor memory.
+    TensorFenced,
   };
 
   bool covers(Epoch epoch, Order order = Happened) const {
@@ -39,9 +41,9 @@ public:
     return index < times.size() && times[index] >= epoch.time;
   }
 
-  void learn(Epoch epoch) {
-    const size_t index = size_t{epoch.agent} * orders;
-    if (index >= times.size()) times.resize(index + orders);
+  void learn(Epoch epoch, Order order = Happened) {
+    const size_t index = size_t{epoch.agent} * orders + order;
+    if (index >= times.size()) times.resize(index - order + orders);
     times[index] = std::max(times[index], epoch.time);
   }
 
@@ -59,7 +61,7 @@ public:
   void clear() { times.clear(); }
 
 private:
-  static constexpr size_t orders = 3;
+  static constexpr size_t orders = 4;
 
   std::vector<int32_t> times;
 };

@@ -71,8 +71,15 @@ void Cluster::run() {
   if (events == before && !signals.empty() && !grid.fault) deliverOne();
 }
 
+/// One warp's arrivals, after `cp.async`s or by commits, come in order.
+std::deque<Signal>::iterator Cluster::firstArrivalOf(const Warp *issuer) {
+  return llvm::find_if(
+      signals, [&](const Signal &signal) { return signal.arrivals && signal.issuer == issuer; });
+}
+
 void Cluster::send(Signal signal) {
-  if (grid.completesAtOnce())
+  if (grid.completesAtOnce() &&
+      (!signal.arrivals || firstArrivalOf(signal.issuer) == signals.end()))
     deliver(signal);
   else
     signals.push_back(std::move(signal));
@@ -81,11 +88,7 @@ void Cluster::send(Signal signal) {
 void Cluster::deliverOne() {
   auto chosen = signals.begin();
   if (grid.options.seed != 0) chosen += int64_t(grid.random(signals.size()));
-  // One warp's `cp.async` arrivals come in order.
-  if (chosen->arrivals)
-    chosen = llvm::find_if(signals, [issuer = chosen->issuer](const Signal &signal) {
-      return signal.arrivals && signal.issuer == issuer;
-    });
+  if (chosen->arrivals) chosen = firstArrivalOf(chosen->issuer);
   Signal signal = std::move(*chosen);
   signals.erase(chosen);
   deliver(signal);
@@ -99,11 +102,13 @@ void Cluster::deliver(Signal &signal) {
   if (signal.access) {
     log[signal.access].signalled = barrier.phaseEnd;
     log[signal.access].pending = 0;
-    barrier.block->noteVisit(issuer, barrier.phaseEnd);
+    for (Block *block : {barrier.block, signal.peer})
+      if (block) block->noteVisit(issuer, barrier.phaseEnd, "copy");
   }
   if (signal.arrivals) {
     issuer.copies.landFirst(signal.copies);
     barrier.arrived.learn({issuer.copyAgent(), signal.copies});
+    barrier.arrived.join(signal.known);
   }
   update(barrier, issuer, signal.arrivals, -int64_t{signal.bytes});
   issuer.pc = resume;
@@ -116,6 +121,7 @@ bool Cluster::update(MBarrier &barrier, Warp &warp, int64_t arrivals, int64_t by
                                 warp.describe(*barrier.block, barrier.address), problem));
     return false;
   };
+  if (!barrier.valid) return fail("bad-barrier", "is signalled, but `mbarrier.inval` came first");
   noteEvent();
   barrier.pending -= arrivals;
   barrier.bytesOwed += bytes;

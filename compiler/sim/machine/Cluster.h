@@ -42,14 +42,17 @@ struct Block {
     const Warp *warp;
     uint32_t pc;
     Epoch epoch;
+    const char *what;
   };
 
-  Block(Cluster &cluster, unsigned rank) : cluster(cluster), rank(rank) {}
+  Block(Cluster &cluster, unsigned rank) : cluster(cluster), rank(rank), tensorMemory(*this) {}
   void start(Dim3 blockIndex);
   /// Releases the waiting warps if all have arrived.
   void tryRelease(NamedBarrier &barrier) const;
   /// A peer, or a copy, touches this block's shared memory.
-  void noteVisit(const Warp &warp, Epoch epoch) { visits[epoch.agent] = {&warp, warp.pc, epoch}; }
+  void noteVisit(const Warp &warp, Epoch epoch, const char *what = "access") {
+    visits[epoch.agent] = {&warp, warp.pc, epoch, what};
+  }
   void retire(Warp &warp);
 
   Cluster &cluster;
@@ -60,6 +63,7 @@ struct Block {
   /// Indexed by address, so the first `sharedBase` bytes are unused.
   std::vector<uint8_t> shared;
   Shadow shadow;
+  TensorMemory tensorMemory;
   std::array<NamedBarrier, 16> namedBarriers;
   std::map<uint32_t, MBarrier> mbarriers;
   std::vector<MmaOrder> mmaOrders;
@@ -80,9 +84,13 @@ struct Signal {
   Transfer transfer;
   AccessId access = 0;
   uint32_t bytes = 0;
+  /// The block that the data goes to, if it is the peer of the barrier's.
+  Block *peer = nullptr;
   // The arrivals that follow the issuer's first `copies` `cp.async`s.
   uint32_t arrivals = 0;
   int32_t copies = 0;
+  /// What the arrival of a `tcgen05.commit` publishes.
+  Clock known;
 };
 
 /// Room for one cluster on the card. It runs one cluster of the grid after another.
@@ -119,6 +127,7 @@ private:
   bool runRound();
   void deliver(Signal &signal);
   void deliverOne();
+  std::deque<Signal>::iterator firstArrivalOf(const Warp *issuer);
 
   std::vector<Warp *> order;
   Agent agents = 0;
@@ -146,11 +155,14 @@ public:
   GlobalMemory &memory;
   /// The address of each of the module's global variables.
   const std::vector<Address> &variables;
+  const Limits limits;
   Dim3 clusterExtent, clusterCount;
   std::vector<uint8_t> parameters;
   uint32_t launchRegisters = 0;
   Status fault;
-  uint64_t instructions = 0;
+  uint64_t instructions = 0, bytesLoaded = 0;
+  /// How often each instruction ran.
+  std::vector<uint64_t> runs;
   /// Reads of flags since memory or a barrier last changed.
   uint64_t idlePolls = 0;
 

@@ -32,6 +32,10 @@ std::string describe(const Warp &warp, Obstacle obstacle) {
     return fmt::format("waits to grow from {} to {} registers, but only {} are spare",
                        warp.registersPerThread, obstacle.detail,
                        block.spareRegisters[warp.index % 4]);
+  case Obstacle::Columns:
+    return fmt::format("waits for {} columns of tensor memory, which its own block holds",
+                       obstacle.detail);
+  case Obstacle::Peer: return "waits for its peer block to allocate or free tensor memory too";
   case Obstacle::None: break;
   }
   return "is still running";
@@ -40,6 +44,7 @@ std::string describe(const Warp &warp, Obstacle obstacle) {
 /// The fault's name, if this wait is the cause of the others rather than one of them.
 const char *rootCause(const Warp &warp, Obstacle obstacle) {
   if (obstacle.kind == Obstacle::Registers) return "register-budget";
+  if (obstacle.kind == Obstacle::Columns) return "bad-allocation";
   if (obstacle.kind == Obstacle::Phase && warp.block.mbarriers.at(obstacle.detail).pending == 0)
     return "byte-count";
   return nullptr;

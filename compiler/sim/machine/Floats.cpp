@@ -1,5 +1,6 @@
 #include "sim/machine/Floats.h"
 
+#include <algorithm>
 #include <limits>
 
 namespace tkc::sim {
@@ -11,13 +12,15 @@ struct Format {
   int padding = 0;
   /// Without it, the top exponent holds numbers too, and only all ones is NaN.
   bool hasInfinity = true;
+  /// Without it, all ones is the largest number, which a NaN becomes.
+  bool hasNaN = true;
 
   int bias() const { return (1 << (exponentBits - 1)) - 1; }
   uint64_t signBit() const { return uint64_t{1} << (exponentBits + fractionBits); }
   uint64_t nan() const { return signBit() - 1; }
   /// The code after the largest number.
   uint64_t overflow() const {
-    return hasInfinity ? signBit() - (uint64_t{1} << fractionBits) : nan();
+    return hasInfinity ? signBit() - (uint64_t{1} << fractionBits) : nan() + !hasNaN;
   }
 };
 
@@ -28,6 +31,7 @@ Format formatOf(Type::Kind kind) {
   case Type::TF32: return {8, 10, 13};
   case Type::E4M3: return {4, 3, 0, false};
   case Type::E5M2: return {5, 2};
+  case Type::E2M1: return {2, 1, 0, false, false};
   case Type::F64: return {11, 52};
   default: return {8, 23};
   }
@@ -46,6 +50,14 @@ bool roundsAway(Rounding rounding, bool negative, bool odd, uint64_t rest, uint6
   return false;
 }
 
+/// A ue8m0 is only an exponent: it has no sign and no zero.
+uint64_t encodeExponent(double value, Rounding rounding, bool finite) {
+  if (std::isnan(value)) return 0xff;
+  int exponent = 0;
+  const double fraction = std::frexp(std::clamp(std::fabs(value), 0x1p-127, 0x1p128), &exponent);
+  return std::min(exponent + 126 + (rounding == Rounding::Up && fraction > 0.5), 0xff - finite);
+}
+
 } // namespace
 
 int minExponent(Type::Kind format) { return 1 - formatOf(format).bias(); }
@@ -58,6 +70,7 @@ double decodeFloat(uint64_t bits, Type::Kind kind) {
   if (kind == Type::F64) return std::bit_cast<double>(bits);
   if (kind == Type::F32) return std::bit_cast<float>(uint32_t(bits));
   if (kind == Type::BF16) return std::bit_cast<float>(uint32_t(bits << 16));
+  if (kind == Type::UE8M0) return uint8_t(bits) == 0xff ? NAN : powerOfTwo(uint8_t(bits) - 127);
   const Format format = formatOf(kind);
   bits >>= format.padding;
   const uint64_t code = bits & format.nan(), one = uint64_t{1} << format.fractionBits;
@@ -74,6 +87,7 @@ double decodeFloat(uint64_t bits, Type::Kind kind) {
 uint64_t encodeFloat(double value, Type::Kind kind, Rounding rounding, bool finite) {
   const auto bits = std::bit_cast<uint64_t>(value);
   if (kind == Type::F64) return bits;
+  if (kind == Type::UE8M0) return encodeExponent(value, rounding, finite);
   const Format format = formatOf(kind);
   if (std::isnan(value)) return format.nan() << format.padding;
 

@@ -7,30 +7,44 @@
 namespace tkc::sim {
 namespace {
 
-constexpr uint64_t registersPerSm = 65536, threadsPerSm = 2048;
-
-/// With the KiB that each block reserves.
-uint64_t sharedBytesPerSm(const Kernel &kernel) {
-  return (kernel.module->architecture >= 90 ? 228 : 164) << 10;
-}
+constexpr uint64_t registersPerSm = 65536;
 
 std::string show(Dim3 dims) { return fmt::format("({}, {}, {})", dims.x, dims.y, dims.z); }
 
 } // namespace
 
+Limits limitsOf(unsigned architecture) {
+  auto card = [](uint32_t sms, uint32_t threads, uint32_t sharedKib, uint32_t l2Mib) {
+    return Limits{sms, threads, sharedKib << 10, sharedKib << 10, l2Mib << 20};
+  };
+  if (architecture < 86) return card(108, 2048, 163, 40);
+  if (architecture < 89) return card(82, 1536, 99, 6);
+  if (architecture < 90) return card(128, 1536, 99, 72);
+  if (architecture < 100) return card(132, 2048, 227, 50);
+  if (architecture >= 120) return card(170, 1536, 99, 96);
+  // Rubin's L2 size is not published.
+  if (architecture == 107) return {224, 1024, 227 << 10, 327 << 10, 126 << 20, 576};
+  return {148, 2048, 227 << 10, 227 << 10, 126 << 20, 512};
+}
+
 uint32_t blocksPerSm(const Kernel &kernel, uint64_t threads, uint64_t dynamicSharedBytes) {
   // Only ptxas knows the registers, so assume no more blocks than the kernel asks for, or two.
   const uint64_t asked = kernel.function->minBlocksPerSm;
-  return std::min({asked ? asked : 2, threadsPerSm / std::max<uint64_t>(threads, 1),
-                   sharedBytesPerSm(kernel) / (kernel.dynamicSharedBase + dynamicSharedBytes)});
+  const Limits limits = limitsOf(kernel.module->architecture);
+  const uint64_t bytes = kernel.dynamicSharedBase + dynamicSharedBytes - sharedBase;
+  const uint64_t room =
+      bytes > limits.sharedBytes ? limits.oversizedSharedBytes : limits.sharedBytes;
+  return std::min({asked ? asked : 2, limits.threadsPerSm / std::max<uint64_t>(threads, 1),
+                   (room + sharedBase) / (bytes + sharedBase)});
 }
 
 Grid::Grid(const Kernel &kernel, const Launch &launch, const Options &options, GlobalMemory &memory,
            const std::vector<Address> &variables)
     : kernel(kernel), launch(launch), options(options), memory(memory), variables(variables),
+      limits(limitsOf(kernel.module->architecture)),
       clusterExtent(launch.cluster == Dim3{} ? kernel.function->requiredCluster.value_or(Dim3{})
                                              : launch.cluster),
-      randomState(options.seed) {}
+      runs(kernel.code.size()), randomState(options.seed) {}
 
 /// SplitMix64, so that a seed means the same on every host.
 uint64_t Grid::random(uint64_t bound) {
@@ -66,10 +80,16 @@ Status Grid::checkLaunch() const {
       launch.grid.z % clusterExtent.z)
     return refuse(fmt::format("the grid {} is not a multiple of the cluster {}", show(launch.grid),
                               show(clusterExtent)));
-  const uint64_t sharedBytes = uint64_t{kernel.dynamicSharedBase} + launch.dynamicSharedBytes;
-  if (sharedBytes > sharedBytesPerSm(kernel))
-    return refuse(fmt::format("it needs {} bytes of shared memory, and a block may have {}",
-                              sharedBytes - sharedBase, sharedBytesPerSm(kernel) - sharedBase));
+  const uint64_t sharedBytes =
+      uint64_t{kernel.dynamicSharedBase} + launch.dynamicSharedBytes - sharedBase;
+  const uint32_t most =
+      launch.allowsOversizedShared ? limits.oversizedSharedBytes : limits.sharedBytes;
+  if (sharedBytes > most)
+    return refuse(fmt::format("it needs {} bytes of shared memory, and a block may have {}{}",
+                              sharedBytes, most,
+                              sharedBytes <= limits.oversizedSharedBytes
+                                  ? " unless the launch allows oversized shared memory"
+                                  : ""));
   if (launch.parameters.size() != function.parameters.size())
     return refuse(fmt::format("it has {} parameters, but {} were given", function.parameters.size(),
                               launch.parameters.size()));

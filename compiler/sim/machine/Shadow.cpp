@@ -53,6 +53,8 @@ const char *nounFor(Access::Kind kind) {
   case Access::BulkWrite: return "TMA load";
   case Access::BulkRead: return "TMA store";
   case Access::MmaRead: return "wgmma read";
+  case Access::TensorRead: return "tcgen05 read";
+  case Access::TensorReadOfA: return "tcgen05 read of A";
   }
   return "access";
 }
@@ -62,6 +64,8 @@ const char *waitFor(Access::Kind kind) {
   case Access::CpAsync: return "a `cp.async.wait_group` that retires it, or its mbarrier";
   case Access::BulkRead: return "a `cp.async.bulk.wait_group` in the thread that issued it";
   case Access::MmaRead: return "a `wgmma.wait_group` that retires it";
+  case Access::TensorRead: return "a wait on a full `tcgen05.commit` by the thread that issued it";
+  case Access::TensorReadOfA: return "a wait on a `tcgen05.commit` by the thread that issued it";
   default: return "a wait on the mbarrier phase that counts its bytes";
   }
 }

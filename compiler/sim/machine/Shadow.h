@@ -20,6 +20,7 @@ struct Access {
   // clang-format off
   enum Kind : uint8_t {
     Load, Store, AtomicLoad, Atomic, BarrierInit, CpAsync, BulkWrite, BulkRead, MmaRead,
+    TensorRead, TensorReadOfA,
   };
   // clang-format on
 

@@ -23,18 +23,32 @@ constexpr Type elementTypes[] = {{Type::Unsigned, 8}, {Type::Unsigned, 16}, {Typ
                                  {Type::Signed, 32},  {Type::Unsigned, 64}, {Type::Signed, 64},
                                  {Type::F16, 16},     {Type::F32, 32},      {Type::F64, 64},
                                  {Type::BF16, 16},    {Type::F32, 32},      {Type::F32, 32},
-                                 {Type::F32, 32}};
+                                 {Type::F32, 32},     {Type::Unsigned, 4},  {Type::Unsigned, 4}};
+
+uint32_t spanOf(const TensorMapSpec &spec) { return std::min(16U << unsigned(spec.swizzle), 128U); }
+
+std::string brokenPaddingRule(const TensorMapSpec &spec) {
+  if (spec.box[0] != 128 || spec.extents[0] % 128)
+    return "padded 4-bit elements need a box of 128, and rows of a multiple of 128";
+  uint64_t offsets = spec.base;
+  for (uint32_t axis = 1; axis < spec.rank; ++axis) offsets |= spec.strideBytes[axis - 1];
+  if (offsets % 32)
+    return "padded 4-bit elements need a base and strides of a multiple of 32 bytes";
+  if (spanOf(spec) == 32 || spanOf(spec) == 64)
+    return "padded 4-bit elements need the 128-byte swizzle, or none";
+  return {};
+}
 
 /// Empty if the driver accepts the map.
 std::string brokenRule(const TensorMapSpec &spec) {
   constexpr uint64_t mostBoxBytes = 228 << 10;
   if (spec.rank < 1 || spec.rank > 5) return fmt::format("its rank is {}, not 1 to 5", spec.rank);
   if (size_t(spec.type) >= std::size(elementTypes)) return "its element type is unknown";
-  if (spec.swizzle > TensorMapSpec::Swizzle::Bytes128) return "its swizzle is unknown";
+  if (spec.swizzle > TensorMapSpec::Swizzle::Bytes128Atom32) return "its swizzle is unknown";
   if (spec.base % 16) return "its base is not a multiple of 16 bytes";
   const Type type = elementTypes[size_t(spec.type)];
   if (spec.fillWithNaN && !type.isFloat()) return "integers cannot be filled with NaN";
-  uint64_t boxBytes = type.bytes();
+  uint64_t boxBits = type.bits;
   for (uint32_t axis = 0; axis < spec.rank; ++axis) {
     if (spec.extents[axis] < 1 || spec.extents[axis] > uint64_t{1} << 32)
       return fmt::format("axis {} has {} elements, not 1 to 2^32", axis, spec.extents[axis]);
@@ -46,15 +60,18 @@ std::string brokenRule(const TensorMapSpec &spec) {
     if (axis > 0 && (spec.strideBytes[axis - 1] % 16 || spec.strideBytes[axis - 1] >> 40))
       return fmt::format("axis {} has a stride of {} bytes, not a multiple of 16 below 2^40", axis,
                          spec.strideBytes[axis - 1]);
-    boxBytes *= (spec.box[axis] - 1) / (axis ? spec.elementStrides[axis] : 1) + 1;
+    boxBits *= (spec.box[axis] - 1) / (axis ? spec.elementStrides[axis] : 1) + 1;
   }
-  const uint32_t rowBytes = spec.box[0] * type.bytes(), span = 16U << unsigned(spec.swizzle);
+  if (type.bits == 4 && (spec.extents[0] % 2 || spec.box[0] % 2))
+    return "a row has an odd number of 4-bit elements";
+  const uint64_t boxBytes = boxBits / 8;
+  const uint32_t rowBytes = spec.box[0] * type.bits / 8, span = spanOf(spec);
   if (rowBytes % 16)
     return fmt::format("a row of its box has {} bytes, not a multiple of 16", rowBytes);
   if (span > 16 && rowBytes > span)
     return fmt::format("a row of its box has {} bytes, more than the swizzle's {}", rowBytes, span);
   if (boxBytes > mostBoxBytes) return fmt::format("its box of {} bytes fits no SM", boxBytes);
-  return {};
+  return spec.type == TensorMapSpec::Type::U4Padded ? brokenPaddingRule(spec) : "";
 }
 
 } // namespace
@@ -99,14 +116,21 @@ Box::Box(const TensorMapSpec &map, std::array<int32_t, 5> corner) : map(map), co
 
 Type Box::elementType() const { return elementTypes[size_t(map.type)]; }
 
+uint32_t Box::swizzled(uint32_t address) const {
+  return swizzle(address, spanOf(map), 0,
+                 map.swizzle == TensorMapSpec::Swizzle::Bytes128Atom32 ? 32 : 16);
+}
+
+uint32_t Box::pitch() const { return std::max(rowBytes() << isPadded(), spanOf(map)); }
+
 bool Box::forRows(llvm::function_ref<bool(const Row &)> visit) const {
-  const int64_t size = elementType().bytes(), length = map.box[0];
+  const int64_t bits = elementType().bits, length = map.box[0];
   const int64_t begin = std::clamp<int64_t>(-int64_t{corner[0]}, 0, length);
   const int64_t end = std::clamp<int64_t>(int64_t(map.extents[0]) - corner[0], begin, length);
   for (uint32_t number = 0; number < rows; ++number) {
     // The address wraps at 2^64, as on the card; views of a ragged length rely on it.
-    Row row{number * pitch(), uint32_t(begin * size), uint32_t(end * size),
-            map.base + (corner[0] + begin) * size};
+    Row row{number * pitch(), uint32_t(begin * bits / 8), uint32_t(end * bits / 8),
+            map.base + (corner[0] + begin) * bits / 8};
     for (uint32_t axis = 1, rest = number; axis < map.rank; rest /= steps[axis++]) {
       const int64_t index = corner[axis] + int64_t{rest % steps[axis]} * map.elementStrides[axis];
       if (uint64_t(index) >= map.extents[axis]) row.end = row.begin;

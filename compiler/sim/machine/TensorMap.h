@@ -8,10 +8,10 @@
 
 namespace tkc::sim {
 
-/// Moves 16-byte chunks within each row of `span` bytes, by bits of the absolute shared address.
-/// A span of 16 changes nothing. `phase` is a wgmma descriptor's base offset.
-inline uint32_t swizzle(uint32_t address, uint32_t span, uint32_t phase = 0) {
-  return address ^ (((address >> 7) - phase) & (span / 16 - 1)) << 4;
+/// Moves chunks of `atom` bytes within each row of `span` bytes, by bits of the absolute shared
+/// address. A span of 16 changes nothing. `phase` is a matrix descriptor's base offset.
+inline uint32_t swizzle(uint32_t address, uint32_t span, uint32_t phase = 0, uint32_t atom = 16) {
+  return address ^ (((address >> 7) - phase) * atom & (span - atom));
 }
 
 /// Nothing if `encodeTensorMap` did not make these bytes.
@@ -32,12 +32,14 @@ public:
   Box(const TensorMapSpec &map, std::array<int32_t, 5> corner);
 
   Type elementType() const;
-  uint32_t swizzleSpan() const { return 16U << unsigned(map.swizzle); }
-  uint32_t rowBytes() const { return map.box[0] * elementType().bytes(); }
+  uint32_t swizzled(uint32_t address) const;
+  /// Each 16 elements of 4 bits are followed by 8 unused bytes in shared memory.
+  bool isPadded() const { return map.type == TensorMapSpec::Type::U4Padded; }
+  uint32_t rowBytes() const { return map.box[0] * elementType().bits / 8; }
   /// What an mbarrier counts.
   uint32_t bytes() const { return rows * rowBytes(); }
   /// A row narrower than the swizzle still takes its whole span.
-  uint32_t pitch() const { return std::max(rowBytes(), swizzleSpan()); }
+  uint32_t pitch() const;
   uint32_t sharedBytes() const { return rows * pitch(); }
   /// Stops when `visit` returns false.
   bool forRows(llvm::function_ref<bool(const Row &)> visit) const;

@@ -59,6 +59,7 @@ void Warp::start() {
   tick();
   copies.reset();
   bulkStores.reset();
+  tensor = {};
   if (kernel.usesAsyncMma && grid.options.checkRaces) mmas.reset(kernel.rows);
   mmasIssued = clusterArrivals = clusterWaits = polls = 0;
   hasFenced = waitsGiveUp = false;
@@ -152,6 +153,7 @@ void Warp::runPath(Path path, uint64_t stop) {
         step = Step::Fault;
       else
         step = instruction.action(*this, instruction, lanes);
+      grid.runs[pc] += step != Step::Blocked;
     }
     executed += step != Step::Blocked;
     if (step == Step::Next) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sim/machine/MmaQueue.h"
+#include "sim/machine/TensorMemory.h"
 #include "sim/machine/Transfers.h"
 
 #include <cstring>
@@ -39,10 +40,19 @@ struct Location {
 
 /// Why lanes cannot go on, for the report of a deadlock.
 struct Obstacle {
-  enum Kind : uint8_t { None, OtherLanes, NamedBarrier, ClusterBarrier, Phase, Registers };
+  enum Kind : uint8_t {
+    None,
+    OtherLanes,
+    NamedBarrier,
+    ClusterBarrier,
+    Phase,
+    Registers,
+    Columns,
+    Peer
+  };
 
   Kind kind = None;
-  /// The missing lanes, the barrier's number or address, or the registers asked for.
+  /// The missing lanes, the barrier's number or address, or the registers or columns asked for.
   uint32_t detail = 0;
 };
 
@@ -115,6 +125,8 @@ public:
   }
   /// The initialised mbarrier at a shared location, or null after a fault.
   MBarrier *barrierAt(const Location &location);
+  /// Whether a multicast mask names some blocks, and only those of the cluster.
+  bool checkMulticast(uint32_t ranks);
 
   // Ordering.
   Epoch now() const { return {agent, time}; }
@@ -164,6 +176,7 @@ public:
   CopyQueue copies, bulkStores;
   MmaQueue mmas;
   uint64_t mmasIssued = 0;
+  TensorWork tensor;
   /// A `fence` has made this warp's later atomics and flags into releases.
   bool hasFenced = false;
   /// Its `mbarrier.try_wait`s return false rather than block.

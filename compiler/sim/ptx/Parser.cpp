@@ -102,6 +102,7 @@ private:
       StringRef name = word();
       if (!name.consume_front("sm_") || name.consumeInteger(10, module.architecture))
         fail("the `.target` names no architecture");
+      module.isSpecific = !name.empty();
       return skipLine(line);
     }
     if (accept(".file")) {

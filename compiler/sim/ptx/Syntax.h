@@ -96,6 +96,8 @@ struct Function {
 struct Module {
   /// 80 for `.target sm_80`.
   unsigned architecture = 0;
+  /// The target ends in `a` or `f`, so it has the features of only some cards.
+  bool isSpecific = false;
   std::vector<Variable> variables;
   /// Only those with a body.
   std::vector<Function> functions;

@@ -12,7 +12,11 @@ namespace tkc::sim {
 enum class Space : uint8_t { Generic, Global, Shared, Cluster, Local, Param };
 
 struct Type {
-  enum Kind : uint8_t { Bits, Unsigned, Signed, Pred, F16, BF16, TF32, F32, F64, E4M3, E5M2 };
+  // clang-format off
+  enum Kind : uint8_t {
+    Bits, Unsigned, Signed, Pred, F16, BF16, TF32, F32, F64, E4M3, E5M2, E2M1, UE8M0,
+  };
+  // clang-format on
 
   Kind kind = Bits;
   /// Of the whole value: `f16x2` has 32.

@@ -64,7 +64,7 @@ const ErrorText &textOf(cudaError_t error) {
 
 } // namespace
 
-Card::Card() : architecture(setting("TKSIM_ARCH", 90)) {
+Card::Card() {
   reset({.seed = setting("TKSIM_SEED", 0),
          .smCount = setting("TKSIM_SMS", Options{}.smCount),
          .checkRaces = setting("TKSIM_CHECK_RACES", 1) != 0});
@@ -77,6 +77,9 @@ Card::Handle Card::get() {
 }
 
 void Card::reset(Options options) {
+  architecture = setting("TKSIM_ARCH", 90);
+  options.checkTensorFences = setting("TKSIM_CHECK_TENSOR_FENCES", 1) != 0;
+  if (options.smCount == 0) options.smCount = limitsOf(architecture).smCount;
   if (isatty(STDERR_FILENO)) options.onProgress = showProgress;
   device = std::make_unique<Device>(std::move(options));
   stickyError = lastError = cudaSuccess;
@@ -121,6 +124,42 @@ const Module *Card::moduleOf(Library &library) {
   return nullptr;
 }
 
+std::optional<int> Card::attribute(int which) const {
+  const Limits limits = limitsOf(architecture);
+  const std::map<int, uint32_t> attributes = {
+      {cudaDevAttrComputeCapabilityMajor, architecture / 10},
+      {cudaDevAttrComputeCapabilityMinor, architecture % 10},
+      {cudaDevAttrMultiProcessorCount, device->options().smCount},
+      {cudaDevAttrWarpSize, 32},
+      {cudaDevAttrMaxThreadsPerBlock, 1024},
+      {cudaDevAttrMaxThreadsPerMultiProcessor, limits.threadsPerSm},
+      {cudaDevAttrMaxRegistersPerBlock, 65536},
+      {cudaDevAttrMaxRegistersPerMultiprocessor, 65536},
+      {cudaDevAttrMaxSharedMemoryPerBlock, 48 << 10},
+      {cudaDevAttrMaxSharedMemoryPerBlockOptin, sharedBytesPerBlock()},
+      {cudaDevAttrMaxSharedMemoryPerMultiprocessor, sharedBytesPerBlock() + 1024},
+      {cudaDevAttrL2CacheSize, limits.l2Bytes},
+      {cudaDevAttrClusterLaunch, architecture >= 90},
+      {cudaDevAttrMemoryPoolsSupported, 1}};
+  if (which == oversizedSharedBytesAttribute && limits.oversizedSharedBytes > limits.sharedBytes)
+    return limits.oversizedSharedBytes;
+  const auto found = attributes.find(which);
+  return found == attributes.end() ? std::nullopt : std::optional<int>(found->second);
+}
+
+cudaError_t Card::setAttribute(Function &function, int attribute, int value) const {
+  if (attribute == cudaFuncAttributeNonPortableClusterSizeAllowed) {
+    function.allowsLargeClusters = value != 0;
+  } else if (attribute == cudaFuncAttributeMaxDynamicSharedMemorySize) {
+    if (uint32_t(value) > sharedBytesPerBlock()) return cudaErrorInvalidValue;
+    function.maxDynamicSharedBytes = value;
+  } else if (attribute == runtimeSharedModeAttribute) {
+    if (uint32_t(value) > uint32_t(SharedMode::PreferOversized)) return cudaErrorInvalidValue;
+    function.sharedMode = SharedMode(value);
+  }
+  return cudaSuccess;
+}
+
 Function *Card::findFunction(const void *key) {
   const auto found = functionsByKey.find(key);
   return found == functionsByKey.end() ? nullptr : found->second;
@@ -136,6 +175,16 @@ void tksimReset(uint64_t seed, uint32_t smCount, int checkRaces) {
 }
 
 const char *tksimLastFault() { return Card::get()->lastFault.c_str(); }
+
+uint64_t tksimInstructionCount(const char *prefix) {
+  uint64_t total = 0;
+  const auto card = Card::get();
+  for (const auto &[opcode, count] : card->device->counts().instructions)
+    if (opcode.starts_with(prefix)) total += count;
+  return total;
+}
+
+uint64_t tksimBytesLoaded() { return Card::get()->device->counts().bytesLoaded; }
 
 cudaError_t cudaGetLastError() { return Card::get()->takeLastError(true); }
 cudaError_t cudaPeekAtLastError() { return Card::get()->takeLastError(false); }
@@ -176,28 +225,12 @@ cudaError_t cudaDriverGetVersion(int *driverVersion) {
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device) {
   const auto card = Card::get();
   if (device != 0) return card->record(cudaErrorInvalidDevice);
-  const bool hopper = card->architecture >= 90;
-  const std::map<cudaDeviceAttr, uint32_t> attributes = {
-      {cudaDevAttrComputeCapabilityMajor, card->architecture / 10},
-      {cudaDevAttrComputeCapabilityMinor, card->architecture % 10},
-      {cudaDevAttrMultiProcessorCount, card->device->options().smCount},
-      {cudaDevAttrWarpSize, 32},
-      {cudaDevAttrMaxThreadsPerBlock, 1024},
-      {cudaDevAttrMaxThreadsPerMultiProcessor, 2048},
-      {cudaDevAttrMaxRegistersPerBlock, 65536},
-      {cudaDevAttrMaxRegistersPerMultiprocessor, 65536},
-      {cudaDevAttrMaxSharedMemoryPerBlock, 48 << 10},
-      {cudaDevAttrMaxSharedMemoryPerBlockOptin, card->sharedBytesPerBlock()},
-      {cudaDevAttrMaxSharedMemoryPerMultiprocessor, card->sharedBytesPerBlock() + 1024},
-      {cudaDevAttrL2CacheSize, (hopper ? 50 : 40) << 20},
-      {cudaDevAttrClusterLaunch, hopper},
-      {cudaDevAttrMemoryPoolsSupported, 1}};
-  const auto found = attributes.find(attr);
-  if (found == attributes.end())
+  const auto found = card->attribute(attr);
+  if (!found)
     return card->report(
         Fault{"unsupported", fmt::format("libtksim has no device attribute {}", int(attr))},
         cudaErrorInvalidValue);
-  *value = int(found->second);
+  *value = *found;
   return cudaSuccess;
 }
 

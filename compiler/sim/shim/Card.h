@@ -17,11 +17,17 @@ struct Library {
   std::optional<Result<Module>> module;
 };
 
+/// `CUsharedMemoryMode` and the attributes that go with it, which headers before CUDA 13.4 lack.
+enum class SharedMode : uint8_t { Default, Portable, NonPortable, AllowOversized, PreferOversized };
+constexpr int runtimeSharedModeAttribute = 16, driverSharedModeAttribute = 17;
+constexpr int launchSharedModeAttribute = 18, oversizedSharedBytesAttribute = 150;
+
 struct Function {
   Library *library = nullptr;
   std::string symbol;
   int maxDynamicSharedBytes = 48 << 10;
   bool allowsLargeClusters = false;
+  SharedMode sharedMode = SharedMode::Default;
 };
 
 /// Every call runs to its end before it returns, so streams and events have nothing to do.
@@ -57,7 +63,11 @@ public:
   const Module *moduleOf(Library &library);
   /// By its host stub or its `cudaKernel_t`.
   Function *findFunction(const void *key);
-  uint32_t sharedBytesPerBlock() const { return (architecture >= 90 ? 227 : 163) << 10; }
+  uint32_t sharedBytesPerBlock() const { return limitsOf(architecture).sharedBytes; }
+  /// Any of the runtime's function attributes. It records no error.
+  cudaError_t setAttribute(Function &function, int attribute, int value) const;
+  /// Nothing if this card lacks the attribute.
+  std::optional<int> attribute(int which) const;
 
   unsigned architecture = 90;
   std::unique_ptr<Device> device;

@@ -41,12 +41,38 @@ static CUresult encodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32
   return CUDA_SUCCESS;
 }
 
+static CUresult setFunctionAttribute(CUfunction handle, CUfunction_attribute attribute, int value) {
+  const auto card = Card::get();
+  Function *function = card->findFunction(handle);
+  if (!function) return CUDA_ERROR_INVALID_HANDLE;
+  // The runtime numbers the other attributes that matter here as the driver does.
+  if (int(attribute) == runtimeSharedModeAttribute) return CUDA_ERROR_INVALID_VALUE;
+  const int which =
+      int(attribute) == driverSharedModeAttribute ? runtimeSharedModeAttribute : int(attribute);
+  return card->setAttribute(*function, which, value) ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+}
+
+static CUresult getDeviceAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+  if (device != 0) return CUDA_ERROR_INVALID_DEVICE;
+  const auto found = Card::get()->attribute(attribute);
+  if (found) *value = *found;
+  return found ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+/// `Declared` checks the function against the driver's header.
+template <typename Declared> static void *entry(Declared function) {
+  return reinterpret_cast<void *>(function);
+}
+
 cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **funcPtr, unsigned,
                                              unsigned long long,
                                              cudaDriverEntryPointQueryResult *driverStatus) {
-  constexpr decltype(&cuTensorMapEncodeTiled) encoder = encodeTiled;
-  const bool known = std::strcmp(symbol, "cuTensorMapEncodeTiled") == 0;
-  *funcPtr = known ? reinterpret_cast<void *>(encoder) : nullptr;
+  const std::map<std::string_view, void *> entries = {
+      {"cuTensorMapEncodeTiled", entry<decltype(&cuTensorMapEncodeTiled)>(encodeTiled)},
+      {"cuFuncSetAttribute", entry<decltype(&cuFuncSetAttribute)>(setFunctionAttribute)},
+      {"cuDeviceGetAttribute", entry<decltype(&cuDeviceGetAttribute)>(getDeviceAttribute)}};
+  const bool known = entries.contains(symbol);
+  *funcPtr = known ? entries.at(symbol) : nullptr;
   if (driverStatus)
     *driverStatus = known ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
   return cudaSuccess;

@@ -2,6 +2,7 @@
 #include "sim/shim/Card.h"
 
 #include <algorithm>
+#include <cstring>
 #include <fmt/format.h>
 
 using namespace tkc::sim;
@@ -27,6 +28,15 @@ Launch describeLaunch(const Function &function, const cudaLaunchConfig_t &config
       launch.overlapsPrevious = attribute.val.programmaticStreamSerializationAllowed != 0;
   }
   return launch;
+}
+
+SharedMode sharedModeOf(const Function &function, const cudaLaunchConfig_t &config) {
+  for (unsigned i = 0; i < config.numAttrs; ++i) {
+    int value = 0;
+    std::memcpy(&value, &config.attrs[i].val, sizeof(value));
+    if (int(config.attrs[i].id) == launchSharedModeAttribute && value) return SharedMode(value);
+  }
+  return function.sharedMode;
 }
 
 /// Calls `use(function, module)` if both exist.
@@ -57,7 +67,13 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *fu
                                                           attribute, what)},
                           error);
     };
-    if (int64_t{launch.dynamicSharedBytes} > function.maxDynamicSharedBytes)
+    const SharedMode mode = sharedModeOf(function, *config);
+    launch.allowsOversizedShared = mode >= SharedMode::AllowOversized;
+    if (mode == SharedMode::Portable && launch.dynamicSharedBytes > 48 << 10)
+      return refuse("so much shared memory", "cudaSharedMemoryModeAllowNonPortable",
+                    cudaErrorInvalidValue);
+    if (mode == SharedMode::Default &&
+        int64_t{launch.dynamicSharedBytes} > function.maxDynamicSharedBytes)
       return refuse("so much shared memory", "cudaFuncAttributeMaxDynamicSharedMemorySize",
                     cudaErrorInvalidValue);
     if (launch.cluster.count() > 8 && !function.allowsLargeClusters)
@@ -89,12 +105,7 @@ cudaError_t cudaGetFuncBySymbol(cudaFunction_t *functionPtr, const void *symbolP
 cudaError_t cudaFuncSetAttribute(const void *func, cudaFuncAttribute attr, int value) {
   return withFunction(func, [&](Function &function, const Module &) {
     const auto card = Card::get();
-    if (attr == cudaFuncAttributeNonPortableClusterSizeAllowed)
-      function.allowsLargeClusters = value != 0;
-    if (attr != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaSuccess;
-    if (uint32_t(value) > card->sharedBytesPerBlock()) return card->record(cudaErrorInvalidValue);
-    function.maxDynamicSharedBytes = value;
-    return cudaSuccess;
+    return card->record(card->setAttribute(function, attr, value));
   });
 }
 

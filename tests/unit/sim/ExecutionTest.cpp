@@ -146,8 +146,8 @@ TEST(Memory, AFreedBufferIsNamed) {
 }
 
 TEST(Ptx, AnUnknownInstructionOrModifierIsNamed) {
-  EXPECT_THAT(run({"tcgen05.fence::after_thread_sync;"}).report(),
-              HasSubstr("does not know the instruction `tcgen05.fence::after_thread_sync`"));
+  EXPECT_THAT(run({"istypep.texref;"}).report(),
+              HasSubstr("does not know the instruction `istypep.texref`"));
   EXPECT_EQ(run({"add.novel.u32 r0, 1, 2;"}).faultName(), "unknown-instruction");
 }
 

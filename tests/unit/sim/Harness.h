@@ -17,6 +17,9 @@ struct Snippet {
   uint32_t threads = 64, blocks = 1, cluster = 1;
   std::string directives;
   Options options;
+  std::string target = "sm_90a";
+  uint32_t sharedBytes = 8192;
+  bool oversized = false;
 };
 
 struct Outcome {
@@ -29,8 +32,7 @@ struct Outcome {
 };
 
 inline std::string moduleOf(const Snippet &snippet) {
-  return R"(.version 8.5
-.target sm_90a
+  return ".version 8.5\n.target " + snippet.target + R"(
 .address_size 64
 .extern .shared .align 1024 .b8 memory[];
 .visible .entry snippet(.param .u64 buffer) )" +
@@ -64,8 +66,9 @@ inline Outcome run(const Snippet &snippet) {
                                           .grid = {snippet.blocks},
                                           .block = {snippet.threads},
                                           .cluster = {snippet.cluster},
-                                          .dynamicSharedBytes = 8192,
-                                          .parameters = {bytesOf(out)}});
+                                          .dynamicSharedBytes = snippet.sharedBytes,
+                                          .parameters = {bytesOf(out)},
+                                          .allowsOversizedShared = snippet.oversized});
   EXPECT_FALSE(device.copyOut(outcome.words.data(), out, bytes));
   return outcome;
 }
