@@ -118,8 +118,7 @@ class Search {
 public:
   explicit Search(llvm::StringRef architecture)
       : target_(findTarget("sm_" + architecture.split('_').second.str())) {
-    if (target_ && target_->arch >= 100)
-      least_ = target_->arch == 107 ? Version(13, 4) : Version(12, 9);
+    if (target_) least_ = Version(target_->leastToolkit / 10, target_->leastToolkit % 10);
   }
 
   bool accepts(const std::string &root) {
