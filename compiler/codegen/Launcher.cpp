@@ -125,7 +125,8 @@ public:
   }
 
 private:
-  static std::string functionName(const char *job, const KernelFamily::Member &member) {
+  std::string functionName(const char *job, const KernelFamily::Member &member) const {
+    if (member.tuned) return fmt::format("{}_tuned_{}", job, &member - family_.members.data());
     return member.general ? fmt::format("{}_general", job)
                           : fmt::format("{}_{}", job, member.choice);
   }
@@ -191,7 +192,8 @@ private:
   std::string planFunction(const KernelFamily::Member &member) const {
     const std::string constants = commentText(constantsOf(*member.kernel));
     std::string comment = member.general ? "// For any strides and alignment"
-                                         : fmt::format("// Choice {}", member.choice);
+                                         : fmt::format("// Choice {}{}", member.choice,
+                                                       member.tuned ? ", as tuned" : "");
     comment += constants.empty() ? ".\n" : ": " + constants + '\n';
     std::string body;
     for (const auto [parameter, identifier] :
@@ -231,16 +233,17 @@ private:
     text +=
         printList("  static constexpr tk::Variant<", innerParameters(false), "> variants[] = {");
     for (const KernelFamily::Member &member : family_.members)
-      text +=
-          printList("      {",
-                    {std::to_string(member.choice), fmt::format("/*general=*/{}", member.general),
-                     quoted(constantsOf(*member.kernel)), functionName("plan", member),
-                     functionName("launch", member)},
-                    "},");
+      text += printList("      {",
+                        Strings{std::to_string(member.choice),
+                                fmt::format("/*general=*/{}", member.general),
+                                quoted(constantsOf(*member.kernel)), functionName("plan", member),
+                                functionName("launch", member)} +
+                            Strings(member.tuned, "/*tuned=*/true"),
+                        "},");
     const std::string architecture =
         fmt::format("{{{}, {}, /*specific=*/{}}}", quoted(target_.name), target_.capability,
                     target_.name.ends_with('a'));
-    return text + "  };\n" +
+    return text + "  };\n" + printMeasurements(family_.measurements, kernel_, scope_.identifiers) +
            printList("  return call.dispatch(",
                      Strings{architecture, "variants"} + scope_.identifiers, ");") +
            "}\n\n" + callFunction();

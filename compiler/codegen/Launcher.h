@@ -1,7 +1,7 @@
 // Prints the host functions that call lowered kernels, from their host IR.
 #pragma once
 
-#include "ir/Kernel.h"
+#include "codegen/Measurement.h"
 #include "targets/Target.h"
 
 namespace tkc::codegen {
@@ -13,12 +13,16 @@ struct KernelFamily {
     int choice;
     /// It is for tensors that lack the facts on which the others rely.
     bool general;
+    /// It has hints from a tuning file, and is only for the calls that were measured.
+    bool tuned = false;
   };
 
   /// In order of preference; at least one.
   std::vector<Member> members;
   /// Each parameter as its source declares it, such as "bf16[M, K]".
   std::vector<std::string> declarations;
+  /// The fastest first.
+  std::vector<Measurement> measurements;
 };
 
 /// Declares each kernel's host functions, in C++ and in C.

@@ -1,6 +1,9 @@
 #include "driver/Arguments.h"
 
+#include "support/Elements.h"
+
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/ThreadPool.h"
 #include "llvm/Support/xxhash.h"
 
 #include <fmt/core.h>
@@ -16,11 +19,12 @@ using Direction = ir::Parameter::Direction;
 /// SplitMix64 and Box-Muller, since the standard library's distributions differ between builds.
 class Normals {
 public:
-  explicit Normals(uint64_t seed) : state_(seed) {}
+  /// From the number at `position`, which is even.
+  Normals(uint64_t seed, uint64_t position) : state_(seed + position / 2 * kStep) {}
 
   float next() {
     if (spare_) return *std::exchange(spare_, std::nullopt);
-    uint64_t bits = state_ += 0x9E3779B97F4A7C15;
+    uint64_t bits = state_ += kStep;
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
     bits ^= bits >> 31;
@@ -31,18 +35,34 @@ public:
   }
 
 private:
+  static constexpr uint64_t kStep = 0x9E3779B97F4A7C15;
+
   uint64_t state_;
   std::optional<float> spare_;
 };
 
 llvm::Expected<HostTensor> randomTensor(const ir::Parameter &parameter, const Shape &shape,
                                         uint64_t seed) {
-  llvm::Expected<HostTensor> tensor = HostTensor::allocate(ElementType::F32, shape);
+  constexpr int64_t kPiece = 1 << 16;
+  // Plain arrays are rounded piece by piece, while each is in the cache.
+  const bool plain = !parameter.blocked && bitWidth(parameter.type.element) >= 8;
+  const ElementType type = plain ? parameter.type.element : ElementType::F32;
+  llvm::Expected<HostTensor> tensor = HostTensor::allocate(type, shape);
   if (!tensor) return tensor;
-  Normals normals(llvm::xxh3_64bits(fmt::format("{} {}", seed, parameter.name)));
-  std::generate_n(reinterpret_cast<float *>(tensor->data()), tensor->geometry().elements(),
-                  [&] { return normals.next(); });
-  if (parameter.type.element == ElementType::F32 && !parameter.blocked) return tensor;
+  const uint64_t stream = llvm::xxh3_64bits(fmt::format("{} {}", seed, parameter.name));
+  const int64_t elements = tensor->geometry().elements();
+  const auto fillPiece = [&](int64_t first) {
+    Normals normals(stream, first);
+    std::vector<float> piece(std::min(kPiece, elements - first));
+    std::ranges::generate(piece, [&] { return normals.next(); });
+    convertElements(reinterpret_cast<std::byte *>(piece.data()), ElementType::F32,
+                    tensor->data() + first * byteWidth(type), type, std::ssize(piece));
+  };
+  llvm::DefaultThreadPool pool;
+  for (int64_t first = kPiece; first < elements; first += kPiece) pool.async(fillPiece, first);
+  fillPiece(0);
+  pool.wait();
+  if (plain) return tensor;
   return tensor->copy(parameter.type.element, parameter.blocked);
 }
 
@@ -107,6 +127,17 @@ llvm::Error checkInputsGiven(const ir::Kernel &kernel, const InputFiles &files) 
   return llvm::Error::success();
 }
 
+llvm::Expected<HostTensor> makeTensor(const ir::Parameter &parameter, const Shape &shape,
+                                      const InputFiles &files, uint64_t seed) {
+  const auto file = files.find(parameter.name);
+  llvm::Expected<HostTensor> made =
+      file != files.end() ? file->second.read(parameter.type.element, parameter.blocked)
+      : parameter.direction == Direction::Result ? poisonedTensor(parameter, shape)
+                                                 : randomTensor(parameter, shape, seed);
+  if (made) return made;
+  return failure(fmt::format("`{}`: {}", parameter.name, llvm::toString(made.takeError())));
+}
+
 llvm::Expected<std::vector<HostTensor>> makeTensors(const ir::Kernel &kernel,
                                                     const interp::Binding &binding,
                                                     const InputFiles &files, uint64_t seed) {
@@ -114,14 +145,8 @@ llvm::Expected<std::vector<HostTensor>> makeTensors(const ir::Kernel &kernel,
   for (auto [parameter, shape, tensor] :
        llvm::zip_equal(kernel.parameters, binding.shapes, tensors)) {
     if (!parameter.type.isTensor()) continue;
-    const auto file = files.find(parameter.name);
-    llvm::Expected<HostTensor> made =
-        file != files.end() ? file->second.read(parameter.type.element, parameter.blocked)
-        : parameter.direction == Direction::Result ? poisonedTensor(parameter, shape)
-                                                   : randomTensor(parameter, shape, seed);
-    if (!made)
-      return failure(fmt::format("`{}`: {}", parameter.name, llvm::toString(made.takeError())));
-    tensor = std::move(*made);
+    if (llvm::Error error = makeTensor(parameter, shape, files, seed).moveInto(tensor))
+      return error;
   }
   return tensors;
 }

@@ -18,6 +18,10 @@ llvm::Expected<InputFiles> openInputs(const Assignments &inputs);
 /// Refuses to make up an input that is not a float: it may hold indices or counts.
 llvm::Error checkInputsGiven(const ir::Kernel &kernel, const InputFiles &files);
 
+/// One of `makeTensors`.
+llvm::Expected<HostTensor> makeTensor(const ir::Parameter &parameter, const Shape &shape,
+                                      const InputFiles &files, uint64_t seed);
+
 /// An entry for each parameter. An input without a file holds normals that depend on `seed` and
 /// its name. A result holds NaNs, or a pattern, so that an element that is never written shows.
 llvm::Expected<std::vector<HostTensor>> makeTensors(const ir::Kernel &kernel,

@@ -30,15 +30,7 @@ llvm::Error checkFacts(const ir::Kernel &kernel, llvm::ArrayRef<interp::DeviceTe
 } // namespace
 
 Facts Runner::factsOf(llvm::ArrayRef<interp::DeviceTensor> tensors) const {
-  Facts facts(tensors.size());
-  if (options_.general) return facts;
-  for (auto [parameter, tensor, fact] : llvm::zip_equal(choices_[0]->parameters, tensors, facts)) {
-    if (!parameter.type.isTensor()) continue;
-    const tk::Geometry geometry = runtimeGeometry(tensor);
-    fact.unitAxis = unit_axis(geometry);
-    fact.aligned = is_aligned(geometry, fact.unitAxis);
-  }
-  return facts;
+  return options_.general ? Facts(tensors.size()) : factsOfTensors(*choices_[0], tensors);
 }
 
 llvm::Expected<llvm::ArrayRef<Variant>>
@@ -87,6 +79,17 @@ llvm::Expected<const Variant &> Runner::pick(llvm::ArrayRef<Variant> variants,
   return *best;
 }
 
+llvm::Expected<const Variant &> Runner::choose(const interp::Binding &binding,
+                                               llvm::ArrayRef<interp::DeviceTensor> tensors,
+                                               Diagnostics &diagnostics) {
+  if (const Variant *measured = tuned_.variantFor(binding, factsOf(tensors), device_.smCount(),
+                                                  options_.card, diagnostics))
+    return *measured;
+  llvm::Expected<llvm::ArrayRef<Variant>> variants = variantsFor(tensors, diagnostics);
+  if (!variants) return variants.takeError();
+  return pick(*variants, binding, diagnostics);
+}
+
 llvm::Expected<Device::ModuleId> Runner::compile(const Variant &variant, Diagnostics &diagnostics) {
   if (const auto known = modules_.find(&variant); known != modules_.end()) return known->second;
   append(diagnostics, variant.diagnostics);
@@ -112,9 +115,7 @@ llvm::Expected<Device::ModuleId> Runner::compile(const Variant &variant, Diagnos
 llvm::Expected<const Variant &> Runner::run(const interp::Binding &binding,
                                             llvm::ArrayRef<interp::DeviceTensor> tensors,
                                             Diagnostics &diagnostics) {
-  llvm::Expected<llvm::ArrayRef<Variant>> variants = variantsFor(tensors, diagnostics);
-  if (!variants) return variants.takeError();
-  llvm::Expected<const Variant &> variant = pick(*variants, binding, diagnostics);
+  llvm::Expected<const Variant &> variant = choose(binding, tensors, diagnostics);
   if (!variant) return variant;
   if (llvm::Error error = checkFacts(*variant->kernel, tensors)) return error;
   llvm::Expected<Device::ModuleId> module = compile(*variant, diagnostics);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "driver/Device.h"
-#include "driver/Variants.h"
+#include "driver/tune/Tuned.h"
 
 #include <deque>
 
@@ -17,6 +17,10 @@ struct RunnerOptions {
   /// Called with the CUDA before it is compiled, and with what that gives. An error stops the call.
   std::function<llvm::Error(const DeviceSource &)> onSource;
   std::function<llvm::Error(const DeviceSource &, const DeviceCode &)> onCode;
+  /// From `readTuningFile`. An entry for a call goes before the cost model.
+  std::vector<TuningEntry> tuning;
+  /// The card's name, which decides between entries from cards with as many SMs.
+  std::string card;
 };
 
 /// It keeps what it lowers and compiles, so a later call with the same facts only launches.
@@ -24,13 +28,19 @@ class Runner {
 public:
   /// `choices` and `device` must outlive it.
   Runner(const Choices &choices, Device &device, RunnerOptions options)
-      : choices_(choices), device_(device), options_(std::move(options)) {}
+      : choices_(choices), device_(device), options_(std::move(options)),
+        tuned_(options_.tuning, choices, options_.lowering) {}
 
   // `tensors` has an entry for each parameter; those of scalars are ignored.
 
   /// The choices that fit the target, given these tensors.
   llvm::Expected<llvm::ArrayRef<Variant>> variantsFor(llvm::ArrayRef<interp::DeviceTensor> tensors,
                                                       Diagnostics &diagnostics);
+
+  /// The variant that `run` would use.
+  llvm::Expected<const Variant &> choose(const interp::Binding &binding,
+                                         llvm::ArrayRef<interp::DeviceTensor> tensors,
+                                         Diagnostics &diagnostics);
 
   /// Starts the work, without waiting for it, and returns the variant that does it.
   llvm::Expected<const Variant &> run(const interp::Binding &binding,
@@ -51,6 +61,7 @@ private:
   const Choices &choices_;
   Device &device_;
   RunnerOptions options_;
+  TunedVariants tuned_;
   std::deque<Specialisation> specialisations_;
   std::map<const Variant *, Device::ModuleId> modules_;
 };

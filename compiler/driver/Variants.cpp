@@ -1,5 +1,6 @@
 #include "driver/Variants.h"
 
+#include "interp/Overlap.h"
 #include "ir/Text.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -17,33 +18,9 @@ std::string symbolStem(const ir::Kernel &kernel) {
     stem += llvm::isAlnum(c) || c == '_' ? std::string(1, c) : llvm::toHex(llvm::StringRef(&c, 1));
   // A kernel called `x_general` must not take the symbol of the general variant of `x`.
   const llvm::StringRef ending = llvm::StringRef(stem).rtrim("_0123456789");
-  if (ending.ends_with("_general") || ending.ends_with("_choice")) stem += "_0";
+  if (ending.ends_with("_general") || ending.ends_with("_choice") || ending.ends_with("_tuned"))
+    stem += "_0";
   return stem.empty() || llvm::isDigit(stem[0]) ? "kernel_" + stem : stem;
-}
-
-/// The variant has errors if it does not fit.
-Variant lower(const Choices &choices, int choice, const Facts &facts, const std::string &suffix,
-              const LoweringOptions &options) {
-  Variant variant{choice, choices[choice]->clone(), {}};
-  if (isLowered(*variant.kernel)) return variant;
-  for (auto [parameter, fact] : llvm::zip_equal(variant.kernel->parameters, facts))
-    parameter.facts = fact;
-
-  passes::LowerOptions lowering;
-  lowering.debug = options.debug;
-  lowering.symbol = symbolStem(*variant.kernel) + suffix;
-  lowering.observer = options.observer;
-  lowering.afterPass = [&](std::string_view pass, const ir::Kernel &kernel) {
-    if (llvm::is_contained(options.printAfter, pass) ||
-        llvm::is_contained(options.printAfter, "all"))
-      llvm::errs() << fmt::format("# {} after {}\n{}\n", lowering.symbol, pass, ir::print(kernel));
-    return pass != options.stopAfter;
-  };
-  const bool fits =
-      passes::lowerKernel(*variant.kernel, *options.target, lowering, variant.diagnostics);
-  if (fits == variant.diagnostics.hasErrors())
-    internalError("the outcome of lowering disagrees with its diagnostics");
-  return variant;
 }
 
 /// Passes on why each of `misfits` does not fit: as errors if no other choice does.
@@ -77,6 +54,41 @@ Facts usualFacts(const ir::Kernel &kernel) {
   return facts;
 }
 
+Facts factsOfTensors(const ir::Kernel &kernel, llvm::ArrayRef<interp::DeviceTensor> tensors) {
+  Facts facts(tensors.size());
+  for (auto [parameter, tensor, fact] : llvm::zip_equal(kernel.parameters, tensors, facts)) {
+    if (!parameter.type.isTensor()) continue;
+    const tk::Geometry geometry = runtimeGeometry(tensor);
+    fact.unitAxis = unit_axis(geometry);
+    fact.aligned = is_aligned(geometry, fact.unitAxis);
+  }
+  return facts;
+}
+
+Variant lowerVariant(std::unique_ptr<ir::Kernel> kernel, int choice, const Facts &facts,
+                     const std::string &suffix, const LoweringOptions &options) {
+  Variant variant{choice, std::move(kernel), {}};
+  if (isLowered(*variant.kernel)) return variant;
+  for (auto [parameter, fact] : llvm::zip_equal(variant.kernel->parameters, facts))
+    parameter.facts = fact;
+
+  passes::LowerOptions lowering;
+  lowering.debug = options.debug;
+  lowering.symbol = symbolStem(*variant.kernel) + suffix;
+  lowering.observer = options.observer;
+  lowering.afterPass = [&](std::string_view pass, const ir::Kernel &kernel) {
+    if (llvm::is_contained(options.printAfter, pass) ||
+        llvm::is_contained(options.printAfter, "all"))
+      llvm::errs() << fmt::format("# {} after {}\n{}\n", lowering.symbol, pass, ir::print(kernel));
+    return pass != options.stopAfter;
+  };
+  const bool fits =
+      passes::lowerKernel(*variant.kernel, *options.target, lowering, variant.diagnostics);
+  if (fits == variant.diagnostics.hasErrors())
+    internalError("the outcome of lowering disagrees with its diagnostics");
+  return variant;
+}
+
 llvm::Expected<std::vector<Variant>> lowerChoices(const Choices &choices, const Facts &facts,
                                                   const LoweringOptions &options,
                                                   Diagnostics &diagnostics) {
@@ -85,7 +97,7 @@ llvm::Expected<std::vector<Variant>> lowerChoices(const Choices &choices, const 
   for (int choice = 0; choice < std::ssize(choices); ++choice) {
     if (options.choice.value_or(choice) != choice) continue;
     const std::string suffix = choices.size() > 1 ? fmt::format("_choice{}", choice) : "";
-    Variant variant = lower(choices, choice, facts, suffix, options);
+    Variant variant = lowerVariant(choices[choice]->clone(), choice, facts, suffix, options);
     (variant.diagnostics.hasErrors() ? misfits : variants).push_back(std::move(variant));
   }
   reportMisfits(misfits, choices.size(), variants.empty(), diagnostics);
@@ -100,7 +112,7 @@ llvm::Expected<Variant> lowerGeneral(const Choices &choices, const LoweringOptio
   std::vector<Variant> misfits;
   for (int choice = static_cast<int>(choices.size()) - 1; choice >= 0; --choice) {
     if (options.choice.value_or(choice) != choice) continue;
-    Variant variant = lower(choices, choice, none, "_general", options);
+    Variant variant = lowerVariant(choices[choice]->clone(), choice, none, "_general", options);
     if (!variant.diagnostics.hasErrors()) {
       reportMisfits(misfits, choices.size(), false, diagnostics);
       return variant;

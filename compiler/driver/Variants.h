@@ -2,6 +2,7 @@
 #pragma once
 
 #include "driver/Input.h"
+#include "interp/Host.h"
 #include "passes/Pipeline.h"
 
 namespace tkc::driver {
@@ -11,6 +12,9 @@ using Facts = std::vector<ir::TensorFacts>;
 
 /// Row-major and aligned, as far as the declared shapes allow.
 Facts usualFacts(const ir::Kernel &kernel);
+
+/// What these tensors have. There is one for each parameter; those of scalars are ignored.
+Facts factsOfTensors(const ir::Kernel &kernel, llvm::ArrayRef<interp::DeviceTensor> tensors);
 
 struct LoweringOptions {
   const Target *target = nullptr;
@@ -28,7 +32,14 @@ struct Variant {
   std::unique_ptr<ir::Kernel> kernel;
   /// Its warnings and remarks, which matter only if it is used.
   Diagnostics diagnostics;
+  /// An entry of a tuning file asked for it.
+  bool tuned = false;
 };
+
+/// Lowers `kernel`, a copy of that choice. `suffix` ends its symbols. The variant has errors if it
+/// does not fit.
+Variant lowerVariant(std::unique_ptr<ir::Kernel> kernel, int choice, const Facts &facts,
+                     const std::string &suffix, const LoweringOptions &options);
 
 /// The variant of each choice that fits, in order. A remark says why another does not; if none
 /// does, that is an error.

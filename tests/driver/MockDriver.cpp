@@ -1,7 +1,9 @@
 // A libcuda that runs nothing and prints what it is asked. It is built with NVIDIA's cuda.h, so it
-// checks tkc's own declarations of the driver's functions, structures and constants.
+// checks tkc's own declarations of the driver's functions, structures and constants. By its clock a
+// launch takes 100 us, or 50 us if it has MOCK_FAST_THREADS threads.
 #include <cuda.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -24,6 +26,9 @@ void *host(CUdeviceptr address) { return reinterpret_cast<void *>(address); }
 
 constexpr size_t kMemoryBytes = 16 << 20;
 int allowedSharedBytes = 48 << 10;
+float milliseconds = 0;
+int loads = 0;
+unsigned char *lastFilled = nullptr;
 
 } // namespace
 
@@ -41,7 +46,7 @@ CUresult cuModuleGetFunction(CUfunction *, CUmodule, const char *) { return CUDA
 CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice) {
-  std::snprintf(name, size, "Mock Card");
+  std::snprintf(name, size, "Mock Card%s", setting("MOCK_OTHER_CARD", 0) ? " 2" : "");
   return CUDA_SUCCESS;
 }
 
@@ -50,7 +55,11 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
   switch (attribute) {
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, capability / 10);
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, capability % 10);
-  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, 132);
+  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, setting("MOCK_SMS", 132));
+  case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return give(value, 1 << 10);
+  case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return give(value, 1'000'000);
+  case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return give(value, 500'000);
+  case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return give(value, 800);
   default: return CUDA_ERROR_INVALID_VALUE;
   }
 }
@@ -82,11 +91,35 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char byte, size_t bytes, CUstream) {
-  std::memset(host(address), byte, bytes);
+  lastFilled = static_cast<unsigned char *>(std::memset(host(address), byte, bytes));
   return CUDA_SUCCESS;
 }
 
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream) {
+  std::memcpy(host(to), host(from), bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize() { return CUDA_SUCCESS; }
+CUresult cuEventQuery(CUevent) { return CUDA_ERROR_NOT_READY; }
+CUresult cuEventCreate(CUevent *event, unsigned) {
+  return give(event, reinterpret_cast<CUevent>(new float));
+}
+CUresult cuEventDestroy(CUevent event) {
+  delete reinterpret_cast<float *>(event);
+  return CUDA_SUCCESS;
+}
+CUresult cuEventRecord(CUevent event, CUstream) {
+  return give(reinterpret_cast<float *>(event), milliseconds);
+}
+// Drivers keep the first version, which is the only one before CUDA 12.8.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float *elapsed, CUevent start, CUevent end) {
+  return give(elapsed, *reinterpret_cast<float *>(end) - *reinterpret_cast<float *>(start));
+}
+
 CUresult cuModuleLoadData(CUmodule *, const void *image) {
+  if (++loads == setting("MOCK_INTERRUPT_AT_LOAD", 0)) std::raise(SIGINT);
   return std::memcmp(image, "\177ELF", 4) == 0 ? outcome("MOCK_LOAD") : CUDA_ERROR_INVALID_IMAGE;
 }
 
@@ -98,6 +131,11 @@ CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute attribute, int valu
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction, void **, void **) {
   if (static_cast<int>(config->sharedMemBytes) > allowedSharedBytes || config->hStream)
     return CUDA_ERROR_INVALID_VALUE;
+  const int threads = static_cast<int>(config->blockDimX);
+  if (threads == setting("MOCK_REFUSED_THREADS", 0)) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+  if (threads == setting("MOCK_WRONG_THREADS", 0)) std::memset(lastFilled, 0, 4);
+  milliseconds += threads == setting("MOCK_FAST_THREADS", 0) ? 0.05F : 0.1F;
+  if (setting("MOCK_QUIET", 0)) return CUDA_SUCCESS;
   std::fprintf(stderr, "launch ctas=%u threads=%u shared_bytes=%u",
                config->gridDimX * config->gridDimY * config->gridDimZ,
                config->blockDimX * config->blockDimY * config->blockDimZ, config->sharedMemBytes);

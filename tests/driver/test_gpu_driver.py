@@ -1,7 +1,6 @@
 """What tkc asks of the CUDA driver, and says when that fails, with a mock in the driver's place."""
 
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,21 +9,6 @@ import environment
 from driver.command import Cli
 
 AXPY = "run axpy.tk -D M=20 -D N=40"
-
-
-@pytest.fixture(scope="module")
-def mock_folder(nvcc: Path, cxx: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
-    folder = tmp_path_factory.mktemp("driver")
-    source, headers = Path(__file__).with_name("MockDriver.cpp"), nvcc.resolve().parents[1] / "include"
-    flags = ["-std=c++17", "-shared", "-fPIC", f"-I{headers}"]
-    subprocess.run([cxx, *flags, source, "-o", folder / "libcuda.so.1"], check=True)
-    return folder
-
-
-@pytest.fixture
-def mocked(cli: Cli, mock_folder: Path) -> Cli:
-    cli.environment["LD_LIBRARY_PATH"] = str(mock_folder)
-    return cli
 
 
 def test_no_driver(cli: Cli) -> None:

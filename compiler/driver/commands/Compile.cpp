@@ -82,6 +82,8 @@ public:
 
   llvm::Error execute() {
     if (llvm::Error error = checkOutput()) return error;
+    if (llvm::Error error = readTuning(options_.source, options_.build, session_).moveInto(tuning_))
+      return error;
     // Every kernel gets its turn, so that one run shows all the errors.
     llvm::Error errors = llvm::Error::success();
     for (const check::Signature &kernel : program_.kernels)
@@ -142,8 +144,13 @@ private:
     codegen::KernelFamily &family = families_.emplace_back();
     for (const ir::Parameter &parameter : choices->front()->parameters)
       family.declarations.push_back(declarationOf(signature, parameter));
-    if (form_.form != Form::Ir || !lowering_.stopAfter.empty() || options_.build.listChoices)
-      return addVariants(*choices, family);
+    if (form_.form != Form::Ir || !lowering_.stopAfter.empty() || options_.build.listChoices) {
+      if (llvm::Error error = addVariants(*choices, family)) return error;
+      if (form_.form != Form::Ir && !options_.build.listChoices &&
+          options_.build.variant != "general")
+        addTuned(*choices, family);
+      return llvm::Error::success();
+    }
     for (int choice = 0; choice < std::ssize(*choices); ++choice)
       if (lowering_.choice.value_or(choice) == choice)
         keep({choice, std::move((*choices)[choice]), {}}, false, family);
@@ -172,6 +179,33 @@ private:
                             failure(fmt::format("`{}` fits {} only for aligned, row-major tensors",
                                                 choices[0]->name, target().name),
                                     "`--variant aligned` leaves out the kernel for other tensors"));
+  }
+
+  /// An entry that asks for no more than a choice that is there already adds no device code.
+  void addTuned(const Choices &choices, codegen::KernelFamily &family) {
+    TunedVariants &variants = tuned_.emplace_back(tuning_, choices, lowering_);
+    const Facts usual = usualFacts(*choices.front());
+    const llvm::ArrayRef<Tuned> all = variants.all(diagnostics_);
+    for (const Tuned &tuned : all) {
+      const auto plain = llvm::find_if(family.members, [&](const auto &member) {
+        return member.choice == tuned.choice && !member.general && !member.tuned;
+      });
+      size_t member = plain - family.members.begin();
+      if (plain == family.members.end() || tuned.facts != usual || !tuned.entry.hints.empty()) {
+        const Variant *variant = variants.lower(tuned, diagnostics_);
+        if (!variant) continue;
+        const ir::Kernel *kernel = variant->kernel.get();
+        member = std::ranges::find(family.members, kernel, &codegen::KernelFamily::Member::kernel) -
+                 family.members.begin();
+        if (member == family.members.size()) {
+          append(diagnostics_, variant->diagnostics);
+          family.members.push_back({kernel, tuned.choice, false, true});
+          kernels_.push_back(kernel);
+        }
+      }
+      family.measurements.push_back(
+          {member, tuned.entry.measured.card, tuned.entry.measured.sms, tuned.sizes, tuned.facts});
+    }
   }
 
   void keep(Variant variant, bool general, codegen::KernelFamily &family) {
@@ -261,6 +295,8 @@ private:
   std::vector<codegen::KernelFamily> families_;
   std::vector<const ir::Kernel *> kernels_;
   std::vector<std::unique_ptr<ir::Kernel>> owned_;
+  std::vector<TuningEntry> tuning_;
+  std::deque<TunedVariants> tuned_;
 };
 
 } // namespace

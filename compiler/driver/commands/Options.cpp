@@ -13,6 +13,8 @@ constexpr const char *kSummary = R"(tkc compiles tile programs (.tk) to CUDA, an
   tkc FILE.tk [-o OUT]   Compile; CUDA C++ to standard output by default
   tkc check FILE.tk      Parse and type-check, under every tune choice
   tkc run FILE.tk        Run a kernel on a GPU, the simulator or the interpreter
+  tkc bench FILE.tk      Time a kernel on a GPU, against the card's ceilings
+  tkc tune FILE.tk       Measure tune choices and schedules, and save the fastest
   tkc headers [DIR]      Write the runtime headers that compiled kernels include
 
 `tkc COMMAND --help` lists a command's options. Those for compiling follow.
@@ -75,6 +77,9 @@ void declare(CLI::App &app, SourceOptions &options, const char *defineHelp) {
 void declare(CLI::App &app, BuildOptions &options) {
   app.add_flag("--debug", options.debug, "Keep `print` and `assert` in compiled code");
   app.add_flag("--line-info", options.lineInfo, "Let profilers and sanitizers name .tk lines");
+  CLI::Option *tuning = addText(app, "--tuning", options.tuning, "FILE",
+                                "What `tkc tune` saved. Default: NAME.tuning.jsonl for NAME.tk");
+  app.add_flag("--no-tuning", options.noTuning, "Go by the cost model alone")->excludes(tuning);
   addNumber(
       app, "--choice", 0, INT32_MAX, [&options](uint64_t n) { options.choice = n; },
       "Use only this tune choice, counting from 0")
@@ -135,6 +140,55 @@ void declare(CLI::App &app, RunOptions &options) {
       ->group(kInspecting);
 }
 
+/// What `bench` and `tune` share.
+template <typename Options> void declareTimed(CLI::App &app, Options &options) {
+  declare(app, options.source, "A <> constant, a tune choice, an extent or a scalar");
+  addList(app, "--in", options.inputs, "NAME=FILE",
+          "Read a tensor from .npy or .safetensors. Default: random normals");
+  addNumber(
+      app, "--seed", 0, UINT64_MAX, [&options](uint64_t n) { options.seed = n; },
+      "Draws the random inputs");
+  app.add_flag("--json", options.json, "Print JSON, one object on a line");
+}
+
+void declare(CLI::App &app, BenchOptions &options) {
+  app.name("tkc bench")
+      ->description("Times one kernel on a GPU, with L2 flushed before each launch.")
+      ->footer("Example:\n  tkc bench matmul.tk -D M=4096 -D N=4096 -D K=4096");
+  declareTimed(app, options);
+  addNumber(
+      app, "--launches", 1, 1'000'000, [&options](uint64_t n) { options.launches = n; },
+      "How many to time. Default: 10 to 200, by their length");
+  addNumber(
+      app, "--flops", 0, UINT64_MAX, [&options](uint64_t n) { options.flops = n; },
+      "The operations of one call, in place of tkc's count");
+  addNumber(
+      app, "--bytes", 0, UINT64_MAX, [&options](uint64_t n) { options.bytes = n; },
+      "The bytes that one call must move, likewise");
+  declare(app, options.build);
+}
+
+void declare(CLI::App &app, TuneCommandOptions &options) {
+  app.name("tkc tune")
+      ->description("Measures a kernel's tune choices and schedules, and saves the fastest.")
+      ->footer("Examples:\n  tkc tune matmul.tk -D M=4096 -D N=4096 -D K=4096\n"
+               "  tkc tune matmul.tk -D N=4096 -D K=4096 --case M=128 --case M=2048");
+  declareTimed(app, options);
+  addList(app, "--case", options.cases, "A=1,B=2",
+          "Tune with these too, as if from -D. May be repeated");
+  addText(app, "--tuning", options.tuning, "FILE",
+          "Where to save. Default: NAME.tuning.jsonl for NAME.tk");
+  app.add_flag("--dry-run", options.dryRun, "Measure, but neither read nor write the file");
+  addWord(app, "--search", options.search, "WHAT", {"choices", "schedules"},
+          "choices, or by default their schedules too");
+  addNumber(
+      app, "-j,--jobs", 1, 1024, [&options](uint64_t n) { options.jobs = n; },
+      "How many compilations run at once. Default: one for each core");
+  addNumber(
+      app, "--seconds", 1, 1'000'000, [&options](uint64_t n) { options.seconds = n; },
+      "Compile no more schedules for a case after this long");
+}
+
 void declare(CLI::App &app, HeadersOptions &options) {
   app.name("tkc headers")
       ->description("Writes the runtime's headers as DIR/tk/*, and prints DIR.")
@@ -176,6 +230,8 @@ Command parseCommandLine(std::vector<std::string> arguments) {
   std::vector<std::string> rest(arguments.begin() + 1, arguments.end());
   if (first == "check") return parse<CheckOptions>(std::move(rest));
   if (first == "run") return parse<RunOptions>(std::move(rest));
+  if (first == "bench") return parse<BenchOptions>(std::move(rest));
+  if (first == "tune") return parse<TuneCommandOptions>(std::move(rest));
   if (first == "headers") return parse<HeadersOptions>(std::move(rest));
   if (first == "help") {
     rest.emplace_back("--help");

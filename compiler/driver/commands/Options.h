@@ -22,6 +22,8 @@ struct BuildOptions {
   std::string variant; ///< "aligned", "general" or empty.
   bool listChoices = false, remarks = false, ptxasReport = false;
   std::vector<std::string> printAfter;
+  std::string tuning; ///< Empty for the file beside the program.
+  bool noTuning = false;
 };
 
 struct CompileOptions {
@@ -45,6 +47,39 @@ struct RunOptions {
   std::optional<int> sms;
 };
 
+struct BenchOptions {
+  SourceOptions source;
+  BuildOptions build;
+  std::vector<std::string> inputs;
+  uint64_t seed = 0;
+  std::optional<int> launches;
+  std::optional<double> flops, bytes;
+  bool json = false;
+};
+
+struct TuneCommandOptions {
+  SourceOptions source;
+  std::vector<std::string> inputs, cases;
+  std::string tuning, search;
+  uint64_t seed = 0;
+  unsigned jobs = 0, seconds = 0;
+  bool json = false, dryRun = false;
+};
+
+struct FormatOptions {
+  std::vector<std::string> files;
+  bool check = false;
+};
+
+struct LspOptions {
+  std::vector<std::string> includeFolders, defines;
+  std::string arch;
+};
+
+struct DoctorOptions {
+  std::string arch;
+};
+
 struct HeadersOptions {
   std::string folder; ///< Empty for one in the cache.
 };
@@ -54,7 +89,8 @@ struct Answered {
   int status;
 };
 
-using Command = std::variant<Answered, CompileOptions, CheckOptions, RunOptions, HeadersOptions>;
+using Command = std::variant<Answered, CompileOptions, CheckOptions, RunOptions, BenchOptions,
+                             TuneCommandOptions, HeadersOptions>;
 
 Command parseCommandLine(std::vector<std::string> arguments);
 

@@ -1,11 +1,10 @@
 // `tkc run`
-#include "driver/Arguments.h"
 #include "driver/Comparison.h"
 #include "driver/Files.h"
 #include "driver/Gpu.h"
 #include "driver/Runner.h"
 #include "driver/SimulatedGpu.h"
-#include "driver/commands/Session.h"
+#include "driver/commands/Invocation.h"
 #include "interp/Interpreter.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -18,16 +17,6 @@ namespace {
 
 /// How many of a result's elements are printed.
 constexpr int64_t kShownElements = 6;
-
-llvm::Expected<const check::Signature &> onlyKernel(const Selection &program) {
-  if (program.kernels.size() == 1) return program.kernels.front();
-  const std::string &path = program.input.path();
-  if (program.kernels.empty()) return failure(fmt::format("`{}` has no kernel to run", path));
-  std::vector<std::string> names;
-  for (const check::Signature &kernel : program.kernels) names.push_back(kernel.name);
-  return usageError(fmt::format("`{}` has several kernels: {}", path, listNames(names)),
-                    fmt::format("choose one, as in `--kernel {}`", names.front()));
-}
 
 std::vector<TensorOutput> outputsTo(const Assignments &files) {
   std::vector<TensorOutput> outputs;
@@ -71,40 +60,22 @@ private:
   }
 
   llvm::Error prepare() {
-    llvm::Expected<const check::Signature &> signature = onlyKernel(program_);
-    if (!signature) return signature.takeError();
-    Assignments inputs, outputs;
-    if (llvm::Error error = parseAssignments(options_.inputs, "--in").moveInto(inputs))
-      return error;
+    Assignments outputs;
     if (llvm::Error error = parseAssignments(options_.outputs, "--out").moveInto(outputs))
       return error;
-    if (llvm::Error error = checkDefines(program_.defines, *signature, true)) return error;
-    if (llvm::Error error = checkTensorNames(*signature, inputs, outputs)) return error;
+    if (llvm::Error error = call_.name(program_, options_.inputs, outputs)) return error;
     outputs_ = outputsTo(outputs);
     if (llvm::Error error = checkTensorOutputs(outputs_)) return error;
-
-    llvm::Expected<InputFiles> files = openInputs(inputs);
-    if (!files) return files.takeError();
-    if (llvm::Error error = instantiate(*signature, *files)) return error;
-    if (llvm::Error error = checkInputsGiven(kernel(), *files)) return error;
-    if (llvm::Error error = bind(*files)) return error;
+    if (llvm::Error error = instantiate()) return error;
+    if (llvm::Error error = call_.bind(program_, diagnostics_)) return error;
     session_.flush();
-    return makeTensors(kernel(), binding_, *files, options_.seed).moveInto(tensors_);
+    return makeTensors(kernel(), binding_, call_.files, options_.seed).moveInto(tensors_);
   }
 
-  llvm::Error instantiate(const check::Signature &signature, const InputFiles &files) {
-    auto request = makeRequest(program_.defines, signature, program_.target->arch);
-    if (!request) return request.takeError();
-    for (const auto &[name, value] : program_.defines)
-      if (files.contains(name) && !request->arguments.contains(name))
-        return usageError(
-            fmt::format("`-D {}={}` leaves out a tensor that `--in` gives", name, value));
-    for (const auto &[name, file] : files)
-      request->arguments[name] = {file.element(), file.shape()};
-    request->firstChoiceOnly =
+  llvm::Error instantiate() {
+    const bool firstChoiceOnly =
         options_.on == "ref" && !options_.build.choice && !options_.build.listChoices;
-    if (llvm::Error error =
-            program_.input.instantiate(signature, *request, diagnostics_).moveInto(choices_))
+    if (llvm::Error error = call_.instantiate(program_, firstChoiceOnly, diagnostics_))
       return error;
     if (llvm::Error error = checkChoice(choices_, options_.build.choice)) return error;
 
@@ -116,27 +87,6 @@ private:
                           fmt::format("add `--in {}=FILE`", output.name));
     if ((options_.on == "ref" || options_.check) && isLowered(kernel()))
       return usageError("the interpreter does not run IR that is lowered already");
-    return llvm::Error::success();
-  }
-
-  llvm::Error bind(const InputFiles &files) {
-    interp::Given given;
-    for (const auto &[name, file] : files) given.shapes[name] = file.shape();
-    if (llvm::Error error = addRunTimeValues(program_.defines, kernel(), given)) return error;
-    Diagnostics found;
-    std::optional<interp::Binding> binding = interp::bind(kernel(), given, found);
-    bool onlyTooLittle = true;
-    for (Diagnostic diagnostic : found.all()) {
-      if (diagnostic.id == "missing-extent")
-        diagnostic.fix += " (`-D NAME=VALUE`, or `--in NAME=FILE`)";
-      else if (diagnostic.id == "missing-scalar")
-        diagnostic.help("give it as `-D NAME=VALUE`");
-      else if (diagnostic.severity == Severity::Error)
-        onlyTooLittle = false;
-      diagnostics_.add(std::move(diagnostic));
-    }
-    if (!binding) return diagnosed(onlyTooLittle ? ExitStatus::Usage : ExitStatus::Fault);
-    binding_ = std::move(*binding);
     return llvm::Error::success();
   }
 
@@ -154,11 +104,14 @@ private:
     return llvm::Error::success();
   }
 
-  llvm::Expected<std::unique_ptr<Device>> openDevice() const {
+  llvm::Expected<std::unique_ptr<Device>> openDevice(std::string &cardName) const {
     const Target &target = *program_.target;
     if (options_.on == "gpu" || (options_.on.empty() && !options_.sms)) {
       llvm::Expected<Card> card = findCardFor(target);
-      if (card) return openGpu(*card, target);
+      if (card) {
+        cardName = card->name;
+        return openGpu(*card, target);
+      }
       if (options_.on == "gpu") return card.takeError();
       llvm::consumeError(card.takeError());
     }
@@ -170,6 +123,9 @@ private:
     if (!lowering) return lowering.takeError();
     RunnerOptions runner{*lowering, options_.build.variant == "general",
                          options_.build.lineInfo || options_.build.debug};
+    if (llvm::Error error =
+            readTuning(options_.source, options_.build, session_).moveInto(runner.tuning))
+      return error;
     runner.onSource = [this](const DeviceSource &source) { return dump(source.name, source.text); };
     runner.onCode = [this](const DeviceSource &source, const DeviceCode &code) {
       session_.flush();
@@ -190,11 +146,7 @@ private:
     std::vector<interp::DeviceTensor> uploaded(tensors_.size());
     for (auto [parameter, from, to] : llvm::zip_equal(kernel().parameters, tensors_, uploaded)) {
       if (!parameter.type.isTensor()) continue;
-      to.geometry = from.geometry();
-      const size_t bytes = to.geometry.bytes();
-      if (llvm::Error error = device.allocateBytes(bytes, parameter.name).moveInto(to.address))
-        return error;
-      if (llvm::Error error = device.upload(to.address, from.data(), bytes)) return error;
+      if (llvm::Error error = uploadTensor(device, from, parameter.name).moveInto(to)) return error;
     }
     return uploaded;
   }
@@ -211,7 +163,7 @@ private:
   llvm::Error runCompiled() {
     llvm::Expected<RunnerOptions> options = runnerOptions();
     if (!options) return options.takeError();
-    llvm::Expected<std::unique_ptr<Device>> opened = openDevice();
+    llvm::Expected<std::unique_ptr<Device>> opened = openDevice(options->card);
     if (!opened) return opened.takeError();
     Device &device = **opened;
     auto uploaded = upload(device);
@@ -259,11 +211,7 @@ private:
 
   void report(const ir::Kernel &ran, const std::string &where) const {
     session_.flush();
-    std::string values = describeConstants(ran);
-    for (const auto &[name, extent] : binding_.extents)
-      values += fmt::format("{}{}={}", values.empty() ? "" : " ", name, extent);
-    llvm::outs() << fmt::format("ran {} on {}{}{}\n", ran.name, where,
-                                values.empty() ? "" : " with ", values);
+    llvm::outs() << fmt::format("ran {} on {}{}\n", ran.name, where, call_.describeValues(ran));
     for (const auto [parameter, tensor] : llvm::zip_equal(ran.parameters, tensors_))
       if (isWritten(parameter)) llvm::outs() << preview(parameter.name, tensor) << '\n';
     llvm::outs().flush();
@@ -273,8 +221,9 @@ private:
   Session &session_;
   Diagnostics &diagnostics_;
   const Selection &program_;
-  Choices choices_;
-  interp::Binding binding_;
+  Invocation call_;
+  const Choices &choices_ = call_.choices;
+  const interp::Binding &binding_ = call_.binding;
   std::vector<HostTensor> tensors_;
   std::vector<TensorOutput> outputs_;
 };

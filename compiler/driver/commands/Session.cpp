@@ -4,6 +4,7 @@
 #include "passes/Pipeline.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Process.h"
 
 #include <fmt/core.h>
@@ -89,6 +90,19 @@ llvm::Expected<LoweringOptions> loweringOptions(const BuildOptions &options, con
   if (!stopAfter.empty())
     if (llvm::Error error = checkPassName(stopAfter)) return error;
   return LoweringOptions{&target, options.debug, options.choice, stopAfter, options.printAfter};
+}
+
+std::string tuningPath(const SourceOptions &source, const std::string &named) {
+  return !named.empty() || source.file == "-" ? named : tuningPathFor(source.file);
+}
+
+llvm::Expected<std::vector<TuningEntry>> readTuning(const SourceOptions &source,
+                                                    const BuildOptions &build, Session &session) {
+  const std::string path = tuningPath(source, build.tuning);
+  if (build.noTuning || path.empty()) return std::vector<TuningEntry>();
+  if (!build.tuning.empty() && !llvm::sys::fs::exists(path))
+    return failure(fmt::format("there is no tuning file `{}`", path), "`tkc tune` writes one");
+  return readTuningFile(path, session.sources, session.diagnostics);
 }
 
 void printChoice(int choice, const ir::Kernel &kernel) {

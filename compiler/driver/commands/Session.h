@@ -2,8 +2,8 @@
 #pragma once
 
 #include "driver/Defines.h"
-#include "driver/Variants.h"
 #include "driver/commands/Options.h"
+#include "driver/tune/Tuned.h"
 
 #include "llvm/ADT/StringSet.h"
 
@@ -38,6 +38,13 @@ llvm::Expected<Selection> openProgram(const SourceOptions &options, Session &ses
 llvm::Expected<LoweringOptions> loweringOptions(const BuildOptions &options, const Target &target,
                                                 const std::string &stopAfter = {});
 
+/// The file that `--tuning` names, or the one beside the program. Empty for standard input.
+std::string tuningPath(const SourceOptions &source, const std::string &named);
+
+/// The entries of that file.
+llvm::Expected<std::vector<TuningEntry>> readTuning(const SourceOptions &source,
+                                                    const BuildOptions &build, Session &session);
+
 /// One line of `--list-choices`.
 void printChoice(int choice, const ir::Kernel &kernel);
 
@@ -45,6 +52,8 @@ void printChoice(int choice, const ir::Kernel &kernel);
 llvm::Error execute(const CompileOptions &options, Session &session);
 llvm::Error execute(const CheckOptions &options, Session &session);
 llvm::Error execute(const RunOptions &options, Session &session);
+llvm::Error execute(const BenchOptions &options, Session &session);
+llvm::Error execute(const TuneCommandOptions &options, Session &session);
 llvm::Error execute(const HeadersOptions &options, Session &session);
 
 } // namespace tkc::driver

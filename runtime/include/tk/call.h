@@ -47,6 +47,7 @@ template <class... Parameters> struct Variant {
   const char *constants;
   Status (*plan)(Planner &, Parameters...);
   Status (*launch)(Launcher &, Parameters...);
+  bool tuned = false; ///< It is only for the calls that were measured.
 };
 
 class Call {
@@ -64,7 +65,17 @@ public:
     launches_ = !options->plan_only;
   }
 
-  /// `variants` are in order of preference, with the general one last.
+  /// Says that this variant was the fastest, on that card, for arguments that pass all `tests`. The
+  /// first that applies counts, unless a later one is from a card of this one's name.
+  void prefer(int variant, const char *card, int sm_count, std::initializer_list<bool> tests) {
+    if (std::find(tests.begin(), tests.end(), false) != tests.end()) return;
+    if (!card_.find() || card_.sm_count != sm_count) return;
+    if (measured_on_ && (card_.is_named(measured_on_) || !card_.is_named(card))) return;
+    preferred_ = variant;
+    measured_on_ = card;
+  }
+
+  /// `variants` are in order of preference, with the general one after the other choices.
   template <class Variant, size_t Count, class... Arguments>
   Status dispatch(const Architecture &architecture, const Variant (&variants)[Count],
                   const Arguments &...arguments) {
@@ -72,7 +83,16 @@ public:
     const Variant *best = nullptr;
     Status refusal;
     bool offered = false;
+    bool measured = false;
+    if (measured_on_) {
+      const Variant &variant = variants[preferred_];
+      Planner planner(card_.sm_count);
+      measured = offered = options_.choice.value_or(variant.choice) == variant.choice &&
+                           variant.plan(planner, arguments...) && !planner.declined;
+      if (measured) best = take(variant, planner);
+    }
     for (const Variant &variant : variants) {
+      if (measured || variant.tuned) continue;
       // The general variant is the last resort. It stands in for a pinned choice that declined.
       const bool wanted = options_.choice.value_or(variant.choice) == variant.choice;
       const bool stands_in = variant.general && offered && refusal.ok();
@@ -82,13 +102,7 @@ public:
       if (const Status status = variant.plan(planner, arguments...); !status) {
         if (refusal) refusal = status;
       } else if (!planner.declined && (!best || beats(planner.estimate_us, plan_.estimate_us))) {
-        best = &variant;
-        plan_ = {{},
-                 planner.workspace_bytes(),
-                 variant.choice,
-                 variant.general,
-                 variant.constants,
-                 planner.estimate_us};
+        best = take(variant, planner);
       }
     }
     if (!offered) return TK_INVALID("choice %d was not compiled", options_.choice.value_or(0));
@@ -110,6 +124,16 @@ public:
   }
 
 private:
+  template <class Variant> const Variant *take(const Variant &variant, const Planner &planner) {
+    plan_ = {{},
+             planner.workspace_bytes(),
+             variant.choice,
+             variant.general,
+             variant.constants,
+             planner.estimate_us};
+    return &variant;
+  }
+
   Status open(const Architecture &architecture) {
     TK_TRY(card_.find());
     if (architecture.specific ? card_.capability == architecture.capability
@@ -141,6 +165,8 @@ private:
   Stream stream_ = nullptr;
   Options options_;
   bool launches_ = true;
+  int preferred_ = 0;
+  const char *measured_on_ = nullptr;
   Card card_;
   Plan plan_;
 };

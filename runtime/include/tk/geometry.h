@@ -122,6 +122,11 @@ inline bool is_aligned(const Geometry &tensor, int unit) {
   return tensor.address % 16 == 0;
 }
 
+/// Whether `unit` is the axis to specialise for, and `aligned` says whether it is aligned.
+inline bool has_layout(const Geometry &tensor, int unit, bool aligned) {
+  return unit_axis(tensor) == unit && is_aligned(tensor, unit) == aligned;
+}
+
 /// The bytes of a tensor that has elements, as runs at `base + sum(index * stride)`. Strides are
 /// in bytes, not negative, and falling; axes that never step are left out.
 struct Footprint {

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <initializer_list>
 
 namespace tk {
@@ -45,6 +46,14 @@ struct Card {
     sm_count = packed >> 16;
     capability = packed & 0xFFFF;
     return {};
+  }
+
+  bool is_named(const char *name) const {
+    thread_local int known = -1; // Asking takes milliseconds.
+    thread_local cudaDeviceProp properties;
+    if (known != ordinal)
+      known = cuda_status(cudaGetDeviceProperties(&properties, ordinal), "") ? ordinal : -1;
+    return known == ordinal && std::strcmp(properties.name, name) == 0;
   }
 
 private:
