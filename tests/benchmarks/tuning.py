@@ -34,7 +34,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--tkc", type=Path, default=ROOT / "build/bin/tkc")
+    parser.add_argument("--tkc", default=ROOT / "build/bin/tkc", metavar="PATH")
     parser.add_argument("--shapes", type=gemm.parse_shape, nargs="*", default=gemm.SHAPES, metavar="MxNxK")
     parser.add_argument("--passes", nargs="*", choices=attention.KERNELS, default=list(attention.KERNELS))
     parser.add_argument("--head-sizes", nargs="+", type=int, default=[64, 128], metavar="D")

@@ -36,7 +36,7 @@ def entries(path: Path = FILE) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def store(card: Cli, **changes: Any) -> None:
+def store(card: Cli, /, **changes: Any) -> None:
     """An entry for N=1024 and the second choice, which the cost model never picks."""
     card(f"{CHOICES} -D N=1024", MOCK_FAST_THREADS="32")
     FILE.write_text(json.dumps(entries()[0] | changes) + "\n")
