@@ -100,20 +100,21 @@ void printIf(Printer &p, const Op &branch) {
 /// The roles are the branches of one `if`, which is what lets ptxas move registers between them.
 void printRole(Printer &p, const Op &role) {
   const llvm::ArrayRef<int64_t> warps = role.integers(Attr::Warps);
-  const bool last = !role.next()->is(Role);
-  if (!last)
+  const bool first = !role.previous() || !role.previous()->is(Role);
+  if (first)
     p.open("if (warp >= {})", warps[0]);
   else
     p.reopen("else");
-  p.line("// The {} role: {}.", role.text(Attr::Text),
-         warps[2] == 1 ? fmt::format("warp {}", warps[0])
-                       : fmt::format("warps {} to {}", warps[0], warps[0] + warps[2] - 1));
+  if (!role.text(Attr::Text).empty())
+    p.line("// The {} role: {}.", role.text(Attr::Text),
+           warps[2] == 1 ? fmt::format("warp {}", warps[0])
+                         : fmt::format("warps {} to {}", warps[0], warps[0] + warps[2] - 1));
   if (role.has(Attr::Registers))
-    p.line("tk::{}_registers<{}>();", last ? "take" : "give_up", role.integer(Attr::Registers));
+    p.line("tk::{}_registers<{}>();", first ? "give_up" : "take", role.integer(Attr::Registers));
   if (warps[2] < warps[1]) p.line("if (warp >= {}) return;", warps[0] + warps[2]);
   p.firstWarp = warps[0];
   printBlock(p, role.body());
-  if (last) p.close();
+  if (!role.next()->is(Role)) p.close();
 }
 
 /// A printf conversion, and its argument.

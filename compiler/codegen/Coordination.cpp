@@ -12,6 +12,11 @@ std::string list(const Printer &p, llvm::ArrayRef<Value *> values) {
       fmt::join(llvm::map_to_vector(values, [&](const Value *value) { return p(value); }), ", "));
 }
 
+std::string columnsOf(const Op &grid) {
+  return fmt::format("{}, {}, {}", grid.integer(Attr::Columns), grid.has(Attr::Pair) ? 2 : 1,
+                     grid.has(Attr::Exclusive));
+}
+
 void printStart(Printer &p) {
   const std::vector<Op *> channels = ir::collect(p.grid.body(), Channel);
   ir::Values maps = ir::deviceArguments(p.grid);
@@ -29,15 +34,22 @@ void printStart(Printer &p) {
     p.close();
     p.line("tk::publish_barriers<{}>();", p.grid.integer(Attr::Cluster));
   }
+  if (p.grid.has(Attr::Columns))
+    p.line("const tk::u32 tmem = tk::take_columns<{}>(smem + {}, warp);", columnsOf(p.grid),
+           p.grid.integer(Attr::Offset));
   if (p.grid.has(Attr::Early)) p.line("tk::await_previous_kernel();");
 }
 
 void printBulkLoad(Printer &p, const Op &op) {
   const std::string channel = p(op.operand(2)), slot = p(op.operand(3));
   if (op.has(Attr::Bytes)) p.line("{}.expect({}, {});", channel, slot, op.integer(Attr::Bytes));
-  p.line("tk::tma_load{}({}, {}, {{{}}}, {}.full({}){});",
-         op.has(Attr::Multicast) ? fmt::format("<{}>", op.integer(Attr::Multicast)) : "",
-         p(op.operand(1)), p(op.operand(0)), list(p, op.operands().drop_front(5)), channel, slot,
+  const bool pair = op.operand(2)->def()->has(Attr::Pair);
+  p.line("tk::tma_load{}({}, {}, {{{}}}, {}.full{}({}){});",
+         op.has(Attr::Multicast) || pair
+             ? fmt::format("<{}{}>", op.integer(Attr::Multicast, 1), pair ? ", true" : "")
+             : "",
+         p(op.operand(1)), p(op.operand(0)), list(p, op.operands().drop_front(5)), channel,
+         pair ? "_of_pair" : "", slot,
          ir::constantInt(op.operand(4)) == 0 ? "" : ", " + p(op.operand(4)));
 }
 
@@ -46,18 +58,21 @@ bool printChannelOp(Printer &p, const Op &op) {
     return fmt::format("{}.{}", p(op.operand(0)), method);
   };
   const auto keep = [&](const std::string &code) {
+    if (op.result()->unused()) return p.line("{};", code);
     p.line("const int {} = {};", p.declare(op.result()), code);
   };
   switch (op.kind) {
   case Channel:
-    p.line("tk::Channel<{}{}> {}(smem + {});", op.integer(Attr::Stages),
+    p.line("tk::{}Channel<{}{}{}> {}(smem + {});", op.has(Attr::Issuer) ? "Product" : "",
+           op.integer(Attr::Stages),
            op.has(Attr::Multicast) ? fmt::format(", {}", op.integer(Attr::Multicast)) : "",
-           p.declare(op.result()), op.integer(Attr::Offset));
+           op.has(Attr::Pair) ? ", 2" : "", p.declare(op.result()), op.integer(Attr::Offset));
     return true;
   case Acquire: keep(call("acquire()")); return true;
   case Commit:
     if (op.has(Attr::Async)) p.line("{}({});", call("expect_copies"), p(op.operand(1)));
-    p.line("{}({}{});", call("commit"), p(op.operand(1)),
+    p.line("{}({}{});", call(op.has(Attr::Issuer) ? "commit_after_products" : "commit"),
+           p(op.operand(1)),
            op.has(Attr::Bytes) ? fmt::format(", {}", op.integer(Attr::Bytes)) : "");
     return true;
   case Receive:
@@ -66,7 +81,10 @@ bool printChannelOp(Printer &p, const Op &op) {
     return true;
   case Release:
     p.line("{}{}({});", op.has(Attr::Guarded) ? fmt::format("if ({} >= 0) ", p(op.operand(1))) : "",
-           call("release"), p(op.operand(1)));
+           call(!op.has(Attr::Issuer) ? "release"
+                : op.has(Attr::Early) ? "release_after_left_reads"
+                                      : "release_after_products"),
+           p(op.operand(1)));
     return true;
   case Drain: p.line("{};", call("drain()")); return true;
   case Relay: {
@@ -98,6 +116,9 @@ bool printCoordination(Printer &p, const Op &op) {
     p.bind(op.result(), {p.firstWarp ? fmt::format("(warp - {})", p.firstWarp) : "warp"});
     return true;
   case Start: printStart(p); return true;
+  case Stop:
+    p.line("tk::free_columns<{}, {}>(tmem, warp);", columnsOf(p.grid), op.integer(Attr::Threads));
+    return true;
   case Barrier: p.line("tk::barrier<{}>();", op.integer(Attr::Threads, kLanes)); return true;
   case Fence: p.line("tk::fence_async();"); return true;
   case TakeTurn: p.line("tk::take_turn(warp / 4);"); return true;

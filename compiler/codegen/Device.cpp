@@ -32,7 +32,7 @@ void printLabels(Printer &p) {
   llvm::SmallVector<std::string> labels;
   ir::walk(p.grid.body(), [&](const Op &op) {
     std::string label;
-    if (op.is(OpKind::Role))
+    if (op.is(OpKind::Role) && !op.text(Attr::Text).empty())
       label = fmt::format("role {} {} {}", op.text(Attr::Text), op.integers(Attr::Warps)[0],
                           op.integers(Attr::Warps)[1]);
     if (op.is(OpKind::Channel))
@@ -111,7 +111,8 @@ void printBlock(Printer &p, const ir::Block &block) {
     if (op.has(ir::kTerminator)) return;
     p.locate(op.location);
     if (!printRegisterOp(p, op) && !printControl(p, op) && !printGlobalAccess(p, op) &&
-        !printSharedAccess(p, op) && !printProduct(p, op) && !printCoordination(p, op))
+        !printSharedAccess(p, op) && !printProduct(p, op) && !printTensorMemory(p, op) &&
+        !printCoordination(p, op))
       internalError(fmt::format("`{}` was not lowered", ir::info(op.kind).spelling));
   }
 }

@@ -46,8 +46,9 @@ std::string firstCopyAmong(llvm::ArrayRef<Digit> digits, const std::string &vari
 Printer::Printer(const ir::Kernel &kernel, const Op &grid, const Target &target,
                  const DeviceOptions &options, Instructions &instructions)
     : kernel(kernel), grid(grid), target(target), options(options), instructions(instructions),
-      fusion(grid.body()), multiplies(!ir::collect(grid.body(), Mma).empty()) {
-  for (const char *name : {"i", "lane", "warp", "smem"}) names_.reserve(name);
+      fusion(grid.body()),
+      multiplies(grid.has(Attr::Columns) || !ir::collect(grid.body(), Mma).empty()) {
+  for (const char *name : {"i", "lane", "warp", "smem", "tmem"}) names_.reserve(name);
 }
 
 void Printer::locate(const Location &location) {
@@ -168,7 +169,7 @@ std::string Printer::scratchCopy(const Value *value, const Op &user, const Value
 
 std::string Printer::typeOf(const Value *value) {
   const ir::Type &type = value->type;
-  if (type.isShared()) return "tk::u32";
+  if (type.isShared() || type.isTmem()) return "tk::u32";
   if (type.isTile())
     return fmt::format("tk::Tile<{}, {}>", spellType(type.element), registersOf(value));
   return spellType(type.element);

@@ -112,7 +112,13 @@ bool printRegisterOp(Printer &p, const Op &op);
 bool printGlobalAccess(Printer &p, const Op &op);
 bool printSharedAccess(Printer &p, const Op &op);
 bool printProduct(Printer &p, Op &op);
+bool printTensorMemory(Printer &p, Op &op);
 bool printCoordination(Printer &p, const Op &op);
+
+/// The statements that compute, for element `i`, what is fused into `root`.
+std::vector<std::string> fusedStatements(Printer &p, const Op &root);
+/// The one for a fused read of tensor memory, which fetches a chunk when `i` comes to it.
+std::string streamColumns(Printer &p, const Op &read);
 
 /// All but the terminator.
 void printBlock(Printer &p, const ir::Block &block);

@@ -1,6 +1,6 @@
 // Prints matrix instructions: a wrapper for each form that is used, and its calls.
-#include "codegen/Printer.h"
-#include "ir/Product.h"
+#include "codegen/Products.h"
+
 #include "targets/Fragments.h"
 
 namespace tkc::codegen {
@@ -10,29 +10,6 @@ using ir::Product;
 
 std::string ptxType(ElementType type) {
   return isSigned(type) ? fmt::format("s{}", bitWidth(type)) : std::string(name(type));
-}
-
-/// `%first, ...` in lines of a string literal.
-std::string operandNumbers(int64_t first, int64_t count) {
-  std::string text;
-  for (int64_t i = 0; i < count; ++i)
-    text += fmt::format("{}%{}", i == 0 ? "" : i % 16 == 0 ? ",\"\n      \"" : ",", first + i);
-  return text;
-}
-
-std::string accumulatorOperands(const std::string &constraint, int64_t count) {
-  std::vector<std::string> operands;
-  for (int64_t i = 0; i < count; i += count - i >= 8 ? 8 : 1)
-    operands.push_back(count - i >= 8
-                           ? fmt::format("{}TK_EIGHT({}, d, {})",
-                                         i > 0 && i % 32 == 0 ? "\n        " : "", constraint, i)
-                           : fmt::format("{}(d[{}])", constraint, i));
-  return fmt::format("{}", fmt::join(operands, ", "));
-}
-
-bool isTransposed(const Product &product, size_t side) {
-  const ir::Type &type = product.operand(side)->type;
-  return type.isShared() && describeOperand(*type.sharedLayout, product.depthDim(side)).transposed;
 }
 
 /// A `fresh` one overwrites its accumulator, which tells the compiler that the old values are dead.
@@ -73,9 +50,9 @@ std::string defineWgmma(Printer &p, const Product &product, bool fresh) {
       fmt::arg("a", fromRegisters ? "{" + operandNumbers(registers + 1, 4) + "}"
                                   : operandNumbers(registers + 1, 1)),
       fmt::arg("b", registers), fmt::arg("adds", fresh ? 0 : 1), fmt::arg("options", options),
-      fmt::arg("outputs", accumulatorOperands(fmt::format(R"("{}{}")", fresh ? '=' : '+',
-                                                          isFloat(result) ? 'f' : 'r'),
-                                              registers)),
+      fmt::arg("outputs", registerOperands(fmt::format(R"("{}{}")", fresh ? '=' : '+',
+                                                       isFloat(result) ? 'f' : 'r'),
+                                           registers)),
       fmt::arg("inputs",
                fromRegisters
                    ? R"("r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]))"
@@ -98,29 +75,19 @@ Table forEachInstruction(const Product &product, llvm::function_ref<int64_t(Inst
 }
 
 std::string sharedOperand(Printer &p, const Product &product, size_t side) {
-  const Value *shared = product.operand(side);
-  const SharedLayout &memory = *shared->type.sharedLayout;
   const MmaTiling tiling = product.tiling();
   const bool left = side == Product::kLeft;
-  const int64_t extent = product.instructionExtent(side);
-  const auto bytesAt = [&](int64_t along, int64_t depth) {
-    Ints at(2, along);
-    at[product.depthDim(side)] = depth;
-    return memory.offset(at) * memory.elementBits / 8;
-  };
   Table groups = identityTable(tiling.rowParts * tiling.columnParts * tiling.copies);
   for (int64_t &group : groups)
-    group = bytesAt(extent * (left ? group % tiling.rowParts * tiling.slabs
-                                   : group / tiling.rowParts % tiling.columnParts * tiling.strips),
-                    0);
-
-  const MatrixDescriptor descriptor = describeOperand(memory, product.depthDim(side));
-  const std::string name = p.fresh(left ? "left" : "right");
-  p.line("const tk::Descriptor<{}{}> {}({});", memory.panelBytes,
-         descriptor.transposed ? fmt::format(", {}", descriptor.leadingBytes) : "", name,
-         sum({p.code(shared).at(Code::Sum), formula(groups, "warp / 4")}));
+    group = operandBytes(product, side,
+                         left ? group % tiling.rowParts * tiling.slabs
+                              : group / tiling.rowParts % tiling.columnParts * tiling.strips,
+                         0);
+  const std::string name = declareDescriptor(
+      p, product, side, "Descriptor",
+      sum({p.code(product.operand(side)).at(Code::Sum), formula(groups, "warp / 4")}));
   const Table offsets = forEachInstruction(product, [&](Instruction at) {
-    return bytesAt(extent * (left ? at.slab : at.strip), at.step * product.stepDepth());
+    return operandBytes(product, side, left ? at.slab : at.strip, at.step);
   });
   return fmt::format("{}.at({})", name, formula(offsets, "i"));
 }
@@ -192,7 +159,7 @@ void printWarpMma(Printer &p, const Product &product) {
 }}
 )",
       wrapper, spellType(sum), product.stepDepth(), ptxType(sum), ptxType(left), ptxType(right),
-      accumulatorOperands(isFloat(sum) ? R"("+f")" : R"("+r")", 4));
+      registerOperands(isFloat(sum) ? R"("+f")" : R"("+r")", 4));
 
   const std::string sums = p.scratchCopy(product.accumulator(), product.op, result);
   p.bind(result, {sums});
@@ -218,6 +185,45 @@ void printAwait(Printer &p, const Op &op) {
 }
 
 } // namespace
+
+std::string operandNumbers(int64_t first, int64_t count) {
+  std::string text;
+  for (int64_t i = 0; i < count; ++i)
+    text += fmt::format("{}%{}", i == 0 ? "" : i % 16 == 0 ? ",\"\n      \"" : ",", first + i);
+  return text;
+}
+
+std::string registerOperands(const std::string &constraint, int64_t count) {
+  std::vector<std::string> operands;
+  for (int64_t i = 0; i < count; i += count - i >= 8 ? 8 : 1)
+    operands.push_back(count - i >= 8
+                           ? fmt::format("{}TK_EIGHT({}, d, {})",
+                                         i > 0 && i % 32 == 0 ? "\n        " : "", constraint, i)
+                           : fmt::format("{}(d[{}])", constraint, i));
+  return fmt::format("{}", fmt::join(operands, ", "));
+}
+
+bool isTransposed(const Product &product, size_t side) {
+  const ir::Type &type = product.operand(side)->type;
+  return type.isShared() && describeOperand(*type.sharedLayout, product.depthDim(side)).transposed;
+}
+
+int64_t operandBytes(const Product &product, size_t side, int64_t position, int64_t step) {
+  const SharedLayout &memory = *product.operand(side)->type.sharedLayout;
+  Ints at(2, position * product.instructionExtent(side));
+  at[product.depthDim(side)] = step * product.stepDepth();
+  return memory.offset(at) * memory.elementBits / 8;
+}
+
+std::string declareDescriptor(Printer &p, const Product &product, size_t side,
+                              std::string_view type, const std::string &address) {
+  const SharedLayout &memory = *product.operand(side)->type.sharedLayout;
+  const MatrixDescriptor descriptor = describeOperand(memory, product.depthDim(side));
+  const std::string name = p.fresh(side == Product::kLeft ? "left" : "right");
+  p.line("const tk::{}<{}{}> {}({});", type, memory.panelBytes,
+         descriptor.transposed ? fmt::format(", {}", descriptor.leadingBytes) : "", name, address);
+  return name;
+}
 
 bool printProduct(Printer &p, Op &op) {
   if (op.is(OpKind::Mma)) (p.target.mma.async ? printWgmma : printWarpMma)(p, {op});

@@ -33,21 +33,8 @@ void collectFused(const Printer &p, const Op &op, llvm::SetVector<const Op *> &f
 }
 
 void printElementwise(Printer &p, const Op &op) {
-  constexpr size_t kLongest = 70;
   const ir::Type &type = op.result()->type;
-  llvm::SetVector<const Op *> fused;
-  collectFused(p, op, fused);
-  std::vector<std::string> locals;
-  for (const Op *step : fused) {
-    const Value *value = step->result();
-    const Code code = spell(p, *step);
-    if (value->uses().size() == 1 && value->name.empty() && code.text.size() <= kLongest)
-      p.bind(value, code);
-    else
-      locals.push_back(fmt::format("const {} {} = {};", spellType(value->type.element),
-                                   p.declare(value), code.text));
-  }
-
+  const std::vector<std::string> locals = fusedStatements(p, op);
   using enum ElementType;
   const int64_t registers = Printer::registersOf(op.result());
   const bool inPairs = op.is(Cast) && op.operand(0)->type.element == F32 && registers % 2 == 0 &&
@@ -156,6 +143,28 @@ void printScan(Printer &p, const Op &op) {
 }
 
 } // namespace
+
+std::vector<std::string> fusedStatements(Printer &p, const Op &root) {
+  constexpr size_t kLongest = 70;
+  llvm::SetVector<const Op *> fused;
+  collectFused(p, root, fused);
+  std::vector<std::string> locals;
+  for (const Op *step : fused) {
+    if (step->is(TmemRead)) {
+      locals.push_back(streamColumns(p, *step));
+      continue;
+    }
+    const Value *value = step->result();
+    const Code code = spell(p, *step);
+    if (value->uses().size() == 1 && value->name.empty() && code.text.size() <= kLongest)
+      p.bind(value, code);
+    else
+      locals.push_back(fmt::format("const {} {} = {};", spellType(value->type.element),
+                                   p.declare(value), code.text));
+  }
+
+  return locals;
+}
 
 bool printRegisterOp(Printer &p, const Op &op) {
   if (op.is(Const) || ir::isView(op)) return true; // Spelled where they are used.

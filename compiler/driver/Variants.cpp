@@ -48,8 +48,8 @@ Facts usualFacts(const ir::Kernel &kernel) {
     if (!parameter.type.isTensor()) continue;
     const int64_t width = parameter.type.shape.back();
     fact.unitAxis = parameter.type.rank() - 1;
-    fact.aligned =
-        width == ir::Type::kDynamic || width * bitWidth(parameter.type.element) % 128 == 0;
+    fact.aligned = parameter.blocked || width == ir::Type::kDynamic ||
+                   width * bitWidth(parameter.type.element) % 128 == 0;
   }
   return facts;
 }

@@ -16,7 +16,7 @@ Op *channelOf(const Value *shared) {
                                                                 : nullptr;
 }
 
-Value *tileOf(const Op &op) { return op.is(OpKind::Read) ? op.result() : op.operand(1); }
+Value *tileOf(const Op &op) { return op.results().empty() ? op.operand(1) : op.result(); }
 
 SharedRegion regionOf(const Op &op) {
   SharedRegion region{tileOf(op)->type.shape, Ints(op.integers(Attr::Starts)),

@@ -7,6 +7,11 @@
 
 namespace tkc::ir {
 
+inline MmaTiling tilingOf(const Op &op) {
+  const llvm::ArrayRef<int64_t> t = op.integers(Attr::Tiling);
+  return {t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7]};
+}
+
 struct Product {
   static constexpr size_t kLeft = 0, kRight = 1, kAccumulator = 2;
 
@@ -33,10 +38,7 @@ struct Product {
   }
   int64_t steps() const { return ceilDiv(depth(kLeft), stepDepth()); }
 
-  MmaTiling tiling() const {
-    const llvm::ArrayRef<int64_t> t = op.integers(Attr::Tiling);
-    return {t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7]};
-  }
+  MmaTiling tiling() const { return tilingOf(op); }
   void setTiling(const MmaTiling &t) const {
     op.set(Attr::Tiling,
            Ints{t.rowParts, t.columnParts, t.copies, t.slabs, t.strips, t.rows, t.columns, t.span});

@@ -1,7 +1,8 @@
-// Writes the plan of shared memory into the IR, or says why the grid does not fit.
+// Writes the plans of shared and tensor memory into the IR, or says why the grid does not fit.
 #include "passes/Passes.h"
 #include "passes/SharedMemory.h"
 #include "passes/Staging.h"
+#include "passes/TensorMemory.h"
 
 #include "llvm/ADT/StringRef.h"
 
@@ -48,10 +49,28 @@ void reportShallowRing(const GridContext &grid, const SharedMemoryPlan &plan, co
       fmt::format("write `stages = {}`, or remove the hint to let the compiler choose", stages));
 }
 
+bool allocateColumns(const GridContext &grid, int64_t noteOffset) {
+  const TensorMemoryPlan plan(grid);
+  if (!plan.fits()) {
+    grid.diagnostics
+        ->error(grid.op->location, "out-of-tensor-memory",
+                fmt::format("this grid needs {} columns of tensor memory; {} allows {}",
+                            plan.columns(), grid.target->name, plan.limit()))
+        .help("use smaller tiles");
+    return false;
+  }
+  for (Op *tmem : ir::collect(grid.body(), OpKind::Tmem))
+    tmem->set(Attr::Offset, plan.offset(*tmem));
+  grid.op->set(Attr::Columns, plan.allocated()).set(Attr::Offset, noteOffset);
+  if (plan.exclusive()) grid.op->set(Attr::Exclusive, 1);
+  return true;
+}
+
 } // namespace
 
 void allocate(GridContext &grid) {
   const SharedMemoryPlan plan(grid);
+  if (grid.schedule.tensorMemory && !allocateColumns(grid, plan.noteOffset())) return;
   if (!plan.fits()) return reportOverflow(grid, plan);
   for (Op *alloc : ir::collect(grid.body(), OpKind::Alloc))
     if (!alloc->result()->unused()) alloc->set(Attr::Offset, plan.offset(*alloc));

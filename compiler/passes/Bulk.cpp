@@ -1,5 +1,7 @@
 #include "passes/Bulk.h"
 
+#include "targets/TensorInstruction.h"
+
 namespace tkc::passes {
 namespace {
 
@@ -33,15 +35,21 @@ int64_t boxRows(const SharedLayout &memory, int64_t parts) {
   return 0;
 }
 
+bool isScales(const GridContext &grid, const Op &load) {
+  const ir::Parameter *parameter = grid.kernel->parameterOf(load.operand(0));
+  return load.has(Attr::Packed) && parameter && parameter->blocked;
+}
+
 Obstacle whyNotBulk(const GridContext &grid, const Op &op, const SharedLayout &memory) {
   const Access access = Access::of(op);
   const ir::TensorFacts tensor = grid.facts(access.tensor);
   const int bits = bitWidth(access.tensor->type.element);
   if (!grid.target->hasTma) return "this GPU has no TMA";
+  if (op.has(Attr::Packed)) return {}; // It was made so only after this test.
   if (hinted(op, HintKind::Bulk) == 0) return {"a hint says not to", "remove `bulk = False`"};
   if (access.mask || access.gathers())
     return {"it is masked or gathered", "index with spans, and cut the tensor with a `view`"};
-  if (bits < 8 || access.tensor->type.element == ElementType::Bool)
+  if (bits != memory.elementBits || access.tensor->type.element == ElementType::Bool)
     return {"TMA does not move its type", "keep the tensor in a number type of 8 bits or more"};
   if (memory.rows() == 1 || memory.shape[memory.inner] == 1)
     return {"it is a vector", "reshape the tensor, so that a tile has several rows"};
@@ -104,7 +112,7 @@ Value *BulkAccess::pointIndex(Builder &b, size_t axis, bool stores) {
 
 BulkAccess::BulkAccess(const GridContext &grid, Builder &b, const Op &op,
                        const SharedLayout &memory, int64_t rows)
-    : access_(Access::of(op)) {
+    : access_(Access::of(op)), scales_(isScales(grid, op)) {
   for (size_t axis = access_.axes.size(); axis-- > 0;) axes_.push_back(static_cast<int64_t>(axis));
   // A box is stored innermost axis first, so the axes go in the order of the tile's dims in memory.
   std::ranges::stable_sort(axes_, [&](int64_t x, int64_t y) {
@@ -146,6 +154,18 @@ BulkAccess::BulkAccess(const GridContext &grid, Builder &b, const Op &op,
     empty = host.elementwise(Or, {empty, host.elementwise(Eq, {extent, host.i32(0)})});
   empty->name = access_.tensor->name + "_empty";
   origin_[0] = b.elementwise(Select, {empty, b.i32(kOutside), origin_[0]});
+}
+
+Values BulkAccess::inUnitsOfMap(Builder &b, Values coordinates) const {
+  const auto divide = [&](size_t axis, int64_t unit) {
+    coordinates[axis] = b.elementwise(FloorDiv, {coordinates[axis], b.i32(unit)});
+  };
+  if (bitWidth(access_.tensor->type.element) < 8) divide(0, 2);
+  if (!scales_) return coordinates;
+  divide(0, kAtomScales);
+  divide(1, kAtomRows);
+  coordinates.insert(coordinates.begin(), b.i32(0));
+  return coordinates;
 }
 
 Values BulkAccess::shifted(Builder &b, Values coordinates, int dim, Value *distance) const {

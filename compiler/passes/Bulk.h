@@ -6,6 +6,9 @@
 
 namespace tkc::passes {
 
+/// Whether a load moves whole blocks of scales, as they are stored.
+bool isScales(const GridContext &grid, const Op &load);
+
 /// Why TMA cannot move `access`'s tile in boxes laid out as `memory`, if it cannot.
 Obstacle whyNotBulk(const GridContext &grid, const Op &access, const SharedLayout &memory);
 
@@ -32,11 +35,14 @@ public:
   Value *guard() const { return guard_; }
   /// `coordinates`, moved by `distance` along the tile's `dim`.
   Values shifted(Builder &builder, Values coordinates, int dim, Value *distance) const;
+  /// A map counts packed elements in bytes, and scales in blocks.
+  Values inUnitsOfMap(Builder &builder, Values coordinates) const;
 
 private:
   Value *pointIndex(Builder &builder, size_t axis, bool stores);
 
   Access access_;
+  bool scales_;
   Facts facts_;
   Ints axes_;
   Values origin_;

@@ -14,7 +14,9 @@
 #include "passes/Passes.h"
 #include "passes/Pieces.h"
 #include "passes/Prefetch.h"
+#include "passes/SharedMemory.h"
 #include "passes/Staging.h"
+#include "targets/TensorInstruction.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -26,8 +28,6 @@ namespace tkc::passes {
 namespace {
 
 using enum OpKind;
-
-constexpr int64_t kDeepRing = 8, kShallowRing = 4;
 
 void collectReaders(const Value *shared, llvm::SmallVectorImpl<Op *> &readers) {
   for (const ir::Use use : shared->uses()) {
@@ -59,6 +59,11 @@ bool onlyMultiplies(const Block &block) {
 
 bool feedsProduct(const Value *shared) {
   return llvm::any_of(shared->uses(), [](ir::Use use) { return !use.op->is(Read); });
+}
+
+bool onlyLeft(const Value *shared) {
+  return llvm::all_of(shared->uses(),
+                      [](ir::Use use) { return use.op->is(Mma) && use.index == 0; });
 }
 
 /// Moves `op` up to just after `anchor`, with the scalar arithmetic that it needs, if that is all
@@ -110,7 +115,7 @@ private:
       for (Op *op : block.snapshot())
         if (op->is(Mma) || op->is(Subview)) op->moveBefore(block.back());
     const llvm::SmallVector<Op *> vectors = gatherVectors(loads);
-    llvm::MapVector<std::pair<Op *, Op *>, llvm::SmallVector<Op *>> groups;
+    llvm::MapVector<std::tuple<Op *, Op *, int>, llvm::SmallVector<Op *>> groups;
     for (Op *load : loads) {
       auto [first, last] = readersOf(load->result());
       if (llvm::is_contained(vectors, load)) {
@@ -122,10 +127,12 @@ private:
         first = &*llvm::find_if(block, [](const Op &op) { return op.is(Mma) || op.is(Subview); });
         last = block.back()->previous();
       }
-      groups[{first, last}].push_back(load);
+      groups[{first, last, grid_.schedule.earlyRelease && onlyLeft(load->result())}].push_back(
+          load);
     }
     for (auto [index, group] : llvm::enumerate(groups)) {
-      Op *channel = formChannel(group.second, group.first.first, group.first.second);
+      const auto [first, last, early] = group.first;
+      Op *channel = formChannel(group.second, first, last, early != 0);
       channel->set(Attr::Most, together                       ? kDeepRing
                                : enclosingLoop(*block.back()) ? kShallowRing
                                                               : 2);
@@ -165,22 +172,27 @@ private:
   bool multicasts(const Op &load) const {
     const Schedule &schedule = grid_.schedule;
     const SharedLayout &memory = *load.result()->type.sharedLayout;
+    if (isScales(grid_, load) ? memory.rows() % (schedule.cluster * kAtomRows) != 0 : schedule.pair)
+      return false;
     return schedule.cluster > 1 && !whyNotBulk(grid_, load, memory) && !load.has(Attr::Windows) &&
            boxRows(memory, schedule.cluster) > 0 &&
            !((origins_.inputs(load) | origins_.control(load)) &
              Origins::variable(schedule.clusterVariable));
   }
 
-  Op *formChannel(llvm::ArrayRef<Op *> loads, Op *firstReader, Op *lastReader) {
+  Op *formChannel(llvm::ArrayRef<Op *> loads, Op *firstReader, Op *lastReader, bool early) {
     const Schedule &schedule = grid_.schedule;
     std::string name;
     for (const Op *load : loads.take_front(3))
       name += (name.empty() ? "" : "_") + describe(load->result());
-    const bool shared = llvm::any_of(loads, [&](const Op *load) { return multicasts(*load); });
+    const bool paired = schedule.pair && feedsProduct(loads.front()->result());
+    const bool shared =
+        paired || llvm::any_of(loads, [&](const Op *load) { return multicasts(*load); });
     Op *channel = newChannel(*loads.front(), name, schedule.fillingWarps(),
                              schedule.warps * (shared ? schedule.cluster : 1));
     channel->set(Attr::Loader, 1);
     if (shared) channel->set(Attr::Multicast, schedule.cluster);
+    if (paired) channel->set(Attr::Pair, 1);
 
     Builder loader = Builder::after(loads.back()), math(firstReader);
     Value *empty = take(loader, Acquire, *channel, name);
@@ -188,16 +200,19 @@ private:
     Value *full = take(math, Receive, *channel, name);
     for (Op *load : loads) {
       Value *tile = load->result(), *buffer = newBuffer(*channel, tile, describe(tile));
+      if (isScales(grid_, *load)) buffer->def()->set(Attr::Packed, 1);
       Builder b(commit);
       b.location = load->location;
       fill(b, *load, slotOf(b, buffer, empty), *commit, feedsProduct(tile));
-      if (feedsProduct(tile) && commit->has(Attr::Async) && grid_.target->mma.async)
+      if (feedsProduct(tile) && commit->has(Attr::Async) && grid_.mma().async)
         full->def()->set(Attr::Async, 1);
       tile->replaceUsesWith(slotOf(math, buffer, full));
     }
     Builder after =
         lastReader->has(ir::kTerminator) ? Builder(lastReader) : Builder::after(lastReader);
-    after.create(Release, {channel->result(), full})->location = lastReader->location;
+    Op *release = after.create(Release, {channel->result(), full});
+    release->location = lastReader->location;
+    if (early) release->set(Attr::Early, 1);
 
     for (Op *op = empty->def(); op != commit->next(); op = op->next()) {
       if (!op->has(ir::kPure)) op->set(Attr::Loader, 1);
@@ -241,22 +256,25 @@ private:
     }
     Op *first = issueBoxes(issuer, load, bulk, to, commit, parts, rows);
     Op &announcer = first->parent() == commit.parent() ? commit : *first;
-    announcer.set(Attr::Bytes, announcer.integer(Attr::Bytes) + tileBytes(to->type));
+    announcer.set(Attr::Bytes,
+                  announcer.integer(Attr::Bytes) + product(memory.shape) * memory.elementBits / 8);
   }
 
-  /// In a cluster, each CTA fetches its share of the rows for all.
+  /// In a cluster, each CTA fetches its share of the rows for all; in a pair, its half for itself.
   Op *issueBoxes(Builder &b, const Op &load, const BulkAccess &bulk, Value *to, const Op &commit,
                  int64_t parts, int64_t rows) {
     const SharedLayout &memory = *to->type.sharedLayout;
     const int64_t share = memory.rows() / parts,
                   rowBytes = memory.panelWidth() * memory.elementBits / 8;
     Values origin = bulk.origin();
-    if (parts > 1) {
-      Value *rank =
-          b.elementwise(Mod, {b.value(CtaIndex, {}, Type::scalar(ElementType::I32)), b.i32(parts)});
+    if (parts > 1 || load.has(Attr::Axis)) {
+      Value *rank = b.elementwise(Mod, {b.value(CtaIndex, {}, Type::scalar(ElementType::I32)),
+                                        b.i32(grid_.schedule.cluster)});
       rank->name = "rank";
-      origin = bulk.shifted(b, origin, rowDim(memory), b.elementwise(Mul, {rank, b.i32(share)}));
-      to = slot(b, to, rank, share * rowBytes, to->type);
+      const auto dim = static_cast<int>(load.integer(Attr::Axis, rowDim(memory)));
+      origin = bulk.shifted(b, origin, dim,
+                            b.elementwise(Mul, {rank, b.i32(memory.shape[dim] / parts)}));
+      if (parts > 1) to = slot(b, to, rank, share * rowBytes, to->type);
     }
     Value *once = readOnce(load, std::max<int64_t>(parts, 2)); // Neighbours read at the same time.
     Op *first = nullptr;
@@ -266,9 +284,10 @@ private:
             panel * memory.panelStride() * memory.elementBits / 8 + row * rowBytes;
         Values operands = {bulk.map(), subview(b, to, offsetBytes, to->type), commit.operand(0),
                            commit.operand(1), once};
-        llvm::append_range(operands,
-                           bulk.shifted(b, bulk.shifted(b, origin, rowDim(memory), b.i32(row)),
-                                        memory.inner, b.i32(panel * memory.panelWidth())));
+        llvm::append_range(
+            operands, bulk.inUnitsOfMap(
+                          b, bulk.shifted(b, bulk.shifted(b, origin, rowDim(memory), b.i32(row)),
+                                          memory.inner, b.i32(panel * memory.panelWidth()))));
         Op *box = b.create(BulkLoad, operands);
         if (parts > 1) box->set(Attr::Multicast, parts);
         if (!first) first = box;
@@ -322,7 +341,7 @@ private:
     op->set(Attr::Vector, vector).set(Attr::Warps, Ints{grid_.schedule.fillingWarps()});
     if (async)
       op->set(Attr::Async, 1);
-    else if (multiplied && grid_.target->mma.async)
+    else if (multiplied && grid_.mma().async)
       b.create(Fence);
     return async;
   }

@@ -213,10 +213,12 @@ private:
   Value *operandHome(const Product &product, size_t side) {
     Value *tile = product.operand(side);
     if (tile->type.isShared()) return tile;
-    if (const std::optional<Layout> layout = operandLayout(grid_, product, side))
-      if (isFree(tile) || sameThreads(*tile->type.layout, *layout) ||
-          (tile->definedBy(Convert) && !produced_.contains(tile->def())))
-        return require(tile, *layout);
+    if (side == Product::kLeft)
+      for (const MmaTiling &tiling : operandTilings(grid_, product))
+        if (const Layout layout = operandLayout(grid_, product, tiling);
+            isFree(tile) || sameThreads(*tile->type.layout, layout) ||
+            (tile->definedBy(Convert) && !produced_.contains(tile->def())))
+          return require(tile, layout);
 
     const Shape shape = product.paddedShape(side);
     const int depthDim = product.depthDim(side);

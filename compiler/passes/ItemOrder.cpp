@@ -113,7 +113,8 @@ private:
     for (size_t v = variables_.size(); v-- > first_;)
       for (const Op *loop : ir::collect(grid_.item(), For)) {
         const int direction = trend(loop->operand(0), variables_[v]->body().argument(0));
-        if (direction == 0 || !containsOp(loop->body(), Mma)) continue;
+        if (direction == 0 || !containsOp(loop->body(), grid_.schedule.tensorMemory ? Issue : Mma))
+          continue;
         order_.descending[v] = direction > 0;
         order_.variable = v;
         Value *fit = b_.elementwise(Div, {real(l2Share(0.4)), footprint(Origins::kVariables)});

@@ -119,16 +119,37 @@ std::optional<Layout> backward(const Op &op, const Layout &result) {
 }
 
 Layout resultLayout(const GridContext &grid, const Product &product) {
-  const Layout layout = accumulatorLayout(*grid.target, product.tiling());
+  const Layout layout = accumulatorLayout(grid.mma(), product.tiling());
   return product.swapped() ? permuted(layout, {1, 0}) : layout;
 }
 
-std::optional<Layout> operandLayout(const GridContext &grid, const Product &product, size_t side) {
-  const int64_t depth = product.depth(side);
-  if (side != Product::kLeft || depth % product.stepDepth() != 0) return std::nullopt;
+llvm::SmallVector<MmaTiling, 2> operandTilings(const GridContext &grid, const Product &product) {
+  const MmaTiling own = product.tiling();
+  const int64_t depth = product.depth(Product::kLeft), groups = grid.groups();
+  const ElementType element = product.operand(Product::kLeft)->type.element;
+  if (depth % product.stepDepth() != 0) return {};
+  if (!grid.schedule.tensorMemory) return {own};
+  llvm::SmallVector<MmaTiling, 2> tilings;
+  if (!grid.schedule.operandsInColumns || (own.rows < grid.mma().rows && bitWidth(element) != 16))
+    return tilings;
+  for (int64_t parts = 1; parts <= groups; ++parts) {
+    if (groups % parts != 0) continue;
+    const MmaTiling tiling = tileProduct(grid.mma(), element, product.extent(Product::kLeft), depth,
+                                         parts, groups / parts, groups);
+    if (tiling.rows == own.rows && tiling.allRows() == own.allRows() &&
+        tiling.allColumns() == depth)
+      tilings.insert(parts == own.rowParts ? tilings.begin() : tilings.end(), tiling);
+  }
+  return tilings;
+}
+
+Layout operandLayout(const GridContext &grid, const Product &product, const MmaTiling &tiling) {
   const Layout layout =
-      leftOperandLayout(*grid.target, product.tiling(), product.operand(side)->type.element, depth);
-  return product.depthDim(side) == 1 ? layout : permuted(layout, {1, 0});
+      grid.schedule.tensorMemory
+          ? accumulatorLayout(grid.mma(), tiling)
+          : leftOperandLayout(grid.mma(), tiling, product.operand(Product::kLeft)->type.element,
+                              product.depth(Product::kLeft));
+  return product.depthDim(Product::kLeft) == 1 ? layout : permuted(layout, {1, 0});
 }
 
 Layout memoryLayout(const GridContext &grid, const Shape &shape, ElementType element, int inner) {
@@ -167,9 +188,8 @@ LayoutSolver::LayoutSolver(const GridContext &grid) : grid_(grid), classes_(grid
   }
   for (Op *op : ops)
     if (op->is(Mma))
-      for (const size_t side : {Product::kLeft, Product::kRight})
-        if (const std::optional<Layout> layout = operandLayout(grid, {*op}, side))
-          anchor(op->operand(side), *layout);
+      for (const MmaTiling &tiling : operandTilings(grid, {*op}))
+        anchor(op->operand(Product::kLeft), operandLayout(grid, {*op}, tiling));
   for (const Op *op : ops)
     if (op->is(Scan))
       for (const Value *tile : llvm::concat<Value *const>(op->results(), op->operands()))

@@ -58,9 +58,10 @@ std::optional<Layout> forward(const Op &op, const Layout &operand);
 std::optional<Layout> backward(const Op &op, const Layout &result);
 
 Layout resultLayout(const GridContext &grid, const ir::Product &product);
-/// None if that operand cannot come from registers.
-std::optional<Layout> operandLayout(const GridContext &grid, const ir::Product &product,
-                                    size_t side);
+/// The ways in which the left operand can come from registers, the best first. It passes through
+/// tensor memory as a result would lie there, so groups may also split K.
+llvm::SmallVector<MmaTiling, 2> operandTilings(const GridContext &grid, const ir::Product &product);
+Layout operandLayout(const GridContext &grid, const ir::Product &product, const MmaTiling &tiling);
 /// Suits a tile whose `inner` dim is contiguous in memory; -1 is its last that is longer than 1.
 Layout memoryLayout(const GridContext &grid, const Shape &shape, ElementType element,
                     int inner = -1);

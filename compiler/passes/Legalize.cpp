@@ -6,6 +6,7 @@
 //   acc + a @ b                mma(a, b, acc), with transposes folded in
 //   a scalar that is written,  a tile of one element, so that one thread does it and all agree
 //   or read where it is
+#include "passes/BlockScales.h"
 #include "passes/Passes.h"
 #include "passes/Staging.h"
 
@@ -135,7 +136,7 @@ std::pair<Value *, int64_t> untransposed(Value *operand, int64_t depthDim) {
   return {operand, depthDim};
 }
 
-void formProduct(const GridContext &grid, Op &op) {
+void formProduct(const GridContext &grid, Op &op, llvm::ArrayRef<Value *> packed) {
   Op *replaced = &op;
   Values accumulator;
   if (const auto uses = op.result()->uses();
@@ -147,7 +148,15 @@ void formProduct(const GridContext &grid, Op &op) {
   b.location = op.location;
   const Type &type = op.result()->type;
   Value *result = nullptr;
-  if (llvm::is_contained(grid.target->mma.operandTypes, op.operand(0)->type.element)) {
+  if (!packed.empty()) {
+    Op *mma = b.create(Mma,
+                       {packed[0], packed[1],
+                        accumulator.empty() ? b.number(type, 0) : accumulator.front(), packed[2],
+                        packed[3]},
+                       type);
+    mma->hints = op.hints;
+    result = mma->set(Attr::Dims, Ints{1, 1, 0}).result();
+  } else if (llvm::is_contained(grid.target->mma.operandTypes, op.operand(0)->type.element)) {
     const auto [left, leftDepth] = untransposed(op.operand(0), 1);
     const auto [right, rightDepth] = untransposed(op.operand(1), 0);
     accumulator.insert(accumulator.begin(), {left, right});
@@ -199,13 +208,15 @@ void expandDebugging(Op &op) {
 } // namespace
 
 void legalize(GridContext &grid) {
+  const llvm::DenseMap<const Op *, Values> packed = packScaledProducts(grid);
   for (Op *op : ir::collect(grid.body(), Matmul)) {
+    if (packed.contains(op)) continue;
     chooseOperandType(*op, *grid.target);
     if (op->result()->type.rank() == 3) unrollBatches(*op);
   }
   // From the last, so that in `a @ b + c @ d` the first product is the second's accumulator.
   const std::vector<Op *> products = ir::collect(grid.body(), Matmul);
-  for (Op *op : llvm::reverse(products)) formProduct(grid, *op);
+  for (Op *op : llvm::reverse(products)) formProduct(grid, *op, packed.lookup(op));
 
   for (Op *op : ir::collect(grid.body())) {
     if (op->is(Argmax)) {

@@ -80,7 +80,7 @@ void runAhead(Op &loop, bool runOn) {
 void loadAhead(GridContext &grid) {
   if (!grid.schedule.loadsAhead) return;
   const std::vector<Op *> loops = ir::collect(grid.body(), For);
-  for (Op *loop : llvm::reverse(loops)) runAhead(*loop, grid.target->mma.async);
+  for (Op *loop : llvm::reverse(loops)) runAhead(*loop, grid.mma().async);
 }
 
 } // namespace tkc::passes

@@ -128,7 +128,7 @@ void countHeldSlots(const Block &body) {
 } // namespace
 
 void order(GridContext &grid) {
-  if (!grid.target->mma.async || !containsOp(grid.body(), Mma)) return;
+  if (!grid.mma().async || !containsOp(grid.body(), Mma)) return;
   const ir::Fusion fusion(grid.body());
   const Pressure pressure(grid.body(), fusion);
   std::vector<Block *> blocks = {&grid.body()};

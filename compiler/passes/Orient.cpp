@@ -4,7 +4,9 @@
 //   %c = mma %a, %b                   =>    %c = mma %s, %b {tiling}
 //   %d = mul %a, %x                         %d = mul (read %s), %x
 #include "ir/Product.h"
+#include "passes/DeadCode.h"
 #include "passes/Passes.h"
+#include "passes/PlanPairs.h"
 #include "passes/Prefetch.h"
 #include "passes/Resources.h"
 #include "passes/Staging.h"
@@ -16,16 +18,13 @@ namespace {
 using ir::Product;
 
 /// ptxas must fit each instruction in the registers that a thread has at launch, before any move.
-Target withInstructionsThatFit(const GridContext &grid) {
+Target::Mma instructionThatFits(const GridContext &grid) {
   constexpr int64_t kBesideAccumulator = 32;
-  const Schedule &schedule = grid.schedule;
-  Target target = *grid.target;
-  const int64_t threads =
-      roundUp(schedule.warps + schedule.loaderWarps, kWarpgroup) * schedule.ctas * kLanes;
-  const int64_t atLaunch = target.registersPerSm / threads / kRegisterUnit * kRegisterUnit;
-  target.mma.maxColumns = std::min<int64_t>(
-      target.mma.maxColumns, 2 * std::max(atLaunch - kBesideAccumulator, kRegisterUnit));
-  return target;
+  Target::Mma mma = grid.mma();
+  const int64_t spare = registersAtLaunch(*grid.target, grid.schedule) - kBesideAccumulator;
+  if (!mma.inTensorMemory)
+    mma.maxColumns = std::min<int64_t>(mma.maxColumns, 2 * std::max(spare, kRegisterUnit));
+  return mma;
 }
 
 void tile(const GridContext &grid, Op &op, const Schedule::Product &choice) {
@@ -39,7 +38,7 @@ void tile(const GridContext &grid, Op &op, const Schedule::Product &choice) {
            Ints{product.depthDim(Product::kRight), product.depthDim(Product::kLeft), 1});
     std::swap(rowParts, columnParts);
   }
-  product.setTiling(tileProduct(withInstructionsThatFit(grid), op.operand(0)->type.element,
+  product.setTiling(tileProduct(instructionThatFits(grid), op.operand(0)->type.element,
                                 product.extent(Product::kLeft), product.extent(Product::kRight),
                                 rowParts, columnParts, grid.groups()));
   if (choice.late) op.set(Attr::Late, 1);
@@ -110,6 +109,17 @@ void useInPlace(const Product &product, size_t side) {
   product.op.setOperand(side, subview(b, shared, offsetBytes, part));
 }
 
+/// The tile keeps its shape, but each CTA's memory holds half of it, cut along {axis}.
+void halveRightOperand(const Product &product) {
+  Value *shared = product.operand(Product::kRight);
+  Op &load = *shared->def();
+  if (load.has(Attr::Axis)) return;
+  const int depthDim = product.depthDim(Product::kRight);
+  shared->type.sharedLayout =
+      std::make_shared<SharedLayout>(halfLayout(*shared->type.sharedLayout, depthDim));
+  load.set(Attr::Axis, 1 - depthDim);
+}
+
 } // namespace
 
 void orient(GridContext &grid) {
@@ -126,7 +136,14 @@ void orient(GridContext &grid) {
   for (auto [op, choice] : llvm::zip(products, grid.schedule.products))
     if (choice.holdsLeft) holdLeftOperand(*op);
   for (Op *op : products)
-    for (const size_t side : {Product::kLeft, Product::kRight}) useInPlace({*op}, side);
+    for (const size_t side : {Product::kLeft, Product::kRight}) {
+      useInPlace({*op}, side);
+      if (Value *scales = Product{*op}.scales(side); scales && scales->type.isTile())
+        scales->replaceUsesWith(scales->def()->operand(0));
+    }
+  if (!grid.schedule.pair) return;
+  removeDeadCode(grid.body());
+  for (Op *op : products) halveRightOperand({*op});
 }
 
 } // namespace tkc::passes

@@ -46,6 +46,12 @@ void markBulk(Op &store) {
 
 } // namespace
 
+int64_t coalescedBits(const Type &tile, int inner) {
+  constexpr int64_t kVectorBits = 128;
+  const int64_t bits = bitWidth(tile.element), run = warpRun(*tile.layout, inner) * bits;
+  return run == registerRun(*tile.layout, inner) * bits ? std::min(run, kVectorBits) : run;
+}
+
 std::optional<Pieces> cutIntoPieces(const Type &tile, int inner) {
   if (tile.rank() != 2) return std::nullopt;
   const Layout &layout = *tile.layout;
@@ -60,7 +66,9 @@ std::optional<Pieces> cutIntoPieces(const Type &tile, int inner) {
   const Layout share(2, reg, layout.lane(), {});
 
   const int bits = ir::heldBits(tile.element);
-  const SharedLayout panels = SharedLayout::forTile(block, bits, inner);
+  const bool rowEach = layout.lane().size() == 1 && layout.lane().front().dim != inner;
+  const int panelBytes = rowEach ? Pieces::kBufferBytes / kLanes : 128;
+  const SharedLayout panels = SharedLayout::forTile(block, bits, inner, panelBytes);
   if (!share.valid() || !panels.swizzled()) return std::nullopt;
   Shape shape(2, std::gcd(block[1 - inner], Pieces::kBufferBytes / panels.panelBytes));
   shape[inner] = panels.panelWidth();
@@ -83,9 +91,8 @@ void chooseBulkStores(const GridContext &grid) {
     if (!op->is(OpKind::Store) && !op->is(OpKind::Atomic)) continue;
     const Type &tile = op->operands().back()->type;
     const bool asked = hinted(*op, HintKind::Bulk) == 1;
-    if (!asked &&
-        (tileBytes(tile) <= kSmallTileBytes ||
-         warpRun(*tile.layout, grid.contiguousDim(*op)) * bitWidth(tile.element) >= kCoalescedBits))
+    if (!asked && (tileBytes(tile) <= kSmallTileBytes ||
+                   coalescedBits(tile, grid.contiguousDim(*op)) >= kCoalescedBits))
       continue;
     const Obstacle obstacle = whyNotByPieces(grid, *op);
     if (!obstacle)

@@ -14,6 +14,9 @@ struct Pieces {
   std::vector<Ints> starts; ///< In the first warp's share.
 };
 
+/// How much contiguous memory a warp touches at once, when it accesses a tile as it is laid out.
+int64_t coalescedBits(const Type &tile, int inner);
+
 /// None unless every warp holds whole boxes of a matrix.
 std::optional<Pieces> cutIntoPieces(const Type &tile, int inner);
 

@@ -23,6 +23,9 @@ constexpr Pass kPasses[] = {
     {"skip-rescales", skipRescales},
     {"exchange", exchange},
     {"form-channels", formChannels}, // Before rotation, so that no buffer need be carried.
+    {"place-products", placeProducts},
+    {"hand-over", handOver},
+    {"issue-ahead", issueAhead},
     {"rotate", rotate},
     {"order", order},
 

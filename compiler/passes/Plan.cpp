@@ -48,7 +48,8 @@ void finishRegisters(const GridContext &grid, const Trial &trial, Schedule &sche
       canBeLate && trial.withLateStore + kRegistersBesideTiles <= schedule.registers;
   for (const Op *store : ir::collect(grid.body(), OpKind::Store)) {
     if (hinted(*store, HintKind::Late) == 0) schedule.lateStores = false;
-    if (hinted(*store, HintKind::Late) == 1 && !schedule.lateStores && grid.target->hasTma)
+    if (hinted(*store, HintKind::Late) == 1 && !schedule.lateStores && grid.target->hasTma &&
+        grid.target->tensorMemory.columns == 0)
       grid.refuse(
           *store->hint(HintKind::Late),
           canBeLate
@@ -88,6 +89,10 @@ std::string summary(const Trial &trial, const Schedule &schedule) {
                   schedule.warps, schedule.ctas, schedule.hasLoader(), schedule.persistent,
                   schedule.dynamic, schedule.cluster, trial.tileRegisters, schedule.registers,
                   trial.sharedBytes, trial.fitsShared ? trial.cycles : 0);
+  for (const auto &[taken, feature] : {std::pair(schedule.tensorMemory, "in tensor memory"),
+                                       {schedule.pair, "in pairs"},
+                                       {schedule.issuesAhead, "issued ahead"}})
+    if (taken) text += fmt::format(", {}", feature);
   for (const Schedule::Product &choice : schedule.products)
     text += fmt::format("; swap = {}, split = ({}, {}){}{}", choice.swap, choice.rowParts,
                         choice.columnParts, choice.late ? ", late" : "",

@@ -14,23 +14,6 @@ using enum OpKind;
 
 constexpr int64_t kLargestCluster = 8;
 
-/// An odd count is filled up with an item that repeats its neighbour, with its writes dropped.
-const char *whyNoCluster(const GridContext &grid, const Schedule &schedule) {
-  if (!schedule.hasLoader()) return "no load is shared without a loader";
-  if (!countsOnHost(grid)) return "the number of items is known only on the device";
-  for (const Op *op : ir::collect(grid.body())) {
-    if (op->is(Print) || op->is(Assert) || op->is(While) ||
-        (op->is(Atomic) && !op->results().empty()))
-      return "an item cannot be repeated harmlessly";
-    if ((op->is(Store) || op->is(Atomic)) &&
-        llvm::none_of(Access::of(*op).axes, [](const ir::AxisIndex &axis) {
-          return !axis.windowed() && axis.index->type == Type::scalar(ElementType::I32);
-        }))
-      return "a repeated item's writes could not be dropped";
-  }
-  return nullptr;
-}
-
 /// For each grid variable, the bytes in a trip that its neighbours could share.
 Ints sharedBytes(const GridContext &grid, const Origins &origins, int64_t cluster) {
   Ints bytes(grid.variables().size(), 0);
@@ -91,6 +74,22 @@ void planCluster(const GridContext &grid, const Origins &origins, Schedule &sche
 
 } // namespace
 
+const char *whyNoCluster(const GridContext &grid, const Schedule &schedule) {
+  if (!schedule.hasLoader()) return "no load is shared without a loader";
+  if (!countsOnHost(grid)) return "the number of items is known only on the device";
+  for (const Op *op : ir::collect(grid.body())) {
+    if (op->is(Print) || op->is(Assert) || op->is(While) ||
+        (op->is(Atomic) && !op->results().empty()))
+      return "an item cannot be repeated harmlessly";
+    if ((op->is(Store) || op->is(Atomic)) &&
+        llvm::none_of(Access::of(*op).axes, [](const ir::AxisIndex &axis) {
+          return !axis.windowed() && axis.index->type == Type::scalar(ElementType::I32);
+        }))
+      return "a repeated item's writes could not be dropped";
+  }
+  return nullptr;
+}
+
 void planItems(const GridContext &grid, Schedule &schedule) {
   const Origins origins(grid);
   schedule.persistent = hinted(*grid.op, HintKind::Persistent).value_or(schedule.hasLoader());
@@ -102,7 +101,7 @@ void planItems(const GridContext &grid, Schedule &schedule) {
     return enclosingLoop(*op) && (origins.control(*op) & Origins::kVariables);
   });
   schedule.dynamic = hinted(*grid.op, HintKind::Dynamic).value_or(uneven);
-  planCluster(grid, origins, schedule);
+  if (!schedule.pair) planCluster(grid, origins, schedule);
   const char *why = !schedule.persistent ? "the grid is not persistent"
                     : schedule.loaderWarps != 1
                         ? "items are claimed by a loader of one warp, and there is none"

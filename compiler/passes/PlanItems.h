@@ -5,6 +5,9 @@
 
 namespace tkc::passes {
 
+/// An odd count is filled up with an item that repeats its neighbour, with its writes dropped.
+const char *whyNoCluster(const GridContext &grid, const Schedule &schedule);
+
 /// Fills in `persistent`, `dynamic` and the cluster, given the schedule's loader.
 void planItems(const GridContext &grid, Schedule &schedule);
 

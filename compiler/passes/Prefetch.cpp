@@ -1,6 +1,8 @@
 #include "passes/Prefetch.h"
 
-#include "passes/Origins.h"
+#include "ir/Product.h"
+#include "passes/Bulk.h"
+#include "passes/Staging.h"
 
 #include <fmt/format.h>
 
@@ -9,7 +11,7 @@ namespace {
 
 bool wantedInShared(const Value *tile) {
   return llvm::any_of(tile->uses(), [](ir::Use use) {
-    if (use.op->is(OpKind::Mma)) return use.index < 2;
+    if (use.op->is(OpKind::Mma)) return use.index != ir::Product::kAccumulator;
     if (use.op->is(OpKind::Place) && use.op->integer(Attr::Shared)) return true;
     return (use.op->is(OpKind::Slice) || use.op->is(OpKind::Permute) ||
             use.op->is(OpKind::Place)) &&
@@ -18,23 +20,29 @@ bool wantedInShared(const Value *tile) {
 }
 
 Obstacle whyNotPrefetch(const GridContext &grid, const Origins &origins, const Op &load) {
+  const ir::Parameter *parameter = grid.kernel->parameterOf(load.operand(0));
+  const ElementType element = load.operand(0)->type.element;
+  if (const Obstacle obstacle = whyNotAhead(grid, origins, load)) return obstacle;
+  if (!load.has(Attr::Packed) &&
+      (bitWidth(element) < 8 || element == ElementType::Bool || (parameter && parameter->blocked)))
+    return {"its elements are packed", "keep the tensor in a number type of 8 bits or more"};
+  return {};
+}
+
+} // namespace
+
+Obstacle whyNotAhead(const GridContext &grid, const Origins &origins, const Op &load) {
   const Access access = Access::of(load);
-  const ir::Parameter *parameter = grid.kernel->parameterOf(access.tensor);
-  const ElementType element = access.tensor->type.element;
   if (grid.writes(access.tensor))
     return {"this grid also writes the tensor", "write to another tensor, or in a later grid"};
   if (access.mask || access.gathers() || (access.data && ir::constantBits(access.data) != Bits{0}))
     return {"it has a mask, a fill or a tile of indices",
             "load whole spans, and apply `where` to the tile"};
-  if (bitWidth(element) < 8 || element == ElementType::Bool || (parameter && parameter->blocked))
-    return {"its elements are packed", "keep the tensor in a number type of 8 bits or more"};
   if ((origins.inputs(load) | origins.control(load)) & Origins::kMath)
     return {"its place, or whether it happens, depends on a tile",
             "compute indices and conditions from scalars, which read-only tensors may supply"};
   return {};
 }
-
-} // namespace
 
 std::vector<Op *> loadsToPrefetch(const GridContext &grid) {
   const Origins origins(grid);
@@ -57,7 +65,9 @@ std::vector<Op *> loadsToPrefetch(const GridContext &grid) {
 
 SharedLayout prefetchLayout(const GridContext &grid, const Op &load) {
   const Type &type = load.result()->type;
-  return SharedLayout::forTile(type.shape, ir::heldBits(type.element), grid.contiguousDim(load));
+  if (isScales(grid, load)) return denseLayout(type.element, type.shape);
+  const int bits = load.has(Attr::Packed) ? bitWidth(type.element) : ir::heldBits(type.element);
+  return SharedLayout::forTile(type.shape, bits, grid.contiguousDim(load));
 }
 
 } // namespace tkc::passes

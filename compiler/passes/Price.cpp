@@ -2,7 +2,9 @@
 
 #include "ir/Product.h"
 #include "layout/Algebra.h"
+#include "passes/Pieces.h"
 #include "passes/SharedMemory.h"
+#include "passes/TensorMemory.h"
 
 #include <cmath>
 #include <deque>
@@ -43,6 +45,8 @@ std::pair<double, double> weightOf(const Op &op) {
   }
 }
 
+bool multiplies(const Block &block) { return containsOp(block, Mma) || containsOp(block, Issue); }
+
 class Pricer {
 public:
   Pricer(const GridContext &grid, const SharedMemoryPlan &memory)
@@ -65,6 +69,7 @@ public:
     // A shallow ring leaves part of each load's latency exposed.
     result_.cycles = std::max(std::cbrt(cubes) + starved_ / ctas, ringBound_);
     result_.units.push_back({"latency", std::max(starved_ / ctas, ringBound_)});
+    if (overlaps_ && !result_.loops.empty()) result_.cycles /= 4;
     return result_;
   }
 
@@ -76,8 +81,8 @@ private:
       } else if (op.is(If)) {
         // A branch without products is taken to be rare, unless it chooses TMA.
         const bool choosesBulk = op.has(Attr::Loader) || op.body(0).front()->has(Attr::Bulk);
-        add(op.body(0), choosesBulk || containsOp(op.body(0), Mma) ? share : share / 4);
-        if (!choosesBulk) add(op.body(1), containsOp(op.body(1), Mma) ? share : share / 4);
+        add(op.body(0), choosesBulk || multiplies(op.body(0)) ? share : share / 4);
+        if (!choosesBulk) add(op.body(1), multiplies(op.body(1)) ? share : share / 4);
       } else {
         const double begin = chain_, tensor = tensor_, l2Bytes = l2Bytes_;
         add(op, share);
@@ -106,6 +111,13 @@ private:
     }
     switch (op.kind) {
     case Mma: return multiply({op});
+    case Issue: return issueProduct({op}, share);
+    case TmemRead:
+    case TmemWrite: {
+      const double moved = share * held(ir::tileOf(op)) * (op.operands().size() > 2 ? 0.25 : 1);
+      chain_ += moved * warps_ / kSchedulers + share * kShuffleLatency;
+      return;
+    }
     case Await:
       for (; static_cast<int64_t>(running_.size()) > op.integer(Attr::Pending);
            running_.pop_front())
@@ -135,13 +147,18 @@ private:
       issued_ += chunks / kLanes / warps_ * (op.has(Attr::Async) ? 10 : 40);
       return;
     }
-    case Receive: return receive(*op.operand(0)->def());
+    case Receive: return receive(op, share);
     default: return;
     }
   }
 
-  void receive(const Op &channel) {
-    issue(6);
+  void receive(const Op &op, double share) {
+    const Op &channel = *op.operand(0)->def();
+    if (!op.has(Attr::Issuer)) issue(6);
+    if (const auto end = results_.find(&channel); end != results_.end())
+      chain_ = std::max(chain_, end->second + share * 2 * kProductLatency);
+    overlaps_ |=
+        channel.has(Attr::Columns) && channel.integer(Attr::Stages) > 1 && !enclosingLoop(op);
     if (!channel.has(Attr::Loader)) return;
     const auto ahead = static_cast<double>(memory_.stages(channel) - channel.integer(Attr::Stages));
     if (ahead == 0)
@@ -153,7 +170,7 @@ private:
 
   void multiply(const ir::Product &product) {
     const MmaTiling tiling = product.tiling();
-    if (!grid_.target->mma.async) return multiplyInWarps(product);
+    if (!grid_.mma().async) return multiplyInWarps(product);
     const auto groups = static_cast<double>(grid_.groups());
     const auto count = static_cast<double>(tiling.slabs * tiling.strips * product.steps());
     const double cycles = count *
@@ -168,13 +185,38 @@ private:
     running_.push_back(std::max(chain_, running_.empty() ? 0 : running_.back()) + cycles);
   }
 
+  /// An instruction takes as long whatever its rows, and no longer for a wide step.
+  void issueProduct(const ir::Product &product, double share) {
+    const MmaTiling tiling = product.tiling();
+    const Rates &rates = grid_.target->rates;
+    const double slabSteps =
+        share * static_cast<double>(tiling.rowParts * tiling.slabs * product.steps());
+    const auto columns = static_cast<double>(tiling.allColumns());
+    const double cycles =
+        slabSteps * grid_.mma().rows * std::max(columns, 32.0) * 16 / rates.tensorMacs16Bit;
+    const double lines =
+        columns / (grid_.schedule.pair ? 2 : 1) +
+        (product.operand(ir::Product::kLeft)->type.isShared()
+             ? static_cast<double>(tiling.rows) * columns / static_cast<double>(tiling.span)
+             : 0);
+    tensor_ += cycles;
+    if (!product.op.has(Attr::Bytes))
+      shared_ += slabSteps * lines * kMmaStepBytes / rates.sharedBytes;
+    // The issuer is not held up by the math role's chain unless it reads what that role wrote.
+    const bool waits = llvm::any_of(product.op.operands().take_front(2), [](const Value *operand) {
+      return operand->type.isTmem() || !ir::channelOf(operand);
+    });
+    issuer_ = std::max(issuer_, waits ? chain_ : 0) + cycles;
+    results_[channelOfColumns(product.op.operand(2))] = issuer_;
+  }
+
   /// Each warp has the tensor core of its scheduler, and reads each fragment once for a step.
   void multiplyInWarps(const ir::Product &product) {
     const MmaTiling tiling = product.tiling();
     const auto steps = static_cast<double>(product.steps());
     const double count = steps * static_cast<double>(tiling.slabs * tiling.strips);
     const double cycles = count * static_cast<double>(tiling.rows * tiling.columns) * 16 /
-                          grid_.target->rates.tensorMacs16Bit;
+                          grid_.target->rates.warpMacs16Bit;
     const int64_t lines =
         tiling.strips * tiling.columns +
         (product.operand(ir::Product::kLeft)->type.isShared() ? tiling.slabs * tiling.rows : 0);
@@ -214,8 +256,7 @@ private:
     }
     const int inner = grid_.contiguousDim(op);
     const Layout &layout = *tile->type.layout;
-    const double runBytes =
-        static_cast<double>(warpRun(layout, inner) * ir::heldBits(tile->type.element)) / 8;
+    const double runBytes = static_cast<double>(coalescedBits(tile->type, inner)) / 8;
     // Single atomics visit a sector once for each element of a thread's run, and each visit is
     // slow.
     if (op.is(Atomic) && !grid_.target->hasVectorAtomics)
@@ -233,7 +274,10 @@ private:
   double ringBound_ = 0; ///< The least that a trip can take, given how far ahead loads run.
   bool loads_ = false;
   bool inStep_ = false; ///< The groups meet at a barrier, so none works under another's products.
-  std::deque<double> running_; ///< When each product ends.
+  std::deque<double> running_;                 ///< When each product ends.
+  double issuer_ = 0;                          ///< When the products issued so far end.
+  llvm::DenseMap<const Op *, double> results_; ///< When each buffer's last product ends.
+  bool overlaps_ = false; ///< The next item's products run under this one's end.
   Price result_;
 };
 

@@ -3,14 +3,17 @@
 #include "passes/Bulk.h"
 #include "passes/LayoutSolver.h"
 #include "passes/PlanItems.h"
+#include "passes/PlanPairs.h"
 #include "passes/Prefetch.h"
 #include "passes/Pressure.h"
 #include "passes/Resources.h"
+#include "passes/TensorMemory.h"
 
 #include "llvm/ADT/MapVector.h"
 
 #include <fmt/format.h>
 
+#include <bit>
 #include <cmath>
 
 namespace tkc::passes {
@@ -23,6 +26,8 @@ Trial tryToRun(const GridContext &grid, const Schedule &schedule) {
   return trial;
 }
 
+bool isScaled(Op &mma) { return ir::Product{mma}.scales(ir::Product::kLeft) != nullptr; }
+
 class ProductSearch {
 public:
   explicit ProductSearch(const GridContext &grid)
@@ -32,6 +37,7 @@ public:
     for (auto [index, op] : llvm::enumerate(products_))
       classes[tiles.leader(op->result())].push_back(index);
     for (auto &[leader, members] : classes) classes_.push_back(members);
+    scaled_ = llvm::any_of(products_, [](Op *op) { return isScaled(*op); });
     constexpr int64_t kOpsToLower = 400'000;
     trialsLeft_ = kOpsToLower / static_cast<int64_t>(ir::collect(grid.body()).size());
   }
@@ -39,8 +45,10 @@ public:
   Trial run() {
     std::optional<Trial> best;
     const int64_t loaderWarps = neededLoaderWarps();
-    search(loaderWarps, best);
-    if (loaderWarps > 0 && !shortage(grid_, *best).empty()) search(0, best);
+    if (grid_.target->tensorMemory.columns > 0) best = searchInTensorMemory(loaderWarps);
+    if (!best || mayLoseToRegisters(*best)) search(loaderWarps, false, best);
+    if (loaderWarps > 0 && !scaled_ && !shortage(grid_, *best).empty()) search(0, false, best);
+    if (grid_.target->tensorMemory.columns > 0 && !best->schedule.tensorMemory) explainRegisters();
     if (const ir::Hint *hint = grid_.op->hint(HintKind::Loader);
         hint && wantsRole() && !best->schedule.hasLoader())
       grid_.refuse(*hint, loaderWarps ? "its buffers do not fit in shared memory"
@@ -50,6 +58,50 @@ public:
   }
 
 private:
+  std::optional<Trial> searchInTensorMemory(int64_t loaderWarps) {
+    std::optional<Trial> best;
+    // The issuer is the last warp of the loader's group.
+    if (!whyNoTensorMemory(grid_)) search(std::min(loaderWarps, kWarpgroup - 1), true, best);
+    return best;
+  }
+
+  /// The general instruction is also tried if tensor memory does not fit, or is mostly padding.
+  bool mayLoseToRegisters(const Trial &trial) const {
+    if (scaled_) return false;
+    if (!shortage(grid_, trial).empty()) return true;
+    return !grid_.op->hint(HintKind::TensorMemory) &&
+           (trial.tileRegisters > trial.schedule.registers ||
+            llvm::all_of(products_, [&](const Op *op) {
+              return *llvm::max_element(op->result()->type.shape) <
+                     grid_.target->tensorMemory.mma.rows / 2;
+            }));
+  }
+
+  void explainRegisters() const {
+    Obstacle obstacle = whyNoTensorMemory(grid_);
+    if (!obstacle)
+      obstacle = {"they are too small for it, or do not fit",
+                  "give each product 64 to 256 rows, and hold fewer at once"};
+    if (hinted(*grid_.op, HintKind::TensorMemory) == 1)
+      grid_.refuse(*grid_.op->hint(HintKind::TensorMemory), obstacle.why);
+    grid_
+        .remark(
+            *grid_.op, "not-tensor-memory",
+            fmt::format("the products run on `mma.sync`, not in tensor memory: {}", obstacle.why))
+        .help(obstacle.fix);
+  }
+
+  const Target::Mma &instruction(const Schedule &schedule) const {
+    return schedule.tensorMemory ? grid_.target->tensorMemory.mma : grid_.target->mma;
+  }
+  int64_t groupsOf(const Schedule &schedule) const {
+    return schedule.warps / instruction(schedule).groupWarps;
+  }
+  /// Only products whose results are in registers run late, or hold an operand there.
+  bool rotates(const Schedule &schedule) const {
+    return instruction(schedule).async && !schedule.tensorMemory;
+  }
+
   /// A loader would take a full share of registers where they cannot move.
   bool wantsRole() const {
     return grid_.target->movesRegisters && hinted(*grid_.op, HintKind::Loader).value_or(1);
@@ -76,31 +128,36 @@ private:
     return usual;
   }
 
-  void search(int64_t loaderWarps, std::optional<Trial> &best) {
+  void search(int64_t loaderWarps, bool tensorMemory, std::optional<Trial> &best) {
     const Target &target = *grid_.target;
-    const int64_t group = target.mma.groupWarps;
     Schedule base;
-    base.loaderWarps = wantsRole() ? loaderWarps : 0;
-    base.loadsAhead = loaderWarps > 0 && !wantsRole();
+    base.tensorMemory = base.operandsInColumns = tensorMemory;
+    base.loaderWarps = tensorMemory || wantsRole() ? loaderWarps : 0;
+    base.loadsAhead = loaderWarps > base.loaderWarps;
+    const int64_t group = base.hasRoles() ? kWarpgroup : target.mma.groupWarps;
     base.bulkStores = target.hasTma;
     base.products.resize(products_.size());
     Diagnostics discarded;
-    planItems(GridContext(*grid_.op, *grid_.kernel, target, discarded), base);
+    const GridContext quiet(*grid_.op, *grid_.kernel, target, discarded);
+    planItems(quiet, base);
+    if (tensorMemory) planTensorFeatures(quiet, base);
 
     const auto sized = [&](int64_t warps, int64_t ctas) {
       Schedule schedule = base;
       schedule.warps = warps;
       schedule.ctas = ctas;
       budgetRegisters(target, schedule,
-                      loaderWarps > 1 ? kRoomyLoaderRegisters : kLeastLoaderRegisters);
+                      loaderWarps > 1 || tensorMemory ? kRoomyLoaderRegisters
+                                                      : kLeastLoaderRegisters);
       schedule.overlapRegisters = schedule.registers - kRegistersBesideTiles;
       return schedule;
     };
     const Ints warpCounts = candidates(
-        HintKind::Warps, target.mma.async ? Ints{4, 8, 12, 16} : Ints{4, 8, 16},
+        HintKind::Warps, rotates(base) ? Ints{4, 8, 12, 16} : Ints{4, 8, 16},
         [&](int64_t warps) {
-          return warps % group == 0 && warps <= target.maxWarpsPerCta &&
-                 launches(target, sized(warps, 1));
+          return warps % group == 0 &&
+                 (!scaled_ || std::has_single_bit(static_cast<uint64_t>(warps))) &&
+                 warps <= target.maxWarpsPerCta && launches(target, sized(warps, 1));
         },
         "products run on whole groups of 4 warps, and a CTA has 32 warps, the loader's included");
     const Ints ctaCounts = candidates(
@@ -133,20 +190,24 @@ private:
     return all;
   }
 
-  static bool splitFits(const ir::Hint &hint, int64_t groups) {
+  /// Groups that held copies of one result in tensor memory would race to change it.
+  bool splitFits(const ir::Hint &hint, const Schedule &schedule) const {
+    const int64_t groups = groupsOf(schedule);
     return hint.values.size() == 2 &&
            llvm::all_of(hint.values, [&](int64_t parts) { return parts <= groups; }) &&
-           groups % product(hint.values) == 0;
+           (schedule.tensorMemory ? groups == product(hint.values)
+                                  : groups % product(hint.values) == 0);
   }
 
   void choose(Schedule &schedule, size_t index, Schedule::Product choice) const {
-    const Op &op = *products_[index];
+    Op &op = *products_[index];
     choice.swap = hinted(op, HintKind::Swap).value_or(choice.swap);
     choice.late = hinted(op, HintKind::Late).value_or(schedule.products[index].late) &&
-                  op.parentOp()->is(OpKind::For) && grid_.target->mma.async;
-    if (const ir::Hint *split = op.hint(HintKind::Split);
-        split && splitFits(*split, schedule.warps / grid_.target->mma.groupWarps))
+                  op.parentOp()->is(OpKind::For) && rotates(schedule);
+    if (const ir::Hint *split = op.hint(HintKind::Split); split && splitFits(*split, schedule))
       std::tie(choice.rowParts, choice.columnParts) = std::pair(split->values[0], split->values[1]);
+    if ((schedule.pair || isScaled(op)) && !fillsInstructions(grid_, op, choice))
+      choice = {false, 1, groupsOf(schedule)};
     schedule.products[index] = choice;
   }
 
@@ -161,21 +222,32 @@ private:
 
   void relieveRegisters(Trial &best) {
     for (const int64_t less : {0, 16, 32, 256})
-      if (less == 0 || isTight(best))
+      if (!best.schedule.tensorMemory && (less == 0 || isTight(best)))
         attempt(best, [&](Schedule &schedule) {
           schedule.overlapRegisters = schedule.registers - kRegistersBesideTiles - less;
         });
   }
 
+  void relieveColumns(Trial &best) {
+    for (const auto &[shares, holdsOperands] :
+         {std::pair(false, false), {true, true}, {true, false}})
+      if (best.lacksColumns)
+        attempt(best, [&](Schedule &schedule) {
+          schedule.sharesColumns = shares;
+          schedule.operandsInColumns = holdsOperands;
+        });
+  }
+
   /// Descends from the products as they are written, and from the best way to treat them all alike.
   Trial refine(Schedule start, double toBeat) {
-    const auto options = orientations(start.warps / grid_.target->mma.groupWarps);
+    const auto options = orientations(groupsOf(start));
     const auto chooseAll = [&](Schedule &schedule, const Schedule::Product &option) {
       for (size_t index = 0; index < products_.size(); ++index) choose(schedule, index, option);
     };
     chooseAll(start, options.front());
     Trial written = tryToRun(grid_, start);
     relieveRegisters(written);
+    relieveColumns(written);
     if (!written.fitsShared)
       attempt(written, [](Schedule &schedule) { schedule.bulkStores = false; });
     Trial alike = written;
@@ -207,11 +279,15 @@ private:
             return std::get<0>(other)->parent() == op.parent() && std::get<1>(other).late;
           });
       if (op.parentOp()->is(OpKind::For) && !op.hint(HintKind::Late) && !taken &&
-          grid_.target->mma.async)
+          rotates(best.schedule))
         attempt(best, [&](Schedule &schedule) { schedule.products[index].late = true; });
     }
+    if (best.schedule.tensorMemory && products_.size() > 1) {
+      relieveColumns(best);
+      attempt(best, [](Schedule &schedule) { schedule.issuesAhead = true; });
+    }
     for (auto [index, op] : llvm::enumerate(products_)) {
-      const Op *loop = enclosingLoop(*op);
+      const Op *loop = best.schedule.tensorMemory ? nullptr : enclosingLoop(*op);
       const Value *left = op->operand(best.schedule.products[index].swap);
       // It must not take the registers that let products overlap.
       Trial holding = best;
@@ -229,12 +305,21 @@ private:
   }
 
   void checkHints(const Schedule &schedule) const {
-    const int64_t groups = schedule.warps / grid_.target->mma.groupWarps;
-    for (const Op *op : products_) {
-      if (const ir::Hint *split = op->hint(HintKind::Split); split && !splitFits(*split, groups))
-        grid_.refuse(
-            *split,
-            fmt::format("it must be a pair whose product divides the {} groups of warps", groups));
+    const int64_t groups = groupsOf(schedule);
+    if (schedule.tensorMemory && grid_.op->hint(HintKind::Pair)) { // Again, to say why not.
+      Schedule again = schedule;
+      planTensorFeatures(grid_, again);
+    }
+    for (auto [op, choice] : llvm::zip(products_, schedule.products)) {
+      if (hinted(*op, HintKind::Swap) == 1 && !choice.swap)
+        grid_.refuse(*op->hint(HintKind::Swap), "a block-scaled product runs as it is written");
+      if (const ir::Hint *split = op->hint(HintKind::Split);
+          split && (!splitFits(*split, schedule) || split->values[0] != choice.rowParts))
+        grid_.refuse(*split,
+                     splitFits(*split, schedule)
+                         ? "each part of this product takes a multiple of 128 rows"
+                         : fmt::format("it must be a pair whose product {} the {} groups of warps",
+                                       schedule.tensorMemory ? "is" : "divides", groups));
       if (hinted(*op, HintKind::Late) == 1 && !op->parentOp()->is(OpKind::For))
         grid_.refuse(*op->hint(HintKind::Late), "the product is not directly in a `for` loop");
       if (hinted(*op, HintKind::Task).value_or(0) != 0)
@@ -246,6 +331,7 @@ private:
   std::vector<Op *> products_;
   std::vector<llvm::SmallVector<size_t>> classes_;
   int64_t trialsLeft_ = 0;
+  bool scaled_ = false; ///< Some product can run only in tensor memory.
 };
 
 } // namespace

@@ -6,15 +6,26 @@
 
 namespace tkc::passes {
 
+namespace {
+
+int64_t roundDown(int64_t registers) { return registers / kRegisterUnit * kRegisterUnit; }
+
+int64_t warpsWithRoles(const Schedule &schedule) {
+  return schedule.hasRoles() ? roundUp(schedule.warps + 1, kWarpgroup) : schedule.warps;
+}
+
+} // namespace
+
+int64_t registersAtLaunch(const Target &target, const Schedule &schedule) {
+  return roundDown(target.registersPerSm /
+                   (roundUp(warpsWithRoles(schedule) * schedule.ctas, kWarpgroup) * kLanes));
+}
+
 void budgetRegisters(const Target &target, Schedule &schedule, int64_t loaderRegisters) {
-  const auto roundDown = [](int64_t count) { return count / kRegisterUnit * kRegisterUnit; };
-  const int64_t warps =
-      roundUp(schedule.warps + schedule.loaderWarps, schedule.hasLoader() ? kWarpgroup : 1);
-  const int64_t each =
-      roundDown(target.registersPerSm / (roundUp(warps * schedule.ctas, kWarpgroup) * kLanes));
+  const int64_t each = registersAtLaunch(target, schedule);
   schedule.registers = schedule.loaderRegisters =
       std::min<int64_t>(each, target.maxRegistersPerThread);
-  if (!schedule.hasLoader() || !target.movesRegisters || each >= target.maxRegistersPerThread ||
+  if (!schedule.hasRoles() || !target.movesRegisters || each >= target.maxRegistersPerThread ||
       each <= loaderRegisters)
     return;
   const int64_t groups = schedule.warps / kWarpgroup, total = each * (groups + 1);
@@ -25,19 +36,18 @@ void budgetRegisters(const Target &target, Schedule &schedule, int64_t loaderReg
 
 bool launches(const Target &target, const Schedule &schedule) {
   constexpr int64_t kLeastRegisters = 40;
-  return schedule.warps + roundUp(schedule.loaderWarps, kWarpgroup) <= target.maxWarpsPerCta &&
-         schedule.registers >= kLeastRegisters;
+  return warpsWithRoles(schedule) <= target.maxWarpsPerCta && schedule.registers >= kLeastRegisters;
 }
 
 void checkRegisters(const GridContext &grid, const Trial &trial) {
   constexpr int64_t kMostSpilled = 2048;
   const Schedule &schedule = trial.schedule;
-  if (!trial.fitsShared) return; // No schedule did, so `allocate` names the real cause.
+  if (!trial.fitsShared || trial.lacksColumns) return; // `allocate` names the real cause.
   for (auto [op, choice] : llvm::zip(ir::collect(grid.body(), OpKind::Mma), schedule.products)) {
     const Type &type = op->result()->type;
     const int64_t each = type.elements() / (choice.rowParts * choice.columnParts *
                                             grid.target->mma.groupWarps * kLanes);
-    if (each + kRegistersBesideTiles <= schedule.registers) continue;
+    if (schedule.tensorMemory || each + kRegistersBesideTiles <= schedule.registers) continue;
     grid.diagnostics
         ->error(op->location, "out-of-registers",
                 fmt::format("this product's {} result needs {} registers in each of {} threads; {} "
@@ -61,6 +71,7 @@ std::string shortage(const GridContext &grid, const Trial &trial) {
   Diagnostics found;
   checkRegisters(GridContext(*grid.op, *grid.kernel, *grid.target, found), trial);
   if (found.hasErrors()) return found.all().front().text;
+  if (trial.lacksColumns) return "the results would not fit in tensor memory";
   if (trial.fitsShared) return {};
   return fmt::format("an SM would need {} bytes of shared memory",
                      trial.sharedBytes * trial.schedule.ctas);

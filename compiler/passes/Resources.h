@@ -11,6 +11,9 @@ constexpr int64_t kRegisterUnit = 8, kWarpgroup = 4, kLeastLoaderRegisters = 24,
 /// What an SM is taken to hold of a grid without products.
 constexpr int64_t kResidentWarps = 32;
 
+/// What each thread has before any registers move.
+int64_t registersAtLaunch(const Target &target, const Schedule &schedule);
+
 /// With a loader, registers move between whole warpgroups, and it keeps at least `loaderRegisters`.
 void budgetRegisters(const Target &target, Schedule &schedule, int64_t loaderRegisters);
 

@@ -45,11 +45,12 @@ SharedMemoryPlan::SharedMemoryPlan(const GridContext &grid)
       slots_(ir::collect(grid.body(), OpKind::Alloc)),
       limit_(std::min(grid.target->sharedBytesPerCta,
                       grid.target->sharedBytesPerSm / grid.schedule.ctas -
-                          grid.target->reservedSharedBytes)) {
+                          grid.target->reservedSharedBytes)),
+      noteBytes_(grid.schedule.tensorMemory ? kBarrierPairBytes : 0) {
   llvm::erase_if(slots_, [](const Op *alloc) { return alloc->operands().empty(); });
-  std::ranges::stable_sort(slots_, [](const Op *a, const Op *b) {
-    return a->result()->type.sharedLayout->alignment() >
-           b->result()->type.sharedLayout->alignment();
+  // Scales stay low: copying them from above 256 KiB is reported to have failed.
+  std::ranges::stable_sort(slots_, std::greater(), [](const Op *alloc) {
+    return std::pair(alloc->has(Attr::Packed), alloc->result()->type.sharedLayout->alignment());
   });
   placeScratch(grid.body());
   // A trial has not yet made the buffers that its stores will leave from.
@@ -63,6 +64,21 @@ SharedMemoryPlan::SharedMemoryPlan(const GridContext &grid)
     deepest = std::max(deepest, channel->integer(Attr::Most));
   }
   placeRings();
+  if (grid.schedule.oversized && grid.schedule.ctas == 1) {
+    // It costs most of L1, and has been seen to pay only for rings of products, up to this depth.
+    constexpr int64_t kOversizedStages = 5;
+    const bool asked =
+        hinted(*grid.op, HintKind::Oversized) == 1 ||
+        llvm::any_of(channels_, [](const Op *channel) { return !channel->hints.empty(); });
+    const int64_t usual = std::exchange(limit_, grid.target->oversizedSharedBytes);
+    if (!asked && deepest >= kDeepRing) deepenRings(grid, kOversizedStages);
+    if (!asked && bytes_ > usual && deepest >= kDeepRing) return;
+    if (!asked && bytes_ <= usual) limit_ = usual;
+  }
+  deepenRings(grid, deepest);
+}
+
+void SharedMemoryPlan::deepenRings(const GridContext &grid, int64_t deepest) {
   const auto deepenAll = [&](int64_t stages, auto wanted) {
     for (const Op *channel : channels_)
       if (wanted(*channel)) deepen(*channel, stages);
@@ -110,7 +126,8 @@ void SharedMemoryPlan::placeScratch(const Block &body) {
     const int64_t size = slotBytes(alloc->result());
     if (size <= kTinyBytes) tiny += size;
     if (size <= kTinyBytes && tiny <= kTinyBudget) life = {0, INT64_MAX};
-    if (alloc->has(Attr::Bulk)) life = {0, INT64_MAX}; // TMA reads it after its last op.
+    // TMA or a product reads it after its last op.
+    if (alloc->has(Attr::Bulk) || alloc->has(Attr::Issuer)) life = {0, INT64_MAX};
     int64_t at = 0;
     for (const Placed &other : placed)
       if (other.life.first <= life.last && life.first <= other.life.last && other.begin < at + size)
@@ -130,9 +147,10 @@ void SharedMemoryPlan::placeRings() {
     bytes_ += stages_[alloc->operand(0)->def()] * slotBytes(alloc->result());
   }
   for (const Op *channel : channels_) {
-    offsets_[channel] = bytes_;
+    offsets_[channel] = bytes_ = roundUp(bytes_, kBarrierPairBytes);
     bytes_ += stages_[channel] * kBarrierPairBytes;
   }
+  bytes_ += noteBytes_;
 }
 
 } // namespace tkc::passes

@@ -8,6 +8,9 @@
 
 namespace tkc::passes {
 
+/// The most stages of a ring: in a loop that only multiplies, and in any other.
+constexpr int64_t kDeepRing = 8, kShallowRing = 4;
+
 class SharedMemoryPlan {
 public:
   explicit SharedMemoryPlan(const GridContext &grid);
@@ -18,6 +21,8 @@ public:
   /// Of an alloc, or of a channel's barriers.
   int64_t offset(const Op &op) const { return offsets_.at(&op); }
   int64_t stages(const Op &channel) const { return stages_.at(&channel); }
+  /// Of the word that tells every warp where its tensor memory starts.
+  int64_t noteOffset() const { return bytes_ - noteBytes_; }
   /// What one more stage would take.
   int64_t stageBytes(const Op &channel) const;
 
@@ -25,10 +30,11 @@ private:
   void placeScratch(const Block &body);
   void placeRings();
   void deepen(const Op &channel, int64_t stages);
+  void deepenRings(const GridContext &grid, int64_t deepest);
 
   std::vector<Op *> channels_, slots_;
   llvm::DenseMap<const Op *, int64_t> offsets_, stages_;
-  int64_t scratchBytes_ = 0, bytes_ = 0, limit_;
+  int64_t scratchBytes_ = 0, bytes_ = 0, limit_, noteBytes_;
 };
 
 } // namespace tkc::passes

@@ -20,8 +20,8 @@ Value *fragment(Builder &b, const Target &target, const Product &product, size_t
   const ElementType element = operand->type.element;
   const bool left = side == Product::kLeft;
   const int depthDim = product.depthDim(side);
-  Layout layout = (left ? leftOperandLayout : rightOperandLayout)(target, product.tiling(), element,
-                                                                  product.stepDepth());
+  Layout layout = (left ? leftOperandLayout : rightOperandLayout)(target.mma, product.tiling(),
+                                                                  element, product.stepDepth());
   if (depthDim != (left ? 1 : 0)) layout = permuted(layout, {1, 0});
 
   Type type = Type::tile(element, operand->type.shape).withLayout(layout);
@@ -40,7 +40,7 @@ Value *fragment(Builder &b, const Target &target, const Product &product, size_t
 } // namespace
 
 void sliceProducts(GridContext &grid) {
-  if (grid.target->mma.async) return;
+  if (grid.mma().async) return;
 
   for (Op *op : ir::collect(grid.body(), OpKind::Mma)) {
     const Product product{*op};

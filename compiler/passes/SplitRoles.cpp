@@ -1,5 +1,5 @@
-// Cuts the sequential program into a math role and a loader. Each is a copy of the whole, reduced
-// to its own effects and the loops, branches and scalars that those need.
+// Cuts the sequential program into a math role, a loader and an issuer of products. Each is a copy
+// of the whole, reduced to its own effects and the loops, branches and scalars that those need.
 #include "passes/DeadCode.h"
 #include "passes/Passes.h"
 #include "passes/Resources.h"
@@ -11,23 +11,66 @@ using enum OpKind;
 
 bool declares(const Op &op) { return op.is(Channel) || (op.is(Alloc) && !op.operands().empty()); }
 
-Block &copyAsRole(Builder &b, llvm::ArrayRef<Op *> program, const char *name, const Ints &warps,
-                  int64_t registers) {
+Op *newRole(Builder &b, const char *name, const Ints &warps, int64_t registers) {
   Op *role = b.create(Role);
   role->set(Attr::Text, name).set(Attr::Warps, warps);
   if (registers > 0) role->set(Attr::Registers, registers);
-  Builder inside(role->body(), b.location);
+  Builder(role->body(), b.location).yield();
+  return role;
+}
+
+Block &copyAsRole(Builder &b, llvm::ArrayRef<Op *> program, const char *name, const Ints &warps,
+                  int64_t registers) {
+  Block &body = newRole(b, name, warps, registers)->body();
+  Builder inside(body.back());
   ir::ValueMap map;
   for (const Op *op : program) inside.clone(*op, map);
-  inside.yield();
-  return role->body();
+  return body;
+}
+
+void receiveItems(const Block &role) {
+  for (Op *relay : ir::collect(role, Relay)) relay->eraseOperand(2);
+}
+
+/// A CTA must outlive the last release that its neighbours, or its products, send it.
+void drain(const Block &body, const Block &producer, llvm::function_ref<bool(const Op &)> wanted) {
+  for (const Op *channel : ir::collect(body, Channel))
+    if ((channel->has(Attr::Multicast) || channel->has(Attr::Issuer)) && wanted(*channel))
+      Builder(producer.back()).create(Drain, channel->result());
+}
+
+void addLoader(const GridContext &grid, Builder &b, llvm::ArrayRef<Op *> program, int64_t warps,
+               int64_t registers) {
+  const Schedule &schedule = grid.schedule;
+  if (!schedule.hasLoader()) return;
+  Block &loader =
+      copyAsRole(b, program, "loader", {schedule.warps, warps, schedule.loaderWarps}, registers);
+  keepOnly(loader, [](const Op &op) { return op.has(Attr::Loader) || op.is(Relay); });
+  drain(grid.body(), loader, [](const Op &channel) { return channel.has(Attr::Loader); });
+}
+
+/// In a pair, the first CTA issues for both.
+void addIssuer(const GridContext &grid, Builder &b, llvm::ArrayRef<Op *> program) {
+  Block &issuer = copyAsRole(b, program, "issuer", {grid.schedule.warps + kWarpgroup - 1, 1, 1}, 0);
+  receiveItems(issuer);
+  keepOnly(issuer,
+           [](const Op &op) { return (op.has(Attr::Issuer) && hasEffect(op)) || op.is(Relay); });
+  for (const Op *relay : ir::collect(issuer, Relay))
+    relay->operand(0)->def()->set(Attr::Arrivals, Ints{1, grid.schedule.warps + 1});
+  if (!grid.schedule.pair) return;
+  const std::vector<Op *> work = issuer.snapshot();
+  Builder top(issuer.back());
+  Value *rank =
+      top.elementwise(Mod, {top.value(CtaIndex, {}, Type::scalar(ElementType::I32)), top.i32(2)});
+  Op *end = branchOn(top, top.elementwise(Eq, {rank, top.i32(0)}))->body(0).back();
+  for (Op *op : llvm::drop_end(work)) op->moveBefore(end);
 }
 
 /// The last group gives the first its first turn.
 void startTurns(const GridContext &grid, Builder b) {
   Value *warp = b.value(WarpIndex, {}, Type::scalar(ElementType::I32));
-  Op *branch = branchOn(
-      b, b.elementwise(Ge, {warp, b.i32(grid.schedule.warps - grid.target->mma.groupWarps)}));
+  Op *branch =
+      branchOn(b, b.elementwise(Ge, {warp, b.i32(grid.schedule.warps - grid.mma().groupWarps)}));
   Builder(branch->body(0).back()).create(PassTurn);
 }
 
@@ -45,28 +88,40 @@ void splitRoles(GridContext &grid) {
     if (declares(*op)) op->moveBefore(start);
   llvm::erase_if(program, [](const Op *op) { return declares(*op); });
 
-  const int64_t loaderWarps = schedule.movesRegisters() ? kWarpgroup : schedule.loaderWarps;
-  grid.op->set(Attr::Threads, (schedule.warps + loaderWarps) * kLanes)
-      .set(Attr::Ctas, schedule.ctas);
+  const int64_t helpers =
+      schedule.movesRegisters() || schedule.tensorMemory ? kWarpgroup : schedule.loaderWarps;
+  grid.op->set(Attr::Threads, (schedule.warps + helpers) * kLanes).set(Attr::Ctas, schedule.ctas);
   grid.op->set(Attr::Cluster, schedule.cluster);
+  if (schedule.pair) grid.op->set(Attr::Pair, 1);
   if (grid.target->hasEarlyLaunch) grid.op->set(Attr::Early, 1);
-  if (!schedule.hasLoader()) return;
+  if (!schedule.hasRoles()) return;
 
   Builder b(body.back());
   b.location = grid.op->location;
   const int64_t moves = schedule.movesRegisters();
-  Block &loader =
-      copyAsRole(b, program, "loader", {schedule.warps, loaderWarps, schedule.loaderWarps},
-                 moves * schedule.loaderRegisters);
-  keepOnly(loader, [](const Op &op) { return op.has(Attr::Loader) || op.is(Relay); });
-  // A CTA must outlive the last release that its neighbours send it.
-  for (const Op *channel : ir::collect(body, Channel))
-    if (channel->has(Attr::Multicast)) Builder(loader.back()).create(Drain, channel->result());
+  if (schedule.tensorMemory) {
+    // The warps of a group give up their registers together, before they part.
+    Op *group =
+        newRole(b, "", {schedule.warps, helpers, helpers}, moves * schedule.loaderRegisters);
+    Builder inside(group->body().back());
+    addIssuer(grid, inside, program);
+    addLoader(grid, inside, program, helpers - 1, 0);
+  } else {
+    addLoader(grid, b, program, helpers, moves * schedule.loaderRegisters);
+  }
 
   Block &math = copyAsRole(b, program, "math", {0, schedule.warps, schedule.warps},
                            moves * schedule.registers);
-  for (Op *relay : ir::collect(math, Relay)) relay->eraseOperand(2);
-  keepOnly(math, [](const Op &op) { return hasEffect(op) && !op.has(Attr::Loader); });
+  receiveItems(math);
+  keepOnly(math, [](const Op &op) {
+    return hasEffect(op) && !op.has(Attr::Loader) && !op.has(Attr::Issuer);
+  });
+  if (schedule.tensorMemory) {
+    drain(body, math, [](const Op &channel) {
+      return !channel.has(Attr::Loader) && channel.integers(Attr::Arrivals)[1] == 1;
+    });
+    Builder(math.back()).create(Stop)->set(Attr::Threads, schedule.warps * kLanes);
+  }
   for (Op *op : llvm::reverse(program)) op->erase();
 }
 

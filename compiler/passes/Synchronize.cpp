@@ -108,12 +108,17 @@ private:
 
   void collect(const Op &op, Touches &touches) const {
     if (ir::isAccess(op) && grid_.writes(op.operand(0))) touches.push_back({&op});
-    if (op.is(Slot) || op.is(Subview)) return;
+    if (op.is(Slot) || op.is(Subview) || op.is(Issue)) return;
     for (const Value *operand : op.operands()) {
       if (!operand->type.isShared() || ir::channelOf(operand)) continue;
       const Op *alloc = ir::allocOf(operand);
       const int64_t begin = alloc->integer(Attr::Offset);
-      if (!alloc->has(Attr::Bulk))
+      const bool handedOver =
+          op.is(Write) &&
+          llvm::all_of(operand->uses(),
+                       [&](ir::Use use) { return use.op == &op || use.op->is(Issue); }) &&
+          alloc->has(Attr::Issuer);
+      if (!alloc->has(Attr::Bulk) && !handedOver)
         touches.push_back(
             {nullptr, false, begin, begin + slotBytes(alloc->result()), op.is(Write)});
     }
@@ -127,10 +132,9 @@ private:
 
 void synchronize(GridContext &grid) {
   llvm::SmallPtrSet<const Op *, 8> multiplied;
-  for (const Op *product : ir::collect(grid.body(), Mma))
+  for (const Op *product : ir::collect(grid.body(), grid.schedule.tensorMemory ? Issue : Mma))
     for (const Value *operand : product->operands())
-      if (operand->type.isShared() && grid.target->mma.async)
-        multiplied.insert(ir::allocOf(operand));
+      if (operand->type.isShared() && grid.mma().async) multiplied.insert(ir::allocOf(operand));
   for (Op *write : ir::collect(grid.body(), Write))
     if (multiplied.contains(ir::allocOf(write->operand(0)))) Builder::after(write).create(Fence);
 

@@ -5,6 +5,7 @@
 #include "passes/Pressure.h"
 #include "passes/Price.h"
 #include "passes/SharedMemory.h"
+#include "passes/TensorMemory.h"
 
 namespace tkc::passes {
 
@@ -25,16 +26,16 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
               .cycles = priceItem(copy).typical() / static_cast<double>(schedule.ctas),
               .tileRegisters = pressure.peak(),
               .sharedBytes = memory.bytes(),
-              .fitsShared = memory.fits()};
+              .fitsShared = memory.fits(),
+              .lacksColumns = schedule.tensorMemory && !TensorMemoryPlan(copy).fits()};
   constexpr int64_t kFragmentRegisters = 16; // The least of a step, which is not yet cut.
-  if (!grid.target->mma.async && !schedule.products.empty())
-    trial.tileRegisters += kFragmentRegisters;
+  if (!copy.mma().async && !schedule.products.empty()) trial.tileRegisters += kFragmentRegisters;
   if (const std::optional<LateStore> late = findLateStore(copy.item()))
     trial.withLateStore =
         pressure.peakIn(late->loop->body()) + registersOf(late->store->operands().back());
 
   const int64_t spilled = trial.tileRegisters + kRegistersBesideTiles - schedule.registers;
-  if (isTight(trial) && grid.target->mma.async) trial.cycles *= 1.08;
+  if (isTight(trial) && copy.mma().async) trial.cycles *= 1.08;
   if (spilled > 0) trial.cycles *= 1.3 + static_cast<double>(spilled) / 24;
   if (!trial.fitsShared) trial.cycles = 1e30 * static_cast<double>(trial.sharedBytes);
 

@@ -14,6 +14,7 @@ struct Trial {
   int64_t withLateStore = 0;
   int64_t sharedBytes = 0;
   bool fitsShared = false;
+  bool lacksColumns = false; ///< Of tensor memory.
 };
 
 /// Whether the assembler is left so few registers that it may spill.

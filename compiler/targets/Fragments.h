@@ -9,20 +9,26 @@
 
 namespace tkc {
 
-MmaTiling tileProduct(const Target &target, ElementType operand, int64_t rows, int64_t columns,
+MmaTiling tileProduct(const Target::Mma &mma, ElementType operand, int64_t rows, int64_t columns,
                       int64_t rowParts, int64_t columnParts, int64_t groups);
 
 /// Of the [rows, columns] result. One instruction's registers are consecutive, strips before slabs.
-Layout accumulatorLayout(const Target &target, const MmaTiling &tiling);
+Layout accumulatorLayout(const Target::Mma &mma, const MmaTiling &tiling);
 
 /// Of the [rows, depth] left operand in registers: four words for each step, steps before slabs.
-Layout leftOperandLayout(const Target &target, const MmaTiling &tiling, ElementType operand,
+Layout leftOperandLayout(const Target::Mma &mma, const MmaTiling &tiling, ElementType operand,
                          int64_t depth);
 
 /// Of the [depth, columns] right operand in registers: two words for each step, steps before
 /// strips.
-Layout rightOperandLayout(const Target &target, const MmaTiling &tiling, ElementType operand,
+Layout rightOperandLayout(const Target::Mma &mma, const MmaTiling &tiling, ElementType operand,
                           int64_t depth);
+
+/// Each buffer in tensor memory, and each of its slabs, starts on a multiple of this.
+constexpr int64_t kColumnAlignment = 32;
+
+/// The columns of tensor memory from one slab of a tile to the next.
+int64_t slabColumns(const MmaTiling &tiling, ElementType element);
 
 /// Whether instructions that each take `extent` rows or columns can read an operand from `memory`,
 /// in which K is `depthDim`.

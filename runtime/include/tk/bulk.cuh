@@ -27,26 +27,29 @@ TK_DEVICE void prefetch(const TensorMap &map) {
   TK_BULK(3, "%0, %1, %2", __VA_ARGS__);                                                           \
   TK_BULK(4, "%0, %1, %2, %3", __VA_ARGS__);                                                       \
   TK_BULK(5, "%0, %1, %2, %3, %4", __VA_ARGS__)
+#define TK_BULK_LOAD(qualifiers, mask)                                                             \
+  TK_BULK_ANY_RANK(                                                                                \
+      "cp.async.bulk.tensor",                                                                      \
+      ".shared::cluster.global.mbarrier::complete_tx::bytes" qualifiers ".L2::cache_hint [%6], ",  \
+      ", [%7]" mask ", %8", "r"(to), "r"(barrier), "l"(policy), "h"(u16((1 << Cluster) - 1)))
 
 /// The box lands at `to`, and is counted on `barrier`, in each CTA of a `Cluster`. What is read
-/// only once is the first to leave L2.
-template <int Cluster = 1, int Rank>
+/// only once is the first to leave L2. In a `Pair`, the barrier may be the other CTA's.
+template <int Cluster = 1, bool Pair = false, int Rank>
 TK_DEVICE void tma_load(u32 to, const TensorMap &map, const int (&at)[Rank], u32 barrier,
                         bool read_once = false) {
   constexpr u64 kEvictNormal = 0x1000000000000000,
                 kEvictFirst = 0x12f0000000000000; // As createpolicy gives.
   const u64 policy = read_once ? kEvictFirst : kEvictNormal;
   if (!elect_one()) return;
-  if constexpr (Cluster == 1) {
-    TK_BULK_ANY_RANK("cp.async.bulk.tensor",
-                     ".shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%6], ",
-                     ", [%7], %8", "r"(to), "r"(barrier), "l"(policy));
+  if constexpr (Cluster == 1 && !Pair) {
+    TK_BULK_LOAD("", "");
+  } else if constexpr (Cluster == 1) {
+    TK_BULK_LOAD(".cta_group::2", "");
+  } else if constexpr (!Pair) {
+    TK_BULK_LOAD(".multicast::cluster", ", %9");
   } else {
-    TK_BULK_ANY_RANK("cp.async.bulk.tensor",
-                     ".shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster.L2::"
-                     "cache_hint [%6], ",
-                     ", [%7], %9, %8", "r"(to), "r"(barrier), "l"(policy),
-                     "h"(u16((1 << Cluster) - 1)));
+    TK_BULK_LOAD(".multicast::cluster.cta_group::2", ", %9");
   }
 }
 
@@ -63,6 +66,7 @@ template <int Rank> TK_DEVICE void tma_add(u32 from, const TensorMap &map, const
                    ", [%6]; cp.async.bulk.commit_group", "r"(from));
 }
 
+#undef TK_BULK_LOAD
 #undef TK_BULK_ANY_RANK
 #undef TK_BULK
 

@@ -27,6 +27,12 @@ TK_DEVICE void arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+/// The same place in another CTA of the cluster.
+TK_DEVICE u32 in_cta(u32 rank, u32 address) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
 } // namespace detail
 
 /// With a `Cluster`, a slot is filled by every CTA of it, so each must hear of every release.
@@ -46,6 +52,7 @@ public:
   }
 
   TK_DEVICE u32 full(int slot) const { return barriers_ + 8 * slot; }
+  TK_DEVICE u32 empty(int slot) const { return full(Stages + slot); }
 
   TK_DEVICE int acquire() {
     detail::wait(empty(producer_.slot()),
@@ -81,16 +88,16 @@ public:
     return consumer_.advance();
   }
 
-  TK_DEVICE void release(int slot) const {
+  /// Tells the cluster's first `Ranks`.
+  template <int Ranks = Cluster> TK_DEVICE void release(int slot) const {
     __syncwarp();
     if constexpr (Cluster == 1) {
       if (elect_one()) detail::arrive(empty(slot));
-    } else if (const u32 rank = threadIdx.x % 32; rank < Cluster) {
+    } else if (const u32 rank = threadIdx.x % 32; rank < Ranks) {
       // It publishes no data, and release at cluster scope would cost a third of a GEMM's speed.
-      asm volatile("{.reg .u32 at; mapa.shared::cluster.u32 at, %0, %1; "
-                   "mbarrier.arrive.shared::cluster.b64 _, [at];}" ::"r"(empty(slot)),
-                   "r"(rank)
-                   : "memory");
+      asm volatile(
+          "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(detail::in_cta(rank, empty(slot)))
+          : "memory");
     }
   }
 
@@ -128,8 +135,6 @@ private:
   };
   /// A plain count will do, and rings that move together can share it.
   static constexpr bool kWraps = (Stages & (Stages - 1)) == 0;
-
-  TK_DEVICE u32 empty(int slot) const { return full(Stages + slot); }
 
   u32 barriers_;
   Cursor producer_, consumer_;

@@ -11,3 +11,7 @@
 #include "tk/threads.cuh"
 #include "tk/tile.cuh"
 #include "tk/warp.cuh"
+
+#if __CUDA_ARCH__ / 100 == 10
+#include "tk/tensor_memory.cuh"
+#endif

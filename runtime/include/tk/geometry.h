@@ -111,10 +111,10 @@ inline int unit_axis(const Geometry &tensor) {
 inline bool is_aligned(const Geometry &tensor, int unit) {
   if (unit < 0 || !is_unit_axis(tensor, unit)) return false;
   const int64_t per_16_bytes = 128 / tensor.bits;
-  if (tensor.shape[unit] % per_16_bytes != 0) return false;
+  if (!tensor.blocked && tensor.shape[unit] % per_16_bytes != 0) return false;
   if (tensor.empty()) return true;
   for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (axis == unit || tensor.shape[axis] == 1) continue;
+    if (axis == unit || tensor.shape[axis] == 1 || (tensor.blocked && axis == unit - 1)) continue;
     const int64_t stride = tensor.strides[axis];
     if (stride < 0 || stride % per_16_bytes != 0 || stride / per_16_bytes >= int64_t{1} << 36)
       return false;

@@ -49,6 +49,22 @@ inline Status check_ragged_extent(const Geometry &tensor, int axis) {
                     axis, tensor.name, tensor.shape[axis], kRaggedExtent);
 }
 
+/// Turns a map of columns and rows into one of the words of a block, blocks across, and blocks
+/// down.
+inline void describe_blocks(const Geometry &tensor, MapDescription &map) {
+  constexpr int64_t kBlockBytes = kBlockRows * kBlockColumns;
+  for (uint32_t i = map.rank++; i > 0; --i) {
+    const uint32_t unit = i == 1 ? kBlockColumns : i == 2 ? kBlockRows : 1;
+    map.extents[i] = (map.extents[i - 1] + unit - 1) / unit;
+    map.box[i] = map.box[i - 1] / unit;
+    map.stride_bytes[i - 1] = i > 2 ? map.stride_bytes[i - 2] : kBlockBytes;
+  }
+  map.stride_bytes[1] *= map.extents[1];
+  map.element = static_cast<int>(MapElement::U32);
+  map.box[0] = kBlockBytes / 4;
+  map.extents[0] = tensor.empty() ? 1 : map.box[0];
+}
+
 /// `tensor` is aligned, with `layout.axes[0]` as its unit axis. `spare` is used if it is empty.
 inline MapDescription describe_map(const Geometry &tensor, const MapLayout &layout,
                                    uint64_t spare) {
@@ -70,6 +86,7 @@ inline MapDescription describe_map(const Geometry &tensor, const MapLayout &layo
     if (i > 0) map.stride_bytes[i - 1] = stride_bytes(layout.axes[i]);
   }
 
+  if (tensor.blocked) describe_blocks(tensor, map);
   if (layout.ragged >= 0) {
     // Addresses wrap at 2^64, so 2^30 steps of the second stride go back by 2^30 of the first.
     const uint64_t forward = stride_bytes(layout.axes[layout.ragged]);

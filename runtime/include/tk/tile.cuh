@@ -41,9 +41,11 @@ template <class T, int N, class F> TK_DEVICE Tile<T, N> tile(F element) {
 template <class T, int N, class F> TK_DEVICE Tile<T, N> narrowed(F element) {
   Tile<T, N> result{};
   TK_UNROLL
-  for (int i = 0; i < N; i += 2)
-    result.words[i / result.kPerWord] |= cast_pair<T>(element(i), element(i + 1))
+  for (int i = 0; i < N; i += 2) {
+    const float first = element(i); // In order, since `element` may fetch as it goes.
+    result.words[i / result.kPerWord] |= cast_pair<T>(first, element(i + 1))
                                          << i % result.kPerWord * result.kBits;
+  }
   return result;
 }
 

@@ -42,13 +42,13 @@ void checkFragments(const Target &target, Generator &random) {
   SCOPED_TRACE(fmt::format("{} {} {}x{} in {}x{} parts", target.name, name(operand), rows, columns,
                            rowParts, columnParts));
 
-  const MmaTiling tiling = tileProduct(target, operand, rows, columns, rowParts, columnParts,
+  const MmaTiling tiling = tileProduct(target.mma, operand, rows, columns, rowParts, columnParts,
                                        rowParts * columnParts * copies);
   ASSERT_LE(tiling.columns, target.mma.maxColumns);
   ASSERT_EQ(tiling.columns % (isInteger(operand) && tiling.columns > 32 ? 16 : 8), 0);
-  const Layout layouts[] = {accumulatorLayout(target, tiling),
-                            leftOperandLayout(target, tiling, operand, steps * stepDepth),
-                            rightOperandLayout(target, tiling, operand, steps * stepDepth)};
+  const Layout layouts[] = {accumulatorLayout(target.mma, tiling),
+                            leftOperandLayout(target.mma, tiling, operand, steps * stepDepth),
+                            rightOperandLayout(target.mma, tiling, operand, steps * stepDepth)};
   for (const Layout &layout : layouts) ASSERT_TRUE(layout.valid()) << layout.str();
   const Table sums(layouts[0]), lefts(layouts[1]), rights(layouts[2]);
   ASSERT_EQ(sums.copies({rows, columns}), copies);

@@ -1,0 +1,151 @@
+// Tensor memory, and what surrounds the tcgen05 products that use it. Each kernel's file defines
+// the shapes that it uses. `Ctas` is 2 where a pair of CTAs shares its products, else 1.
+#pragma once
+
+#include "tk/channel.cuh"
+
+namespace tk {
+namespace detail {
+
+/// These order tcgen05 work with the barrier that hands tensor memory to another thread.
+TK_DEVICE void fence_before() { asm volatile("tcgen05.fence::before_thread_sync;" ::: "memory"); }
+TK_DEVICE void fence_after() { asm volatile("tcgen05.fence::after_thread_sync;" ::: "memory"); }
+
+} // namespace detail
+
+/// By the whole CTA, with a word of shared memory at `note`. Gives the first column's address.
+template <int Columns, int Ctas, bool Exclusive> TK_DEVICE u32 take_columns(u32 note, int warp) {
+  if (warp == 0) {
+    if constexpr (Exclusive)
+      asm volatile(
+          "tcgen05.alloc.exclusive.cta_group::%1.sync.aligned.shared::cta.b32 [%0], %2;" ::"r"(
+              note),
+          "n"(Ctas), "n"(Columns)
+          : "memory");
+    else
+      asm volatile("tcgen05.alloc.cta_group::%1.sync.aligned.shared::cta.b32 [%0], %2;" ::"r"(note),
+                   "n"(Ctas), "n"(Columns)
+                   : "memory");
+    asm volatile("tcgen05.relinquish_alloc_permit.cta_group::%0.sync.aligned;" ::"n"(Ctas)
+                 : "memory");
+  }
+  detail::fence_before();
+  __syncthreads();
+  detail::fence_after();
+  return uniform(read_one<u32>(note));
+}
+
+/// By the CTA's first `Threads`, once they have received every product.
+template <int Columns, int Ctas, bool Exclusive, int Threads>
+TK_DEVICE void free_columns(u32 first, int warp) {
+  detail::fence_before();
+  if constexpr (Ctas > 1)
+    asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+  else
+    barrier<Threads>();
+  detail::fence_after();
+  if (warp != 0) return;
+  if constexpr (Exclusive)
+    asm volatile("tcgen05.dealloc.exclusive.cta_group::%1.sync.aligned.b32 %0, %2;" ::"r"(first),
+                 "n"(Ctas), "n"(Columns)
+                 : "memory");
+  else
+    asm volatile("tcgen05.dealloc.cta_group::%1.sync.aligned.b32 %0, %2;" ::"r"(first), "n"(Ctas),
+                 "n"(Columns)
+                 : "memory");
+}
+
+/// A warp reaches only its own quarter of the lanes, and must name it.
+TK_DEVICE u32 warp_lanes(u32 column, int warp) { return column + (warp % 4 * 32 << 16); }
+
+TK_DEVICE void tmem_wait_reads() { asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory"); }
+TK_DEVICE void tmem_wait_writes() { asm volatile("tcgen05.wait::st.sync.aligned;" ::: "memory"); }
+
+/// An operand in shared memory, in panels `Span` bytes wide, swizzled unless that is 16. They are
+/// `PanelBytes` apart if K runs down them (PTX ISA, "Shared memory descriptor").
+template <int Span, int PanelBytes = 16> class TensorDescriptor {
+public:
+  /// The mask drops the CTA's rank in its cluster, and keeps the bit that oversized memory needs.
+  TK_DEVICE explicit TensorDescriptor(u32 address)
+      : low_(((address & 0x7ffff) >> 4) + (PanelBytes >> 4 << 16)) {}
+
+  TK_DEVICE u64 at(u32 offset) const {
+    constexpr u64 kMode = Span == 128 ? 2 : Span == 64 ? 4 : Span == 32 ? 6 : 0;
+    return kMode << 61 | u64(1) << 46 | u64(8 * Span >> 4) << 32 | (low_ + (offset >> 4));
+  }
+
+private:
+  u32 low_;
+};
+
+/// One block of 128 rows by 4 scales, to four columns in every quarter of the lanes.
+template <int Ctas> TK_DEVICE void copy_scales(u32 columns, u32 from) {
+  asm volatile("tcgen05.cp.cta_group::%2.32x128b.warpx4 [%0], %1;" ::"r"(columns),
+               "l"(TensorDescriptor<16>(from).at(0)), "n"(Ctas)
+               : "memory");
+}
+
+/// A channel with the issuer of products at one end. In a pair only the first CTA has an issuer,
+/// so its barriers stand for both.
+template <int Stages, int Cluster = 1, int Ctas = 1>
+class ProductChannel : public Channel<Stages, Cluster> {
+  using Base = Channel<Stages, Cluster>;
+
+public:
+  using Base::Base;
+
+  TK_DEVICE int acquire() { return fenced(Base::acquire()); }
+  TK_DEVICE int receive() { return fenced(Base::receive()); }
+
+  TK_DEVICE void commit(int slot, u32 bytes = 0) const {
+    if (bytes == 0) detail::fence_before();
+    if (Ctas == 1 || blockIdx.x % Ctas == 0) Base::commit(slot, Ctas * bytes);
+  }
+
+  TK_DEVICE void release(int slot) const {
+    detail::fence_before();
+    Base::template release<Ctas == 1 ? Cluster : 1>(slot);
+  }
+
+  /// The barrier on which both CTAs' loads are counted.
+  TK_DEVICE u32 full_of_pair(int slot) const { return detail::in_cta(0, Base::full(slot)); }
+
+  TK_DEVICE void commit_after_products(int slot) const { after_products<false>(Base::full(slot)); }
+  TK_DEVICE void release_after_products(int slot) const {
+    after_products<false>(Base::empty(slot));
+  }
+  TK_DEVICE void release_after_left_reads(int slot) const {
+    after_products<true>(Base::empty(slot));
+  }
+
+private:
+  TK_DEVICE static int fenced(int slot) {
+    detail::fence_after();
+    return slot;
+  }
+
+#define TK_ARRIVE(restriction)                                                                     \
+  if constexpr (Cluster == 1)                                                                      \
+    asm volatile("tcgen05.commit.cta_group::1.mbarrier::arrive::one" restriction                   \
+                 ".shared::cluster.b64 [%0];" ::"r"(barrier)                                       \
+                 : "memory");                                                                      \
+  else                                                                                             \
+    asm volatile("tcgen05.commit.cta_group::%2.mbarrier::arrive::one" restriction                  \
+                 ".shared::cluster.multicast::cluster.b64 [%0], %1;" ::"r"(barrier),               \
+                 "h"(u16((1 << Cluster) - 1)), "n"(Ctas)                                           \
+                 : "memory")
+
+  /// A commit follows only its own thread's products, so the same lane is elected for both.
+  template <bool LeftOnly> TK_DEVICE static void after_products(u32 barrier) {
+    if (!elect_one()) return;
+    if constexpr (LeftOnly) {
+      TK_ARRIVE(".sync_restrict::shared::read::mma::a");
+    } else {
+      TK_ARRIVE("");
+    }
+  }
+
+#undef TK_ARRIVE
+};
+
+} // namespace tk
