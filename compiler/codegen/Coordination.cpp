@@ -18,7 +18,8 @@ std::string columnsOf(const Op &grid) {
 }
 
 void printStart(Printer &p) {
-  const std::vector<Op *> channels = ir::collect(p.grid.body(), Channel);
+  std::vector<Op *> channels = ir::collect(p.grid.body(), Channel);
+  llvm::erase_if(channels, [](const Op *channel) { return !channel->has(Attr::Arrivals); });
   ir::Values maps = ir::deviceArguments(p.grid);
   llvm::erase_if(maps, [](const Value *value) { return !value->definedBy(TensorMap); });
   if (!maps.empty()) {
@@ -61,8 +62,13 @@ bool printChannelOp(Printer &p, const Op &op) {
     if (op.result()->unused()) return p.line("{};", code);
     p.line("const int {} = {};", p.declare(op.result()), code);
   };
+  if ((op.is(Commit) || op.is(Release)) && !op.operand(0)->def()->has(Attr::Arrivals)) return true;
   switch (op.kind) {
   case Channel:
+    if (!op.has(Attr::Arrivals)) {
+      p.line("tk::Ring<{}> {};", op.integer(Attr::Stages), p.declare(op.result()));
+      return true;
+    }
     p.line("tk::{}Channel<{}{}{}> {}(smem + {});", op.has(Attr::Issuer) ? "Product" : "",
            op.integer(Attr::Stages),
            op.has(Attr::Multicast) ? fmt::format(", {}", op.integer(Attr::Multicast)) : "",
@@ -76,7 +82,7 @@ bool printChannelOp(Printer &p, const Op &op) {
            op.has(Attr::Bytes) ? fmt::format(", {}", op.integer(Attr::Bytes)) : "");
     return true;
   case Receive:
-    keep(call("receive()"));
+    keep(call(op.has(Attr::Early) ? "peek()" : "receive()"));
     if (op.has(Attr::Async)) p.line("tk::fence_async();");
     return true;
   case Release:
@@ -123,6 +129,8 @@ bool printCoordination(Printer &p, const Op &op) {
   case Fence: p.line("tk::fence_async();"); return true;
   case TakeTurn: p.line("tk::take_turn(warp / 4);"); return true;
   case PassTurn: p.line("tk::pass_turn<{}>(warp / 4);", mathGroups(p)); return true;
+  case CopyGroup: p.line("tk::close_copies();"); return true;
+  case CopyWait: p.line("tk::await_copies<{}>();", op.integer(Attr::Pending)); return true;
   case BulkLoad: printBulkLoad(p, op); return true;
   case BulkStore:
     p.line("tk::tma_{}({}, {}, {{{}}});", op.has(Attr::Combine) ? "add" : "store", p(op.operand(1)),

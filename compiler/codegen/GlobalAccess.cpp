@@ -91,8 +91,13 @@ private:
            (parameter_ ? parameter_->facts.unitAxis : access_.tensor->type.rank() - 1);
   }
   std::string scaled(size_t axis, const std::string &index) const {
-    return isUnit(axis) || index == "0" ? index
-                                        : fmt::format("{}.along({}, {})", tensor_, axis, index);
+    if (isUnit(axis) || index == "0") return index;
+    // A temp is contiguous, so constant extents give constant strides, which cost no registers.
+    const ir::Type &type = access_.tensor->type;
+    const auto later = llvm::ArrayRef(type.shape).drop_front(axis + 1);
+    if (!parameter_ && later.size() == 1 && later.front() > 0 && bitWidth(type.element) >= 8)
+      return fmt::format("tk::u64({}) * {}", index, later.front());
+    return fmt::format("{}.along({}, {})", tensor_, axis, index);
   }
 
   Printer &p_;
@@ -129,8 +134,10 @@ void printTileAccess(Printer &p, const Op &op) {
     reg.push_back(digitSum(layout.reg(), dim, "i"));
   }
   const Addressing addressing(p, op, thread, reg);
-  const std::string place = addressing.arguments(conjunction(
-      {Printer::isReal(tile->type), op.is(Load) ? "true" : Printer::holdsFirstCopy(layout)}));
+  const std::string held = conjunction(
+      {Printer::isReal(tile->type), op.is(Load) ? "true" : Printer::holdsFirstCopy(layout)});
+  const std::string tested = addressing.arguments(held);
+  std::string place = tested;
   const auto move = [&](int64_t width) {
     std::string call;
     if (op.is(Load))
@@ -145,9 +152,20 @@ void printTileAccess(Printer &p, const Op &op) {
     p.unrolled(layout.registers(), width, call + ";");
   };
   const int64_t width = op.integer(Attr::Vector, 1);
-  if (!op.has(Attr::Guarded)) return move(width);
-  p.open("if ({})", addressing.vectorTest(width, tile->type.shape));
+  // Each test of an atomic becomes a branch, so a thread that has many first tries them all at
+  // once.
+  constexpr int64_t kManyAtomics = 8;
+  if (op.has(Attr::Guarded)) {
+    p.open("if ({})", addressing.vectorTest(width, tile->type.shape));
+  } else if (op.is(Atomic) && width == 1 && layout.registers() >= kManyAtomics) {
+    p.open("if (tk::all<{}>([&](int i) {{ return {}; }}))", layout.registers(),
+           conjunction({addressing.inside, held}));
+    place = fmt::format("{}, {}, true", p(op.operand(0)), addressing.offset);
+  } else {
+    return move(width);
+  }
   move(width);
+  place = tested;
   p.reopen("else");
   move(1);
   p.close();
@@ -189,8 +207,12 @@ void printCopy(Printer &p, const Op &op) {
   // A loader has no registers to spare for the addresses of an unrolled copy.
   if (op.has(Attr::Async) && p.firstWarp == 0 && printUnrolledCopy(p, op, digits, threads)) return;
   const std::string chunk = p.fresh("chunk");
-  p.open("TK_ROLLED for (tk::u32 {0} = threadIdx.x - {1}; {0} < {2}; {0} += {3})", chunk,
-         p.firstWarp * kLanes, count(digits), threads);
+  if (count(digits) <= threads)
+    p.open("if (const tk::u32 {0} = threadIdx.x - {1}; {0} < {2})", chunk, p.firstWarp * kLanes,
+           count(digits));
+  else
+    p.open("TK_ROLLED for (tk::u32 {0} = threadIdx.x - {1}; {0} < {2}; {0} += {3})", chunk,
+           p.firstWarp * kLanes, count(digits), threads);
   std::vector<std::string> coordinate, within(rank, "0");
   for (int dim = 0; dim < rank; ++dim) coordinate.push_back(digitSum(digits, dim, chunk));
   const std::string address = sharedAddress(p.code(to).at(Code::Sum), memory, coordinate);

@@ -34,6 +34,8 @@ void collectFused(const Printer &p, const Op &op, llvm::SetVector<const Op *> &f
 
 void printElementwise(Printer &p, const Op &op) {
   const ir::Type &type = op.result()->type;
+  llvm::SetVector<const Op *> fused;
+  collectFused(p, op, fused);
   const std::vector<std::string> locals = fusedStatements(p, op);
   using enum ElementType;
   const int64_t registers = Printer::registersOf(op.result());
@@ -45,6 +47,10 @@ void printElementwise(Printer &p, const Op &op) {
   for (const std::string &local : locals) p.line("{}", local);
   p.line("return {};", result.text);
   p.close(");");
+  // Left alone, NVVM would put the work off, and keep every column that it has read.
+  if (llvm::any_of(fused, [](const Op *step) { return step->is(TmemRead); }) &&
+      type.element != Bool && bitWidth(type.element) <= 32)
+    p.line("tk::pin({});", p(op.result()));
 }
 
 void printVote(Printer &p, const Op &op) {

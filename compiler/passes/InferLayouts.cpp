@@ -171,8 +171,10 @@ private:
     constexpr int64_t kLeastRunBits = 128, kLeastElements = 1024;
     const int inner = grid_.contiguousDim(op);
     const int64_t run = warpRun(layout, inner);
+    // With no TMA to store it, a tile that would fill only half of each sector takes the same way.
+    const bool staged = op.is(Store) && grid_.schedule.bulkStores && !grid_.target->hasTma;
     return product(ir::accessShape(op)) >= kLeastElements && warpRun(best, inner) >= 4 * run &&
-           run * bitWidth(op.operand(0)->type.element) < kLeastRunBits;
+           run * bitWidth(op.operand(0)->type.element) < kLeastRunBits * (staged ? 2 : 1);
   }
 
   void satisfyAccess(Op &op) {

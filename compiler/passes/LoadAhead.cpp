@@ -5,9 +5,10 @@
 //                                    for the last d trips { use(j) }
 //
 // A ring of d + 1 slots then never blocks. The loads may depend on the trip number in any way, but
-// not on what the loop carries.
+// not on what the loop carries. Where the warps run in step, each trip's loads are one group.
 #include "passes/DeadCode.h"
 #include "passes/Passes.h"
+#include "passes/SharedMemory.h"
 
 namespace tkc::passes {
 namespace {
@@ -35,8 +36,31 @@ Op *placeForLoads(const Block &body, int64_t distance) {
   return distance > 1 && product != body.end() ? product->next() : body.front();
 }
 
-/// Products that run on hold their slots into the next trip.
-void runAhead(Op &loop, bool runOn) {
+/// The steady loop runs only if all `distance` groups were started, so its count is always right.
+void waitByGroups(const GridContext &grid, Op &first, Op &steady, Op &rest, int64_t distance) {
+  for (Op *loop : {&steady, &rest})
+    for (Op *receive : ir::collect(loop->body(), Receive))
+      if (enclosingLoop(*receive) == loop) receive->set(Attr::Pending, distance - 1);
+  Builder(first.body().back()).create(CopyGroup);
+  Builder top(steady.body().front()), end(&rest);
+  awaitCopies(grid, top, distance - 1);
+  awaitCopies(grid, end, 0);
+  // What was loaded before the loop is waited for together with its first trips.
+  Op *earliest = &first;
+  for (Op *op = first.previous(); op && (op->has(ir::kPure) || op->is(Receive));
+       op = op->previous())
+    if (op->is(Receive)) earliest = op;
+  for (Op *op = earliest, *next = nullptr, *stop = first.next(); op != &first; op = next) {
+    next = op->next();
+    if (op->is(Receive) || llvm::any_of(op->operands(), [&](const Value *operand) {
+          return operand->type.isShared() || operand->definedBy(Receive);
+        }))
+      op->moveBefore(stop);
+  }
+}
+
+void runAhead(const GridContext &grid, Op &loop) {
+  const bool runOn = grid.mma().async; // Such products hold their slots into the next trip.
   int64_t distance = INT64_MAX;
   for (const Op *acquire : ir::collect(loop.body(), Acquire))
     if (enclosingLoop(*acquire) == &loop)
@@ -67,6 +91,10 @@ void runAhead(Op &loop, bool runOn) {
   map = {{first->body().argument(0), b.elementwise(Add, {steady->body().argument(0), ahead})}};
   for (const Op &op : first->body())
     if (!op.is(Yield)) b.clone(op, map);
+  if (runsInStep(grid)) {
+    b.create(CopyGroup);
+    waitByGroups(grid, *first, *steady, loop, distance);
+  }
 
   Values rest = {first->operand(0)};
   llvm::append_range(rest, steady->results());
@@ -80,7 +108,7 @@ void runAhead(Op &loop, bool runOn) {
 void loadAhead(GridContext &grid) {
   if (!grid.schedule.loadsAhead) return;
   const std::vector<Op *> loops = ir::collect(grid.body(), For);
-  for (Op *loop : llvm::reverse(loops)) runAhead(*loop, grid.mma().async);
+  for (Op *loop : llvm::reverse(loops)) runAhead(grid, *loop);
 }
 
 } // namespace tkc::passes

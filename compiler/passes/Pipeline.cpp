@@ -35,8 +35,9 @@ constexpr Pass kPasses[] = {
     {"store-in-bulk", storeInBulk},
     {"allocate", allocate},
     {"slice-products", sliceProducts},
-    {"synchronize", synchronize}, // The last that sees one sequential program.
     {"load-ahead", loadAhead},
+    {"run-in-step", runInStep},
+    {"synchronize", synchronize}, // The last that sees one sequential program.
     {"split-roles", splitRoles},
     {"split-loops", splitLoops}, // After roles, since only the math role gains.
     {"finish", finish},

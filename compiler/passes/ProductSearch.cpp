@@ -135,7 +135,7 @@ private:
     base.loaderWarps = tensorMemory || wantsRole() ? loaderWarps : 0;
     base.loadsAhead = loaderWarps > base.loaderWarps;
     const int64_t group = base.hasRoles() ? kWarpgroup : target.mma.groupWarps;
-    base.bulkStores = target.hasTma;
+    base.bulkStores = true;
     base.products.resize(products_.size());
     Diagnostics discarded;
     const GridContext quiet(*grid_.op, *grid_.kernel, target, discarded);

@@ -10,12 +10,10 @@ namespace {
 
 constexpr int64_t kBarrierPairBytes = 16;
 
-struct Life {
-  int64_t first = INT64_MAX, last = -1;
-};
+using Life = SharedMemoryPlan::Life;
 
 /// Numbers the ops in order. A buffer that is used in a loop, and made outside, lives throughout
-/// it.
+/// it. All rings have one life, under null.
 llvm::MapVector<const Op *, Life> livesOfScratch(const Block &body) {
   llvm::MapVector<const Op *, Life> lives;
   llvm::DenseMap<const Op *, Life> spans;
@@ -27,11 +25,12 @@ llvm::MapVector<const Op *, Life> livesOfScratch(const Block &body) {
   });
   ir::walk(body, [&](const Op &op) {
     for (const Value *operand : op.operands()) {
-      if (!operand->type.isShared() || ir::channelOf(operand)) continue;
-      const Op *alloc = ir::allocOf(operand), *user = &op;
+      if (!operand->type.isShared() && !op.is(OpKind::Release)) continue;
+      const Op *alloc = op.is(OpKind::Release) ? op.operand(0)->def() : ir::allocOf(operand),
+               *user = &op;
       for (const Op *outer = op.parentOp(); !outer->contains(alloc); outer = outer->parentOp())
         if (ir::isLoop(*outer)) user = outer;
-      Life &life = lives[alloc];
+      Life &life = lives[alloc->is(OpKind::Alloc) && alloc->operands().empty() ? alloc : nullptr];
       life = {std::min(life.first, spans[alloc].first), std::max(life.last, spans[user].last)};
     }
   });
@@ -39,6 +38,15 @@ llvm::MapVector<const Op *, Life> livesOfScratch(const Block &body) {
 }
 
 } // namespace
+
+bool runsInStep(const GridContext &grid) {
+  return grid.schedule.loadsAhead && !grid.target->hasTma;
+}
+
+void awaitCopies(const GridContext &grid, Builder &b, int64_t pending) {
+  b.create(OpKind::CopyWait)->set(Attr::Pending, pending);
+  b.create(OpKind::Barrier)->set(Attr::Threads, grid.schedule.warps * kLanes);
+}
 
 SharedMemoryPlan::SharedMemoryPlan(const GridContext &grid)
     : channels_(ir::collect(grid.body(), OpKind::Channel)),
@@ -52,7 +60,15 @@ SharedMemoryPlan::SharedMemoryPlan(const GridContext &grid)
   std::ranges::stable_sort(slots_, std::greater(), [](const Op *alloc) {
     return std::pair(alloc->has(Attr::Packed), alloc->result()->type.sharedLayout->alignment());
   });
-  placeScratch(grid.body());
+  auto lives = livesOfScratch(grid.body());
+  const int64_t ringsEnd =
+      runsInStep(grid) && !grid.schedule.persistent ? lives[nullptr].last : INT64_MAX;
+
+  Lives early, late;
+  for (const auto &entry : lives)
+    if (entry.first) (entry.second.first > ringsEnd ? late : early).push_back(entry);
+  scratchBytes_ = placeScratch(early, 0);
+  lateBytes_ = placeScratch(late, scratchBytes_);
   // A trial has not yet made the buffers that its stores will leave from.
   if (llvm::any_of(ir::collect(grid.body()),
                    [](const Op *op) { return ir::isAccess(*op) && op->has(Attr::Bulk); }))
@@ -94,7 +110,7 @@ void SharedMemoryPlan::deepenRings(const GridContext &grid, int64_t deepest) {
 
 void SharedMemoryPlan::deepen(const Op &channel, int64_t stages) {
   if (stages != stages_[&channel] + 1 || stages > channel.integer(Attr::Most) ||
-      bytes_ + stageBytes(channel) > limit_)
+      ringsEnd_ + stageBytes(channel) > limit_)
     return;
   ++stages_[&channel];
   placeRings();
@@ -107,28 +123,28 @@ int64_t SharedMemoryPlan::stageBytes(const Op &channel) const {
   return bytes;
 }
 
-void SharedMemoryPlan::placeScratch(const Block &body) {
+int64_t SharedMemoryPlan::placeScratch(Lives lives, int64_t base) {
   // Reusing a buffer costs a barrier, which is not worth it for the smallest.
   constexpr int64_t kTinyBytes = 512, kTinyBudget = 2048;
   struct Placed {
     Life life;
     int64_t begin, end;
   };
-  auto lives = livesOfScratch(body).takeVector();
+
   std::ranges::stable_sort(lives, [](const auto &a, const auto &b) {
     // The stores' buffers come first, which leaves the rest as a trial without them placed it.
     return std::pair(a.first->has(Attr::Bulk), slotBytes(a.first->result())) >
            std::pair(b.first->has(Attr::Bulk), slotBytes(b.first->result()));
   });
   std::vector<Placed> placed; // By address.
-  int64_t tiny = 0;
+  int64_t tiny = 0, end = base;
   for (auto [alloc, life] : lives) {
     const int64_t size = slotBytes(alloc->result());
     if (size <= kTinyBytes) tiny += size;
     if (size <= kTinyBytes && tiny <= kTinyBudget) life = {0, INT64_MAX};
     // TMA or a product reads it after its last op.
     if (alloc->has(Attr::Bulk) || alloc->has(Attr::Issuer)) life = {0, INT64_MAX};
-    int64_t at = 0;
+    int64_t at = roundUp(base, alloc->result()->type.sharedLayout->alignment());
     for (const Placed &other : placed)
       if (other.life.first <= life.last && life.first <= other.life.last && other.begin < at + size)
         at = std::max(at, roundUp(other.end, alloc->result()->type.sharedLayout->alignment()));
@@ -136,8 +152,9 @@ void SharedMemoryPlan::placeScratch(const Block &body) {
         llvm::partition_point(placed, [&](const Placed &other) { return other.begin < at; }),
         {life, at, at + size});
     offsets_[alloc] = at;
-    scratchBytes_ = std::max(scratchBytes_, at + size);
+    end = std::max(end, at + size);
   }
+  return end;
 }
 
 void SharedMemoryPlan::placeRings() {
@@ -150,7 +167,8 @@ void SharedMemoryPlan::placeRings() {
     offsets_[channel] = bytes_ = roundUp(bytes_, kBarrierPairBytes);
     bytes_ += stages_[channel] * kBarrierPairBytes;
   }
-  bytes_ += noteBytes_;
+  ringsEnd_ = bytes_ + noteBytes_;
+  bytes_ = std::max(ringsEnd_, lateBytes_);
 }
 
 } // namespace tkc::passes

@@ -1,8 +1,8 @@
 // Places the math role's barriers and fences, from what each op reads and writes.
 //
 // A barrier goes before an op that touches a buffer or a tensor which another thread may have
-// touched since the last one, if either writes. Channels and each warp's outgoing buffers have
-// their own order.
+// touched since the last one, if either writes. Each warp's outgoing buffers have their own order,
+// and so have channels, unless the warps run in step: then a release counts as a read of the ring.
 #include "layout/Algebra.h"
 #include "passes/Overlap.h"
 #include "passes/Passes.h"
@@ -18,6 +18,7 @@ struct Touch {
   bool thisTrip = true;       ///< Its indices still have the values that it used.
   int64_t begin = 0, end = 0; ///< Bytes of shared memory.
   bool writes = false;
+  bool lasts = true; ///< What a ring is filled with is ordered by its own wait.
 
   bool operator==(const Touch &) const = default;
 };
@@ -103,11 +104,19 @@ private:
 
   static void merge(Touches &into, const Touches &more) {
     for (const Touch &touch : more)
-      if (!llvm::is_contained(into, touch)) into.push_back(touch);
+      if (touch.lasts && !llvm::is_contained(into, touch)) into.push_back(touch);
   }
 
   void collect(const Op &op, Touches &touches) const {
     if (ir::isAccess(op) && grid_.writes(op.operand(0))) touches.push_back({&op});
+    if ((op.is(Acquire) || op.is(Release)) && !op.operand(0)->def()->has(Attr::Arrivals))
+      for (const ir::Use use : op.operand(0)->uses()) {
+        if (!use.op->is(Alloc)) continue;
+        const int64_t begin = use.op->integer(Attr::Offset),
+                      stages = op.operand(0)->def()->integer(Attr::Stages);
+        touches.push_back({nullptr, false, begin, begin + stages * slotBytes(use.op->result()),
+                           op.is(Acquire), op.is(Release)});
+      }
     if (op.is(Slot) || op.is(Subview) || op.is(Issue)) return;
     for (const Value *operand : op.operands()) {
       if (!operand->type.isShared() || ir::channelOf(operand)) continue;

@@ -35,6 +35,24 @@ TK_DEVICE u32 in_cta(u32 rank, u32 address) {
 
 } // namespace detail
 
+/// The slots of a ring whose users keep in step by the CTA's barrier.
+template <int Stages> class Ring {
+public:
+  TK_DEVICE int acquire() { return advance(producer_); }
+  TK_DEVICE int receive() { return advance(consumer_); }
+  /// The slot that will be received next.
+  TK_DEVICE int peek() const { return consumer_; }
+
+private:
+  TK_DEVICE static int advance(int &slot) {
+    const int left = slot;
+    slot = left + 1 < Stages ? left + 1 : 0;
+    return left;
+  }
+
+  int producer_ = 0, consumer_ = 0;
+};
+
 /// With a `Cluster`, a slot is filled by every CTA of it, so each must hear of every release.
 template <int Stages, int Cluster = 1> class Channel {
 public:

@@ -87,19 +87,28 @@ TK_DEVICE void store(const Tile<T, N> &from, int i, const Tensor<T, Rank> &to, u
   }
 }
 
-/// Starts copying `Count` aligned elements to shared memory, or zeros if they are outside.
+/// Starts copying `Count` aligned elements to shared memory. If they are outside, it writes zeros
+/// and does not use the address.
 template <int Count, class T, int Rank>
 TK_DEVICE void copy_async(u32 to, const Tensor<T, Rank> &from, u64 offset, bool inside) {
   constexpr int kBytes = Count * sizeof(T);
-  const u64 at = inside ? from.address(offset) : u64(from.data);
   if constexpr (kBytes == 16)
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(at),
-                 "r"(inside ? 16 : 0)
-                 : "memory");
+    asm volatile(
+        "{.reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p;}" ::"r"(
+            to),
+        "l"(from.address(offset)), "r"(u32(inside))
+        : "memory");
   else
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(at), "n"(kBytes),
-                 "r"(inside ? kBytes : 0)
-                 : "memory");
+    asm volatile(
+        "{.reg .pred p; setp.eq.u32 p, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, p;}" ::"r"(
+            to),
+        "l"(from.address(offset)), "r"(u32(inside)), "n"(kBytes)
+        : "memory");
+}
+
+TK_DEVICE void close_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int Pending> TK_DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
 
 } // namespace tk

@@ -49,6 +49,13 @@ template <class T, int N, class F> TK_DEVICE Tile<T, N> narrowed(F element) {
   return result;
 }
 
+template <int N, class F> TK_DEVICE bool all(F holds) {
+  bool result = true;
+  TK_UNROLL
+  for (int i = 0; i < N; ++i) result &= holds(i);
+  return result;
+}
+
 /// Up to 16 bytes, as one instruction moves them.
 struct Packet {
   u32 words[4];
