@@ -178,7 +178,7 @@ set_up_recent_cuda() {
 
 # ---- What ./dev calls ----
 
-# The arguments name the groups of tools that are wanted beyond the build's: `test`, `lint`.
+# The arguments name the groups of tools that are wanted beyond the build's: `test`, `lint`, `cute`.
 set_up() {
   local group
   set_up_toolchain "$@"

@@ -13,6 +13,7 @@ import numpy as np
 
 HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
 MAX_DYNAMIC_SHARED_BYTES = 8
+SHARED_MEMORY_MODE, ALLOW_OVERSIZED, ORDINARY_SHARED_BYTES = 16, 3, 227 << 10
 CLUSTER_DIMENSION, PROGRAMMATIC_SERIALIZATION = 4, 6
 MAP_TYPES = {"u8": 0, "u16": 1, "u32": 2, "s32": 3, "u64": 4, "f16": 6, "f32": 7, "bf16": 9, "tf32": 11}
 MAP_TYPES |= {"u4": 13, "padded u4": 14}
@@ -90,7 +91,7 @@ class Runtime:
         extents: Sequence[int],
         stride_bytes: Sequence[int],
         box: Sequence[int],
-        swizzle_bytes: int = 16,
+        swizzle_bytes: int | str = 16,
         steps: Sequence[int] = (1, 1, 1, 1, 1),
         fill_with_nan: bool = False,
     ) -> np.ndarray:
@@ -111,7 +112,7 @@ class Runtime:
             (c_uint32 * 8)(*box),
             (c_uint32 * 8)(*steps),
             0,
-            (16, 32, 64, 128).index(swizzle_bytes),
+            (16, 32, 64, 128, "128 in atoms of 32").index(swizzle_bytes),
             0,
             int(fill_with_nan),
         )
@@ -132,7 +133,9 @@ class Runtime:
         """Runs a kernel to its end."""
         kernel = c_void_p()
         self.call("cudaLibraryGetKernel", byref(kernel), module, symbol.encode())
-        if shared_bytes:
+        if shared_bytes > ORDINARY_SHARED_BYTES:
+            self.call("cudaFuncSetAttribute", kernel, SHARED_MEMORY_MODE, ALLOW_OVERSIZED)
+        elif shared_bytes:
             self.call("cudaFuncSetAttribute", kernel, MAX_DYNAMIC_SHARED_BYTES, shared_bytes)
         wanted = [[CLUSTER_DIMENSION, 0, cluster, 1, 1]] * (cluster > 1)
         wanted += [[PROGRAMMATIC_SERIALIZATION, 0, 1, 0, 0]] * overlaps_previous

@@ -52,8 +52,9 @@ class Operand:
 
     def blocked_scales(self) -> np.ndarray:
         """In atoms of 128 rows x 4 scales, as cuBLASLt takes them."""
-        rows, count = self.scales.shape
-        return self.scales.reshape(rows // 128, 4, 32, count // 4, 4).transpose(0, 3, 2, 1, 4)
+        padded = np.pad(self.scales, ((0, -len(self.scales) % 128), (0, 0)))
+        rows, count = padded.shape
+        return padded.reshape(rows // 128, 4, 32, count // 4, 4).transpose(0, 3, 2, 1, 4)
 
 
 def random_operand(seed: int, element: str, rows: int, k: int, block: int, mn_major: bool) -> Operand:

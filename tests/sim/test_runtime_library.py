@@ -3,11 +3,12 @@
 import math
 import os
 import subprocess
+from ctypes import CFUNCTYPE, byref, c_int, c_uint64, c_void_p
 
 import numpy as np
 import pytest
 
-from cuda_runtime import CudaError
+from cuda_runtime import MAX_DYNAMIC_SHARED_BYTES, CudaError, LaunchConfig
 from hand_written import KERNELS
 from probes import HEADER
 
@@ -75,3 +76,42 @@ def test_a_refused_launch_does_not_stick(sim):
         sim.launch(module, "idle", [], blocks=3, cluster=2)
     assert [sim.library.cudaGetLastError() for _ in range(2)] == [9, 0]
     sim.launch(module, "idle", [], blocks=4, cluster=2)
+
+
+def test_oversized_shared_memory_needs_its_mode_and_its_card(sim, monkeypatch):
+    def kernel_on(architecture):
+        monkeypatch.setenv("TKSIM_ARCH", str(architecture))
+        sim.reset(sms=0)
+        module = sim.load(HEADER.replace("sm_90a", f"sm_{architecture}a") + ".entry k() { ret; }")
+        kernel = c_void_p()
+        sim.call("cudaLibraryGetKernel", byref(kernel), module, b"k")
+        return module, kernel
+
+    def attribute(number):
+        value = c_int()
+        sim.call("cudaDeviceGetAttribute", byref(value), number, 0)
+        return value.value
+
+    sm_count, oversized_bytes = 16, 150
+    module, kernel = kernel_on(107)
+    assert (attribute(sm_count), attribute(oversized_bytes)) == (224, 327 << 10)
+    sim.launch(module, "k", [], shared_bytes=327 << 10)
+    with pytest.raises(CudaError):
+        sim.call("cudaFuncSetAttribute", kernel, MAX_DYNAMIC_SHARED_BYTES, 228 << 10)
+
+    config = LaunchConfig((1, 1, 1), (32, 1, 1), 300 << 10)
+    with pytest.raises(CudaError, match="so much shared memory"):
+        sim.call("cudaLaunchKernelExC", byref(config), kernel, None)
+    entry = c_void_p()
+    sim.call(
+        "cudaGetDriverEntryPointByVersion", b"cuFuncSetAttribute", byref(entry), 13040, c_uint64(0), None
+    )
+    assert CFUNCTYPE(c_int, c_void_p, c_int, c_int)(entry.value)(kernel, 17, 3) == 0
+    sim.call("cudaLaunchKernelExC", byref(config), kernel, None)
+
+    module, _ = kernel_on(100)
+    assert attribute(sm_count) == 148
+    with pytest.raises(CudaError, match="no device attribute 150"):
+        attribute(oversized_bytes)
+    with pytest.raises(CudaError, match="may have 232448"):
+        sim.launch(module, "k", [], shared_bytes=228 << 10)

@@ -103,6 +103,15 @@ private:
                              lane, what);
   }
 
+  bool readsGlobal(const Location &source, uint32_t length) const {
+    return source && warp.cluster.globalWrites.read(warp, source.global, length, true);
+  }
+
+  bool writesGlobal(const Location &dest, uint32_t length) const {
+    return dest && warp.cluster.globalWrites.storeByTma(warp, dest.global, length,
+                                                        warp.bulkStores.nextLanding(warp));
+  }
+
   Location locateChunk(Block &block, uint32_t unswizzled) const {
     const uint32_t address = box->swizzled(unswizzled);
     return {&block.shared[address], &block, address};
@@ -131,7 +140,7 @@ private:
   bool stageRunLoad(Transfer &transfer, Accessor &accessor, Block &block, uint32_t dest) {
     const Location source = warp.locate(form.from.space, warp.addressOf(form.from, lane), bytes,
                                         chunkBytes, lane, "TMA load");
-    if (!source || !accessor.write(block, dest, bytes)) return false;
+    if (!readsGlobal(source, bytes) || !accessor.write(block, dest, bytes)) return false;
     std::memcpy(transfer.stage(block.shared.data() + dest, bytes), source.host, bytes);
     return true;
   }
@@ -139,7 +148,8 @@ private:
   bool stageRunStore(Transfer &transfer, Accessor &accessor, const Location &source) {
     const Location dest = warp.locate(form.to.space, warp.addressOf(form.to, lane), bytes,
                                       chunkBytes, lane, "TMA store");
-    if (!dest || !accessor.read(*source.block, source.address, bytes)) return false;
+    if (!writesGlobal(dest, bytes) || !accessor.read(*source.block, source.address, bytes))
+      return false;
     std::memcpy(transfer.stage(dest.host, bytes), source.host, bytes);
     return true;
   }
@@ -168,7 +178,7 @@ private:
       if (inside) {
         const Location source =
             warp.locate(Space::Global, row.address, inside, 1, lane, "TMA load");
-        if (!source) return false;
+        if (!readsGlobal(source, inside)) return false;
         std::memcpy(&data[row.begin], source.host, inside);
         if (box->map.type == TensorMapSpec::Type::TF32 ||
             box->map.type == TensorMapSpec::Type::TF32Ftz)
@@ -193,7 +203,7 @@ private:
       // The card clips a row in whole chunks, so it writes past a ragged end.
       const auto length = uint32_t(llvm::alignTo(row.end, chunkBytes));
       const Location dest = warp.locate(Space::Global, row.address, length, 1, lane, "TMA store");
-      if (!dest) return false;
+      if (!writesGlobal(dest, row.end)) return false;
       uint8_t *staged = transfer.stage(dest.host, length);
       for (uint32_t at = 0; at < length; at += chunkBytes) {
         const Location chunk = locateChunk(*source.block, source.address + row.sharedOffset + at);

@@ -33,6 +33,9 @@ void decodeLoad(Decoder &d) {
       const Location at = warp.locate(from, count * step, lane, "load");
       if (!at || (at.block && !accessor.read(*at.block, at.address, count * step, lane)))
         return Step::Fault;
+      if (at.global && !semantics.strong &&
+          !warp.cluster.globalWrites.read(warp, at.global, count * step))
+        return Step::Fault;
       for (unsigned i = 0; i < count; ++i) {
         uint64_t value = 0;
         copyElement(&value, at.host + size_t{i} * step, step);
@@ -64,6 +67,10 @@ void decodeStore(Decoder &d) {
       const Location at = warp.locate(to, bytes, lane, "store");
       if (!at || (at.block && !accessor.write(*at.block, at.address, bytes, lane, data)))
         return Step::Fault;
+      if (at.global &&
+          !warp.cluster.globalWrites.store(
+              warp, at.global, bytes, !semantics.strong && std::memcmp(at.host, data, bytes) != 0))
+        return Step::Fault;
       if (count == 1)
         copyElement(at.host, data, step);
       else
@@ -85,9 +92,10 @@ void decodePrefetch(Decoder &d) {
 void decodeProxyFence(Decoder &d) {
   d.needs(90);
   if (!d.take("async")) return;
-  const bool coversShared = d.space() != Space::Global;
+  const Space space = d.space();
   d.define([=](Warp &warp, const Instruction &, Lanes) {
-    if (coversShared) warp.fence(Clock::ProxyFenced);
+    if (space != Space::Global) warp.fence(Clock::ProxyFenced);
+    if (space == Space::Global || space == Space::Generic) warp.fence(Clock::GlobalProxyFenced);
     return Step::Next;
   });
 }

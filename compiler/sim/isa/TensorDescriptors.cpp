@@ -140,7 +140,7 @@ private:
     for (const uint32_t id : {form.a.scaleId, form.b.scaleId})
       if (id % count)
         return fmt::format("has the scale ID {}, but each row takes {} scales", id, count);
-    if (count > 4 && form.n % 128)
+    if (count > 4 && form.n % 64)
       return unknown(fmt::format("takes 8 scales for each of N = {} rows", form.n));
     return {};
   }

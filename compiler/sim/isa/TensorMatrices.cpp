@@ -232,7 +232,7 @@ private:
     const uint32_t width = llvm::divideCeil(factor.rows, height);
     const uint32_t mask = count >= 4 ? UINT32_MAX : ((1U << 8 * count) - 1) << 8 * id;
     for (uint32_t j = 0; j < count; j += 4) {
-      const uint32_t first = at.column + j / 4 * width;
+      const uint32_t first = at.column + j / 4 * (spread ? 1 : llvm::alignTo(width, 4));
       if (!memory.use(warp, TensorMemory::allBands, {Use::Operand, end, first, width}))
         return false;
       for (uint32_t row = 0; row < factor.rows; ++row) {

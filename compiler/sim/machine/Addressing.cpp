@@ -42,7 +42,7 @@ Location Warp::locate(Space space, Address address, uint32_t bytes, uint32_t ali
   }
   Location location;
   if (space == Space::Global) {
-    location.host = grid.memory.find(address, bytes);
+    location = {.host = grid.memory.find(address, bytes), .global = address};
     if (!location)
       return refuse("out-of-bounds", what, bytes, lane, "is at " + grid.memory.describe(address));
     if (grid.launch.overlapsPrevious && grid.options.checkRaces &&

@@ -30,6 +30,8 @@ public:
     Happened,
     /// Also a `fence.proxy.async`, so TMA and wgmma see an ordinary write.
     ProxyFenced,
+    /// Likewise, for global memory.
+    GlobalProxyFenced,
     /// Also a release at cluster scope, so other blocks see an ordinary write.
     ClusterReleased,
     /// Also a `tcgen05.fence::before_thread_sync` or a commit, in the warp that used tensor memory.
@@ -61,7 +63,7 @@ public:
   void clear() { times.clear(); }
 
 private:
-  static constexpr size_t orders = 4;
+  static constexpr size_t orders = 5;
 
   std::vector<int32_t> times;
 };

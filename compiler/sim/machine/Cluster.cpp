@@ -14,6 +14,7 @@ Cluster::Cluster(Grid &grid, unsigned slot) : grid(grid), slot(slot) {
 void Cluster::start(uint64_t clusterNumber) {
   index = unflatten(clusterNumber, grid.clusterCount);
   log.reset();
+  globalWrites.reset();
   signals.clear();
   order.clear();
   const Dim3 extent = grid.clusterExtent;

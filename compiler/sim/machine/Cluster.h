@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sim/machine/GlobalMemory.h"
+#include "sim/machine/GlobalWrites.h"
 #include "sim/machine/Warp.h"
 
 #include <map>
@@ -116,6 +117,7 @@ public:
   std::vector<Block> blocks;
   unsigned liveWarps = 0;
   AccessLog log;
+  GlobalWrites globalWrites;
   std::deque<Signal> signals;
   /// `barrier.cluster`
   uint32_t barrierPhases = 0;

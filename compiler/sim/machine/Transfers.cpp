@@ -39,6 +39,11 @@ void CopyQueue::push(Transfer transfer, AccessId access, Lanes lanes, Warp &warp
   entries.push_back({std::move(transfer), access, lanes, lanes, warp.pc, ++total, committed});
 }
 
+Epoch CopyQueue::nextLanding(Warp &warp) {
+  if (!landings) landings = warp.cluster.newAgent();
+  return {landings, total + 1};
+}
+
 void CopyQueue::commit(Lanes lanes) {
   for (unsigned lane = 0; lane < warpSize; ++lane) committed[lane] += hasLane(lanes, lane);
 }
@@ -51,6 +56,7 @@ void CopyQueue::wait(Warp &warp, Lanes lanes, uint32_t newest, bool readOnly) {
     if (retired && !readOnly) {
       entry.transfer.land();
       entry.issuers &= ~retired;
+      if (landings) warp.clock.learn({landings, entry.number});
     }
     if (!(entry.pending & retired)) continue;
     entry.pending &= ~retired;
@@ -73,6 +79,7 @@ void CopyQueue::reset() {
   entries.clear();
   committed = {};
   total = landed = 0;
+  landings = 0;
 }
 
 std::optional<uint32_t> CopyQueue::unretired() const {

@@ -36,6 +36,8 @@ public:
   void reset();
 
   int32_t pushed() const { return total; }
+  /// Whoever knows this moment has seen the next copy land, through a wait without `readOnly`.
+  Epoch nextLanding(Warp &warp);
   /// The instruction of a copy that some lane has not waited for.
   std::optional<uint32_t> unretired() const;
 
@@ -52,6 +54,7 @@ private:
   std::deque<Entry> entries;
   std::array<uint32_t, warpSize> committed = {};
   int32_t total = 0, landed = 0;
+  Agent landings = 0;
 };
 
 } // namespace tkc::sim

@@ -34,6 +34,8 @@ struct Location {
   /// For shared memory: whose, and the address without the rank.
   Block *block = nullptr;
   uint32_t address = 0;
+  /// For global memory: the address, which is never 0.
+  Address global = 0;
 
   explicit operator bool() const { return host != nullptr; }
 };

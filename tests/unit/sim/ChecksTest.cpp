@@ -14,7 +14,7 @@ const std::string awaitPhase0 =
     "{ SPIN: mbarrier.try_wait.parity.shared.b64 p0, [base+4096], 0; @!p0 bra SPIN; }";
 const std::string bulkStore =
     "@first cp.async.bulk.global.shared::cta.bulk_group [out], [base], 256;"
-    "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;";
+    "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0; bar.sync 0;";
 const std::string bulkLoad =
     "@first mbarrier.arrive.expect_tx.shared.b64 _, [base+4096], 256; @first "
     "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [base], [out], 256, "
@@ -109,6 +109,33 @@ TEST(ProxyFence, IsNotNeededToOverwriteWhatWasRead) {
 
 TEST(BulkLoad, MustBeAwaitedBeforeTheBlockExits) {
   EXPECT_EQ(faultOf({initBarrier + bulkLoad}), "early-exit");
+}
+
+TEST(GlobalRaces, BetweenWarps) {
+  const std::string write = "st.global.u32 [slot], 7; xor.b64 d0, slot, 128;";
+  // The barrier of another word makes the write come first, but orders nothing.
+  const std::string later =
+      "@warp0 mbarrier.arrive.relaxed.cta.shared.b64 _, [base+4096];" + awaitPhase0;
+  const std::string start = "@first mbarrier.init.shared.b64 [base+4096], 32; bar.sync 0;" + write;
+  EXPECT_EQ(faultOf({start + later + "ld.global.u32 r1, [d0];"}), "global-race");
+  EXPECT_EQ(faultOf({write + "st.global.u32 [d0], 8;"}), "global-race");
+  EXPECT_EQ(faultOf({write + "bar.sync 0; ld.global.u32 r1, [d0]; bar.sync 0;"}), "");
+  EXPECT_EQ(faultOf({write + "st.global.u32 [d0], 7; ld.global.u32 r1, [slot]; bar.sync 0;"}), "");
+}
+
+TEST(GlobalRaces, WithTma) {
+  const std::string store = fill + "fence.proxy.async; bar.sync 0; @first "
+                                   "cp.async.bulk.global.shared::cta.bulk_group [out], [base], 256;"
+                                   "cp.async.bulk.commit_group; cp.async.bulk.wait_group";
+  const std::string read = " 0; bar.sync 0; ld.global.u32 r0, [slot];";
+  EXPECT_EQ(faultOf({store + read}), "");
+  EXPECT_EQ(faultOf({store + ".read" + read}), "missing-wait");
+  auto loadAfter = [](const std::string &fence) {
+    return faultOf({"st.global.u32 [slot], 7;" + fence + initBarrier + bulkLoad + awaitPhase0});
+  };
+  EXPECT_EQ(loadAfter("fence.proxy.async.global;"), "");
+  EXPECT_EQ(loadAfter("fence.proxy.async;"), "");
+  EXPECT_EQ(loadAfter("fence.proxy.async.shared::cta;"), "missing-fence");
 }
 
 TEST(Clusters, APeerNeedsAReleaseAtClusterScope) {
