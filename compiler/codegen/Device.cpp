@@ -3,6 +3,8 @@
 #include "codegen/Printer.h"
 #include "support/Diagnostics.h"
 
+#include "llvm/Support/FileSystem.h"
+
 namespace tkc::codegen {
 namespace {
 
@@ -74,6 +76,12 @@ void printGrid(Printer &p) {
   p.close();
 }
 
+/// Absolute, since the code may be compiled in another folder, or come from the cache.
+std::string pathOf(const SourceFile &file) {
+  llvm::SmallString<128> path;
+  return llvm::sys::fs::real_path(file.path(), path) ? file.path() : std::string(path);
+}
+
 /// The compiler counts lines on from each directive, so every line of code needs one.
 std::string textOf(llvm::ArrayRef<ListedLine> lines, bool directives) {
   std::string text;
@@ -83,7 +91,7 @@ std::string textOf(llvm::ArrayRef<ListedLine> lines, bool directives) {
       text += fmt::format("#line {}{}\n", location.line(),
                           std::exchange(named, location.file) == location.file
                               ? ""
-                              : " " + quoted(location.file->path()));
+                              : " " + quoted(pathOf(*location.file)));
     text += code + "\n";
   }
   return text;

@@ -96,8 +96,10 @@ std::optional<int64_t> hinted(const Op &op, HintKind kind) {
 int64_t tileBytes(const Type &type) { return type.elements() * ir::heldBits(type.element) / 8; }
 
 std::string describe(const Value *value) {
-  while (value->name.empty() && value->def() && !value->def()->operands().empty())
+  while (value->name.empty() && value->def() && !value->def()->operands().empty()) {
+    if (value->definedBy(OpKind::Mma)) return "product";
     value = value->def()->operand(0);
+  }
   return value->name.empty() ? "tile" : value->name;
 }
 

@@ -15,8 +15,7 @@ namespace {
 using enum OpKind;
 
 // In cycles.
-constexpr double kProductLatency = 100, kBarrierLatency = 120, kShuffleLatency = 30,
-                 kLoadLatency = 700;
+constexpr double kBarrierLatency = 120, kShuffleLatency = 30;
 constexpr double kSpecialFunctionCycles = 8; // For one warp's instruction.
 constexpr double kSchedulers = 4;
 
@@ -57,7 +56,7 @@ public:
     const auto ctas = static_cast<double>(grid_.schedule.ctas);
     const Rates &rates = grid_.target->rates;
     const double perScheduler = std::max(1.0, warps_ / kSchedulers);
-    if (inStep_) chain_ += tensor_ * (1 - 1 / static_cast<double>(grid_.groups()));
+    if (inStep_ && tensor_ > 0) chain_ += tensor_ * (1 - 1 / static_cast<double>(grid_.groups()));
     result_.units = {{"tensor cores", tensor_ * ctas},
                      {"issue", issued_ * perScheduler * ctas},
                      {"special functions", special_ * kSpecialFunctionCycles * perScheduler * ctas},

@@ -38,6 +38,9 @@ struct Price {
 /// The trips of a loop whose count is not known.
 constexpr double kTypicalTrips = 24;
 
+/// In cycles.
+constexpr double kProductLatency = 100, kLoadLatency = 700;
+
 Price priceItem(const GridContext &grid);
 
 } // namespace tkc::passes

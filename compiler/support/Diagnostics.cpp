@@ -1,5 +1,7 @@
 #include "support/Diagnostics.h"
 
+#include "support/Printable.h"
+
 #include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/Unicode.h"
 
@@ -128,6 +130,12 @@ std::pair<std::string_view, std::string_view> labelAndStyle(Severity severity) {
 }
 
 } // namespace
+
+std::string printable(std::string_view text) {
+  Shown shown;
+  shown.append(text);
+  return shown.text;
+}
 
 std::string render(const Diagnostic &diagnostic, bool colour) {
   Renderer renderer(colour);

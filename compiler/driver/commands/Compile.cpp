@@ -237,7 +237,10 @@ private:
 
   /// The .cu file stands alone, so that it can be moved or renamed without its header.
   std::string cuda() const {
-    return fmt::format("{}\n{}\n{}\n{}", banner(), deviceCode(), declarations(),
+    std::string text = banner() + "\n" + deviceCode();
+    if (options_.build.lineInfo) // The launchers are this file's own lines again.
+      text += fmt::format("#line {} \"{}.cu\"\n", llvm::count(text, '\n') + 2, stem());
+    return fmt::format("{}\n{}\n{}", text, declarations(),
                        codegen::printLaunchers(families_, target()));
   }
 

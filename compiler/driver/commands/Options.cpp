@@ -13,6 +13,7 @@ constexpr const char *kSummary = R"(tkc compiles tile programs (.tk) to CUDA, an
   tkc FILE.tk [-o OUT]   Compile; CUDA C++ to standard output by default
   tkc check FILE.tk      Parse and type-check, under every tune choice
   tkc run FILE.tk        Run a kernel on a GPU, the simulator or the interpreter
+  tkc explain FILE.tk    Show what the compiler chose, and which fast paths it missed
   tkc bench FILE.tk      Time a kernel on a GPU, against the card's ceilings
   tkc tune FILE.tk       Measure tune choices and schedules, and save the fastest
   tkc headers [DIR]      Write the runtime headers that compiled kernels include
@@ -74,12 +75,16 @@ void declare(CLI::App &app, SourceOptions &options, const char *defineHelp) {
   addList(app, "-I", options.includeFolders, "DIR", "Look for imports here too");
 }
 
-void declare(CLI::App &app, BuildOptions &options) {
-  app.add_flag("--debug", options.debug, "Keep `print` and `assert` in compiled code");
-  app.add_flag("--line-info", options.lineInfo, "Let profilers and sanitizers name .tk lines");
+void declareTuning(CLI::App &app, BuildOptions &options) {
   CLI::Option *tuning = addText(app, "--tuning", options.tuning, "FILE",
                                 "What `tkc tune` saved. Default: NAME.tuning.jsonl for NAME.tk");
   app.add_flag("--no-tuning", options.noTuning, "Go by the cost model alone")->excludes(tuning);
+}
+
+void declare(CLI::App &app, BuildOptions &options) {
+  app.add_flag("--debug", options.debug, "Keep `print` and `assert` in compiled code");
+  app.add_flag("--line-info", options.lineInfo, "Let profilers and sanitizers name .tk lines");
+  declareTuning(app, options);
   addNumber(
       app, "--choice", 0, INT32_MAX, [&options](uint64_t n) { options.choice = n; },
       "Use only this tune choice, counting from 0")
@@ -138,6 +143,25 @@ void declare(CLI::App &app, RunOptions &options) {
   declare(app, options.build);
   addText(app, "--dump", options.dumpFolder, "DIR", "Save the CUDA and PTX that run")
       ->group(kInspecting);
+}
+
+void declare(CLI::App &app, ExplainOptions &options) {
+  app.name("tkc explain")
+      ->description(
+          "Shows what each line became, each choice as a hint, and each missed fast path.")
+      ->footer(
+          "Example:\n  tkc explain matmul.tk -D M=4096 -D N=4096 -D K=4096 --html matmul.html");
+  app.add_flag("--json", options.json, "Print JSON");
+  addText(app, "--html", options.page, "FILE", "Write a page with pictures, and the CUDA");
+  declare(app, options.source, "A <> constant, a tune choice, an extent or a scalar");
+  addNumber(
+      app, "--choice", 0, INT32_MAX, [&options](uint64_t n) { options.build.choice = n; },
+      "Show this tune choice. Default: the pick for the extents, else the first");
+  addWord(app, "--variant", options.build.variant, "KIND", {"aligned", "general"},
+          "aligned, or general: for any strides and alignment");
+  app.add_flag("--ptxas-report", options.build.ptxasReport,
+               "Run ptxas, for the real registers and spills");
+  declareTuning(app, options.build);
 }
 
 /// What `bench` and `tune` share.
@@ -230,6 +254,7 @@ Command parseCommandLine(std::vector<std::string> arguments) {
   std::vector<std::string> rest(arguments.begin() + 1, arguments.end());
   if (first == "check") return parse<CheckOptions>(std::move(rest));
   if (first == "run") return parse<RunOptions>(std::move(rest));
+  if (first == "explain") return parse<ExplainOptions>(std::move(rest));
   if (first == "bench") return parse<BenchOptions>(std::move(rest));
   if (first == "tune") return parse<TuneCommandOptions>(std::move(rest));
   if (first == "headers") return parse<HeadersOptions>(std::move(rest));
@@ -239,7 +264,7 @@ Command parseCommandLine(std::vector<std::string> arguments) {
   }
   if (looksLikeCommand(first)) {
     std::cerr << "error: `" << first << "` is neither a command nor a file\n"
-              << "help: the commands are `check`, `run` and `headers`; `tkc FILE.tk` compiles\n";
+              << "help: `tkc --help` lists the commands; `tkc FILE.tk` compiles\n";
     return Answered{kUsageStatus};
   }
   return parse<CompileOptions>(std::move(arguments));

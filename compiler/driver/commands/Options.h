@@ -47,6 +47,13 @@ struct RunOptions {
   std::optional<int> sms;
 };
 
+struct ExplainOptions {
+  SourceOptions source;
+  BuildOptions build; ///< Only those that select a variant, and `ptxasReport`.
+  std::string page;
+  bool json = false;
+};
+
 struct BenchOptions {
   SourceOptions source;
   BuildOptions build;
@@ -89,8 +96,8 @@ struct Answered {
   int status;
 };
 
-using Command = std::variant<Answered, CompileOptions, CheckOptions, RunOptions, BenchOptions,
-                             TuneCommandOptions, HeadersOptions>;
+using Command = std::variant<Answered, CompileOptions, CheckOptions, RunOptions, ExplainOptions,
+                             BenchOptions, TuneCommandOptions, HeadersOptions>;
 
 Command parseCommandLine(std::vector<std::string> arguments);
 

@@ -52,6 +52,7 @@ void printChoice(int choice, const ir::Kernel &kernel);
 llvm::Error execute(const CompileOptions &options, Session &session);
 llvm::Error execute(const CheckOptions &options, Session &session);
 llvm::Error execute(const RunOptions &options, Session &session);
+llvm::Error execute(const ExplainOptions &options, Session &session);
 llvm::Error execute(const BenchOptions &options, Session &session);
 llvm::Error execute(const TuneCommandOptions &options, Session &session);
 llvm::Error execute(const HeadersOptions &options, Session &session);

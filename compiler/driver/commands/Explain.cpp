@@ -1,0 +1,209 @@
+// `tkc explain`
+#include "driver/Files.h"
+#include "driver/Nvrtc.h"
+#include "driver/PtxasReport.h"
+#include "driver/commands/Session.h"
+#include "explain/Explainer.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Process.h"
+
+#include "tk/choice.h"
+
+#include <fmt/format.h>
+
+namespace tkc::driver {
+namespace {
+
+/// Of contiguous tensors with these shapes.
+Facts factsFor(const ir::Kernel &kernel, const interp::Binding &binding) {
+  std::vector<interp::DeviceTensor> tensors(kernel.parameters.size());
+  for (auto [parameter, shape, tensor] :
+       llvm::zip_equal(kernel.parameters, binding.shapes, tensors))
+    if (parameter.type.isTensor())
+      tensor.geometry = TensorGeometry::dense(parameter.type.element, shape, parameter.blocked);
+  return factsOfTensors(kernel, tensors);
+}
+
+std::string describeTuned(const ir::Kernel &kernel, llvm::ArrayRef<std::string> tuned) {
+  std::string text;
+  for (const auto &[name, value] : kernel.constants)
+    if (llvm::is_contained(tuned, name))
+      text += fmt::format("{}{}={}", text.empty() ? "" : " ", name, value);
+  return text;
+}
+
+class Explanation {
+public:
+  Explanation(const ExplainOptions &options, Session &session, const Selection &program,
+              std::vector<TuningEntry> tuning)
+      : options_(options), diagnostics_(session.diagnostics), program_(program),
+        tuning_(std::move(tuning)) {}
+
+  llvm::Expected<explain::Kernel> of(const check::Signature &signature) {
+    auto request = makeRequest(program_.defines, signature, target().arch);
+    if (!request) return request.takeError();
+    llvm::Expected<Choices> choices = program_.input.instantiate(signature, *request, diagnostics_);
+    if (!choices) return choices.takeError();
+    const ir::Kernel &first = *choices->front();
+    if (const llvm::StringRef path = program_.input.path();
+        path.ends_with(".tkir") || path.ends_with(".ir"))
+      return usageError("`tkc explain` reads a .tk program, not IR");
+    if (llvm::Error error = bind(first)) return error;
+
+    explain::Kernel report{
+        .name = signature.name, .location = signature.location, .target = &target()};
+    explain::Explainer explainer(binding_ ? &*binding_ : nullptr);
+    const LoweringOptions lowering{
+        .target = &target(), .choice = options_.build.choice, .observer = explainer.observer()};
+    Diagnostics aboutChoices;
+    llvm::Expected<std::vector<Variant>> variants = lower(*choices, lowering, report, aboutChoices);
+    if (!variants) {
+      append(diagnostics_, aboutChoices);
+      return variants.takeError();
+    }
+    llvm::Expected<Variant &> estimated = pick(*variants, signature.tuned, report);
+    if (!estimated) return estimated.takeError();
+    TunedVariants tuned(tuning_, *choices, lowering);
+    const Variant *measured = binding_ && options_.build.variant != "general"
+                                  ? tuned.variantFor(*binding_, factsFor(first, *binding_),
+                                                     target().typicalSms, "", aboutChoices)
+                                  : nullptr;
+    const Variant &variant = measured ? *measured : *estimated;
+    llvm::append_range(report.findings, aboutChoices.all());
+
+    Diagnostics said = variant.diagnostics;
+    llvm::StringMap<int64_t> registers;
+    if (options_.build.ptxasReport)
+      if (llvm::Error error = assemble(variant.kernel.get(), registers, said)) return error;
+    report.choice = variant.choice;
+    report.constants = variant.kernel->constants;
+    if (binding_) report.extents = binding_->extents;
+    report.grids = explainer.report(*variant.kernel, said, registers);
+    return report;
+  }
+
+private:
+  const Target &target() const { return *program_.target; }
+
+  /// The extents are optional, but one calls for all.
+  llvm::Error bind(const ir::Kernel &kernel) {
+    binding_.reset();
+    interp::Given given;
+    if (llvm::Error error = addRunTimeValues(program_.defines, kernel, given)) return error;
+    // A float seldom decides a count.
+    for (const ir::Parameter &parameter : kernel.parameters)
+      if (parameter.type.isScalar() && isFloat(parameter.type.element) && !parameter.initial)
+        given.scalars.try_emplace(parameter.name, *parseScalar("1", parameter.type.element));
+    Diagnostics found;
+    binding_ = interp::bind(kernel, given, found);
+    if (binding_ || given.extents.empty()) return llvm::Error::success();
+    bool onlyTooLittle = true;
+    for (Diagnostic diagnostic : found.all()) {
+      if (diagnostic.id == "missing-extent" || diagnostic.id == "missing-scalar")
+        diagnostic.help("give it as `-D NAME=VALUE`, or leave out all the run-time extents");
+      else
+        onlyTooLittle = false;
+      diagnostics_.add(std::move(diagnostic));
+    }
+    return diagnosed(onlyTooLittle ? ExitStatus::Usage : ExitStatus::Fault);
+  }
+
+  llvm::Expected<std::vector<Variant>> lower(const Choices &choices,
+                                             const LoweringOptions &lowering,
+                                             explain::Kernel &report, Diagnostics &skipped) const {
+    if (options_.build.variant == "general") {
+      report.assumes = "tensors of any strides and alignment";
+      llvm::Expected<Variant> general = lowerGeneral(choices, lowering, skipped);
+      if (!general) return general.takeError();
+      std::vector<Variant> variants;
+      variants.push_back(std::move(*general));
+      return variants;
+    }
+    const ir::Kernel &kernel = *choices.front();
+    const Facts facts = binding_ ? factsFor(kernel, *binding_) : usualFacts(kernel);
+    std::vector<std::string> odd;
+    for (auto [parameter, fact] : llvm::zip_equal(kernel.parameters, facts))
+      if (parameter.type.rank() > 1 && !fact.aligned) odd.push_back(parameter.name);
+    report.assumes = "row-major tensors whose rows are multiples of 16 bytes";
+    if (!odd.empty()) report.assumes += ", except for " + listNames(odd);
+    return lowerChoices(choices, facts, lowering, skipped);
+  }
+
+  /// As the launcher would. Without the extents, the first.
+  llvm::Expected<Variant &> pick(std::vector<Variant> &variants, llvm::ArrayRef<std::string> tuned,
+                                 explain::Kernel &report) const {
+    Variant *best = nullptr;
+    double bestTime = 0;
+    Diagnostics firstRefusal;
+    for (Variant &variant : variants) {
+      Diagnostics refusal;
+      const std::optional<double> time =
+          binding_ ? interp::dryRun(*variant.kernel, *binding_, target().typicalSms, refusal) : 0;
+      if (!firstRefusal.hasErrors()) firstRefusal = std::move(refusal);
+      if (!time) continue;
+      report.choices.push_back(
+          {variant.choice, describeTuned(*variant.kernel, tuned), *time > 0 ? time : std::nullopt});
+      if (!best || tk::beats(*time, bestTime)) best = &variant, bestTime = *time;
+    }
+    if (best) return *best;
+    append(diagnostics_, firstRefusal);
+    return diagnosed();
+  }
+
+  llvm::Error assemble(const ir::Kernel *kernel, llvm::StringMap<int64_t> &registers,
+                       Diagnostics &said) const {
+    llvm::Expected<DeviceCode> code =
+        compileWithNvrtc({kernel->name + ".cu", codegen::printDevice(kernel, target(), {}),
+                          std::string(target().name)});
+    if (!code) return code.takeError();
+    warnOfSlowCode(code->log, kernel, said);
+    for (const FunctionReport &function : parsePtxasReport(code->log))
+      registers[function.symbol] = function.registers;
+    return llvm::Error::success();
+  }
+
+  const ExplainOptions &options_;
+  Diagnostics &diagnostics_;
+  const Selection &program_;
+  std::vector<TuningEntry> tuning_;
+  std::optional<interp::Binding> binding_;
+};
+
+} // namespace
+
+llvm::Error execute(const ExplainOptions &options, Session &session) {
+  if (options.json && options.page == "-")
+    return usageError("`--json` and `--html -` would both write to standard output");
+  llvm::Expected<Selection> program = openProgram(options.source, session);
+  if (!program) return program.takeError();
+  if (program->kernels.empty())
+    return failure(fmt::format("`{}` has no kernel to explain", program->input.path()));
+  if (llvm::Error error = checkDefines(program->defines, program->kernels, true)) return error;
+  if (!options.page.empty()) {
+    if (llvm::sys::fs::equivalent(options.page, options.source.file))
+      return usageError(fmt::format("the page would replace the input, `{}`", options.page));
+    if (llvm::Error error = OutputFiles::checkWritable(options.page)) return error;
+  }
+
+  auto tuning = readTuning(options.source, options.build, session);
+  if (!tuning) return tuning.takeError();
+  Explanation explanation(options, session, *program, std::move(*tuning));
+  std::vector<explain::Kernel> kernels;
+  for (const check::Signature &signature : program->kernels)
+    if (llvm::Error error = explanation.of(signature).moveInto(kernels.emplace_back()))
+      return error;
+  session.flush();
+  if (!options.page.empty())
+    if (llvm::Error error = writeFile(options.page, explain::printHtml(kernels))) return error;
+  if (options.json)
+    llvm::outs() << explain::printJson(kernels);
+  else if (options.page.empty())
+    llvm::outs() << explain::printText(kernels,
+                                       llvm::sys::Process::StandardOutHasColors() &&
+                                           llvm::StringRef(std::getenv("NO_COLOR")).empty());
+  return llvm::Error::success();
+}
+
+} // namespace tkc::driver

@@ -1,0 +1,273 @@
+// Spells each choice as a hint, on the statement where that hint would pin it.
+#include "explain/Survey.h"
+#include "passes/Hoist.h"
+#include "passes/ItemOrder.h"
+#include "passes/Prefetch.h"
+#include "syntax/Parse.h"
+
+#include "llvm/ADT/SmallVectorExtras.h"
+
+#include <map>
+
+namespace tkc::explain {
+namespace {
+
+using enum OpKind;
+
+std::string flag(bool value) { return value ? "True" : "False"; }
+
+template <class Range> std::string tuple(const Range &values) {
+  return fmt::format(fmt::runtime(values.size() == 1 ? "{}" : "({})"), fmt::join(values, ", "));
+}
+
+void decide(Survey &survey, const Op &op, HintKind kind, std::string value) {
+  survey.decisions.push_back({op.location, kind, std::move(value), op.hint(kind) != nullptr});
+}
+
+/// Finds statements in the syntax trees, since an op knows only the place of its expression.
+class Statements {
+public:
+  /// The innermost one round `place`; unknown if there is none, as in `fn f(x) = value`.
+  Location round(const Location &place) {
+    if (!place.known()) return {};
+    std::unique_ptr<syntax::File> &file = files_[place.file];
+    Diagnostics discarded;
+    if (!file) file = syntax::parse(*place.file, discarded);
+    const syntax::Stmt *found = nullptr;
+    for (const syntax::FunctionDecl &function : file->functions)
+      search(function.body, place.offset, found);
+    for (const syntax::KernelDecl &kernel : file->kernels) search(kernel.body, place.offset, found);
+    return found ? file->locate(found->range) : Location();
+  }
+
+private:
+  static void search(const syntax::Block &block, uint32_t offset, const syntax::Stmt *&found) {
+    for (const syntax::Stmt *statement : block.statements) {
+      if (offset < statement->range.begin || offset >= statement->range.end) continue;
+      found = statement;
+      if (const auto *grid = statement->as<syntax::GridStmt>()) search(grid->body, offset, found);
+      if (const auto *loop = statement->as<syntax::ForStmt>()) search(loop->body, offset, found);
+      if (const auto *loop = statement->as<syntax::WhileStmt>()) search(loop->body, offset, found);
+      if (const auto *choice = statement->as<syntax::IfStmt>())
+        for (const auto &branch : choice->branches) search(branch.body, offset, found);
+    }
+  }
+
+  std::map<const SourceFile *, std::unique_ptr<syntax::File>> files_;
+};
+
+void decideAccesses(Survey &survey) {
+  const GridContext &grid = survey.grid;
+  if (!grid.target->hasTma) return;
+  std::vector<Location> bulk;
+  ir::walk(grid.body(), [&](const Op &op) {
+    if (op.is(BulkLoad) || op.is(BulkStore)) bulk.push_back(op.location);
+  });
+  const bool multiplies = !grid.schedule.products.empty();
+  for (const Survey::Access &access : survey.accesses) {
+    const bool byTma =
+        llvm::any_of(bulk, [&](const Location &place) { return samePlace(place, access.place); });
+    survey.decisions.push_back({access.place, HintKind::Bulk, flag(byTma), access.bulkGiven,
+                                byTma || (access.large && multiplies)});
+    if (access.stores)
+      survey.decisions.push_back({access.place, HintKind::Late,
+                                  flag(byTma && grid.schedule.lateStores), access.lateGiven,
+                                  byTma && multiplies && grid.schedule.persistent});
+  }
+}
+
+void decideStages(Survey &survey) {
+  if (!survey.rings) return;
+  const std::vector<Op *> channels = ir::collect(survey.grid.body(), OpKind::Channel);
+  for (const Survey::Ring &first : *survey.rings) {
+    Ints stages;
+    bool expressible = true; // Each block of the loop counts its rings from 0.
+    for (const Survey::Ring &ring : *survey.rings) {
+      if (!samePlace(ring.loop, first.loop) || !llvm::is_contained(channels, ring.channel))
+        continue;
+      const int64_t depth = ring.channel->integer(Attr::Stages);
+      if (ring.position >= stages.size()) stages.resize(ring.position + 1, depth);
+      expressible &= stages[ring.position] == depth;
+    }
+    if (stages.empty() || !expressible) continue;
+    if (llvm::all_equal(stages)) stages.resize(1);
+    survey.decisions.push_back({first.loop, HintKind::Stages, tuple(stages), first.given});
+  }
+}
+
+class Placer {
+public:
+  explicit Placer(Survey &survey) : survey_(survey), decisions_(survey.decisions) {}
+
+  void run() {
+    for (Decision &decision : decisions_) homes_.push_back(settle(decision.place));
+    leaveImportedFiles();
+    while (moveDisputesToCallers()) {
+    }
+    for (size_t i = 0; i < decisions_.size(); ++i)
+      if (decisions_[i].shown && homes_[i].known()) write(i);
+
+    const Location grid = statements_.round(survey_.report.location);
+    for (uint32_t at = grid.offset; at < grid.offset + grid.length; ++at) {
+      if (at != grid.offset && at != grid.file->lineStart(grid.file->lineOf(at))) continue;
+      const llvm::StringRef text =
+          llvm::StringRef(grid.file->lineText(grid.file->lineOf(at))).ltrim();
+      if (!text.empty() && !text.starts_with('#')) survey_.report.line({grid.file, at});
+    }
+  }
+
+private:
+  /// The statement that takes a hint for `place`, which becomes the call that is in it.
+  Location settle(Location &place) {
+    for (;; place = *place.caller) {
+      place = survey_.shown(place);
+      const Location statement = statements_.round(place);
+      if (statement.known() || !place.caller) return statement;
+    }
+  }
+
+  bool disputed(size_t index) const {
+    return llvm::any_of(llvm::zip(decisions_, homes_), [&](const auto &entry) {
+      const auto &[other, home] = entry;
+      return other.kind == decisions_[index].kind && samePlace(home, homes_[index]) &&
+             other.value != decisions_[index].value;
+    });
+  }
+
+  static bool reachesThroughCalls(HintKind kind) {
+    using enum HintKind;
+    return llvm::is_contained({Swap, Split, Late, Bulk}, kind);
+  }
+
+  /// A library is not the user's to edit, so its hints go on the call if one value serves there.
+  void leaveImportedFiles() {
+    const std::vector<Location> inner = homes_;
+    for (auto [decision, home] : llvm::zip(decisions_, homes_)) {
+      Location call = decision.place;
+      while (call.caller && call.file != survey_.report.location.file) call = *call.caller;
+      if (reachesThroughCalls(decision.kind)) home = settle(call);
+    }
+    std::vector<size_t> staying;
+    for (size_t index = 0; index < homes_.size(); ++index)
+      if (disputed(index)) staying.push_back(index);
+    for (const size_t index : staying) homes_[index] = inner[index];
+  }
+
+  /// The calls of a function may have fared differently. A call's hint reaches what it inlines.
+  bool moveDisputesToCallers() {
+    std::vector<size_t> moving;
+    for (auto [index, decision] : llvm::enumerate(decisions_))
+      if (decision.place.caller && reachesThroughCalls(decision.kind) && disputed(index))
+        moving.push_back(index);
+    for (const size_t index : moving) {
+      Location &place = decisions_[index].place;
+      homes_[index] = settle(place = *place.caller);
+    }
+    return !moving.empty();
+  }
+
+  void write(size_t index) {
+    const Decision &decision = decisions_[index];
+    const std::string name(ir::spelling(decision.kind));
+    Line &line = survey_.report.line(homes_[index]);
+    if (disputed(index)) {
+      const std::string text =
+          fmt::format("`{}` differs within this statement; split it to give a hint", name);
+      if (llvm::none_of(line.actions, [&](const Action &action) { return action.text == text; }))
+        line.actions.push_back({"note", "", text});
+    } else if (llvm::none_of(line.hints, [&](const Hint &hint) { return hint.name == name; })) {
+      line.hints.push_back({name, decision.value, decision.given});
+    }
+  }
+
+  Survey &survey_;
+  std::vector<Decision> &decisions_;
+  std::vector<Location> homes_;
+  Statements statements_;
+};
+
+} // namespace
+
+void notePlan(Survey &survey) {
+  const GridContext &grid = survey.grid;
+  const passes::Schedule &schedule = grid.schedule;
+  const Op &op = *grid.op;
+  const bool multiplies = !schedule.products.empty();
+  decide(survey, op, HintKind::Warps, std::to_string(schedule.warps));
+  decide(survey, op, HintKind::Ctas, std::to_string(schedule.ctas));
+  if (multiplies && grid.target->hasTma)
+    decide(survey, op, HintKind::Loader, flag(schedule.hasLoader()));
+  if (grid.target->hasClusters && (schedule.hasLoader() || schedule.clusterVariable >= 0)) {
+    Ints cluster(grid.variables().size(), 1);
+    if (schedule.clusterVariable >= 0) cluster[schedule.clusterVariable] = schedule.cluster;
+    decide(survey, op, HintKind::Cluster, tuple(cluster));
+  }
+  decide(survey, op, HintKind::Persistent, flag(schedule.persistent));
+  if (schedule.persistent && schedule.hasLoader())
+    decide(survey, op, HintKind::Dynamic, flag(schedule.dynamic));
+
+  for (auto [product, choice] : llvm::zip(ir::collect(grid.body(), Mma), schedule.products)) {
+    decide(survey, *product, HintKind::Swap, flag(choice.swap));
+    decide(survey, *product, HintKind::Split, tuple(Ints{choice.rowParts, choice.columnParts}));
+    decide(survey, *product, HintKind::Late, flag(choice.late));
+    survey.decisions.back().shown = grid.mma().async && product->parentOp()->is(For);
+  }
+  ir::walk(grid.body(), [&](const Op &access) {
+    if (!ir::isAccess(access) || ir::accessShape(access).empty()) return;
+    const Value *tile = access.is(Load) ? access.result() : access.operands().back();
+    survey.accesses.push_back(
+        {access.location, access.is(Store), passes::tileBytes(tile->type) > passes::kSmallTileBytes,
+         access.hint(HintKind::Bulk) != nullptr, access.hint(HintKind::Late) != nullptr});
+  });
+}
+
+void noteRings(Survey &survey) {
+  survey.rings.emplace();
+  llvm::DenseMap<const ir::Block *, size_t> counts;
+  for (const Op *channel : ir::collect(survey.grid.body(), OpKind::Channel))
+    for (const ir::Use use : channel->result()->uses())
+      if (const Op *loop = passes::enclosingLoop(*use.op);
+          loop && use.op->is(Acquire) && channel->has(Attr::Loader))
+        survey.rings->push_back({channel, loop->location, counts[use.op->parent()]++,
+                                 loop->hint(HintKind::Stages) != nullptr});
+}
+
+void noteOrder(Survey &survey) {
+  const GridContext &grid = survey.grid;
+  const size_t first = passes::raggedVariables(grid);
+  ir::Block scratch;
+  ir::Builder builder(scratch);
+  const passes::ItemOrder order = passes::chooseItemOrder(grid, first, builder);
+  if (order.variable > first) {
+    // The hint counts items, and the order counts clusters.
+    const int clustered = grid.schedule.clusterVariable;
+    const bool inClusters = clustered >= 0 && clustered < static_cast<int>(order.variable);
+    constexpr int64_t kLargestHint = 1 << 20;
+    if (const std::optional<int64_t> height = survey.typical(order.height))
+      decide(survey, *grid.op, HintKind::Group,
+             std::to_string(
+                 std::min(*height * (inClusters ? grid.schedule.cluster : 1), kLargestHint)));
+    else
+      survey.line(grid.op->location)
+          .actions.push_back({"note", "", "`group` is chosen at launch, from the extents"});
+  }
+  decide(survey, *grid.op, HintKind::Descending,
+         tuple(llvm::map_to_vector(order.descending, flag)));
+
+  if (!grid.mma().async || grid.groups() < 2) return;
+  ir::walk(grid.item(), [&](const Op &loop) {
+    const auto holds = [&](OpKind kind) {
+      return llvm::any_of(*loop.blocks().back(), [&](const Op &op) { return op.is(kind); });
+    };
+    if (ir::isLoop(loop) && holds(Mma))
+      decide(survey, loop, HintKind::Turns, flag(holds(TakeTurn)));
+  });
+}
+
+void placeHints(Survey &survey) {
+  decideAccesses(survey);
+  decideStages(survey);
+  Placer(survey).run();
+}
+
+} // namespace tkc::explain

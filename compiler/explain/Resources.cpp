@@ -1,0 +1,192 @@
+// A finished grid's roles, channels and memory, how many of its CTAs an SM holds, and what bounds
+// it.
+#include "passes/Resources.h"
+#include "explain/Survey.h"
+#include "passes/Pressure.h"
+#include "passes/Staging.h"
+
+namespace tkc::explain {
+namespace {
+
+using enum OpKind;
+
+std::string roleOf(const Op &op) {
+  const Op *role = op.enclosing(OpKind::Role);
+  return role ? std::string(role->text(Attr::Text)) : "math";
+}
+
+void surveyRoles(Survey &survey) {
+  const passes::Schedule &schedule = survey.grid.schedule;
+  std::vector<explain::Role> &roles = survey.report.roles;
+  for (const Op *role : ir::collect(survey.grid.body(), OpKind::Role)) {
+    const llvm::ArrayRef<int64_t> warps = role->integers(Attr::Warps);
+    roles.push_back({std::string(role->text(Attr::Text)), warps[0], warps[2],
+                     role->integer(Attr::Registers, schedule.registers)});
+  }
+  if (roles.empty()) roles.push_back({"math", 0, schedule.warps, schedule.registers});
+  llvm::sort(roles, [](const auto &a, const auto &b) { return a.firstWarp < b.firstWarp; });
+}
+
+void surveyChannels(Survey &survey) {
+  for (const Op *op : ir::collect(survey.grid.body(), OpKind::Channel)) {
+    explain::Channel channel{.name = nameOf(op->result()),
+                             .stages = op->integer(Attr::Stages),
+                             .multicast = op->integer(Attr::Multicast, 1)};
+    std::vector<std::string> from, to;
+    for (const ir::Use use : op->result()->uses()) {
+      const Op &user = *use.op;
+      const bool sends = user.is(Acquire) || (user.is(Relay) && user.operands().size() > 2);
+      if (user.is(Alloc) && user.result()->type.isShared())
+        channel.stageBytes += passes::slotBytes(user.result());
+      if (!sends && !user.is(Receive) && !user.is(Relay)) continue;
+      std::vector<std::string> &end = sends ? from : to;
+      if (!llvm::is_contained(end, roleOf(user))) end.push_back(roleOf(user));
+    }
+    llvm::sort(from);
+    llvm::sort(to);
+    channel.from = fmt::format("{}", fmt::join(from, " and "));
+    channel.to = fmt::format("{}", fmt::join(to, " and "));
+    survey.report.channels.push_back(channel);
+  }
+}
+
+void surveySharedMemory(Survey &survey) {
+  constexpr int64_t kBarrierPairBytes = 16;
+  const GridContext &grid = survey.grid;
+  Memory memory{"shared memory", "bytes", grid.op->integer(Attr::SharedBytes),
+                grid.target->sharedBytesPerCta};
+  Buffer barriers{"barriers", "mbarriers", memory.used};
+  ir::walk(grid.body(), [&](const Op &op) {
+    if (op.is(OpKind::Channel)) {
+      barriers.offset = std::min(barriers.offset, op.integer(Attr::Offset));
+      barriers.size += kBarrierPairBytes * op.integer(Attr::Stages);
+    }
+    if (!op.is(Alloc) || !op.has(Attr::Offset) || !op.result()->type.isShared()) return;
+    const ir::Type &type = op.result()->type;
+    const Buffer buffer{nameOf(op.result()),
+                        op.has(Attr::Bulk) ? "stores on their way to TMA"
+                                           : ir::Type::tile(type.element, type.shape).str(),
+                        op.integer(Attr::Offset), passes::slotBytes(op.result()),
+                        op.operands().empty() ? 1 : op.operand(0)->def()->integer(Attr::Stages)};
+    if (llvm::none_of(memory.buffers, [&](const Buffer &other) {
+          return other.name == buffer.name && other.offset == buffer.offset &&
+                 other.size == buffer.size;
+        }))
+      memory.buffers.push_back(buffer);
+  });
+  if (barriers.size > 0) memory.buffers.push_back(barriers);
+  llvm::sort(memory.buffers, [](const Buffer &a, const Buffer &b) {
+    return std::tie(a.offset, a.name, a.size) < std::tie(b.offset, b.name, b.size);
+  });
+  survey.report.memories.push_back(memory);
+}
+
+void surveyOccupancy(Survey &survey) {
+  constexpr int64_t kMostCtas = 32;
+  const Target &target = *survey.grid.target;
+  const passes::Schedule &schedule = survey.grid.schedule;
+  explain::Grid &report = survey.report;
+  const int64_t warps = report.threads / kLanes;
+  // Registers can move between roles only if the CTA starts with all that it may have.
+  const int64_t estimate =
+      schedule.movesRegisters()
+          ? target.registersPerSm / (report.threads * schedule.ctas)
+          : std::min(schedule.registers,
+                     roundUp(report.tileRegisters + passes::kRegistersBesideTiles,
+                             passes::kRegisterUnit));
+  const int64_t registers =
+      report.assembledRegisters
+          ? roundUp(std::max<int64_t>(*report.assembledRegisters, 1), passes::kRegisterUnit)
+          : estimate;
+  const int64_t warpsPerSm = llvm::is_contained({80, 90, 100}, target.capability) ? 64 : 48;
+  const std::pair<int64_t, const char *> limits[] = {
+      {target.sharedBytesPerSm / (report.memories.front().used + target.reservedSharedBytes),
+       "shared memory"},
+      {target.registersPerSm / (registers * kLanes * warps), "registers"},
+      {warpsPerSm / warps, "warps"},
+      {kMostCtas, "CTAs"}};
+  const auto [ctas, limit] = *llvm::min_element(limits, llvm::less_first());
+  report.occupancy = {ctas, ctas * warps, limit};
+}
+
+/// The planner prices the CTAs that it plans for. Without products it plans for one, and leaves the
+/// others that an SM holds to hide that one's waiting.
+void rankCosts(Survey &survey) {
+  explain::Grid &report = survey.report;
+  const auto planned = static_cast<double>(survey.grid.schedule.ctas);
+  double total = 0;
+  for (Cost &cost : report.costs) {
+    if (survey.grid.schedule.products.empty()) {
+      cost.cycles = 0;
+      for (Cost::Unit &unit : cost.units) {
+        const bool waits = unit.name == "latency" || unit.name == "dependent work";
+        unit.cycles /=
+            waits ? std::max(planned, static_cast<double>(report.occupancy.ctas)) : planned;
+        cost.cycles = std::max(cost.cycles, unit.cycles);
+      }
+    }
+    llvm::erase_if(cost.units, [](const Cost::Unit &unit) { return unit.cycles < 0.5; });
+    llvm::sort(cost.units, [](const Cost::Unit &a, const Cost::Unit &b) {
+      return std::tie(b.cycles, a.name) < std::tie(a.cycles, b.name);
+    });
+    total += cost.cycles * cost.runs;
+  }
+  for (Cost &cost : report.costs) cost.share = cost.cycles * cost.runs / std::max(total, 1.0);
+  llvm::erase_if(report.costs,
+                 [](const Cost &cost) { return cost.units.empty() || cost.runs == 0; });
+  llvm::stable_sort(report.costs, [](const Cost &a, const Cost &b) { return a.share > b.share; });
+}
+
+void findShortages(Survey &survey) {
+  const passes::Schedule &schedule = survey.grid.schedule;
+  const explain::Grid &report = survey.report;
+  if (const int64_t needed = report.tileRegisters + passes::kRegistersBesideTiles;
+      needed > schedule.registers && !report.assembledRegisters)
+    survey
+        .find(report.location, "may-spill",
+              fmt::format("each thread needs about {} registers, and has {}", needed,
+                          schedule.registers))
+        .help("use smaller tiles, or keep fewer alive at once; `--ptxas-report` counts the spills");
+
+  if (survey.rings)
+    for (const Op *channel : ir::collect(survey.grid.body(), OpKind::Channel))
+      for (const Survey::Ring &ring : *survey.rings)
+        if (ring.channel == channel && channel->integer(Attr::Stages) == 1)
+          survey
+              .find(ring.loop, "one-stage",
+                    fmt::format("the ring of `{}` has one stage, so its next load waits for this "
+                                "trip's readers",
+                                nameOf(channel->result())))
+              .help(ring.given ? "raise `stages`"
+                               : "use smaller tiles, so that two fit in shared memory");
+
+  // A grid without products seldom needs every slot of an SM, so only whole SMs count.
+  const int64_t sms = survey.grid.target->typicalSms;
+  if (!survey.binding || survey.binding->extents.empty() || report.items.value_or(0) == 0 ||
+      schedule.dynamic)
+    return;
+  const int64_t items = *report.items * schedule.spread, waves = ceilDiv(items, sms);
+  if (items * 4 < waves * sms * 3)
+    survey
+        .find(report.location, "idle-sms",
+              fmt::format("{} item{} on {} SMs leave{} them idle {}% of the time", *report.items,
+                          *report.items == 1 ? "" : "s", sms, *report.items == 1 ? "s" : "",
+                          100 - items * 100 / (waves * sms)))
+        .help("add a `tune` choice with smaller tiles, or make part of a loop a grid variable");
+}
+
+} // namespace
+
+void surveyResources(Survey &survey) {
+  const Op &op = *survey.grid.op;
+  survey.report.threads = op.integer(Attr::Threads);
+  survey.report.ctas = survey.typical(op.operand(0));
+  surveyRoles(survey);
+  surveyChannels(survey);
+  surveySharedMemory(survey);
+  surveyOccupancy(survey);
+  rankCosts(survey);
+  findShortages(survey);
+}
+
+} // namespace tkc::explain

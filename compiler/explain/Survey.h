@@ -1,0 +1,81 @@
+// What is gathered of one grid while it is lowered. The passes erase what they have applied, so
+// each fact is read at the last point where it is plain.
+#pragma once
+
+#include "explain/Report.h"
+#include "interp/Binding.h"
+#include "passes/GridContext.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace tkc::explain {
+
+using ir::Attr;
+using ir::HintKind;
+using ir::Op;
+using ir::OpKind;
+using ir::Value;
+using passes::GridContext;
+
+/// What the schedule says of one op, before it is known which statement could carry the hint.
+struct Decision {
+  Location place;
+  HintKind kind;
+  std::string value;
+  bool given = false;
+  bool shown = true; ///< If not, it only keeps a different value off its statement.
+};
+
+struct Survey {
+  Survey(const GridContext &grid, const interp::Binding *binding) : grid(grid), binding(binding) {}
+
+  GridContext grid; ///< After the latest pass.
+  const interp::Binding *binding;
+  Grid report;
+
+  std::vector<Decision> decisions;
+  struct Access {
+    Location place;
+    bool stores, large, bulkGiven, lateGiven;
+  };
+  std::vector<Access> accesses;
+  /// A channel that a loop's `stages` governs, and which of the hint's values does.
+  struct Ring {
+    const Op *channel;
+    Location loop;
+    size_t position;
+    bool given;
+  };
+  std::optional<std::vector<Ring>> rings;
+
+  Location shown(const Location &place) const { return codegen::shownPlace(place, *grid.kernel); }
+  Line &line(const Location &place) { return report.line(shown(place)); }
+  Diagnostic &find(const Location &place, std::string id, std::string text);
+  /// An integer's value at the middle item and trip; nothing if the extents do not give it.
+  std::optional<int64_t> typical(const Value *value) const;
+};
+
+inline bool samePlace(const Location &a, const Location &b) {
+  return a.file == b.file && a.offset == b.offset && a.caller == b.caller;
+}
+
+/// The program's name for a tile, a buffer or a channel.
+std::string nameOf(const Value *value);
+
+// Hints.cpp, in the order of the passes.
+void notePlan(Survey &survey);
+void noteRings(Survey &survey);
+void noteOrder(Survey &survey);
+/// Puts the hints on their statements, and gives each line of the grid an entry.
+void placeHints(Survey &survey);
+
+// These read the ordered item.
+void noteSkippedMasks(Survey &survey);
+void surveyCosts(Survey &survey);
+
+// These read the finished grid.
+void surveyResources(Survey &survey);
+void surveyLines(Survey &survey);
+
+} // namespace tkc::explain

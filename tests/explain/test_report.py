@@ -1,0 +1,176 @@
+"""The report agrees with the code that is generated, and its fixes work."""
+
+import json
+import math
+import re
+import subprocess
+
+import pytest
+
+from environment import ROOT
+from explain.reports import explain, line_with, output_of
+
+MATMUL = ROOT / "samples/matmul.tk"
+HOPPER = ("--arch", "sm_90a")
+SIZES = ("-D", "M=4096", "-D", "N=4096", "-D", "K=4096")
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_the_report_agrees_with_the_cuda(tkc, arch):
+    options = ("--arch", arch, "-D", "BM=128", "-D", "BN=128", "-D", "BK=64")
+    (grid,) = explain(tkc, MATMUL, *options, *SIZES)["grids"]
+    cuda = output_of(tkc, MATMUL, "--variant", "aligned", *options)
+    memory = grid["memories"][0]
+    assert f"// {grid['threads']} threads and {memory['used']} bytes of shared memory" in cuda
+    assert grid["symbol"] in cuda and grid["items"] == 32 * 32
+
+    spans = sorted((b["offset"], b["offset"] + b["size"] * b["stages"]) for b in memory["buffers"])
+    assert all(end <= begin for (_, end), (begin, _) in zip(spans, spans[1:]))
+    assert spans[-1][1] <= memory["used"] <= memory["limit"]
+    operands = [buffer for buffer in memory["buffers"] if buffer["name"] in ("a", "b")]
+    assert [buffer["size"] for buffer in operands] == [128 * 64 * 2] * 2
+
+    # The instructions of all the groups of warps make up one trip's product.
+    line = line_with(grid, "acc +=")
+    (product,) = (action for action in line["actions"] if action["kind"] == "product")
+    (shape,) = re.findall(r"m\d+n\d+k\d+", product["instruction"])
+    (warps,) = (role["warps"] for role in grid["roles"] if role["name"] == "math")
+    groups = warps // 4 if arch == "sm_90a" else warps
+    assert shape in cuda
+    assert math.prod(map(int, re.findall(r"\d+", shape))) * product["count"] * groups == 128 * 128 * 64
+    (acc,) = (tile for tile in line["tiles"] if tile["name"] == "acc")
+    assert acc["registers"] * warps * 32 == 128 * 128
+    assert (grid["costs"][0]["runs"], grid["costs"][0]["guessed"]) == (4096 // 64, False)
+
+
+@pytest.mark.parametrize(
+    ("program", "options", "bound"),
+    [
+        ("matmul", "--choice 0", "tensor cores"),
+        ("matmul", "--choice 3", "L2"),
+        ("softmax", "-D F=f32 -D N=1024", "L2"),
+    ],
+)
+def test_the_bound(tkc, program, options, bound):
+    (grid,) = explain(tkc, ROOT / f"samples/{program}.tk", *HOPPER, *options.split())["grids"]
+    assert grid["bound"] == bound and grid["findings"] == []
+    assert sum(line["share"] for line in grid["lines"]) == pytest.approx(1, abs=0.01)
+
+
+def test_the_extents_pick_the_choice(tkc):
+    small = explain(tkc, MATMUL, *HOPPER, "-D", "M=512", "-D", "N=512", "-D", "K=512")
+    assert explain(tkc, MATMUL, *HOPPER, *SIZES)["choice"] == 0
+    assert small["choice"] == min(small["choices"], key=lambda choice: choice["microseconds"])["choice"] > 0
+
+
+PRODUCT = """kernel f<BM = 128, BK = 64, STAGES = 2>(a: bf16[M, K], b: bf16[N, K]) -> (c: bf16[M, N]) {
+  grid m in tiles(M, BM), n in tiles(N, 128) with warps = 4 {
+    var acc = zeros(f32[BM, 128])
+    for k in tiles(K, BK) with stages = STAGES { acc += a[m, k] @ b[n, k].T with swap = False }
+    c[m, n] = acc
+  }
+}"""
+COLUMN = """kernel f<ALONG = True>(x: f32[M, N]) -> (y: f32[M, N]) {
+  grid i in range(M), j in tiles(N, 2048) { y[i, j] = x[i, j] if ALONG else x[j, i] }
+}"""
+HELD = """kernel f<N = 32>(x: f32[M, N]) -> (y: f32[M, N]) {
+  grid m in tiles(M, 64) with warps = 1 { y[m] = softmax(x[m], 1) }
+}"""
+TRANSPOSED = """kernel f<HOME = identity>(a: bf16[M, 64], b: bf16[64, 64]) -> (c: bf16[64, M]) {
+  grid m in tiles(M, 64) { c[:, m] = HOME(bf16(a[m] @ b[:])).T }
+}"""
+
+
+@pytest.mark.parametrize(
+    ("finding", "source", "bad", "good"),
+    [
+        ("narrow-access", COLUMN, "ALONG=false", ""),
+        ("padded-product", PRODUCT, "BM=80", ""),
+        ("one-stage", PRODUCT, "STAGES=1", ""),
+        ("may-spill", HELD, "N=256", ""),
+        ("bank-conflict", TRANSPOSED, "HOME=shared", ""),
+        ("idle-sms", PRODUCT, "M=256 N=256 K=64", "M=4096 N=4096 K=64"),
+        ("not-bulk", PRODUCT, "M=4096 N=4096 K=100", "M=4096 N=4096 K=104"),
+        ("stages-do-not-fit", PRODUCT, "STAGES=20", ""),
+    ],
+    ids=lambda value: value if re.fullmatch("[a-z-]+", value) else "",
+)
+def test_a_missed_fast_path_is_found_until_it_is_mended(tkc, tmp_path, finding, source, bad, good):
+    program = tmp_path / "f.tk"
+    program.write_text(source)
+
+    def findings(defines):
+        (grid,) = explain(tkc, program, *HOPPER, *(f"-D{define}" for define in defines.split()))["grids"]
+        return [found for found in grid["findings"] if found["id"] == finding]
+
+    assert findings(bad) and all(found["fix"] and found["line"] for found in findings(bad))
+    assert not findings(good)
+
+
+def test_each_grid_gets_its_own_findings(tkc, tmp_path):
+    program = tmp_path / "two.tk"
+    program.write_text("""fn square(x) = x @ x
+    kernel f(x: f32[M, 16, 16]) -> (y: f32[M, 16, 16], z: f32[M, 16, 16]) {
+      grid i in range(M) { y[i] = square(bf16(x[i])) }
+      grid i in range(M) { z[i] = square(x[i]) }
+    }""")
+    grids = explain(tkc, program, *HOPPER)["grids"]
+    assert ["not-tensor-cores" in [found["id"] for found in grid["findings"]] for grid in grids] == [
+        False,
+        True,
+    ]
+
+
+def test_ptxas_gives_the_registers(tkc, nvcc, tmp_path):
+    program = tmp_path / "f.tk"
+    program.write_text(HELD)
+    (grid,) = explain(tkc, program, *HOPPER, "--ptxas-report")["grids"]
+    assert grid["tile_registers"] // 2 < grid["ptxas_registers"] <= 255
+    assert grid["occupancy"]["warps"] * 32 * grid["ptxas_registers"] <= 65536
+
+
+def keys_in(value):
+    if isinstance(value, list):
+        return set().union(*map(keys_in, value))
+    if not isinstance(value, dict):
+        return set()
+    return set(value).union(*(keys_in(v) for key, v in value.items() if key not in ("constants", "extents")))
+
+
+def test_the_manual_has_each_key_and_id(tkc):
+    manual = (ROOT / "docs/explain.md").read_text()
+    report = json.loads(output_of(tkc, "explain", MATMUL, *HOPPER, "--json", "-DM=1", "-DN=1", "-DK=1"))
+    table = manual.split("| Object | Keys |")[1].split("\n\n")[0]
+    assert report["version"] == 1 and keys_in(report) == set(re.findall(r"`(\w+)`", table))
+    sources = "".join(path.read_text() for path in (ROOT / "compiler/explain").glob("*.cpp"))
+    ids = set(re.findall(r'\.find\(\s*[^,"]+,\s*"([a-z-]+)"', sources))
+    assert ids and {name for name in ids if f"| `{name}` |" not in manual} == set()
+
+
+def test_source_text_cannot_steer_the_terminal(tkc, tmp_path):
+    program = tmp_path / "f.tk"
+    program.write_text(HELD.replace("1) }", "1) } # \x1b[2J"))
+    text = output_of(tkc, "explain", program)
+    assert "[2J" in text and "\x1b" not in text
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "message"),
+    [
+        ("-D M=64", 2, "leave out all the run-time extents"),
+        ("-D Q=1", 2, "`Q`"),
+        ("--choice 9", 2, "has no choice 9"),
+        ("--html f.tk", 2, "would replace the input"),
+        ("--html - --json", 2, "standard output"),
+        ("--html missing/page.html", 1, "missing"),
+        ("-D BK=4096 --html page.html", 1, "[out-of-shared-memory]"),
+    ],
+)
+def test_a_failure_says_why_and_loses_nothing(tkc, tmp_path, options, status, message):
+    (tmp_path / "f.tk").write_text(PRODUCT)
+    (tmp_path / "page.html").write_text("old")
+    done = subprocess.run(
+        [tkc, "explain", "f.tk", *options.split()], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (status, "") and message in done.stderr
+    assert [(tmp_path / name).read_text() for name in ("f.tk", "page.html")] == [PRODUCT, "old"]
