@@ -96,7 +96,7 @@ std::string nameOf(const Value *value) {
   if (value->type.isShared()) value = ir::allocOf(value)->result();
   const std::string name = passes::describe(value);
   llvm::StringRef stem = name;
-  for (const char *suffix : {"_slots", "_ring", "_shared", "_map"})
+  for (const char *suffix : {"_slots", "_ring", "_shared", "_map", "_columns"})
     if (stem.consume_back(suffix)) break;
   stem.consume_back("_slots"); // A copy of what a channel holds.
   return stem.str();

@@ -24,6 +24,9 @@ void decide(Survey &survey, const Op &op, HintKind kind, std::string value) {
   survey.decisions.push_back({op.location, kind, std::move(value), op.hint(kind) != nullptr});
 }
 
+/// Whether its products run on while their warps do other work, with their results in registers.
+bool rotates(const GridContext &grid) { return grid.mma().async && !grid.mma().inTensorMemory; }
+
 /// Finds statements in the syntax trees, since an op knows only the place of its expression.
 class Statements {
 public:
@@ -70,10 +73,48 @@ void decideAccesses(Survey &survey) {
     survey.decisions.push_back({access.place, HintKind::Bulk, flag(byTma), access.bulkGiven,
                                 byTma || (access.large && multiplies)});
     if (access.stores)
-      survey.decisions.push_back({access.place, HintKind::Late,
-                                  flag(byTma && grid.schedule.lateStores), access.lateGiven,
-                                  byTma && multiplies && grid.schedule.persistent});
+      survey.decisions.push_back(
+          {access.place, HintKind::Late, flag(byTma && grid.schedule.lateStores), access.lateGiven,
+           byTma && multiplies && grid.schedule.persistent && rotates(grid)});
   }
+}
+
+/// A product that is issued ahead is also issued before its loop.
+void decideLookahead(Survey &survey) {
+  const std::vector<Op *> issues = ir::collect(survey.grid.item(), Issue);
+  for (const Op *loop : ir::collect(survey.grid.item(), For)) {
+    const std::vector<Op *> inside = ir::collect(loop->body(), Issue);
+    if (llvm::count_if(inside, [&](const Op *op) { return passes::enclosingLoop(*op) == loop; }) <
+        2)
+      continue;
+    decide(survey, *loop, HintKind::Ahead, flag(llvm::any_of(issues, [&](const Op *op) {
+             return !loop->contains(op) && llvm::any_of(inside, [&](const Op *other) {
+               return samePlace(op->location, other->location);
+             });
+           })));
+  }
+}
+
+/// Those of tensor memory that only some targets have.
+void decideFeatures(Survey &survey) {
+  const GridContext &grid = survey.grid;
+  const Target::TensorMemory &memory = grid.target->tensorMemory;
+  if (!grid.schedule.tensorMemory) return;
+  const auto feature = [&](bool present, HintKind kind, bool taken) {
+    if (present) decide(survey, *grid.op, kind, flag(taken));
+  };
+  const auto anyIssue = [&](Attr attr) {
+    return llvm::any_of(ir::collect(grid.body(), Issue),
+                        [&](const Op *op) { return op->has(attr); });
+  };
+  feature(anyIssue(Attr::Bytes) || (memory.hasWideSteps && !grid.schedule.wideSteps),
+          HintKind::WideSteps, grid.schedule.wideSteps);
+  feature(anyIssue(Attr::Collect) || (memory.hasRightCollector && !grid.schedule.collector),
+          HintKind::Collector, grid.schedule.collector);
+  feature(memory.releasesLeftEarly, HintKind::EarlyRelease, grid.schedule.earlyRelease);
+  feature(memory.exclusiveColumns > 0, HintKind::Exclusive, grid.op->has(Attr::Exclusive));
+  feature(grid.target->oversizedSharedBytes > 0, HintKind::Oversized,
+          grid.op->integer(Attr::SharedBytes) > grid.target->sharedBytesPerCta);
 }
 
 void decideStages(Survey &survey) {
@@ -195,7 +236,11 @@ void notePlan(Survey &survey) {
   const bool multiplies = !schedule.products.empty();
   decide(survey, op, HintKind::Warps, std::to_string(schedule.warps));
   decide(survey, op, HintKind::Ctas, std::to_string(schedule.ctas));
-  if (multiplies && grid.target->hasTma)
+  if (multiplies && grid.target->tensorMemory.columns > 0)
+    decide(survey, op, HintKind::TensorMemory, flag(schedule.tensorMemory));
+  if (schedule.tensorMemory)
+    decide(survey, op, HintKind::Pair, flag(schedule.pair));
+  else if (multiplies && grid.target->hasTma)
     decide(survey, op, HintKind::Loader, flag(schedule.hasLoader()));
   if (grid.target->hasClusters && (schedule.hasLoader() || schedule.clusterVariable >= 0)) {
     Ints cluster(grid.variables().size(), 1);
@@ -210,7 +255,7 @@ void notePlan(Survey &survey) {
     decide(survey, *product, HintKind::Swap, flag(choice.swap));
     decide(survey, *product, HintKind::Split, tuple(Ints{choice.rowParts, choice.columnParts}));
     decide(survey, *product, HintKind::Late, flag(choice.late));
-    survey.decisions.back().shown = grid.mma().async && product->parentOp()->is(For);
+    survey.decisions.back().shown = rotates(grid) && product->parentOp()->is(For);
   }
   ir::walk(grid.body(), [&](const Op &access) {
     if (!ir::isAccess(access) || ir::accessShape(access).empty()) return;
@@ -254,7 +299,8 @@ void noteOrder(Survey &survey) {
   decide(survey, *grid.op, HintKind::Descending,
          tuple(llvm::map_to_vector(order.descending, flag)));
 
-  if (!grid.mma().async || grid.groups() < 2) return;
+  decideLookahead(survey);
+  if (!rotates(grid) || grid.groups() < 2) return;
   ir::walk(grid.item(), [&](const Op &loop) {
     const auto holds = [&](OpKind kind) {
       return llvm::any_of(*loop.blocks().back(), [&](const Op &op) { return op.is(kind); });
@@ -267,6 +313,7 @@ void noteOrder(Survey &survey) {
 void placeHints(Survey &survey) {
   decideAccesses(survey);
   decideStages(survey);
+  decideFeatures(survey);
   Placer(survey).run();
 }
 

@@ -96,7 +96,10 @@ private:
       add(op, {"sync", "", fmt::format("{} `{}`", what, nameOf(op.operand(0)))});
     };
     switch (op.kind) {
-    case Mma: return noteProduct({op});
+    case Mma:
+    case Issue: return noteProduct({op});
+    case TmemRead:
+    case TmemWrite: return noteColumns(op);
     case Load:
     case Store:
     case Atomic: return noteAccess(op);
@@ -122,6 +125,7 @@ private:
   }
 
   static std::string homeOf(const Value *operand) {
+    if (operand->type.isTmem()) return "tensor memory";
     const Op *read = operand->definedBy(Read);
     return operand->type.isShared() ? "shared memory"
            : read && read->parent() == operand->uses().front().op->parent()
@@ -134,22 +138,28 @@ private:
     const MmaTiling tiling = product.tiling();
     const Value *left = product.operand(ir::Product::kLeft),
                 *right = product.operand(ir::Product::kRight);
-    const std::string shape =
-        fmt::format("m{}n{}k{}", tiling.rows, tiling.columns, product.stepDepth());
+    const bool paired = op.is(Issue) && grid_.schedule.pair;
+    const std::string instruction = fmt::format(
+        "{}{}.m{}n{}k{}.{}",
+        op.is(Issue)        ? "tcgen05.mma"
+        : grid_.mma().async ? "wgmma"
+                            : "mma.sync",
+        product.scales(ir::Product::kLeft) ? ".block_scale" : "", tiling.rows * (paired ? 2 : 1),
+        tiling.span, product.stepDepth(), name(left->type.element));
+    // One thread issues the product for all the groups.
+    const int64_t count = op.is(Issue)
+                              ? tiling.rowParts * tiling.slabs * tiling.allColumns() / tiling.span
+                              : tiling.slabs * tiling.strips;
     // A swap is the compiler's affair, so the operands are named as they are written.
     std::string first = homeOf(left), second = homeOf(right);
     if (product.swapped()) std::swap(first, second);
-    add(op,
-        {"product",
-         fmt::format("{}.{}.{}", target_.mma.async ? "wgmma" : "mma.sync", shape,
-                     name(left->type.element)),
-         fmt::format("{}{}",
-                     first == second ? "operands from " + first
-                                     : fmt::format("left from {}, right from {}", first, second),
-                     op.has(Attr::Late) ? "; one trip late" : ""),
-         tiling.slabs * tiling.strips * product.steps()});
+    std::string text = first == second ? "operands from " + first
+                                       : fmt::format("left from {}, right from {}", first, second);
+    if (paired) text += "; for a pair of CTAs";
+    if (op.has(Attr::Late)) text += "; one trip late";
+    add(op, {"product", instruction, text, count * product.steps()});
 
-    const Shape &result = op.result()->type.shape;
+    const Shape &result = (op.is(Issue) ? op.operand(2) : op.result())->type.shape;
     Shape padded = {tiling.allRows(), tiling.allColumns()};
     if (product.swapped()) std::swap(padded[0], padded[1]);
     const int64_t useful = 100 * tkc::product(result) / (tkc::product(padded) * tiling.copies);
@@ -166,6 +176,17 @@ private:
                 fmt::format("this {}x{} product runs as {}x{}, so {}% of it is padding", result[0],
                             result[1], padded[0], padded[1], 100 - useful))
           .help(fmt::format("use a tile of {}x{}, or fewer `warps`", padded[0], padded[1]));
+  }
+
+  void noteColumns(const Op &op) {
+    const ir::Type &tile = ir::tileOf(op)->type;
+    // Zeros are written only for a sum that no product has started.
+    if (ir::constantBits(ir::tileOf(op)) && op.parentOp()->is(If)) return;
+    add(op, {"move", op.is(TmemRead) ? "tcgen05.ld" : "tcgen05.st",
+             fmt::format("{} registers of `{}` {} tensor memory{}",
+                         tile.layout->registers() * bitWidth(tile.element) / 32,
+                         nameOf(op.operand(0)), op.is(TmemRead) ? "from" : "to",
+                         op.operands().size() > 2 ? ", unless every factor is 1" : "")});
   }
 
   void noteBulk(const Op &op) {
@@ -318,6 +339,9 @@ private:
       if (const Op *alloc = ir::allocOf(to); !alloc->has(Attr::Bulk))
         noteTile(op, {nameOf(to), alloc->result()->type, "shared memory"});
     }
+    if (op.is(Issue))
+      for (const Value *operand : op.operands())
+        if (operand->type.isTmem()) noteTile(op, {nameOf(operand), operand->type, "tensor memory"});
     if (op.has(ir::kNested) || op.is(Await)) return;
     const Location place = survey_.shown(op.location);
     for (const Value *value : op.results()) {

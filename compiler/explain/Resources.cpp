@@ -20,8 +20,10 @@ void surveyRoles(Survey &survey) {
   std::vector<explain::Role> &roles = survey.report.roles;
   for (const Op *role : ir::collect(survey.grid.body(), OpKind::Role)) {
     const llvm::ArrayRef<int64_t> warps = role->integers(Attr::Warps);
-    roles.push_back({std::string(role->text(Attr::Text)), warps[0], warps[2],
-                     role->integer(Attr::Registers, schedule.registers)});
+    const Op *group = role->enclosing(OpKind::Role); // Its roles have its registers.
+    if (!role->text(Attr::Text).empty())
+      roles.push_back({std::string(role->text(Attr::Text)), warps[0], warps[2],
+                       (group ? group : role)->integer(Attr::Registers, schedule.registers)});
   }
   if (roles.empty()) roles.push_back({"math", 0, schedule.warps, schedule.registers});
   llvm::sort(roles, [](const auto &a, const auto &b) { return a.firstWarp < b.firstWarp; });
@@ -50,11 +52,21 @@ void surveyChannels(Survey &survey) {
   }
 }
 
+/// In order of address, and once, though each role has its copy of the op.
+void addBuffer(Memory &memory, const Buffer &buffer) {
+  const auto key = [](const Buffer &each) { return std::tie(each.offset, each.name, each.size); };
+  const auto next = llvm::partition_point(
+      memory.buffers, [&](const Buffer &other) { return key(other) < key(buffer); });
+  if (next == memory.buffers.end() || key(*next) != key(buffer))
+    memory.buffers.insert(next, buffer);
+}
+
 void surveySharedMemory(Survey &survey) {
   constexpr int64_t kBarrierPairBytes = 16;
   const GridContext &grid = survey.grid;
   Memory memory{"shared memory", "bytes", grid.op->integer(Attr::SharedBytes),
                 grid.target->sharedBytesPerCta};
+  if (memory.used > memory.limit) memory.limit = grid.target->oversizedSharedBytes;
   Buffer barriers{"barriers", "mbarriers", memory.used};
   ir::walk(grid.body(), [&](const Op &op) {
     if (op.is(OpKind::Channel)) {
@@ -64,20 +76,28 @@ void surveySharedMemory(Survey &survey) {
     if (!op.is(Alloc) || !op.has(Attr::Offset) || !op.result()->type.isShared()) return;
     const ir::Type &type = op.result()->type;
     const Buffer buffer{nameOf(op.result()),
-                        op.has(Attr::Bulk) ? "stores on their way to TMA"
+                        op.has(Attr::Bulk) ? "stores on their way out"
                                            : ir::Type::tile(type.element, type.shape).str(),
                         op.integer(Attr::Offset), passes::slotBytes(op.result()),
                         op.operands().empty() ? 1 : op.operand(0)->def()->integer(Attr::Stages)};
-    if (llvm::none_of(memory.buffers, [&](const Buffer &other) {
-          return other.name == buffer.name && other.offset == buffer.offset &&
-                 other.size == buffer.size;
-        }))
-      memory.buffers.push_back(buffer);
+    addBuffer(memory, buffer);
   });
-  if (barriers.size > 0) memory.buffers.push_back(barriers);
-  llvm::sort(memory.buffers, [](const Buffer &a, const Buffer &b) {
-    return std::tie(a.offset, a.name, a.size) < std::tie(b.offset, b.name, b.size);
-  });
+  if (barriers.size > 0) addBuffer(memory, barriers);
+  survey.report.memories.push_back(memory);
+}
+
+void surveyTensorMemory(Survey &survey) {
+  const GridContext &grid = survey.grid;
+  const Target::TensorMemory &target = grid.target->tensorMemory;
+  Memory memory{"tensor memory", "columns", grid.op->integer(Attr::Columns),
+                grid.op->has(Attr::Exclusive) ? target.exclusiveColumns : target.columns};
+  for (const Op *op : ir::collect(grid.body(), Tmem)) {
+    const Op *owner = op->operands().empty() ? op : op->operand(0)->def();
+    const ir::Type &type = op->result()->type;
+    addBuffer(memory, {nameOf(op->result()), ir::Type::tile(type.element, type.shape).str(),
+                       op->integer(Attr::Offset), owner->integer(Attr::Columns),
+                       owner->integer(Attr::Stages, 1)});
+  }
   survey.report.memories.push_back(memory);
 }
 
@@ -98,14 +118,18 @@ void surveyOccupancy(Survey &survey) {
       report.assembledRegisters
           ? roundUp(std::max<int64_t>(*report.assembledRegisters, 1), passes::kRegisterUnit)
           : estimate;
-  const int64_t warpsPerSm = llvm::is_contained({80, 90, 100}, target.capability) ? 64 : 48;
+  const int64_t warpsPerSm = llvm::is_contained({80, 90, 100, 107}, target.capability) ? 64 : 48;
+  const int64_t columns = survey.grid.op->integer(Attr::Columns);
   const std::pair<int64_t, const char *> limits[] = {
       {target.sharedBytesPerSm / (report.memories.front().used + target.reservedSharedBytes),
        "shared memory"},
       {target.registersPerSm / (registers * kLanes * warps), "registers"},
+      {columns > 0 ? report.memories.back().limit / columns : kMostCtas + 1, "tensor memory"},
       {warpsPerSm / warps, "warps"},
       {kMostCtas, "CTAs"}};
-  const auto [ctas, limit] = *llvm::min_element(limits, llvm::less_first());
+  const auto [fit, limit] = *llvm::min_element(limits, llvm::less_first());
+  // Oversized shared memory is more than an SM usually has.
+  const int64_t ctas = std::max<int64_t>(fit, 1);
   report.occupancy = {ctas, ctas * warps, limit};
 }
 
@@ -184,6 +208,7 @@ void surveyResources(Survey &survey) {
   surveyRoles(survey);
   surveyChannels(survey);
   surveySharedMemory(survey);
+  if (op.has(Attr::Columns)) surveyTensorMemory(survey);
   surveyOccupancy(survey);
   rankCosts(survey);
   findShortages(survey);

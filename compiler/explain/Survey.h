@@ -4,7 +4,7 @@
 
 #include "explain/Report.h"
 #include "interp/Binding.h"
-#include "passes/GridContext.h"
+#include "passes/Price.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -73,6 +73,7 @@ void placeHints(Survey &survey);
 // These read the ordered item.
 void noteSkippedMasks(Survey &survey);
 void surveyCosts(Survey &survey);
+Timeline playOut(const Survey &survey, const passes::Price &price);
 
 // These read the finished grid.
 void surveyResources(Survey &survey);

@@ -218,18 +218,16 @@ Rows summarise(const Grid &grid) {
 Rows summarise(const Line &line) {
   Rows rows;
   for (const Action &action : line.actions)
-    rows.emplace_back(action.kind, action.instruction.empty()
-                                       ? action.text
-                                       : fmt::format("{} x {}: {}", action.count,
-                                                     action.instruction, action.text));
+    rows.emplace_back(
+        action.kind,
+        fmt::format("{}{}{}{}", action.count > 0 ? fmt::format("{} x ", action.count) : "",
+                    action.instruction, action.instruction.empty() ? "" : ": ", action.text));
   for (const Tile &tile : line.tiles) {
-    const std::string home =
-        tile.home.empty()
-            ? "computed where it is used"
-            : fmt::format("in {}, {}",
-                          tile.registers > 0 ? counted(tile.registers, "register") : tile.home,
-                          spellLayout(tile));
-    rows.emplace_back("tile", fmt::format("{}: {} {}", tile.name, spellType(tile), home));
+    const std::string home = tile.registers > 0 ? counted(tile.registers, "register") : tile.home,
+                      layout = spellLayout(tile);
+    rows.emplace_back("tile", fmt::format("{}: {} {}{}", tile.name, spellType(tile),
+                                          home.empty() ? "computed where it is used" : "in " + home,
+                                          layout.empty() ? "" : ", " + layout));
   }
   return rows;
 }

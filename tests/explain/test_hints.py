@@ -26,7 +26,7 @@ def lowered(tkc, program, options):
     return re.sub(r" with \w+ = (\([^)]*\)|\w+)(, \w+ = (\([^)]*\)|\w+))*", "", done.stdout)
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a", "sm_100a", "sm_107a"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_printed_hints_give_the_same_code(tkc, tmp_path, name, arch):
     program, options = ROOT / name, [*PROGRAMS[name].split(), "--arch", arch]
