@@ -126,11 +126,7 @@ private:
 
   static std::string homeOf(const Value *operand) {
     if (operand->type.isTmem()) return "tensor memory";
-    const Op *read = operand->definedBy(Read);
-    return operand->type.isShared() ? "shared memory"
-           : read && read->parent() == operand->uses().front().op->parent()
-               ? "shared memory, by registers"
-               : "registers";
+    return operand->type.isShared() ? "shared memory" : "registers";
   }
 
   void noteProduct(const ir::Product &product) {

@@ -66,7 +66,11 @@ public:
                              (!op.is(Insert) && forward(op, from) == *to.layout))
       return;
 
-    if (tileBytes(tile->type) > 1024)
+    // A product's result that is only stored goes this way so that the store is fast.
+    const bool stored =
+        op.is(Convert) && !grid_.schedule.products.empty() &&
+        llvm::all_of(op.result()->uses(), [](ir::Use use) { return use.op->is(Store); });
+    if (tileBytes(tile->type) > 1024 && !stored)
       grid_
           .remark(op, "exchange",
                   fmt::format("`{}` crosses threads through shared memory, from {} to {}",

@@ -73,7 +73,12 @@ void runAhead(const GridContext &grid, Op &loop) {
   Value *ahead = before.number(trips->type, static_cast<double>(distance));
   Op *first = before.forLoop(before.elementwise(Min, {trips, ahead}), {});
   first->body().argument(0)->name = trip->name;
-  if (!copyLoads(loop, first->body(), first->body().argument(0))) return first->erase();
+  if (!copyLoads(loop, first->body(), first->body().argument(0))) {
+    grid.remark(loop, "not-prefetched",
+                "this loop's loads do not run ahead: they depend on a `var` that it changes")
+        .help("compute their indices from the loop's own variable");
+    return first->erase();
+  }
 
   keepOnly(loop.body(), [&](const Op &op) {
     return op.has(ir::kTerminator)

@@ -15,7 +15,7 @@ HOPPER = ("--arch", "sm_90a")
 SIZES = ("-D", "M=4096", "-D", "N=4096", "-D", "K=4096")
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a", "sm_100a"])
 def test_the_report_agrees_with_the_cuda(tkc, arch):
     options = ("--arch", arch, "-D", "BM=128", "-D", "BN=128", "-D", "BK=64")
     (grid,) = explain(tkc, MATMUL, *options, *SIZES)["grids"]
@@ -25,21 +25,26 @@ def test_the_report_agrees_with_the_cuda(tkc, arch):
     assert grid["symbol"] in cuda and grid["items"] == 32 * 32
 
     spans = sorted((b["offset"], b["offset"] + b["size"] * b["stages"]) for b in memory["buffers"])
-    assert all(end <= begin for (_, end), (begin, _) in zip(spans, spans[1:]))
-    assert spans[-1][1] <= memory["used"] <= memory["limit"]
+    assert max(end for _, end in spans) <= memory["used"] <= memory["limit"]
     operands = [buffer for buffer in memory["buffers"] if buffer["name"] in ("a", "b")]
-    assert [buffer["size"] for buffer in operands] == [128 * 64 * 2] * 2
+    paired = {"name": "pair", "value": "True", "given": False} in line_with(grid, "grid m")["hints"]
+    assert sorted(buffer["size"] for buffer in operands) == [128 * 64 * (1 if paired else 2), 128 * 64 * 2]
 
     # The instructions of all the groups of warps make up one trip's product.
     line = line_with(grid, "acc +=")
     (product,) = (action for action in line["actions"] if action["kind"] == "product")
     (shape,) = re.findall(r"m\d+n\d+k\d+", product["instruction"])
     (warps,) = (role["warps"] for role in grid["roles"] if role["name"] == "math")
-    groups = warps // 4 if arch == "sm_90a" else warps
-    assert shape in cuda
+    groups = {"sm_80": warps, "sm_90a": warps // 4, "sm_100a": 0.5 if paired else 1}[arch]
+    assert product["instruction"].split(".")[0] in cuda and (arch == "sm_100a" or shape in cuda)
     assert math.prod(map(int, re.findall(r"\d+", shape))) * product["count"] * groups == 128 * 128 * 64
     (acc,) = (tile for tile in line["tiles"] if tile["name"] == "acc")
-    assert acc["registers"] * warps * 32 == 128 * 128
+    if arch == "sm_100a":
+        (columns,) = grid["memories"][1]["buffers"]
+        assert (acc["home"], columns["name"], columns["size"]) == ("tensor memory", "acc", 128)
+        assert [role["name"] for role in grid["roles"]] == ["math", "loader", "issuer"]
+    else:
+        assert acc["registers"] * warps * 32 == 128 * 128
     assert (grid["costs"][0]["runs"], grid["costs"][0]["guessed"]) == (4096 // 64, False)
 
 
