@@ -18,6 +18,7 @@ find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/llvm)
 find_package(fmt REQUIRED)
 
 add_subdirectory(compiler)
+add_subdirectory(runtime/python)
 
 option(TKC_BUILD_TESTS "Build the unit tests" ${PROJECT_IS_TOP_LEVEL})
 if(TKC_BUILD_TESTS)

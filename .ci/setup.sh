@@ -90,7 +90,7 @@ install_with_conda() {
 set_up_toolchain() {
   local missing wanted=(
     "clang-$LLVM" "lld-$LLVM" "llvm-$LLVM-dev" "llvm-$LLVM-tools" "libclang-$LLVM-dev"
-    g++ cmake ninja-build python3-venv
+    g++ cmake ninja-build python3-dev python3-venv
     libfmt-dev libcli11-dev libgtest-dev libgmock-dev libzstd-dev zlib1g-dev
   )
   [[ " $* " != *" lint "* ]] || wanted+=("clang-format-$LLVM" "clang-tidy-$LLVM")
@@ -178,27 +178,28 @@ set_up_recent_cuda() {
 
 # ---- What ./dev calls ----
 
-# The arguments name the groups of tools that are wanted beyond the build's: `test`, `lint`, `cute`.
+# The arguments name the groups of tools that are wanted beyond the build's: `pytorch`, `test`,
+# `lint`, `cute`.
 set_up() {
   local group
   set_up_toolchain "$@"
   set_up_cuda
   set_up_recent_cuda
-  for group; do install_python_group "$group"; done
+  for group; do install_python_group "$group" --no-compile --no-warn-conflicts; done
 }
 
-# Builds the given target, or all. A folder that plain CMake configured keeps its settings.
+# Builds the given targets, or all. A folder that plain CMake configured keeps its settings.
 build() {
   local options=()
   if [[ ! -e $TKC_BUILD_DIR/CMakeCache.txt ]]; then
     options=(
       -G Ninja "-DCMAKE_C_COMPILER=$llvm_dir/bin/clang" "-DCMAKE_CXX_COMPILER=$llvm_dir/bin/clang++"
       "-DLLVM_DIR=$llvm_dir/lib/cmake/llvm" "-DCUDAToolkit_ROOT=$CUDA_HOME"
-      -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld -DCMAKE_SHARED_LINKER_FLAGS=-fuse-ld=lld
+      "-DPython_EXECUTABLE=$python" -DCMAKE_{EXE,SHARED,MODULE}_LINKER_FLAGS=-fuse-ld=lld
     )
     have ccache && options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
   fi
   # Always, so that the build learns of packages that were installed since it was last configured.
   cmake -B "$TKC_BUILD_DIR" --log-level=WARNING "${options[@]}" >/dev/null
-  cmake --build "$TKC_BUILD_DIR" --parallel "${TKC_JOBS:-$(nproc)}" --target "${1:-all}"
+  cmake --build "$TKC_BUILD_DIR" --parallel "${TKC_JOBS:-$(nproc)}" --target "${@:-all}"
 }

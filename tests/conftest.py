@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -47,3 +48,13 @@ def nvcc(build_dir: Path) -> Path:
 @pytest.fixture(scope="session")
 def cxx(build_dir: Path) -> Path:
     return environment.find_tools(build_dir).cxx or pytest.skip("needs a C++ compiler")
+
+
+@pytest.fixture(scope="session")
+def mock_folder(nvcc: Path, cxx: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """For LD_LIBRARY_PATH: it holds a libcuda that runs nothing, and prints what it is asked."""
+    folder = tmp_path_factory.mktemp("driver")
+    source, headers = environment.ROOT / "tests/driver/MockDriver.cpp", nvcc.resolve().parents[1] / "include"
+    flags = ["-std=c++17", "-shared", "-fPIC", f"-I{headers}"]
+    subprocess.run([cxx, *flags, source, "-o", folder / "libcuda.so.1"], check=True)
+    return folder

@@ -26,6 +26,9 @@ public:
 
   /// A name for everything that an entry depends on.
   static std::string key(llvm::ArrayRef<llvm::StringRef> inputs);
+  /// Tells one build of a large library from another by its size and its two ends, which hold its
+  /// headers and its build id. Where it lies and when it was installed do not matter.
+  static std::string fingerprint(const std::string &path);
 
   std::optional<std::vector<std::string>> find(const std::string &key) const;
   /// Also drops the entries used longest ago, to stay within the limit.

@@ -30,12 +30,18 @@ Loaded load() {
   library.bind(driver.retainContext, "cuDevicePrimaryCtxRetain");
   library.bind(driver.releaseContext, "cuDevicePrimaryCtxRelease_v2");
   library.bind(driver.setContext, "cuCtxSetCurrent");
+  library.bind(driver.currentContext, "cuCtxGetCurrent");
+  library.bind(driver.pushContext, "cuCtxPushCurrent_v2");
+  library.bind(driver.popContext, "cuCtxPopCurrent_v2");
   library.bind(driver.allocate, "cuMemAlloc_v2");
   library.bind(driver.free, "cuMemFree_v2");
   library.bind(driver.memoryInfo, "cuMemGetInfo_v2");
   library.bind(driver.upload, "cuMemcpyHtoD_v2");
   library.bind(driver.download, "cuMemcpyDtoH_v2");
   library.bind(driver.setBytes, "cuMemsetD8Async");
+  library.bind(driver.setRows8, "cuMemsetD2D8Async");
+  library.bind(driver.setRows16, "cuMemsetD2D16Async");
+  library.bind(driver.setRows32, "cuMemsetD2D32Async");
   library.bind(driver.loadModule, "cuModuleLoadData");
   library.bind(driver.unloadModule, "cuModuleUnload");
   library.bind(driver.function, "cuModuleGetFunction");

@@ -40,12 +40,19 @@ struct Driver {
   int (*retainContext)(Handle *, int);
   int (*releaseContext)(int);
   int (*setContext)(Handle);
+  int (*currentContext)(Handle *);
+  int (*pushContext)(Handle);
+  int (*popContext)(Handle *);
   int (*allocate)(uint64_t *, size_t);
   int (*free)(uint64_t);
   int (*memoryInfo)(size_t *, size_t *);
   int (*upload)(uint64_t, const void *, size_t);
   int (*download)(void *, uint64_t, size_t);
   int (*setBytes)(uint64_t, uint8_t, size_t, Handle);
+  // (address, pitch, word, words, rows, stream)
+  int (*setRows8)(uint64_t, size_t, uint8_t, size_t, size_t, Handle);
+  int (*setRows16)(uint64_t, size_t, uint16_t, size_t, size_t, Handle);
+  int (*setRows32)(uint64_t, size_t, uint32_t, size_t, size_t, Handle);
   int (*loadModule)(Handle *, const void *);
   int (*unloadModule)(Handle);
   int (*function)(Handle *, Handle, const char *);

@@ -42,7 +42,8 @@ public:
   llvm::Error launch(const ir::Op &grid, int64_t ctas,
                      llvm::ArrayRef<interp::HostValue> arguments) override;
 
-protected:
+  // What those four come down to.
+
   struct Launch {
     const ir::Op *grid;
     ModuleId module;
@@ -56,9 +57,11 @@ protected:
   virtual llvm::Expected<interp::TensorMap> encode(const tk::MapDescription &map) = 0;
   virtual llvm::Error start(Launch &launch) = 0;
 
-private:
-  llvm::Expected<uint64_t> spareBuffer();
+protected:
+  /// `tk::kSpareBytes` of zeros, at which the map of an empty tensor points.
+  virtual llvm::Expected<uint64_t> spareBuffer();
 
+private:
   ModuleId module_ = 0;
   uint64_t spare_ = 0;
   bool afterFill_ = false;

@@ -1,8 +1,6 @@
 #include "driver/Gpu.h"
 
-#include "driver/CudaDriver.h"
-
-#include "tk/shared_memory.h"
+#include "driver/GpuLaunch.h"
 
 #include <fmt/core.h>
 
@@ -11,17 +9,11 @@
 namespace tkc::driver {
 namespace {
 
-constexpr uint32_t kLargestPortableCluster = 8;
 /// As floats of any width, these bytes are NaN.
 constexpr uint8_t kJunk = 0xFF;
 
 /// Code for a name that ends in `a` runs on that one kind of card; other code on later ones too.
 bool isSpecific(const Target &target) { return target.name.ends_with('a'); }
-
-bool runs(const Card &card, const Target &target) {
-  return isSpecific(target) ? card.capability == target.capability
-                            : card.capability >= target.capability;
-}
 
 class Gpu final : public Device {
 public:
@@ -44,16 +36,9 @@ public:
   int smCount() override { return card_.smCount; }
 
   llvm::Expected<ModuleId> load(const DeviceCode &code) override {
-    cuda::Handle module = nullptr;
-    if (const int status = driver_.loadModule(&module, code.cubin.data())) {
-      int version = 0;
-      driver_.version(&version);
-      return driver_.check(status, "the driver refuses the compiled kernel",
-                           fmt::format("it runs code from CUDA {} and earlier; update it, or set "
-                                       "TKC_CUDA_HOME to such a toolkit",
-                                       version / 1000));
-    }
-    modules_.push_back(module);
+    llvm::Expected<cuda::Handle> module = loadModule(driver_, code);
+    if (!module) return module.takeError();
+    modules_.push_back(*module);
     return modules_.size() - 1;
   }
 
@@ -109,30 +94,11 @@ private:
   }
 
   llvm::Error start(Launch &launch) override {
-    cuda::Handle function = nullptr;
-    int status = driver_.function(&function, modules_[launch.module], launch.symbol.c_str());
-    const tk::FunctionAttribute shared = tk::shared_memory_attribute(launch.sharedBytes);
-    if (status == 0) status = driver_.setFunctionAttribute(function, shared.id, shared.value);
-    if (status == 0 && launch.cluster > kLargestPortableCluster)
-      status = driver_.setFunctionAttribute(function, cuda::kNonPortableClusterAllowed, 1);
-
-    llvm::SmallVector<cuda::LaunchAttribute, 2> attributes;
-    if (launch.cluster > 1) attributes.push_back({cuda::kClusterDimension, {launch.cluster, 1, 1}});
-    if (launch.early) attributes.push_back({cuda::kProgrammaticSerialization, {1}});
-    const cuda::LaunchConfig config{.grid = {launch.ctas, 1, 1},
-                                    .block = {launch.threads, 1, 1},
-                                    .sharedBytes = launch.sharedBytes,
-                                    .stream = stream_,
-                                    .attributes = attributes.data(),
-                                    .attributeCount = static_cast<uint32_t>(attributes.size())};
+    llvm::Expected<cuda::Handle> function = findFunction(driver_, modules_[launch.module], launch);
+    if (!function) return function.takeError();
     llvm::SmallVector<void *> parameters;
     for (std::vector<uint8_t> &bytes : launch.parameters) parameters.push_back(bytes.data());
-    if (status == 0) status = driver_.launch(&config, function, parameters.data(), nullptr);
-    if (status == 0) return llvm::Error::success();
-    return driver_.check(status, fmt::format("cannot launch {} CTAs of {} threads and {} bytes of "
-                                             "shared memory, in clusters of {}",
-                                             launch.ctas, launch.threads, launch.sharedBytes,
-                                             launch.cluster));
+    return launchFunction(driver_, *function, launch, parameters.data(), stream_);
   }
 
   const cuda::Driver &driver_;
@@ -166,6 +132,11 @@ llvm::Expected<std::vector<Card>> findCards() {
   }
   if (llvm::Error error = driver->check(status, "cannot list the GPUs")) return error;
   return cards;
+}
+
+bool runs(const Card &card, const Target &target) {
+  return isSpecific(target) ? card.capability == target.capability
+                            : card.capability >= target.capability;
 }
 
 llvm::Expected<Card> findCardFor(const Target &target) {

@@ -15,6 +15,8 @@ struct Card {
 /// At least one, or why there is none.
 llvm::Expected<std::vector<Card>> findCards();
 
+bool runs(const Card &card, const Target &target);
+
 /// The first card that runs code for `target`, or why there is none.
 llvm::Expected<Card> findCardFor(const Target &target);
 

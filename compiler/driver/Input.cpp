@@ -18,6 +18,10 @@ std::optional<std::string_view> findInStandardLibrary(std::string_view path) {
   return std::nullopt;
 }
 
+check::LoadOptions loadOptions(const std::vector<std::string> &includeFolders) {
+  return {includeFolders, findInStandardLibrary};
+}
+
 llvm::Error errorFor(check::Outcome outcome) {
   if (outcome == check::Outcome::Success) return llvm::Error::success();
   return diagnosed(outcome == check::Outcome::Usage ? ExitStatus::Usage : ExitStatus::Fault);
@@ -53,21 +57,29 @@ bool sameParameters(const ir::Kernel &one, const ir::Kernel &other) {
 llvm::Expected<Input> Input::load(const std::string &path,
                                   const std::vector<std::string> &includeFolders, Sources &sources,
                                   Diagnostics &diagnostics) {
+  if (path == "-") {
+    llvm::Expected<std::string> text = readFile("/dev/stdin");
+    if (!text) return text.takeError();
+    return fromText("stdin.tk", std::move(*text), includeFolders, sources, diagnostics);
+  }
   Input input;
-  input.path_ = path == "-" ? "stdin.tk" : path;
+  input.path_ = path;
   if (path.ends_with(".tkir") || path.ends_with(".ir")) {
     if (llvm::Error error = input.parseIr(sources, diagnostics)) return error;
     return input;
   }
-  const check::LoadOptions options{includeFolders, findInStandardLibrary};
-  if (path == "-") {
-    llvm::Expected<std::string> text = readFile("/dev/stdin");
-    if (!text) return text.takeError();
-    input.program_ =
-        check::Program::fromText(input.path_, std::move(*text), options, sources, diagnostics);
-  } else {
-    input.program_ = check::Program::load(path, options, sources, diagnostics);
-  }
+  input.program_ = check::Program::load(path, loadOptions(includeFolders), sources, diagnostics);
+  if (!input.program_) return diagnosed();
+  return input;
+}
+
+llvm::Expected<Input> Input::fromText(const std::string &path, std::string text,
+                                      const std::vector<std::string> &includeFolders,
+                                      Sources &sources, Diagnostics &diagnostics) {
+  Input input;
+  input.path_ = path;
+  input.program_ = check::Program::fromText(path, std::move(text), loadOptions(includeFolders),
+                                            sources, diagnostics);
   if (!input.program_) return diagnosed();
   return input;
 }

@@ -16,6 +16,10 @@ public:
   static llvm::Expected<Input> load(const std::string &path,
                                     const std::vector<std::string> &includeFolders,
                                     Sources &sources, Diagnostics &diagnostics);
+  /// A program in memory. `path` names it in messages, and places its imports.
+  static llvm::Expected<Input> fromText(const std::string &path, std::string text,
+                                        const std::vector<std::string> &includeFolders,
+                                        Sources &sources, Diagnostics &diagnostics);
 
   const std::string &path() const { return path_; }
   llvm::ArrayRef<check::Signature> kernels() const {

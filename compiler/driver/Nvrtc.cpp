@@ -7,7 +7,6 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/ScopeExit.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
 #include <fmt/core.h>
@@ -79,14 +78,6 @@ std::vector<std::string> flagsFor(const DeviceSource &source) {
   return flags;
 }
 
-/// Stands for the toolkit's version. Loading the library to ask would cost more than a cache hit.
-std::string identityOf(const std::string &library) {
-  llvm::sys::fs::file_status status;
-  std::ignore = llvm::sys::fs::status(library, status);
-  return fmt::format("{} {} {}", llvm::sys::path::filename(library).str(), status.getSize(),
-                     status.getLastModificationTime().time_since_epoch().count());
-}
-
 /// Device code includes only the .cuh headers.
 std::vector<EmbeddedFile> deviceHeaders() {
   std::vector<EmbeddedFile> headers;
@@ -145,7 +136,8 @@ llvm::Expected<DeviceCode> compileWithNvrtc(const DeviceSource &source) {
   if (!library) return library.takeError();
   const std::vector<std::string> flags = flagsFor(source);
 
-  const std::string identity = identityOf(*library);
+  // It stands for the toolkit's version. Loading the library to ask would cost more than a hit.
+  const std::string identity = Cache::fingerprint(*library);
   std::vector<llvm::StringRef> inputs = {identity, source.name, source.text};
   llvm::append_range(inputs, flags);
   for (const EmbeddedFile &header : deviceHeaders()) {

@@ -33,13 +33,19 @@ std::string prefixOf(llvm::StringRef program, bool followLinks) {
   return path::parent_path(path::parent_path(real)).str();
 }
 
+std::vector<std::string> packageFolders;
+
+void addNvidiaPackages(const std::string &folder, std::vector<std::string> &roots) {
+  // CUDA 13 shares the folder cu13; CUDA 12 has one for each package.
+  for (const char *name : {"cu1", "cuda_nvrtc"})
+    llvm::append_range(roots, entriesStartingWith(folder, name));
+}
+
 void addPythonPackages(const std::string &prefix, std::vector<std::string> &roots) {
   if (prefix.empty()) return;
   for (const std::string &python : entriesStartingWith(joinPath(prefix, "lib"), "python3"))
     for (const char *packages : {"site-packages/nvidia", "dist-packages/nvidia"})
-      // CUDA 13 shares the folder cu13; CUDA 12 has one for each package.
-      for (const char *name : {"cu1", "cuda_nvrtc"})
-        llvm::append_range(roots, entriesStartingWith(joinPath(python, packages), name));
+      addNvidiaPackages(joinPath(python, packages), roots);
 }
 
 /// With the fullest version in its name first.
@@ -80,6 +86,8 @@ std::vector<std::string> candidateRoots() {
   if (std::string only = variable("TKC_CUDA_HOME"); !only.empty()) return {only};
   std::vector<std::string> roots = {variable("CUDA_HOME"), variable("CUDA_PATH"),
                                     prefixOf("nvcc", true), "/usr/local/cuda"};
+  for (const std::string &folder : packageFolders)
+    addNvidiaPackages(joinPath(folder, "nvidia"), roots);
   for (const std::string &prefix : {variable("VIRTUAL_ENV"), variable("CONDA_PREFIX")})
     addPythonPackages(prefix, roots);
   const std::string self = fs::getMainExecutable(nullptr, nullptr);
@@ -161,6 +169,8 @@ std::vector<std::string> entriesStartingWith(const std::string &folder, llvm::St
   llvm::sort(paths, [](llvm::StringRef a, llvm::StringRef b) { return a.compare_numeric(b) > 0; });
   return paths;
 }
+
+void addPackageFolder(std::string folder) { packageFolders.push_back(std::move(folder)); }
 
 llvm::Expected<std::string> findNvrtc(llvm::StringRef architecture) {
   Search search(architecture);

@@ -10,6 +10,10 @@ namespace tkc::driver {
 // active environment or in a .venv above this program. A toolkit before 12.8 comes last.
 // The first that is new enough for `architecture`, such as "sm_107a" or "compute_107a", is taken.
 
+/// Adds a folder of Python packages to those places, for when tkc runs inside Python. Not for use
+/// while another thread compiles.
+void addPackageFolder(std::string folder);
+
 /// The path of the NVRTC library. Last, it asks the dynamic loader.
 llvm::Expected<std::string> findNvrtc(llvm::StringRef architecture = "");
 

@@ -129,6 +129,18 @@ bool checkTensor(const ir::Parameter &parameter, const Shape &shape, const Tenso
   return false;
 }
 
+} // namespace
+
+char DiagnosticError::ID = 0;
+
+void Device::print(std::string_view line) { (llvm::outs() << line << '\n').flush(); }
+
+std::optional<double> dryRun(const ir::Kernel &kernel, const Binding &binding, int smCount,
+                             Diagnostics &diagnostics) {
+  Runner runner(binding, {}, nullptr, smCount, diagnostics);
+  return runner.run(kernel.body) ? std::optional(runner.microseconds()) : std::nullopt;
+}
+
 bool checkTensors(const ir::Kernel &kernel, const Binding &binding,
                   llvm::ArrayRef<DeviceTensor> tensors, Diagnostics &diagnostics) {
   if (tensors.size() != kernel.parameters.size())
@@ -148,18 +160,6 @@ bool checkTensors(const ir::Kernel &kernel, const Binding &binding,
     }
   }
   return true;
-}
-
-} // namespace
-
-char DiagnosticError::ID = 0;
-
-void Device::print(std::string_view line) { (llvm::outs() << line << '\n').flush(); }
-
-std::optional<double> dryRun(const ir::Kernel &kernel, const Binding &binding, int smCount,
-                             Diagnostics &diagnostics) {
-  Runner runner(binding, {}, nullptr, smCount, diagnostics);
-  return runner.run(kernel.body) ? std::optional(runner.microseconds()) : std::nullopt;
 }
 
 bool runHost(const ir::Kernel &kernel, const Binding &binding, llvm::ArrayRef<DeviceTensor> tensors,

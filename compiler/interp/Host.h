@@ -60,9 +60,14 @@ public:
 std::optional<double> dryRun(const ir::Kernel &kernel, const Binding &binding, int smCount,
                              Diagnostics &diagnostics);
 
-/// `tensors` has an entry for each of the kernel's parameters; those of scalars are ignored.
-/// Nothing reaches the device unless the tensors fit `binding`, no written one overlaps itself or
-/// another, and a dry run succeeds. Returns whether all went well.
+// `tensors` has an entry for each of the kernel's parameters; those of scalars are ignored.
+
+/// Whether the tensors fit `binding`, and no written one overlaps itself or another.
+bool checkTensors(const ir::Kernel &kernel, const Binding &binding,
+                  llvm::ArrayRef<DeviceTensor> tensors, Diagnostics &diagnostics);
+
+/// Nothing reaches the device unless the tensors pass that check and a dry run succeeds. Returns
+/// whether all went well.
 bool runHost(const ir::Kernel &kernel, const Binding &binding, llvm::ArrayRef<DeviceTensor> tensors,
              Device &device, Diagnostics &diagnostics);
 

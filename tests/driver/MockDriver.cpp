@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <vector>
 
 namespace {
 
@@ -30,20 +31,44 @@ float milliseconds = 0;
 int loads = 0;
 unsigned char *lastFilled = nullptr;
 
+/// The context of card `n` is the number `n + 1`. The last of the stack is current.
+thread_local std::vector<CUcontext> contexts = {nullptr};
+
+template <typename Word>
+CUresult setRows(CUdeviceptr address, size_t pitch, Word word, size_t words, size_t rows) {
+  if (pitch < words * sizeof word || (address | pitch) % sizeof word != 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  for (size_t row = 0; row < rows; ++row)
+    for (size_t i = 0; i < words; ++i) static_cast<Word *>(host(address + row * pitch))[i] = word;
+  return CUDA_SUCCESS;
+}
+
 } // namespace
 
 CUresult cuInit(unsigned) { return outcome("MOCK_INIT"); }
 CUresult cuDriverGetVersion(int *version) { return give(version, 12040); }
 CUresult cuGetErrorName(CUresult, const char **name) { return give(name, "MOCK_ERROR"); }
 CUresult cuGetErrorString(CUresult, const char **text) { return give(text, "as asked"); }
-CUresult cuDeviceGetCount(int *count) { return give(count, 1); }
+CUresult cuDeviceGetCount(int *count) { return give(count, setting("MOCK_CARDS", 1)); }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { return give(device, ordinal); }
-CUresult cuDevicePrimaryCtxRetain(CUcontext *, CUdevice) { return CUDA_SUCCESS; }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
-CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
+CUresult cuCtxSetCurrent(CUcontext context) { return give(&contexts.back(), context); }
+CUresult cuCtxGetCurrent(CUcontext *context) { return give(context, contexts.back()); }
 CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
 CUresult cuModuleGetFunction(CUfunction *, CUmodule, const char *) { return CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  return give(context, static_cast<CUcontext>(host(device + 1)));
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) { return give(&contexts.emplace_back(), context); }
+
+CUresult cuCtxPopCurrent(CUcontext *context) {
+  *context = contexts.back();
+  contexts.pop_back();
+  return CUDA_SUCCESS;
+}
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice) {
   std::snprintf(name, size, "Mock Card%s", setting("MOCK_OTHER_CARD", 0) ? " 2" : "");
@@ -118,6 +143,21 @@ extern "C" CUresult cuEventElapsedTime(float *elapsed, CUevent start, CUevent en
   return give(elapsed, *reinterpret_cast<float *>(end) - *reinterpret_cast<float *>(start));
 }
 
+CUresult cuMemsetD2D8Async(CUdeviceptr address, size_t pitch, unsigned char word, size_t words,
+                           size_t rows, CUstream) {
+  return setRows(address, pitch, word, words, rows);
+}
+
+CUresult cuMemsetD2D16Async(CUdeviceptr address, size_t pitch, unsigned short word, size_t words,
+                            size_t rows, CUstream) {
+  return setRows(address, pitch, word, words, rows);
+}
+
+CUresult cuMemsetD2D32Async(CUdeviceptr address, size_t pitch, unsigned word, size_t words,
+                            size_t rows, CUstream) {
+  return setRows(address, pitch, word, words, rows);
+}
+
 CUresult cuModuleLoadData(CUmodule *, const void *image) {
   if (++loads == setting("MOCK_INTERRUPT_AT_LOAD", 0)) std::raise(SIGINT);
   return std::memcmp(image, "\177ELF", 4) == 0 ? outcome("MOCK_LOAD") : CUDA_ERROR_INVALID_IMAGE;
@@ -129,7 +169,7 @@ CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute attribute, int valu
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction, void **, void **) {
-  if (static_cast<int>(config->sharedMemBytes) > allowedSharedBytes || config->hStream)
+  if (static_cast<int>(config->sharedMemBytes) > allowedSharedBytes || !contexts.back())
     return CUDA_ERROR_INVALID_VALUE;
   const int threads = static_cast<int>(config->blockDimX);
   if (threads == setting("MOCK_REFUSED_THREADS", 0)) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
@@ -147,7 +187,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction, void **, voi
     if (id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
       std::fprintf(stderr, " early=%d", value.programmaticStreamSerializationAllowed);
   }
-  std::fprintf(stderr, "\n");
+  std::fprintf(stderr, " card=%zu stream=%zu\n", reinterpret_cast<size_t>(contexts.back()) - 1,
+               reinterpret_cast<size_t>(config->hStream));
   return CUDA_SUCCESS;
 }
 

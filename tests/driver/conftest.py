@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -25,15 +24,6 @@ def cli(tkc: Path, build_dir: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPa
 def on(request: pytest.FixtureRequest, nvcc: Path) -> str:
     """Each place where compiled code runs."""
     return str(request.param)
-
-
-@pytest.fixture(scope="session")
-def mock_folder(nvcc: Path, cxx: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
-    folder = tmp_path_factory.mktemp("driver")
-    source, headers = Path(__file__).with_name("MockDriver.cpp"), nvcc.resolve().parents[1] / "include"
-    flags = ["-std=c++17", "-shared", "-fPIC", f"-I{headers}"]
-    subprocess.run([cxx, *flags, source, "-o", folder / "libcuda.so.1"], check=True)
-    return folder
 
 
 @pytest.fixture

@@ -54,5 +54,6 @@ def test_a_launch_is_what_the_ir_says(mocked: Cli) -> None:
     launched = dict(re.findall(r"(\w+)=(\d+)", re.findall(r"(?m)^launch .*", output)[0]))
     for name in "threads", "shared_bytes", "cluster":
         assert re.search(rf"{name} = {launched.get(name, 1)}\b", grid)
+    assert (launched["card"], launched["stream"]) == ("0", "0")
     assert ("early" in launched) == ("early" in grid)
     assert "swizzled bf16 map of 136 by 512, stride 272" in output

@@ -1,0 +1,139 @@
+#include "driver/calls/Callable.h"
+
+#include "driver/Defines.h"
+#include "driver/SimulatedGpu.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
+
+#include <fmt/core.h>
+
+namespace tkc::driver {
+namespace {
+
+/// A constant is deduced from an extent that is its name, perhaps plus an offset.
+bool namesConstant(llvm::StringRef extent, const check::Signature &signature) {
+  llvm::SmallVector<llvm::StringRef> words;
+  llvm::SplitString(extent, words, " \t\r\n()+-");
+  return llvm::any_of(words, [&](llvm::StringRef word) { return signature.hasConstant(word); });
+}
+
+/// As `-D` would give it; empty for what is no number.
+struct SpellNumber {
+  std::string operator()(std::monostate) const { return ""; }
+  std::string operator()(const StoredTensor &) const { return ""; }
+  std::string operator()(double number) const { return fmt::format("{:#}", number); }
+  std::string operator()(auto number) const { return std::to_string(number); }
+};
+
+} // namespace
+
+Callable::Callable(std::shared_ptr<LoadedProgram> program, const check::Signature &signature)
+    : program_(std::move(program)), signature_(signature) {
+  for (const check::Signature::Constant &constant : signature.constants)
+    settings_.push_back(constant.name);
+  llvm::append_range(settings_, signature.tuned);
+  firstExtent_ = static_cast<int>(settings_.size());
+  llvm::append_range(settings_, signature.extents);
+  for (const check::Signature::Parameter &parameter : signature.parameters) {
+    auto &axes = constantAxes_.emplace_back();
+    for (const auto [axis, extent] : llvm::enumerate(parameter.extents))
+      if (namesConstant(extent, signature)) axes.push_back(axis);
+  }
+}
+
+check::Request Callable::requestFor(const Call &call, const Target &target) const {
+  check::Request request;
+  request.arch = target.arch;
+  request.firstChoiceOnly = call.executor.kind == Executor::Kind::Interpreter;
+  for (const auto &[position, value] : call.settings)
+    if (position < firstExtent_) request.defines[settings_[position]] = value;
+  for (const auto [index, parameter] : llvm::enumerate(signature_.parameters)) {
+    const StoredTensor *tensor = call.tensor(index);
+    if (!tensor) continue;
+    const auto defined = request.defines.find(parameter.element);
+    const std::string &declared =
+        defined == request.defines.end() ? parameter.element : defined->second;
+    const ElementType element = parseElementType(declared).value_or(tensor->element);
+    request.arguments[parameter.name] = {tensor->element, logicalShape(*tensor, element)};
+  }
+  return request;
+}
+
+llvm::Expected<Callable::Instance &> Callable::instanceFor(const Call &call,
+                                                           Diagnostics &diagnostics) {
+  CallKey key(call.executor);
+  for (const auto &[position, value] : call.settings)
+    if (position < firstExtent_) key.add(position, value);
+  key.add(-1);
+  for (const auto [index, axes] : llvm::enumerate(constantAxes_)) {
+    const StoredTensor *tensor = call.tensor(index);
+    key.add(tensor ? std::ssize(tensor->shape) << 8 | int64_t(tensor->element) : -1);
+    for (const size_t axis : axes)
+      if (tensor && axis < tensor->shape.size()) key.add(tensor->shape[axis]);
+  }
+  if (const auto known = instances_.find(key.bytes()); known != instances_.end())
+    return *known->second;
+
+  auto instance = std::make_unique<Instance>();
+  const Executor &executor = call.executor;
+  if (executor.kind == Executor::Kind::Gpu) {
+    llvm::Expected<GpuContext &> gpu = GpuContext::open(executor.ordinal, executor.target);
+    if (!gpu) return gpu.takeError();
+    instance->gpu = &*gpu;
+  }
+  const Target &target = instance->gpu ? instance->gpu->target() : targetOffGpu(executor);
+  if (llvm::Error error =
+          program_->input->instantiate(signature_, requestFor(call, target), diagnostics)
+              .moveInto(instance->choices))
+    return error;
+  if (executor.kind == Executor::Kind::Simulator)
+    instance->simulator = openSimulator(target, 0, std::nullopt);
+  if (executor.kind != Executor::Kind::Interpreter)
+    instance->recorder.emplace(
+        instance->choices, instance->gpu ? instance->gpu->model() : *instance->simulator,
+        RunnerOptions{.lowering = {&target, program_->debug}, .lineInfo = program_->debug});
+  return *(instances_[key.bytes()] = std::move(instance));
+}
+
+llvm::Expected<interp::Given> Callable::runTimeValues(const Call &call,
+                                                      const ir::Kernel &kernel) const {
+  Assignments values;
+  for (const auto &[position, value] : call.settings)
+    if (position >= firstExtent_) values.emplace_back(settings_[position], value);
+  for (const auto [parameter, argument] : llvm::zip_equal(signature_.parameters, call.arguments))
+    if (std::string number = std::visit(SpellNumber(), argument); !number.empty())
+      values.emplace_back(parameter.name, std::move(number));
+  interp::Given given;
+  if (llvm::Error error = addRunTimeValues(values, kernel, given)) return error;
+  return given;
+}
+
+llvm::Expected<const ir::Kernel &> Callable::kernelFor(const Call &call, Diagnostics &diagnostics) {
+  const std::scoped_lock lock(program_->mutex);
+  llvm::Expected<Instance &> instance = instanceFor(call, diagnostics);
+  if (!instance) return instance.takeError();
+  return *instance->choices.front();
+}
+
+llvm::Expected<PreparedCall> Callable::prepare(const Call &call, Diagnostics &diagnostics) {
+  const std::scoped_lock lock(program_->mutex);
+  llvm::Expected<Instance &> instance = instanceFor(call, diagnostics);
+  if (!instance) return instance.takeError();
+  const ir::Kernel &kernel = *instance->choices.front();
+  llvm::Expected<interp::Given> given = runTimeValues(call, kernel);
+  if (!given) return given.takeError();
+  llvm::Expected<PreparedCall> prepared =
+      PreparedCall::bind(signature_, kernel, call, std::move(*given), diagnostics);
+  if (!prepared || !instance->recorder) return prepared;
+
+  llvm::Expected<Plan> plan = instance->recorder->record(
+      prepared->binding(), prepared->tensorsAt(prepared->buffersOf(call)), diagnostics);
+  if (!plan) return plan.takeError();
+  if (instance->gpu)
+    if (llvm::Error error = instance->gpu->link(*plan)) return error;
+  prepared->adopt(std::move(*plan), instance->gpu);
+  return prepared;
+}
+
+} // namespace tkc::driver

@@ -1,0 +1,60 @@
+// A kernel that a running program calls: its constants come from each call's arguments.
+#pragma once
+
+#include "driver/calls/PreparedCall.h"
+#include "driver/calls/Recorder.h"
+
+#include <mutex>
+
+namespace tkc::driver {
+
+/// What the kernels of one file share.
+struct LoadedProgram {
+  Sources sources;
+  std::optional<Input> input;
+  bool debug = false;
+  /// Instantiating a kernel adds to both of the above.
+  std::mutex mutex;
+};
+
+/// Any thread may use it. It keeps what it instantiates and compiles.
+class Callable {
+public:
+  /// `signature` is one of the program's.
+  Callable(std::shared_ptr<LoadedProgram> program, const check::Signature &signature);
+
+  const check::Signature &signature() const { return signature_; }
+  /// What a call may give by name beside the parameters: constants, `tune` choices, then extents.
+  llvm::ArrayRef<std::string> settings() const { return settings_; }
+  /// The axes of a parameter whose sizes may decide a constant.
+  llvm::ArrayRef<size_t> constantAxes(size_t parameter) const { return constantAxes_[parameter]; }
+
+  // What these give lasts no longer than the callable. An error whose status is `Usage` lies in the
+  // arguments.
+
+  llvm::Expected<PreparedCall> prepare(const Call &call, Diagnostics &diagnostics);
+  /// The first choice. Of the tensors, only the types, the ranks and those axes matter.
+  llvm::Expected<const ir::Kernel &> kernelFor(const Call &call, Diagnostics &diagnostics);
+
+private:
+  /// The kernel under one set of constants, for one executor.
+  struct Instance {
+    Choices choices;
+    const GpuContext *gpu = nullptr;
+    std::unique_ptr<Device> simulator;
+    std::optional<Recorder> recorder;
+  };
+
+  llvm::Expected<Instance &> instanceFor(const Call &call, Diagnostics &diagnostics);
+  check::Request requestFor(const Call &call, const Target &target) const;
+  llvm::Expected<interp::Given> runTimeValues(const Call &call, const ir::Kernel &kernel) const;
+
+  std::shared_ptr<LoadedProgram> program_;
+  const check::Signature &signature_;
+  std::vector<std::string> settings_;
+  int firstExtent_ = 0; ///< In `settings_`.
+  std::vector<llvm::SmallVector<size_t, 2>> constantAxes_;
+  llvm::StringMap<std::unique_ptr<Instance>> instances_;
+};
+
+} // namespace tkc::driver

@@ -1,0 +1,114 @@
+#include "driver/calls/GpuContext.h"
+
+#include "driver/GpuLaunch.h"
+
+#include <fmt/core.h>
+
+#include <map>
+#include <mutex>
+
+namespace tkc::driver {
+namespace {
+
+class GpuQueue final : public Queue {
+public:
+  GpuQueue(const cuda::Driver &driver, void *stream)
+      : driver_(driver), stream_(static_cast<cuda::Handle>(stream)) {}
+
+  llvm::Error fill(const Fill &fill, uint64_t address) override {
+    const auto &[start, word, wordBytes, words, rows, pitch] = fill;
+    const int status =
+        wordBytes == 4   ? driver_.setRows32(address, pitch, word, words, rows, stream_)
+        : wordBytes == 2 ? driver_.setRows16(address, pitch, word, words, rows, stream_)
+        : rows > 1       ? driver_.setRows8(address, pitch, word, words, rows, stream_)
+                         : driver_.setBytes(address, word, words, stream_);
+    return status == 0 ? llvm::Error::success() : driver_.check(status, "cannot fill GPU memory");
+  }
+
+  llvm::Error encode(const tk::MapDescription &map, tk::EncodedMap &encoded) override {
+    const int status = encode_map(driver_.encodeTensorMap, map, encoded);
+    return status == 0 ? llvm::Error::success()
+                       : driver_.check(status, "the driver refuses a tensor map");
+  }
+
+  llvm::Error start(const Start &start, void **parameters) override {
+    return launchFunction(driver_, static_cast<cuda::Handle>(start.function), start.launch,
+                          parameters, stream_);
+  }
+
+private:
+  const cuda::Driver &driver_;
+  cuda::Handle stream_;
+};
+
+} // namespace
+
+llvm::Expected<GpuContext &> GpuContext::open(int ordinal, const Target *target) {
+  static std::mutex mutex;
+  // Never destroyed: at exit, the driver may have shut down already.
+  static auto &contexts = *new std::map<std::pair<int, const Target *>, GpuContext>;
+  const std::scoped_lock lock(mutex);
+  const std::pair key(ordinal, target);
+  if (const auto known = contexts.find(key); known != contexts.end()) return known->second;
+
+  llvm::Expected<std::vector<Card>> cards = findCards();
+  if (!cards) return cards.takeError();
+  if (ordinal < 0 || ordinal >= std::ssize(*cards))
+    return failure(fmt::format("there is no GPU {}; the driver has {}", ordinal, cards->size()));
+  const Card &card = (*cards)[ordinal];
+  if (!target) target = targetForCapability(card.capability);
+  if (!target || !runs(card, *target))
+    return failure(fmt::format("the {} (sm_{}) does not run code for {}", card.name,
+                               card.capability, target ? target->name : "any target of tkc"));
+
+  const cuda::Driver &driver = llvm::cantFail(cuda::Driver::get());
+  cuda::Handle handle = nullptr;
+  if (llvm::Error error =
+          driver.check(driver.retainContext(&handle, card.device), "cannot use the " + card.name))
+    return error;
+  GpuContext context(driver, handle, *target);
+  if (llvm::Error error =
+          context.whileCurrent([&] { return openGpu(card, *target).moveInto(context.model_); }))
+    return error;
+  return contexts.emplace(key, std::move(context)).first->second;
+}
+
+llvm::Error GpuContext::whileCurrent(llvm::function_ref<llvm::Error()> work) const {
+  cuda::Handle current = nullptr;
+  if (driver_.currentContext(&current) == 0 && current == context_) return work();
+  if (llvm::Error error = driver_.check(driver_.pushContext(context_), "cannot use the GPU"))
+    return error;
+  llvm::Error outcome = work();
+  driver_.popContext(&current);
+  return outcome;
+}
+
+llvm::Error GpuContext::link(Plan &plan) const {
+  if (!plan.compiled) return llvm::Error::success();
+  CompiledCode &compiled = *plan.compiled;
+  return whileCurrent([&]() -> llvm::Error {
+    if (!compiled.module)
+      if (llvm::Error error = loadModule(driver_, compiled.code).moveInto(compiled.module))
+        return error;
+    for (std::variant<Fill, Start> &step : plan.steps) {
+      auto *start = std::get_if<Start>(&step);
+      if (!start) continue;
+      void *&function = compiled.functions[start->launch.symbol];
+      if (!function)
+        if (llvm::Error error =
+                findFunction(driver_, static_cast<cuda::Handle>(compiled.module), start->launch)
+                    .moveInto(function))
+          return error;
+      start->function = function;
+    }
+    return llvm::Error::success();
+  });
+}
+
+llvm::Error GpuContext::run(const Plan &plan, llvm::ArrayRef<uint64_t> buffers,
+                            void *stream) const {
+  GpuQueue queue(driver_, stream);
+  return whileCurrent([&] { return plan.replay(buffers, queue); });
+}
+
+} // namespace tkc::driver

@@ -1,0 +1,38 @@
+// Replays plans on a card, inside a program that has streams and memory of its own.
+#pragma once
+
+#include "driver/CudaDriver.h"
+#include "driver/Gpu.h"
+#include "driver/calls/Plan.h"
+
+namespace tkc::driver {
+
+/// A card's primary context. Any thread may use it, and keeps its own current context.
+class GpuContext {
+public:
+  /// It lasts as long as the process, and so does the code that it loads, which a CUDA graph may
+  /// hold on to. With no `target`, the one that suits the card.
+  static llvm::Expected<GpuContext &> open(int ordinal, const Target *target);
+
+  const Target &target() const { return target_; }
+  /// For a `Recorder` to ask what the card is.
+  Device &model() const { return *model_; }
+
+  /// Loads the plan's code, if no earlier plan did, and finds its functions.
+  llvm::Error link(Plan &plan) const;
+  /// Queues a linked plan on a `CUstream`.
+  llvm::Error run(const Plan &plan, llvm::ArrayRef<uint64_t> buffers, void *stream) const;
+
+private:
+  GpuContext(const cuda::Driver &driver, cuda::Handle context, const Target &target)
+      : driver_(driver), context_(context), target_(target) {}
+
+  llvm::Error whileCurrent(llvm::function_ref<llvm::Error()> work) const;
+
+  const cuda::Driver &driver_;
+  cuda::Handle context_;
+  const Target &target_;
+  std::unique_ptr<Device> model_;
+};
+
+} // namespace tkc::driver

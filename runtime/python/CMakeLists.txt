@@ -1,0 +1,41 @@
+# The Python package. In the build folder, python/ holds a copy that can be imported as it is.
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(NOT Python_Development.Module_FOUND)
+  if(SKBUILD)
+    message(FATAL_ERROR "Building the wheel needs Python's headers, as in the package python3-dev")
+  endif()
+  message(STATUS "Python's headers were not found, so the Python package is not built")
+  return()
+endif()
+
+set(package ${PROJECT_BINARY_DIR}/python/tkc)
+file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
+add_library(tkc_python MODULE ${sources})
+target_include_directories(tkc_python PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(tkc_python SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
+target_compile_definitions(tkc_python PRIVATE TKC_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tkc_python PRIVATE tkc_driver)
+set_target_properties(tkc_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
+                                            LIBRARY_OUTPUT_DIRECTORY ${package})
+# It exports one symbol, so that its LLVM and its C++ library cannot meet those of Triton or PyTorch.
+file(CONFIGURE OUTPUT exports.map CONTENT "{ global: PyInit__native; local: *; };\n")
+target_link_options(tkc_python PRIVATE -static-libstdc++ -static-libgcc LINKER:--as-needed
+                    LINKER:--gc-sections LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/tkc tkc/*)
+list(REMOVE_ITEM modules __pycache__)
+file(MAKE_DIRECTORY ${package})
+foreach(module ${modules})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/tkc/${module} ${package}/${module} SYMBOLIC)
+endforeach()
+
+# What the wheel holds, with paths from its root. Only `--component python` installs it.
+set(in_wheel COMPONENT python EXCLUDE_FROM_ALL)
+if(NOT SKBUILD_SCRIPTS_DIR)
+  set(SKBUILD_SCRIPTS_DIR bin)
+endif()
+install(TARGETS tkc_python DESTINATION tkc ${in_wheel})
+install(TARGETS tkc DESTINATION ${SKBUILD_SCRIPTS_DIR} ${in_wheel})
+install(DIRECTORY tkc DESTINATION . ${in_wheel} PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/runtime/include ${PROJECT_SOURCE_DIR}/stdlib
+        DESTINATION tkc ${in_wheel})

@@ -1,0 +1,23 @@
+// The way back into the package's Python half, `tkc._bridge`, which makes exceptions and warnings.
+#pragma once
+
+#include "native/Object.h"
+
+#include "driver/Failure.h"
+#include "support/Diagnostics.h"
+
+namespace tkc::python {
+
+/// The module; borrowed.
+PyObject *bridge();
+
+/// What was going on, by which the bridge picks an exception's class.
+enum class Stage : uint8_t { Arguments, Compiling, Running };
+
+/// Raises what `outcome` and the diagnostics say, or issues their warnings.
+bool report(llvm::Error outcome, const Diagnostics &diagnostics, Stage stage);
+
+/// Raises an `ArgumentError`.
+bool refuse(Location where, std::string text, std::string help = {});
+
+} // namespace tkc::python

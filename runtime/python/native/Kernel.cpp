@@ -1,0 +1,121 @@
+#include "native/Kernel.h"
+
+#include "native/Bridge.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <fmt/core.h>
+
+namespace tkc::python {
+namespace {
+
+using driver::PreparedCall;
+
+/// Shapes or scalars that keep changing would otherwise fill the memory. Starting over costs each
+/// call that is still in use some tens of microseconds; nothing is compiled again.
+constexpr size_t kMostEntries = 1024;
+
+/// Makes one buffer, and finds its address.
+bool allocate(const Arguments &arguments, PyObject *allocator, Object &made, uint64_t &address) {
+  static const check::Signature::Parameter kResult{.name = "a result"};
+  made = Object(PyObject_CallNoArgs(allocator));
+  driver::StoredTensor tensor;
+  int ordinal = kHost;
+  Object keepAlive;
+  if (!made || !arguments.library->read(made.get(), kResult, tensor, ordinal, keepAlive))
+    return false;
+  address = tensor.address;
+  // As under a mode of PyTorch's that fakes its tensors.
+  if (ordinal != arguments.ordinal ||
+      (product(tensor.shape) > 0 && (address == 0 || address % 16 != 0)))
+    return refuse({}, "the tensors' library did not allocate aligned memory on their device");
+  return true;
+}
+
+} // namespace
+
+const Target *targetNamed(std::string_view name) {
+  if (const Target *target = findTarget(name)) return target;
+  std::vector<std::string> names;
+  for (const Target &target : allTargets()) names.emplace_back(target.name);
+  refuse({}, fmt::format("tkc has no target `{}`", name),
+         "`arch` takes " + driver::listNames(names));
+  return nullptr;
+}
+
+bool Kernel::chooseExecutor(Arguments &arguments, PreparedCall::Surroundings &surroundings) const {
+  using Kind = driver::Executor::Kind;
+  driver::Executor &executor = arguments.call.executor;
+  executor.target = target_;
+  if (arguments.ordinal != kHost) {
+    executor.kind = Kind::Gpu;
+    executor.ordinal = arguments.ordinal;
+    return arguments.library->currentStream(arguments.ordinal, surroundings.stream);
+  }
+  const Object simulation = callMethod(bridge(), "simulation");
+  if (!simulation || simulation.get() == Py_None) return static_cast<bool>(simulation);
+  const char *arch = nullptr;
+  unsigned long long seed = 0;
+  if (!PyArg_ParseTuple(simulation.get(), "zK", &arch, &seed)) return false;
+  executor.kind = Kind::Simulator;
+  surroundings.seed = seed;
+  if (arch) executor.target = targetNamed(arch);
+  return !arch || executor.target;
+}
+
+std::shared_ptr<const Kernel::Entry> Kernel::entryFor(const Arguments &arguments) {
+  driver::CallKey key(arguments.call);
+  key.add(std::bit_cast<int64_t>(arguments.library));
+  if (const auto known = entries_.find(key.bytes()); known != entries_.end()) return known->second;
+
+  Diagnostics diagnostics;
+  llvm::Expected<PreparedCall> prepared =
+      withoutInterpreterLock([&] { return callable_.prepare(arguments.call, diagnostics); });
+  if (!report(prepared.takeError(), diagnostics, Stage::Compiling)) return nullptr;
+  auto entry = std::make_shared<Entry>(Entry{std::move(*prepared)});
+  for (const PreparedCall::Allocation &allocation : entry->prepared.allocations())
+    if (!entry->allocators.emplace_back(
+            arguments.library->allocator(allocation.element, allocation.shape, arguments.ordinal)))
+      return nullptr;
+  if (entries_.size() >= kMostEntries) entries_.clear();
+  return entries_[key.bytes()] = std::move(entry);
+}
+
+Object Kernel::call(PyObject *positional, PyObject *named) {
+  Arguments arguments(callable_, keywords_);
+  PreparedCall::Surroundings surroundings;
+  if (!arguments.read(positional, named) || !chooseExecutor(arguments, surroundings)) return {};
+  const std::shared_ptr<const Entry> entry = entryFor(arguments);
+  if (!entry) return {};
+
+  // The workspace goes back to its allocator while the kernel is still queued. As for any temporary
+  // of that library, the next owner's work comes later in the same stream.
+  const PreparedCall &prepared = entry->prepared;
+  llvm::SmallVector<uint64_t, 16> buffers = prepared.buffersOf(arguments.call);
+  llvm::SmallVector<Object, 8> made;
+  for (const auto [allocation, allocator] : llvm::zip(prepared.allocations(), entry->allocators)) {
+    if (!allocate(arguments, allocator.get(), made.emplace_back(), buffers[allocation.buffer]))
+      return {};
+    if (allocation.buffer < prepared.sources().size())
+      arguments.values[prepared.sources()[allocation.buffer]] = made.back().get();
+  }
+
+  Diagnostics diagnostics;
+  llvm::Error outcome =
+      withoutInterpreterLock([&] { return prepared.run(buffers, surroundings, diagnostics); });
+  if (!report(std::move(outcome), diagnostics, Stage::Running)) return {};
+  if (arguments.borrowed && arguments.ordinal != kHost &&
+      !arguments.library->synchronize(arguments.ordinal))
+    return {};
+  return results(arguments);
+}
+
+Object Kernel::results(const Arguments &arguments) const {
+  const size_t count = llvm::count_if(callable_.signature().parameters, [](const auto &parameter) {
+    return parameter.direction == ir::Parameter::Direction::Result;
+  });
+  const llvm::ArrayRef<PyObject *> values = llvm::ArrayRef(arguments.values).take_back(count);
+  return count == 0 ? Object::none() : count == 1 ? Object::borrow(values[0]) : tupleOf(values);
+}
+
+} // namespace tkc::python

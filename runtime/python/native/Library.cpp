@@ -1,0 +1,150 @@
+#include "native/Library.h"
+
+#include "native/Bridge.h"
+
+#include "llvm/ADT/DenseMap.h"
+
+#include <fmt/core.h>
+
+namespace tkc::python {
+namespace {
+
+using Parameter = check::Signature::Parameter;
+
+std::optional<ElementType> elementOf(dlpack::DataType type) {
+  using enum ElementType;
+  using namespace dlpack;
+  static constexpr std::pair<DataType, ElementType> kTypes[] = {
+      {{kBfloat, 16, 1}, BF16},  {{kFloat, 32, 1}, F32},    {{kFloat, 16, 1}, F16},
+      {{kInt, 8, 1}, I8},        {{kInt, 16, 1}, I16},      {{kInt, 32, 1}, I32},
+      {{kInt, 64, 1}, I64},      {{kUnsigned, 8, 1}, U8},   {{kUnsigned, 16, 1}, U16},
+      {{kUnsigned, 32, 1}, U32}, {{kUnsigned, 64, 1}, U64}, {{kBool, 8, 1}, Bool},
+      {{kE4M3, 8, 1}, E4M3},     {{kE5M2, 8, 1}, E5M2},     {{kE8M0, 8, 1}, E8M0},
+      {{kE2M1, 4, 2}, E2M1}};
+  for (const auto &[known, element] : kTypes)
+    if (known == type) return element;
+  return std::nullopt;
+}
+
+bool refuseElements(PyObject *value, const Parameter &parameter) {
+  const Object name = callMethod(bridge(), "type_name", value);
+  const std::optional<std::string_view> text = textOf(name.get());
+  return text && refuse(parameter.location,
+                        fmt::format("the tensor given for `{}` holds {}, which no kernel takes",
+                                    parameter.name, *text),
+                        text->ends_with("float64") ? "there is no f64; convert it to float32" : "");
+}
+
+bool readDLPack(const dlpack::Tensor &from, PyObject *value, const Parameter &parameter,
+                driver::StoredTensor &tensor, int &ordinal) {
+  const bool onGpu = from.deviceType == dlpack::kCuda || from.deviceType == dlpack::kCudaManaged;
+  if (!onGpu && from.deviceType != dlpack::kCpu && from.deviceType != dlpack::kCudaHost)
+    return refuse(parameter.location,
+                  fmt::format("`{}` is neither on the CPU nor on a CUDA device", parameter.name));
+  ordinal = onGpu ? from.deviceId : kHost;
+  const std::optional<ElementType> element = elementOf(from.type);
+  if (!element) return refuseElements(value, parameter);
+  tensor.element = *element;
+  tensor.address = reinterpret_cast<uintptr_t>(from.data) + from.byteOffset;
+  tensor.shape.assign(from.shape, from.shape + from.rank);
+  if (from.strides)
+    tensor.strides.assign(from.strides, from.strides + from.rank);
+  else
+    tensor.strides = TensorGeometry::dense(ElementType::U8, tensor.shape).strides;
+  return true;
+}
+
+/// A `tkc._libraries.HostArray`.
+bool readHostArray(PyObject *fields, PyObject *value, const Parameter &parameter,
+                   driver::StoredTensor &tensor) {
+  unsigned long long address = 0;
+  const char *elementName = nullptr;
+  PyObject *shape = nullptr, *strides = nullptr;
+  int readOnly = 0;
+  if (!PyArg_ParseTuple(fields, "KsOOp", &address, &elementName, &shape, &strides, &readOnly))
+    return false;
+  const std::optional<ElementType> element = parseElementType(elementName);
+  if (!element) return refuseElements(value, parameter);
+  tensor = {.element = *element, .address = address, .readOnly = readOnly != 0};
+  return readIntegers(shape, tensor.shape) && readIntegers(strides, tensor.strides);
+}
+
+} // namespace
+
+bool readIntegers(PyObject *tuple, Ints &integers) {
+  for (Py_ssize_t i = 0, count = PyTuple_Size(tuple); i < count; ++i)
+    integers.push_back(PyLong_AsLongLong(PyTuple_GetItem(tuple, i)));
+  return !PyErr_Occurred();
+}
+
+const Library *Library::of(PyObject *value) {
+  // Both hold a reference to each key for good, so that no address is used again.
+  static llvm::SmallDenseMap<PyTypeObject *, const Library *, 16> byType;
+  static std::map<PyObject *, Library> byObject;
+  if (const Library *known = byType.lookup(Py_TYPE(value))) return known;
+
+  Object object = callMethod(bridge(), "library_of", value);
+  if (!object || object.get() == Py_None) return nullptr;
+  const Object capsule(PyObject_GetAttrString(object.get(), "exchange"));
+  const Object hasStreams(capsule ? PyObject_GetAttrString(object.get(), "has_streams") : nullptr);
+  if (!hasStreams) return nullptr;
+  Library &library = byObject[object.get()];
+  library.hasStreams_ = hasStreams.get() == Py_True;
+  library.object_ = object.release();
+  if (PyCapsule_IsValid(capsule.get(), "dlpack_exchange_api")) {
+    const auto *exchange = static_cast<const dlpack::Exchange *>(
+        PyCapsule_GetPointer(capsule.get(), "dlpack_exchange_api"));
+    if (exchange->major == dlpack::kMajorVersion && exchange->describe)
+      library.exchange_ = exchange;
+  }
+  Py_IncRef(reinterpret_cast<PyObject *>(Py_TYPE(value)));
+  return byType[Py_TYPE(value)] = &library;
+}
+
+bool Library::read(PyObject *value, const Parameter &parameter, driver::StoredTensor &tensor,
+                   int &ordinal, Object &keepAlive) const {
+  if (exchange_ && of(value) == this) {
+    dlpack::Tensor described;
+    if (exchange_->describe(value, &described) == 0)
+      return readDLPack(described, value, parameter, tensor, ordinal);
+    PyErr_Clear(); // The long way fails too, with a better message.
+  }
+
+  keepAlive = callMethod(object_, "export", value, parameter.name);
+  PyObject *exported = keepAlive.get();
+  if (!exported) return false;
+  if (PyTuple_Check(exported)) {
+    ordinal = kHost;
+    return readHostArray(exported, value, parameter, tensor);
+  }
+  // The capsule is left unconsumed, so it releases the tensor when it goes.
+  if (!PyCapsule_IsValid(exported, "dltensor_versioned")) {
+    const auto *plain = static_cast<dlpack::Tensor *>(PyCapsule_GetPointer(exported, "dltensor"));
+    return plain && readDLPack(*plain, value, parameter, tensor, ordinal);
+  }
+  const auto *versioned =
+      static_cast<dlpack::VersionedTensor *>(PyCapsule_GetPointer(exported, "dltensor_versioned"));
+  if (versioned->major != dlpack::kMajorVersion)
+    return refuse(parameter.location,
+                  fmt::format("`{}` speaks DLPack {}, but tkc speaks DLPack {}", parameter.name,
+                              versioned->major, dlpack::kMajorVersion));
+  tensor.readOnly = (versioned->flags & dlpack::kReadOnly) != 0;
+  return readDLPack(versioned->tensor, value, parameter, tensor, ordinal);
+}
+
+bool Library::currentStream(int ordinal, void *&stream) const {
+  if (exchange_) return exchange_->currentStream(dlpack::kCuda, ordinal, &stream) == 0;
+  const Object handle = callMethod(object_, "stream", ordinal);
+  stream = handle ? PyLong_AsVoidPtr(handle.get()) : nullptr;
+  return !PyErr_Occurred();
+}
+
+bool Library::synchronize(int ordinal) const {
+  return static_cast<bool>(callMethod(object_, "synchronize", ordinal));
+}
+
+Object Library::allocator(ElementType element, llvm::ArrayRef<int64_t> shape, int ordinal) const {
+  return callMethod(object_, "allocator", name(element), tupleOf(shape), ordinal);
+}
+
+} // namespace tkc::python

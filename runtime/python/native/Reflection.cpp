@@ -1,0 +1,96 @@
+// What Python can learn of a kernel without running it.
+#include "native/Bridge.h"
+#include "native/Kernel.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+namespace tkc::python {
+namespace {
+
+using ir::Attr;
+using ir::OpKind;
+
+/// Past this depth a formula is of no use, and a shared operand could double it at each level.
+constexpr int kDeepestFormula = 12;
+
+/// An integer; ("extent", name, parameter, axis, offset); ("scalar", name, default); an op's
+/// spelling and its operands; or ("unknown",).
+Object formula(const ir::Kernel &kernel, const ir::Value *value, int depth = 0) {
+  if (!value->def() || isFloat(value->type.element) || depth > kDeepestFormula)
+    return makeTuple("unknown");
+  if (const std::optional<Bits> bits = ir::constantBits(value))
+    return toPython(static_cast<int64_t>(*bits));
+  const ir::Op &op = *value->def();
+  if (op.is(OpKind::Extent))
+    return makeTuple("extent", value->name, kernel.parameters[op.integer(Attr::Parameter)].name,
+                     op.integer(Attr::Axis), op.integer(Attr::Offset));
+  if (op.is(OpKind::Parameter)) {
+    const ir::Parameter &scalar = kernel.parameters[op.integer(Attr::Parameter)];
+    return makeTuple("scalar", scalar.name, static_cast<int64_t>(scalar.initial.value_or(0)));
+  }
+  if (!op.has(ir::kElementwise)) return makeTuple("unknown");
+  return makeTuple(ir::info(op.kind).spelling,
+                   tupleOf(op.operands(), [&](const ir::Value *operand) {
+                     return formula(kernel, operand, depth + 1);
+                   }));
+}
+
+bool readTensor(PyObject *fields, driver::CallArgument &argument) {
+  if (fields == Py_None) return true;
+  const char *element = nullptr;
+  PyObject *shape = nullptr;
+  if (!PyArg_ParseTuple(fields, "sO", &element, &shape)) return false;
+  auto &tensor = argument.emplace<driver::StoredTensor>();
+  tensor.element = parseElementType(element).value_or(ElementType::U8);
+  return readIntegers(shape, tensor.shape);
+}
+
+} // namespace
+
+Object Kernel::signature() const {
+  const check::Signature &signature = callable_.signature();
+  constexpr const char *kDirections[] = {"in", "inout", "result"};
+  size_t index = 0;
+  Object parameters = tupleOf(signature.parameters, [&](const check::Signature::Parameter &each) {
+    return makeTuple(each.name, kDirections[static_cast<int>(each.direction)], each.element,
+                     tupleOf(each.extents), each.optional || each.hasDefault,
+                     tupleOf(callable_.constantAxes(index++)));
+  });
+  return makeTuple(signature.name, std::move(parameters),
+                   tupleOf(signature.constants, [](const auto &each) { return each.name; }),
+                   tupleOf(signature.tuned), tupleOf(signature.extents));
+}
+
+Object Kernel::resultFormulas(PyObject *tensors, PyObject *settings) {
+  driver::Call call{.executor = {.target = target_}};
+  call.arguments.resize(callable_.signature().parameters.size());
+  for (auto [index, argument] : llvm::enumerate(call.arguments))
+    if (PyObject *fields = PyTuple_GetItem(tensors, index);
+        !fields || !readTensor(fields, argument))
+      return {};
+  for (const auto [position, name] : llvm::enumerate(callable_.settings())) {
+    PyObject *value = PyDict_GetItemString(settings, name.c_str());
+    if (!value) continue;
+    const std::optional<std::string_view> text = textOf(value);
+    if (!text) return {};
+    call.settings.emplace_back(position, *text);
+  }
+
+  Diagnostics diagnostics;
+  llvm::Expected<const ir::Kernel &> kernel =
+      withoutInterpreterLock([&] { return callable_.kernelFor(call, diagnostics); });
+  if (!report(kernel.takeError(), diagnostics, Stage::Compiling)) return {};
+  std::vector<const ir::Op *> results;
+  for (const ir::Op &op : kernel->body)
+    if (op.is(OpKind::Parameter) && kernel->parameters[op.integer(Attr::Parameter)].direction ==
+                                        ir::Parameter::Direction::Result)
+      results.push_back(&op);
+  return tupleOf(results, [&](const ir::Op *op) {
+    const ir::Parameter &result = kernel->parameters[op->integer(Attr::Parameter)];
+    return makeTuple(
+        name(result.type.element), result.blocked,
+        tupleOf(op->operands(), [&](const ir::Value *extent) { return formula(*kernel, extent); }));
+  });
+}
+
+} // namespace tkc::python

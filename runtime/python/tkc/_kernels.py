@@ -1,0 +1,137 @@
+"""Loading programs, and calling their kernels."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from . import _native
+from ._errors import ArgumentError
+from ._signature import Parameter, Signature
+
+Path = str | os.PathLike[str]
+
+# NVIDIA's wheels lie beside the other packages, whether or not their environment is activated.
+_native.add_package_folders(tuple(os.fsencode(folder) for folder in sys.path if os.path.isabs(folder)))
+
+
+class _Origin(NamedTuple):
+    path: bytes
+    text: str | None
+    include: tuple[bytes, ...]
+    arch: str | None
+    debug: bool
+
+
+class Kernel:
+    """One kernel of a program. It is compiled for each set of constants when that is first called."""
+
+    __slots__ = ("_handle", "_origin", "signature")
+
+    def __init__(self, handle: _native.Handle, origin: _Origin) -> None:
+        name, declared, constants, tuned, extents = _native.signature(handle)
+        both = [Parameter(*fields) for fields in declared]
+        parameters = tuple(each for each in both if each.direction != "result")
+        self.signature = Signature(
+            name, parameters, tuple(both[len(parameters) :]), constants, tuned, extents
+        )
+        self._handle, self._origin = handle, origin
+
+    def __call__(self, /, *arguments: object, **keywords: object) -> Any:
+        """Runs the kernel where its tensors are, and gives its result, or a tuple of several.
+
+        A keyword names a parameter, a constant, a `tune` choice, an extent, or a result to write in place.
+        `device` says where a kernel that takes no tensor runs.
+        """
+        return _native.call(self._handle, arguments, keywords)
+
+    def __repr__(self) -> str:
+        return f"<tkc.Kernel {self.signature}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Kernels.__getitem__, (_Reopened(self._origin), self.signature.name)
+
+    def __deepcopy__(self, memo: object) -> Kernel:
+        return self
+
+
+class _Reopened:
+    """Becomes the program's `Kernels` when it is unpickled."""
+
+    def __init__(self, origin: _Origin) -> None:
+        self.origin = origin
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _open, (self.origin,)
+
+
+class Kernels:
+    """A program's kernels, by attribute or by name."""
+
+    def __init__(self, kernels: Iterable[Kernel]) -> None:
+        vars(self).update({kernel.signature.name: kernel for kernel in kernels})
+
+    def __getattr__(self, name: str) -> Kernel:
+        raise AttributeError(self.__missing(name))
+
+    def __getitem__(self, name: str) -> Kernel:
+        if name not in vars(self):
+            raise KeyError(self.__missing(name))
+        kernel: Kernel = vars(self)[name]
+        return kernel
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))
+
+    def __repr__(self) -> str:
+        return f"<tkc.Kernels {', '.join(self)}>"
+
+    def __missing(self, name: str) -> str:
+        return f"the program has no kernel `{name}`; it has {', '.join(self) or 'none'}"
+
+
+def _open(origin: _Origin) -> Kernels:
+    return Kernels(Kernel(handle, origin) for handle in _native.open(*origin))
+
+
+def _folders(include: Path | Iterable[Path]) -> tuple[bytes, ...]:
+    return tuple(map(os.fsencode, [include] if isinstance(include, str | os.PathLike) else include))
+
+
+def load(
+    path: Path, *, include: Path | Iterable[Path] = (), arch: str | None = None, debug: bool = False
+) -> Kernels:
+    """Reads a .tk file and its imports, as they are now.
+
+    `include` has the folders to look for imports in. `arch` overrides the target that suits the GPU.
+    `debug` keeps `print` and `assert` in compiled code.
+    """
+    return _open(_Origin(os.fsencode(path), None, _folders(include), arch, debug))
+
+
+def compile(
+    source: str,
+    *,
+    name: Path = "<source>",
+    include: Path | Iterable[Path] = (),
+    arch: str | None = None,
+    debug: bool = False,
+) -> Kernels:
+    """As `load`, for a program's text. `name` stands for its path: in messages, and to find imports."""
+    return _open(_Origin(os.fsencode(name), source, _folders(include), arch, debug))
+
+
+@functools.cache
+def library(name: str) -> Kernels:
+    """The kernels of one file of the standard library, such as "attention"."""
+    files = {path.removesuffix(".tk"): text for path, text in _native.standard_library()}
+    stem = name.removesuffix(".tk")
+    if stem not in files:
+        raise ArgumentError(f"the library has no `{name}`; it has {', '.join(files)}")
+    return compile(files[stem], name=f"<stdlib>/{stem}.tk")

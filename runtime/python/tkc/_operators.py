@@ -1,0 +1,154 @@
+"""Kernels as PyTorch custom operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+from . import _gradients
+from ._bridge import spell
+from ._errors import ArgumentError
+from ._gradients import Backward, Forward, Gradients
+from ._kernels import Kernel
+from ._libraries import DTYPE_NAMES
+from ._shapes import empty_results
+from ._signature import Parameter, Signature
+
+
+def _schema_type(parameter: Parameter, position: int) -> str:
+    if parameter.is_tensor:
+        return f"Tensor(a{position}!)" if parameter.direction == "inout" else "Tensor"
+    dtype = DTYPE_NAMES.get(parameter.element)
+    return "Scalar" if not dtype else "SymInt" if "int" in dtype else "bool" if dtype == "bool" else "float"
+
+
+def _schema(signature: Signature, constants: Sequence[str]) -> str:
+    """Constants are strings, as the language spells them, since one may be a type or a function."""
+    parameters = signature.parameters
+    declared = []
+    for position, parameter in enumerate(parameters):
+        trails = all(later.has_default for later in parameters[position:])
+        optional = "?" if parameter.has_default else ""
+        declared.append(f"{_schema_type(parameter, position)}{optional} {parameter.name}{'=None' * trails}")
+    keywords = [f"str? {name}=None" for name in constants] + [
+        f"SymInt? {name}=None" for name in signature.extents
+    ]
+    results = ", ".join(["Tensor"] * len(signature.results))
+    arguments = ", ".join([*declared, "*", *keywords] if keywords else declared)
+    return f"({arguments}) -> {results if len(signature.results) == 1 else f'({results})'}"
+
+
+class Operator:
+    """A kernel that autograd and `torch.compile` can see. It is called like the kernel.
+
+    `overload` is the operator itself, as `torch.library.opcheck` takes it.
+    """
+
+    def __init__(self, name: str, kernel: Kernel, backward_constants: Sequence[str] = ()) -> None:
+        signature = kernel.signature
+        self.kernel = kernel
+        self._inputs = tuple(parameter.name for parameter in signature.parameters)
+        self._own_keywords = (*signature.constants, *signature.tuned, *signature.extents)
+        self._constants = tuple(dict.fromkeys((*signature.constants, *signature.tuned, *backward_constants)))
+        self._definition = torch.library.custom_op(
+            name,
+            self._run,
+            mutates_args=[each.name for each in signature.parameters if each.direction == "inout"],
+            schema=_schema(signature, self._constants),
+        )
+        self._definition.register_fake(self._fake)
+        namespace, _, own_name = name.partition("::")
+        self.overload = getattr(getattr(torch.ops, namespace), own_name).default
+
+    def __call__(self, /, *arguments: object, **keywords: object) -> Any:
+        given = {
+            name: _constant(value) if name in self._constants else value for name, value in keywords.items()
+        }
+        rest = [given.pop(name, None) for name in self._inputs[len(arguments) :]]
+        return self.overload(*arguments, *rest, **given)
+
+    def __repr__(self) -> str:
+        return f"<tkc.Operator {self.overload.name()}: {self.kernel.signature}>"
+
+    def __deepcopy__(self, memo: object) -> Operator:
+        return self
+
+    def _run(self, *arguments: object, **keywords: object) -> Any:
+        given = {
+            name: value
+            for name, value in keywords.items()
+            if value is not None and name in self._own_keywords
+        }
+        return self.kernel(*arguments, **given)
+
+    def _fake(self, *arguments: object, **keywords: object) -> Any:
+        results = empty_results(self.kernel, {**dict(zip(self._inputs, arguments)), **keywords})
+        return None if not results else results[0] if len(results) == 1 else tuple(results)
+
+
+def _constant(value: object) -> str:
+    """`torch.compile` may have made a symbol of a number, but the kernel is compiled for its value."""
+    return spell(guard_scalar(value) if isinstance(value, int | float) else value)
+
+
+def _backward_of_kernel(name: str, kernel: Kernel, forward: Signature) -> Backward:
+    signature = kernel.signature
+    inputs = [parameter.name for parameter in forward.parameters]
+    for result in signature.results:
+        if _gradients.gradient_of(result.name, inputs):
+            break
+    else:
+        raise ArgumentError(
+            f"`{signature.name}` gives no gradient, such as `d{inputs[0]}`, of `{forward.name}`"
+        )
+    operator = Operator(name, kernel)
+
+    def run(**arguments: object) -> Gradients:
+        results = operator(**{key: value for key, value in arguments.items() if value is not None})
+        return dict(
+            zip(
+                (each.name for each in signature.results),
+                results if len(signature.results) > 1 else [results],
+            )
+        )
+
+    optional = [each.name for each in signature.parameters if each.has_default]
+    required = [each.name for each in signature.parameters if not each.has_default]
+    return Backward(run, required, [*optional, *signature.constants, *signature.extents])
+
+
+def custom_op(
+    name: str, forward: Kernel, backward: Kernel | Callable[..., Gradients] | None = None
+) -> Operator:
+    """Registers `forward` as the operator `name`, such as "mine::softmax", with a rule for fake tensors.
+
+    `backward` gives it a gradient. Each of its parameters is named after a parameter, result or constant of
+    `forward`, or after a result's gradient: `dy`, `d_y` or `grad_y`, or `dout` for the first. Its results
+    are named after the parameters' gradients in the same way. It may also be a function that gives a
+    dictionary of those; one that takes `needs` gets the dtype of each parameter that needs one, by name.
+    """
+    signature = forward.signature
+    if backward and (
+        not signature.results or any(each.direction == "inout" for each in signature.parameters)
+    ):
+        raise ArgumentError(
+            f"`{signature.name}` must have results and no `inout` parameter to have a gradient"
+        )
+    if not any(each.is_tensor for each in signature.parameters):
+        raise ArgumentError(f"`{signature.name}` takes no tensor, so PyTorch cannot tell where it runs")
+    if backward is None:
+        return Operator(name, forward)
+
+    if isinstance(backward, Kernel):
+        constants: Sequence[str] = backward.signature.constants
+        rule = _backward_of_kernel(f"{name}_backward", backward, signature)
+    else:
+        constants, rule = (), Backward.of_function(backward)
+    operator = Operator(name, forward, [each for each in constants if each not in signature.extents])
+    keywords = (*operator._constants, *signature.extents)
+    results = [result.name for result in signature.results]
+    _gradients.register(operator._definition, Forward(name, operator._inputs, keywords, results), rule)
+    return operator

@@ -1,0 +1,40 @@
+"""What a kernel declares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    direction: Literal["in", "inout", "result"]
+    element: str  # As written: "bf16", or a constant such as "F".
+    extents: tuple[str, ...]  # As written. A scalar has none.
+    has_default: bool  # It may be left out; or, for a result, it is filled first.
+    constant_axes: tuple[int, ...]  # The axes whose sizes may decide a `<>` constant.
+
+    @property
+    def is_tensor(self) -> bool:
+        return bool(self.extents)
+
+    def __str__(self) -> str:
+        shape = f"[{', '.join(self.extents)}]" if self.extents else ""
+        default = " = ..." if self.has_default else ""
+        return f"{'inout ' if self.direction == 'inout' else ''}{self.name}: {self.element}{shape}{default}"
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    parameters: tuple[Parameter, ...]
+    results: tuple[Parameter, ...]
+    constants: tuple[str, ...]  # Those in `<>`.
+    tuned: tuple[str, ...]
+    extents: tuple[str, ...]  # Those known only at run time.
+
+    def __str__(self) -> str:
+        constants = f"<{', '.join(self.constants)}>" if self.constants else ""
+        results = f" -> ({', '.join(map(str, self.results))})" if self.results else ""
+        return f"{self.name}{constants}({', '.join(map(str, self.parameters))}){results}"

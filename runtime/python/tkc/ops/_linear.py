@@ -1,0 +1,176 @@
+"""Products and linear layers. Weights are [outputs, inputs], as in `torch.nn.Linear`."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from torch import Tensor
+
+from .._errors import ArgumentError
+from .._gradients import Gradients, Needs
+from .._kernels import library
+from ._define import as_rows, composite, launch, like_rows, lowered, operator, trains
+
+Activation = Literal["relu", "silu", "gelu", "gelu_tanh"]
+
+_GEMM, _KERNELS = library("gemm"), library("linear")
+input_gradient = operator(_KERNELS.linear_input_gradient)
+weight_gradient = operator(_KERNELS.linear_weight_gradient)
+_bias_gradient = operator(_KERNELS.linear_bias_gradient)
+_activation_backward = operator(_KERNELS.activation_backward)
+_swiglu_backward = operator(_KERNELS.swiglu_backward)
+_gate_backward = operator(_KERNELS.gate_backward)
+
+
+def _checked(activation: str) -> str:
+    if activation not in ("relu", "silu", "gelu", "gelu_tanh"):
+        raise ArgumentError(f"`activation` is relu, silu, gelu or gelu_tanh, not {activation!r}")
+    return activation
+
+
+def _dbias(dy: Tensor, needs: Needs, name: str) -> Tensor | None:
+    return _bias_gradient(dy, V=needs[name]) if name in needs else None
+
+
+def _matmul_gradients(a: Tensor, b: Tensor, dc: Tensor, needs: Needs) -> Gradients:
+    product = _matmul if a.dim() == 2 else _batched_matmul
+    return {
+        "da": product(dc, b.mT) if "a" in needs else None,
+        "db": product(a.mT, dc) if "b" in needs else None,
+    }
+
+
+def _linear_gradients(
+    x: Tensor, w: Tensor, bias: Tensor | None, dy: Tensor, needs: Needs, ACTIVATION: str | None = None
+) -> Gradients:
+    if ACTIVATION not in (None, "identity"):  # Only where the operator is called directly.
+        dy = _activation_backward(dy, _linear(x, w, bias), SLOPE=f"{ACTIVATION}_slope")
+    return {
+        "dx": input_gradient(dy, w) if "x" in needs else None,
+        "dw": weight_gradient(dy, x) if "w" in needs else None,
+        "dbias": _dbias(dy, needs, "bias"),
+    }
+
+
+def _activated_gradients(
+    x: Tensor, w: Tensor, bias: Tensor | None, sums: Tensor, dy: Tensor, ACTIVATION: str, needs: Needs
+) -> Gradients:
+    return _linear_gradients(x, w, bias, _activation_backward(dy, sums, SLOPE=f"{ACTIVATION}_slope"), needs)
+
+
+def _residual_gradients(
+    x: Tensor, w: Tensor, bias: Tensor | None, gate: Tensor | None, dy: Tensor, needs: Needs
+) -> Gradients:
+    dsums, dgate = (dy.to(x.dtype), None) if gate is None else _gate_backward(dy, _linear(x, w, bias), gate)
+    return {**_linear_gradients(x, w, bias, dsums, needs), "dresidual": dy, "dgate": dgate}
+
+
+def _swiglu_gradients(
+    x: Tensor,
+    w_gate: Tensor,
+    w_up: Tensor,
+    gates: Tensor,
+    ups: Tensor,
+    dy: Tensor,
+    ACTIVATION: str | None,
+    needs: Needs,
+) -> Gradients:
+    activation = ACTIVATION or "silu"
+    dgates, dups = _swiglu_backward(dy, gates, ups, ACTIVATION=activation, SLOPE=f"{activation}_slope")
+    return {
+        "dx": input_gradient(dups, w_up, other=input_gradient(dgates, w_gate)) if "x" in needs else None,
+        "dw_gate": weight_gradient(dgates, x) if "w_gate" in needs else None,
+        "dw_up": weight_gradient(dups, x) if "w_up" in needs else None,
+    }
+
+
+def _mlp_gradients(
+    x: Tensor,
+    w_up: Tensor,
+    w_down: Tensor,
+    activation: str,
+    hidden: Tensor,
+    sums: Tensor,
+    dy: Tensor,
+    needs: Needs,
+) -> Gradients:
+    found = {
+        "dw_down": weight_gradient(dy, hidden) if "w_down" in needs else None,
+        "dbias_down": _dbias(dy, needs, "bias_down"),
+    }
+    if not needs.keys() & {"x", "w_up", "bias_up"}:
+        return found
+    dsums = input_gradient(dy, w_down, sums, SLOPE=f"{activation}_slope")
+    return found | {
+        "dx": input_gradient(dsums, w_up) if "x" in needs else None,
+        "dw_up": weight_gradient(dsums, x) if "w_up" in needs else None,
+        "dbias_up": _dbias(dsums, needs, "bias_up"),
+    }
+
+
+_matmul = operator(_GEMM.matmul, _matmul_gradients)
+_batched_matmul = operator(_GEMM.batched_matmul, _matmul_gradients)
+_linear = operator(_KERNELS.linear, _linear_gradients)
+_linear_training = operator(_KERNELS.linear_training, _activated_gradients)
+_linear_residual = operator(_KERNELS.linear_residual, _residual_gradients)
+_swiglu = operator(_KERNELS.swiglu)
+_swiglu_training = operator(_KERNELS.swiglu_training, _swiglu_gradients)
+
+
+@composite(["y", "hidden", "sums"], _mlp_gradients)
+def _mlp(
+    x: Tensor, w_up: Tensor, bias_up: Tensor | None, w_down: Tensor, bias_down: Tensor | None, activation: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    hidden, sums = launch(_KERNELS.linear_training, x, w_up, bias_up, ACTIVATION=activation)
+    return launch(_KERNELS.linear, hidden, w_down, bias_down), hidden, sums
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b`, for two matrices or two equal batches of them."""
+    c: Tensor = (_matmul if a.dim() == 2 else _batched_matmul)(lowered(a), lowered(b))
+    return c
+
+
+def linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, *, activation: Activation | None = None
+) -> Tensor:
+    """`activation(x @ weight.T + bias)`. The bias may have a wider type than the rest."""
+    operands = as_rows(lowered(x)), lowered(weight), bias
+    if activation is None:
+        return like_rows(_linear(*operands), x)
+    if trains(x, weight, bias):
+        return like_rows(_linear_training(*operands, ACTIVATION=_checked(activation))[0], x)
+    return like_rows(_linear(*operands, ACTIVATION=_checked(activation)), x)
+
+
+def linear_residual(
+    x: Tensor, weight: Tensor, residual: Tensor, bias: Tensor | None = None, gate: Tensor | None = None
+) -> Tensor:
+    """`residual + gate * (x @ weight.T + bias)`, in the residual's type."""
+    return like_rows(_linear_residual(as_rows(lowered(x)), lowered(weight), as_rows(residual), bias, gate), x)
+
+
+def swiglu(x: Tensor, w_gate: Tensor, w_up: Tensor, *, activation: Activation = "silu") -> Tensor:
+    """`activation(x @ w_gate.T) * (x @ w_up.T)`"""
+    operands = as_rows(lowered(x)), lowered(w_gate), lowered(w_up)
+    if trains(x, w_gate, w_up):
+        return like_rows(_swiglu_training(*operands, ACTIVATION=_checked(activation))[0], x)
+    return like_rows(_swiglu(*operands, ACTIVATION=_checked(activation)), x)
+
+
+def mlp(
+    x: Tensor,
+    w_up: Tensor,
+    bias_up: Tensor | None,
+    w_down: Tensor,
+    bias_down: Tensor | None,
+    *,
+    activation: Activation = "gelu",
+) -> Tensor:
+    """Two linear layers. Neither the activation between them nor its gradient takes a pass of its own."""
+    if not trains(x, w_up, bias_up, w_down, bias_down):
+        return linear(linear(x, w_up, bias_up, activation=activation), w_down, bias_down)
+    rows = as_rows(lowered(x))
+    return like_rows(
+        _mlp(rows, lowered(w_up), bias_up, lowered(w_down), bias_down, _checked(activation))[0], x
+    )

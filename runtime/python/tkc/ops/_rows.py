@@ -1,0 +1,41 @@
+"""Softmax and rotary embeddings."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from .._gradients import Gradients
+from .._kernels import library
+from ._define import as_rows, like_rows, operator
+
+
+def _rotary_gradients(
+    cosines: Tensor,
+    sines: Tensor,
+    offsets: Tensor | None,
+    dy: Tensor,
+    INTERLEAVED: str | None,
+    BACKWARD: str | None,
+) -> Gradients:
+    turns_back = (BACKWARD or "false").lower() == "false"
+    return {"dx": _rotary(dy, cosines, sines, offsets, INTERLEAVED=INTERLEAVED or False, BACKWARD=turns_back)}
+
+
+_softmax = operator(library("softmax").softmax, library("softmax").softmax_backward)
+_rotary = operator(library("rotary").rotary, _rotary_gradients)
+
+
+def softmax(x: Tensor) -> Tensor:
+    """Along the last axis. Each width is compiled on its own."""
+    return like_rows(_softmax(as_rows(x)), x)
+
+
+def rotary(
+    x: Tensor, cosines: Tensor, sines: Tensor, *, offsets: Tensor | None = None, interleaved: bool = False
+) -> Tensor:
+    """Turns pairs of columns of `x`, [batch, heads, tokens, D], by tables of [positions, pairs].
+
+    `offsets` has the position of each sequence's first token, as int32. The tables have no gradient.
+    """
+    y: Tensor = _rotary(x, cosines, sines, offsets, INTERLEAVED=interleaved)
+    return y

@@ -1,0 +1,76 @@
+"""What a call from Python asks of the CUDA driver, with a mock in the driver's place."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+
+PROLOGUE = f"""
+import ctypes, sys, threading, numpy as np
+sys.path.append({str(Path(__file__).parent)!r})
+import mock_cupy as cupy, tkc
+sys.modules["cupy"] = cupy
+cupy.current.streams = 10, 11
+kernels = tkc.load({str(Path(__file__).with_name("programs.tk"))!r})
+def ones(card, *shape):
+    return cupy.ndarray(np.ones(shape, "f4"), card)
+"""
+
+
+@pytest.fixture
+def run(python, mock_folder):
+    return lambda script, **variables: python(
+        "-c", PROLOGUE + script, LD_LIBRARY_PATH=mock_folder, MOCK_CARDS=2, **variables
+    )
+
+
+def test_launches_follow_the_tensors_and_the_stream(run):
+    output = run("""
+driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+driver.cuCtxSetCurrent(ctypes.c_void_p(1))
+kernels.copy(ones(1, 8))
+kernels.copy(ones(0, 8))
+cupy.current.streams = 20, 21
+kernels.copy(ones(1, 8))
+driver.cuCtxGetCurrent(ctypes.byref(context))
+assert context.value == 1, "the thread's own context changed"
+
+def without_a_context():
+    cupy.current.streams = 30, 31
+    kernels.copy(ones(0, 8))
+thread = threading.Thread(target=without_a_context)
+thread.start(); thread.join()
+try:
+    kernels.increase(ones(0, 8), ones(1, 8))
+except tkc.ArgumentError as error:
+    print(error)
+""")
+    assert re.findall(r"card=(\d) stream=(\d+)", output) == [
+        ("1", "11"),
+        ("0", "10"),
+        ("1", "21"),
+        ("0", "30"),
+    ]
+    assert "`by` is on cuda:1, but `x` is on cuda:0" in output
+
+
+def test_memory_comes_from_the_library_and_fills_are_queued(run):
+    output = run("""
+kernels.two_steps(ones(1, 100), 2)
+print(cupy.allocations)
+print([np.unique(result.array).tolist() for result in kernels.fills(ones(0, 2, 3, 5))])
+""")
+    assert "[(1, (100,)), (1, (1,)), (1, (1024,))]" in output
+    assert "[[0.5], [-2], [1.0], [0]]" in output
+    assert "early" not in re.findall("launch .*", output)[0]
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [({"MOCK_CAPABILITY": 61}, "Mock Card (sm_61) does not run"), ({"MOCK_LOAD": 200}, "the driver refuses")],
+)
+def test_an_unusable_card(run, variables, message):
+    output = run("kernels.copy(ones(0, 8))", status=1, **variables)
+    assert re.search(rf"CompileError: .*{re.escape(message)}", output)
