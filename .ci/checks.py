@@ -166,6 +166,9 @@ def conformance_on_gpu(*options: str) -> Tally:
     return Tally(skipped=1)
 
 
+KIN = ["sm_86", "sm_89", "sm_120"]  # They differ from sm_80 only in their limits and types.
+
+
 def make_steps(quick: bool) -> dict[str, Callable[[], Tally]]:
     def tool(*arguments: str) -> Tally:
         return verdict(" ".join(arguments), succeeds([PYTHON, "-m", *arguments]))
@@ -175,6 +178,10 @@ def make_steps(quick: bool) -> dict[str, Callable[[], Tally]]:
         if quick
         else ["--all-choices"]
     )
+
+    def simulate(arch: str, *options: str) -> Tally:
+        return conformance("--on=sim", f"--arch={arch}", "--assemble", *(compiled if quick else options))
+
     return {
         "clang-format": lambda: verdict("run ./dev format", clang_format("--dry-run", "--Werror")),
         "ruff": lambda: tool("ruff", "check") + tool("ruff", "format", "--check"),
@@ -184,7 +191,10 @@ def make_steps(quick: bool) -> dict[str, Callable[[], Tally]]:
         "pytest": lambda: python_tests("-m", "not slow") if quick else python_tests(),
         "ref": lambda: conformance("--on=ref"),
         "sim": lambda: conformance("--on=sim", "--arch=sm_90a", *compiled),
-        "sim80": lambda: conformance("--on=sim", "--arch=sm_80", *(compiled if quick else [])),
+        "sim80": lambda: simulate("sm_80"),
+        "sim100": lambda: simulate("sm_100a"),
+        "sim107": lambda: simulate("sm_107a"),
+        "kin": lambda: sum((simulate(arch, "--max-cases=1") for arch in ([] if quick else KIN)), Tally()),
         "gpu": lambda: conformance_on_gpu(*compiled) + conformance_on_gpu("--arch=sm_80", *compiled),
         "clang-tidy": clang_tidy,
     }

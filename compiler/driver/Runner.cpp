@@ -99,7 +99,8 @@ llvm::Expected<Device::ModuleId> Runner::compile(const Variant &variant, Diagnos
       kernel->name + ".cu",
       codegen::printDevice(kernel, *options_.lowering.target,
                            {.lineDirectives = lineInfo, .labels = device_.wantsLineInfo()}),
-      device_.architecture(), lineInfo};
+      options_.assemble ? std::string(options_.lowering.target->name) : device_.architecture(),
+      lineInfo};
   if (options_.onSource)
     if (llvm::Error error = options_.onSource(source)) return error;
   llvm::Expected<DeviceCode> code = compileWithNvrtc(source);

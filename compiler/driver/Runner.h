@@ -14,6 +14,7 @@ struct RunnerOptions {
   /// Assume nothing about the tensors.
   bool general = false;
   bool lineInfo = false;
+  bool assemble = false; ///< Also for a device that takes only PTX.
   /// Called with the CUDA before it is compiled, and with what that gives. An error stops the call.
   std::function<llvm::Error(const DeviceSource &)> onSource;
   std::function<llvm::Error(const DeviceSource &, const DeviceCode &)> onCode;

@@ -19,11 +19,14 @@ namespace {
 
 using enum OpKind;
 
+/// A buffer's or channel's name, without its last word.
+std::string stem(const Value &value) { return llvm::StringRef(value.name).rsplit('_').first.str(); }
+
 Op *signal(Builder &b, OpKind kind, const Op &channel, bool issuer, Value *slot = nullptr) {
   Op *op = nullptr;
   if (kind == Acquire || kind == Receive) {
     op = b.create(kind, channel.result(), Type::scalar(ElementType::I32));
-    op->result()->name = llvm::StringRef(channel.result()->name).rsplit('_').first.str() + "_slot";
+    op->result()->name = stem(*channel.result()) + "_slot";
   } else {
     op = b.create(kind, {channel.result(), slot ? slot : b.i32(0)});
   }
@@ -173,20 +176,40 @@ void handOperand(const GridContext &grid, Op &channel, const Users &users) {
     signal(b, kind, channel, true);
 }
 
-void handSharedOperand(const GridContext &grid, Op &alloc) {
+/// A computed operand in shared memory. It keeps its room, since a product may read it at any time.
+struct SharedOperand {
+  Op *alloc, *channel, *lastIssue;
+
+  bool isOverBefore(const Op &other) const {
+    return other.parent() == alloc->parent() && other.result()->type == alloc->result()->type &&
+           extentIn(*other.parent(), {lastIssue, other.next()}).first == lastIssue &&
+           lastIssue != other.next();
+  }
+};
+
+/// Where room is short, it takes over a buffer of `earlier`, whose channel says when that is free.
+void handSharedOperand(const GridContext &grid, Op &alloc, std::vector<SharedOperand> &earlier) {
   const Users users(alloc.result());
   if (users.issues.empty()) return;
   if (!grid.variables().back()->contains(&alloc)) { // A constant, which each item makes again.
     Op *front = grid.item().front();
     for (Op *op : alloc.parent()->snapshot())
-      if (llvm::is_contained(users.writes, op)) op->moveBefore(front);
+      if (op == &alloc || llvm::is_contained(users.writes, op)) op->moveBefore(front);
+  }
+  const bool shares = grid.schedule.sharesColumns && users.reads.empty();
+  const auto over = llvm::find_if(
+      earlier, [&](const SharedOperand &other) { return shares && other.isOverBefore(alloc); });
+  Op *lastIssue = extentIn(*alloc.parent(), users.issues).second;
+  if (over != earlier.end()) {
+    over->lastIssue = lastIssue;
+    alloc.replaceWith(over->alloc->result());
+    return handOperand(grid, *over->channel, users);
   }
   Builder top(grid.body().front());
   top.location = alloc.location;
-  Op *channel = top.create(Channel, {}, Type{Type::Kind::Channel});
-  channel->set(Attr::Stages, 1).set(Attr::Issuer, 1);
-  channel->result()->name = llvm::StringRef(alloc.result()->name).rsplit('_').first.str() + "_ring";
+  Op *channel = newProductChannel(top, stem(*alloc.result()));
   alloc.set(Attr::Issuer, 1);
+  if (shares) earlier.push_back({&alloc, channel, lastIssue});
   handOperand(grid, *channel, users);
 }
 
@@ -236,8 +259,9 @@ void handOver(GridContext &grid) {
   if (!plan.fits()) return;
   const ir::Fusion fusion(grid.body());
   for (Op *receive : ir::collect(grid.body(), Receive)) handLoaded(grid, *receive);
+  std::vector<SharedOperand> operands;
   for (Op *alloc : ir::collect(grid.body(), Alloc))
-    if (alloc->operands().empty()) handSharedOperand(grid, *alloc);
+    if (alloc->operands().empty()) handSharedOperand(grid, *alloc, operands);
 
   int64_t spare = plan.limit() - plan.columns();
   for (Op *channel : ir::collect(grid.body(), Channel)) {

@@ -60,9 +60,7 @@ private:
 
   Op *newChannel(const Op &about, const std::string &name) {
     top_.location = about.location;
-    Op *channel = top_.create(Channel, {}, Type{Type::Kind::Channel});
-    channel->set(Attr::Stages, 1).set(Attr::Issuer, 1).result()->name = name + "_ring";
-    return channel;
+    return newProductChannel(top_, name);
   }
 
   Home newHome(Op &channel, const Type &tile, const MmaTiling &tiling, const std::string &name) {

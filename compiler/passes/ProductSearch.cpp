@@ -231,7 +231,7 @@ private:
   void relieveColumns(Trial &best) {
     for (const auto &[shares, holdsOperands] :
          {std::pair(false, false), {true, true}, {true, false}})
-      if (best.lacksColumns)
+      if (best.schedule.tensorMemory && (best.lacksColumns || !best.fitsShared))
         attempt(best, [&](Schedule &schedule) {
           schedule.sharesColumns = shares;
           schedule.operandsInColumns = holdsOperands;

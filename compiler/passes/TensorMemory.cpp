@@ -23,6 +23,12 @@ Obstacle whyNoTensorMemory(const GridContext &grid) {
   return {};
 }
 
+Op *newProductChannel(Builder &b, const std::string &name) {
+  Op *channel = b.create(OpKind::Channel, {}, Type{Type::Kind::Channel});
+  channel->set(Attr::Stages, 1).set(Attr::Issuer, 1).result()->name = name + "_ring";
+  return channel;
+}
+
 TensorMemoryPlan::TensorMemoryPlan(const GridContext &grid) {
   int64_t scales = 0;
   ir::walk(grid.body(), [&](const Op &op) {

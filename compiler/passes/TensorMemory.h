@@ -27,6 +27,9 @@ private:
   bool exclusive_;
 };
 
+/// A channel of one slot, with the issuer at one end.
+Op *newProductChannel(Builder &builder, const std::string &name);
+
 /// The channel that a value in tensor memory is a slot of.
 inline Op *channelOfColumns(const Value *tmem) { return tmem->def()->operand(0)->def(); }
 

@@ -122,6 +122,8 @@ def command_for(case: Case, folder: Path, options: argparse.Namespace) -> list[s
     for flag, value in ("--on", options.on), ("--arch", options.arch), ("--kernel", case.kernel):
         if value:
             command += [flag, value]
+    if options.assemble:
+        command.append("--ptxas-report")
     for name, value in case.defines.items():
         command += ["-D", f"{name}={value}"]
     for name in case.inputs:
@@ -225,6 +227,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0, help="draws other inputs")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each run of tkc")
     parser.add_argument("--all-choices", action="store_true", help="runs every `tune` choice that fits")
+    parser.add_argument("--assemble", action="store_true", help="in the simulator, ptxas must accept it too")
     parser.add_argument("--choice", type=int, metavar="N", help="runs that `tune` choice")
     parser.add_argument(
         "--prefix",

@@ -126,6 +126,7 @@ private:
     if (llvm::Error error =
             readTuning(options_.source, options_.build, session_).moveInto(runner.tuning))
       return error;
+    runner.assemble = options_.build.ptxasReport && options_.on == "sim";
     runner.onSource = [this](const DeviceSource &source) { return dump(source.name, source.text); };
     runner.onCode = [this](const DeviceSource &source, const DeviceCode &code) {
       session_.flush();
