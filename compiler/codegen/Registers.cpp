@@ -9,6 +9,9 @@ namespace {
 
 using enum OpKind;
 
+/// Keeps only so many columns of tensor memory in flight.
+constexpr std::string_view kPace = "if (i % 64 == 0 && i > 0) tk::finish_columns();";
+
 Code spell(const Printer &p, const Op &op) {
   return spellElementwise(
       op, llvm::map_to_vector(op.operands(), [&](const Value *value) { return p.element(value); }));
@@ -34,8 +37,6 @@ void collectFused(const Printer &p, const Op &op, llvm::SetVector<const Op *> &f
 
 void printElementwise(Printer &p, const Op &op) {
   const ir::Type &type = op.result()->type;
-  llvm::SetVector<const Op *> fused;
-  collectFused(p, op, fused);
   const std::vector<std::string> locals = fusedStatements(p, op);
   using enum ElementType;
   const int64_t registers = Printer::registersOf(op.result());
@@ -47,10 +48,7 @@ void printElementwise(Printer &p, const Op &op) {
   for (const std::string &local : locals) p.line("{}", local);
   p.line("return {};", result.text);
   p.close(");");
-  // Left alone, NVVM would put the work off, and keep every column that it has read.
-  if (llvm::any_of(fused, [](const Op *step) { return step->is(TmemRead); }) &&
-      type.element != Bool && bitWidth(type.element) <= 32)
-    p.line("tk::pin({});", p(op.result()));
+  if (!locals.empty() && locals.front() == kPace) p.line("tk::finish_columns();");
 }
 
 void printVote(Printer &p, const Op &op) {
@@ -157,6 +155,8 @@ std::vector<std::string> fusedStatements(Printer &p, const Op &root) {
   std::vector<std::string> locals;
   for (const Op *step : fused) {
     if (step->is(TmemRead)) {
+      if (Printer::registersOf(step->result()) > 64 && !llvm::is_contained(locals, kPace))
+        locals.emplace(locals.begin(), kPace);
       locals.push_back(streamColumns(p, *step));
       continue;
     }

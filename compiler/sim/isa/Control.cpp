@@ -40,6 +40,12 @@ void decodeTrap(Decoder &d) {
   });
 }
 
+/// Only a profiler counts it.
+void decodeEvent(Decoder &d) {
+  d.source(b32);
+  d.define([](Warp &, const Instruction &, Lanes) { return Step::Next; });
+}
+
 void decodeSleep(Decoder &d) {
   d.source(d.type());
   d.define([](Warp &warp, const Instruction &, Lanes) {
@@ -86,6 +92,7 @@ void addControl(InstructionSet &set) {
   set["exit"] = decodeExit;
   set["trap"] = decodeTrap;
   set["nanosleep"] = decodeSleep;
+  set["pmevent"] = decodeEvent;
   set["griddepcontrol"] = decodeGridDependency;
   set["setmaxnreg"] = decodeSetRegisters;
 }
