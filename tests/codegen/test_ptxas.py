@@ -25,8 +25,8 @@ ATTENTION = {"plain": "tests/conformance/attention/forward.tk", "library": "stdl
 def faults(tkc, tmp_path):
     """Gives the lines of ptxas's reports that tell of slow code, over every tune choice."""
 
-    def compile_each_choice(*arguments):
-        command = [tkc, *arguments, "--arch=sm_90a"]
+    def compile_each_choice(*arguments, arch="sm_90a"):
+        command = [tkc, *arguments, f"--arch={arch}"]
         listing = subprocess.run([*command, "--list-choices"], capture_output=True, text=True, check=True)
         choices = re.findall(r"^\s*(\d+)\b", listing.stdout, re.MULTILINE)
         assert choices
@@ -65,6 +65,26 @@ def test_attention(faults, name, d, causal):
 @pytest.mark.parametrize("name", ["sliding_window", "soft_cap", "variable_length"])
 def test_variants_of_attention(faults, name):
     assert not faults(ROOT / f"samples/attention/{name}.tk", "-DD=128", "--variant=aligned")
+
+
+IN_TENSOR_MEMORY = {
+    "matmul": [GEMM / "matmul.tk"],
+    "linear": [GEMM / "linear.tk", *GEMMS["linear"]],
+    "swiglu": [GEMM / "swiglu.tk"],
+    **{name: [ROOT / f"tests/conformance/scaled/{name}.tk"] for name in ["fp8", "mxfp8", "nvfp4"]},
+    **{
+        f"{kernel}-{d}": [ROOT / ATTENTION["library"], f"--kernel={kernel}", "-DF=bf16", f"-DD={d}", "-DCAUSAL=true"]
+        for kernel in ["attention", "attention_backward"]
+        for d in [64, 128]
+    },
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_100a", "sm_107a"])
+@pytest.mark.parametrize("name", IN_TENSOR_MEMORY)
+def test_in_tensor_memory(faults, name, arch):
+    assert not faults(*IN_TENSOR_MEMORY[name], "--variant=aligned", arch=arch)
 
 
 def test_a_spill_is_seen(faults, tmp_path):
