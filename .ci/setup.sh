@@ -130,7 +130,7 @@ install_python_group() {
   say "installing pyproject.toml's \`$group\` packages from PyPI into .venv"
   local install=(.venv/bin/python -m pip install --quiet --disable-pip-version-check)
   "${install[@]}" 'pip>=25.1' # The first with --group.
-  "${install[@]}" --group "$group" "${@:2}"
+  "${install[@]}" --group "$group" "${@:2}" || return
   echo "$pins" >"$stamp"
 }
 
@@ -173,7 +173,8 @@ set_up_cuda() {
 # other Python packages pin the same wheels at other versions.
 set_up_recent_cuda() {
   is_usable_toolkit "$CUDA_HOME" "$RECENT_CUDA" ||
-    install_python_group recent-cuda --upgrade --target .venv/recent-cuda
+    install_python_group recent-cuda --upgrade --target .venv/recent-cuda ||
+    say "warning: CUDA $RECENT_CUDA could not be installed, so tkc cannot compile for sm_107a"
 }
 
 # ---- What ./dev calls ----
