@@ -166,8 +166,8 @@ private:
     if (grid_.schedule.collector && tiling.rowParts * tiling.slabs > 1 &&
         tiling.rows == grid_.mma().rows)
       issued->set(Attr::Collect, 1);
-    readInstead(b, op.result(), op.result()->type, home, yes_, contents);
-    op.erase();
+    readInstead(b, op.result(), op.result()->type, home, yes_,
+                contents); // The mma stays, dead, since `residence_` knows it.
   }
 
   /// The results that stay in tensor memory: at most one in each buffer.

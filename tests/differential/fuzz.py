@@ -21,7 +21,7 @@ from generator import generate
 from reducer import reduce
 
 INTEGERS = {"i8": np.int8, "i16": np.int16, "i32": np.int32, "i64": np.int64}
-OUTGROWN = re.compile(r"error: .*\[out-of-(shared-memory|registers)\]")
+OUTGROWN = re.compile(r"error: .*\[out-of-(shared-memory|tensor-memory|registers)\]")
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from statements import GridWriter
 class PipelineWriter(GridWriter):
     def write(self) -> None:
         draft = self.draft
-        draft.extents = [draft.pick(64, 128, 128), draft.pick(64, 64, 128), draft.pick(32, 64, 64, 48)]
+        draft.extents = [draft.pick(64, 128, 128, 128, 256), draft.pick(64, 64, 128), draft.pick(32, 64, 64, 48)]
         draft.quirks = draft.pick(0, 0, 0.2)
         ranges = [self.grid_range(), self.grid_range()]
         clusters = ((2, 1), (1, 2), (2, 1), (1, 2), (4, 1), (1, 4))
-        hints = draft.hints(0.5, warps=(8, 8, 8, 12), cluster=clusters, ctas=(1,))
+        hints = draft.hints(0.4, warps=(8, 8, 8, 12), cluster=clusters, ctas=(1,), early_release=(True,))
         with draft.block(f"grid {', '.join(ranges)}{hints}", *self.variables):
             self.recurrence()
         draft.readable += [output.tensor for output in self.outputs]

@@ -45,6 +45,7 @@ class GridWriter:
             persistent=either,
             dynamic=either,
             group=(1, 2, 3, 100),
+            **dict.fromkeys(["pair", "tensor_memory", "exclusive", "oversized", "early_release"], either),
             cluster=[tuple(draft.pick(1, 2, 2, 3) for _ in range(rank))],
             descending=[tuple(draft.pick(*either) for _ in range(rank))],
         )
@@ -241,7 +242,7 @@ class GridWriter:
         draft = self.draft
         count = draft.pick(1, 2, 3, 4, 7) if draft.depth == 2 else draft.pick(2, 3)
         ragged = draft.pick(None, None, integer(draft), f"{integer(draft)} + 1")
-        hints = draft.hints(0.25, stages=(1, 2, 2, 3, 5, 50), turns=(True, True, False))
+        hints = draft.hints(0.25, stages=(1, 2, 2, 3, 5, 50), turns=(True, True, False), ahead=(True, False))
         if draft.chance(0.12):
             counter = Counter(draft.name("k"), count)
             draft.line(f"var {counter.name} = 0")

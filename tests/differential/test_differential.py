@@ -16,9 +16,9 @@ def assert_agrees(seed, *options):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("nvcc")
-@pytest.mark.parametrize("seed", range(1000, 1030))
+@pytest.mark.parametrize("seed", range(1000, 1032))
 def test_simulator_agrees(tkc, seed):
-    assert_agrees(seed, "--tkc", tkc)
+    assert_agrees(seed, "--tkc", tkc, "--arch", ["sm_90a", "sm_100a", "sm_80", "sm_107a"][seed // 2 % 4])
 
 
 @pytest.mark.gpu
