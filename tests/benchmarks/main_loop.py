@@ -47,8 +47,8 @@ ROWS = {
 }
 PROGRAM = """kernel product({parameters}) -> (c: f32[M, N]) {{
   require K % {case.k} == 0
-  grid m in tiles(M, {case.m}), n in tiles(N, {case.n}) {{
-    var acc = zeros(f32[{case.m}, {case.n}])
+  grid m in tiles(M, {rows}), n in tiles(N, {case.n}) with pair = True {{
+    var acc = zeros(f32[{rows}, {case.n}])
     for k in tiles(K, {case.k}) with stages = {case.stages} {{
       acc += {left} @ {right}.T
     }}
@@ -59,6 +59,7 @@ PROGRAM = """kernel product({parameters}) -> (c: f32[M, N]) {{
 
 
 def program_for(case: Case) -> str:
+    """Each CTA of the pair takes one item, which is half of the rows."""
     parameters, factors = [], []
     for name, element, rows in ("a", case.a, "m"), ("b", case.b, "n"):
         parameters.append(f"{name}: {element}[{rows.upper()}, K]")
@@ -66,7 +67,9 @@ def program_for(case: Case) -> str:
         if case.block:
             parameters.append(f"{name}_scales: e4m3[{rows.upper()}, K // {case.block}] blocked")
             factors[-1] = f"scaled({factors[-1]}, {name}_scales[{rows}, k // {case.block}])"
-    return PROGRAM.format(parameters=", ".join(parameters), case=case, left=factors[0], right=factors[1])
+    return PROGRAM.format(
+        parameters=", ".join(parameters), case=case, rows=case.m // 2, left=factors[0], right=factors[1]
+    )
 
 
 def build_ours(sim: Simulator, build_dir: Path, case: Case, folder: Path) -> shared_library.Kernel:

@@ -12,6 +12,6 @@
 #include "tk/tile.cuh"
 #include "tk/warp.cuh"
 
-#if __CUDA_ARCH__ / 100 == 10
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ / 100 == 10 // nvcc also parses kernels for the host.
 #include "tk/tensor_memory.cuh"
 #endif
