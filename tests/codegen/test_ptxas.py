@@ -73,7 +73,13 @@ IN_TENSOR_MEMORY = {
     "swiglu": [GEMM / "swiglu.tk"],
     **{name: [ROOT / f"tests/conformance/scaled/{name}.tk"] for name in ["fp8", "mxfp8", "nvfp4"]},
     **{
-        f"{kernel}-{d}": [ROOT / ATTENTION["library"], f"--kernel={kernel}", "-DF=bf16", f"-DD={d}", "-DCAUSAL=true"]
+        f"{kernel}-{d}": [
+            ROOT / ATTENTION["library"],
+            f"--kernel={kernel}",
+            "-DF=bf16",
+            f"-DD={d}",
+            "-DCAUSAL=true",
+        ]
         for kernel in ["attention", "attention_backward"]
         for d in [64, 128]
     },

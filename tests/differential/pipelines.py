@@ -10,7 +10,11 @@ from statements import GridWriter
 class PipelineWriter(GridWriter):
     def write(self) -> None:
         draft = self.draft
-        draft.extents = [draft.pick(64, 128, 128, 128, 256), draft.pick(64, 64, 128), draft.pick(32, 64, 64, 48)]
+        draft.extents = [
+            draft.pick(64, 128, 128, 128, 256),
+            draft.pick(64, 64, 128),
+            draft.pick(32, 64, 64, 48),
+        ]
         draft.quirks = draft.pick(0, 0, 0.2)
         ranges = [self.grid_range(), self.grid_range()]
         clusters = ((2, 1), (1, 2), (2, 1), (1, 2), (4, 1), (1, 4))
