@@ -104,15 +104,24 @@ void printRole(Printer &p, const Op &role) {
   if (first)
     p.open("if (warp >= {})", warps[0]);
   else
-    p.reopen("else");
+    p.reopen(role.next()->is(Role) ? fmt::format("else if (warp >= {})", warps[0]) : "else");
   if (!role.text(Attr::Text).empty())
     p.line("// The {} role: {}.", role.text(Attr::Text),
            warps[2] == 1 ? fmt::format("warp {}", warps[0])
                          : fmt::format("warps {} to {}", warps[0], warps[0] + warps[2] - 1));
+  const int64_t threads = p.grid.integer(Attr::Threads) * p.grid.integer(Attr::Ctas);
   if (role.has(Attr::Registers))
-    p.line("tk::{}_registers<{}>();", first ? "give_up" : "take", role.integer(Attr::Registers));
+    p.line("tk::{}_registers<{}>();",
+           role.integer(Attr::Registers) * threads > p.target.registersPerSm ? "take" : "give_up",
+           role.integer(Attr::Registers));
   if (warps[2] < warps[1]) p.line("if (warp >= {}) return;", warps[0] + warps[2]);
   p.firstWarp = warps[0];
+  p.barrier = 1;
+  if (role.text(Attr::Text).starts_with("task")) { // It counts its warps from 0.
+    const std::string own = p.fresh("own_warp");
+    p.line("const int {0} = warp % {1}, warp = {0};", own, warps[1]);
+    p.barrier += std::exchange(p.firstWarp, 0) / warps[1];
+  }
   printBlock(p, role.body());
   if (!role.next()->is(Role)) p.close();
 }

@@ -125,7 +125,10 @@ bool printCoordination(Printer &p, const Op &op) {
   case Stop:
     p.line("tk::free_columns<{}, {}>(tmem, warp);", columnsOf(p.grid), op.integer(Attr::Threads));
     return true;
-  case Barrier: p.line("tk::barrier<{}>();", op.integer(Attr::Threads, kLanes)); return true;
+  case Barrier:
+    p.line("tk::barrier<{}{}>();", op.integer(Attr::Threads, kLanes),
+           p.barrier > 1 && op.has(Attr::Threads) ? fmt::format(", {}", p.barrier) : "");
+    return true;
   case Fence: p.line("tk::fence_async();"); return true;
   case TakeTurn: p.line("tk::take_turn(warp / 4);"); return true;
   case PassTurn: p.line("tk::pass_turn<{}>(warp / 4);", mathGroups(p)); return true;

@@ -41,6 +41,7 @@ public:
   const bool multiplies;
   /// The first warp of the role being printed.
   int64_t firstWarp = 0;
+  int64_t barrier = 1; ///< The named barrier of the role.
 
   // ---- Text. ----
   template <class... Args> void line(fmt::format_string<Args...> format, Args &&...args) {

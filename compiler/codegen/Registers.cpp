@@ -35,16 +35,47 @@ void collectFused(const Printer &p, const Op &op, llvm::SetVector<const Op *> &f
     }
 }
 
+/// Whether every element of an f32 tile is a bf16 number.
+bool isWidenedBf16(const Value *tile) {
+  while (tile->def() && ir::isView(*tile->def()) && !tile->definedBy(Iota))
+    tile = tile->def()->operand(0);
+  if (const std::optional<Bits> bits = ir::constantBits(tile)) return (*bits & 0xffff) == 0;
+  if (const Op *read = tile->definedBy(Read)) { // It may have crossed threads since.
+    const auto uses = read->operand(0)->uses();
+    return read->operand(0)->definedBy(Alloc) && llvm::all_of(uses, [](ir::Use use) {
+             return use.op->is(Read) || (use.op->is(Write) && isWidenedBf16(use.op->operand(1)));
+           });
+  }
+  return tile->definedBy(Cast) && tile->def()->operand(0)->type.element == ElementType::BF16;
+}
+
+/// A product of two bf16 numbers is exact in f32, so one packed instruction gives two of them.
+bool multipliesInPairs(const Printer &p, const Op &cast) {
+  const Op *product = cast.is(Cast) ? cast.operand(0)->definedBy(Mul) : nullptr;
+  return product && cast.result()->type.element == ElementType::BF16 &&
+         product->result()->type.element == ElementType::F32 &&
+         Printer::registersOf(cast.result()) % 2 == 0 && p.fusion.fused(product->result()) &&
+         llvm::all_of(product->operands(), isWidenedBf16);
+}
+
 void printElementwise(Printer &p, const Op &op) {
   const ir::Type &type = op.result()->type;
-  const std::vector<std::string> locals = fusedStatements(p, op);
+  const Op *inBf16 = multipliesInPairs(p, op) ? op.operand(0)->def() : nullptr;
+  const std::vector<std::string> locals = fusedStatements(p, inBf16 ? *inBf16 : op);
   using enum ElementType;
   const int64_t registers = Printer::registersOf(op.result());
   const bool inPairs = op.is(Cast) && op.operand(0)->type.element == F32 && registers % 2 == 0 &&
                        llvm::is_contained({F16, BF16, E4M3, E5M2}, type.element);
-  const Code result = inPairs ? p.element(op.operand(0)) : spell(p, op);
+  const Code result =
+      inBf16    ? Code{fmt::format("tk::Factors{{{}, {}}}", p.element(inBf16->operand(0)).text,
+                                   p.element(inBf16->operand(1)).text)}
+      : inPairs ? p.element(op.operand(0))
+                : spell(p, op);
   p.open("auto {} = tk::{}<{}, {}>([&](int i)", p.declare(op.result(), inPairs ? "narrow" : "t"),
-         inPairs ? "narrowed" : "tile", spellType(type.element), registers);
+         inBf16    ? "multiplied"
+         : inPairs ? "narrowed"
+                   : "tile",
+         spellType(type.element), registers);
   for (const std::string &local : locals) p.line("{}", local);
   p.line("return {};", result.text);
   p.close(");");

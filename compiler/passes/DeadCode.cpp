@@ -62,6 +62,9 @@ private:
   void keep(Op &op) {
     if (!inside(&op) || !ops_.insert(&op).second) return;
     if (op.parentOp()) keep(*op.parentOp());
+    // Whoever reads a buffer of its own must fill it, and whoever takes a slot must free it.
+    if (op.is(OpKind::Receive) || (op.is(OpKind::Alloc) && op.operands().empty()))
+      keepFinishers(op.result());
     if (op.is(OpKind::While))
       keep(op.body().back()->operand(0));
     else if (passesValues(op))
@@ -70,6 +73,13 @@ private:
       for (Value *operand : op.operands()) keep(operand);
       for (const Block *inner : op.blocks())
         for (Value *yielded : inner->back()->operands()) keep(yielded);
+    }
+  }
+
+  void keepFinishers(const Value *value) {
+    for (const ir::Use use : value->uses()) {
+      if (use.op->is(OpKind::Write) || use.op->is(OpKind::Release)) keep(*use.op);
+      if (use.op->is(OpKind::Subview)) keepFinishers(use.op->result());
     }
   }
 

@@ -46,6 +46,7 @@ Dependences::Dependences(const Block &block) : ops(block.snapshot()), before(ops
     llvm::SmallVector<size_t> reads;
   };
   llvm::DenseMap<std::pair<const void *, int>, History> histories;
+  llvm::SmallVector<size_t> owed; // A task must not wait while it owes another a tile.
   for (size_t position = 0; position < ops.size(); ++position) {
     const Op &op = *ops[position];
     positions[&op] = position;
@@ -55,6 +56,8 @@ Dependences::Dependences(const Block &block) : ops(block.snapshot()), before(ops
     };
     for (const Value *input : inputsOf(op))
       if (input->def() && input->block() == &block) follow(positions.at(input->def()));
+    if (op.is(Commit) && op.operand(0)->def()->has(Attr::Warps)) owed.push_back(position);
+    if (op.is(Receive) || !op.blocks().empty()) llvm::for_each(owed, follow);
     const auto touch = [&](Resource resource, bool changes) {
       History &history = histories[{resource.first, resource.second}];
       if (history.change) follow(*history.change);

@@ -4,6 +4,7 @@
 #include "passes/GridContext.h"
 
 #include <cmath>
+#include <numbers>
 
 namespace tkc::passes {
 namespace {
@@ -39,6 +40,19 @@ Value *factorDifference(Op &op) {
   return builder.elementwise(OpKind::Mul, {difference, left->operand(1)});
 }
 
+/// `exp(x * c)` as `exp2(x * (c log2 e))`, which saves the multiplication that `exp` starts with.
+Value *foldExponent(Op &op) {
+  const Op *scale = op.operand(0)->definedBy(OpKind::Mul);
+  const std::optional<Bits> bits = scale ? ir::constantBits(scale->operand(1)) : std::nullopt;
+  if (!bits || scale->result()->uses().size() != 1) return nullptr;
+  const double factor = toDouble(*bits, ElementType::F32) * std::numbers::log2e;
+  if (!std::isnormal(static_cast<float>(factor))) return nullptr;
+  Builder builder(&op);
+  return builder.elementwise(
+      OpKind::Exp2, builder.elementwise(OpKind::Mul, {scale->operand(0),
+                                                      builder.number(op.result()->type, factor)}));
+}
+
 Value *foldIdentity(Op &op) {
   const Type &type = op.result()->type;
   const bool integer = isInteger(type.element);
@@ -62,6 +76,7 @@ Value *foldIdentity(Op &op) {
     Builder builder(&op);
     return builder.elementwise(OpKind::Mul, {a, builder.number(type, reciprocal)});
   }
+  case OpKind::Exp: return foldExponent(op);
   case OpKind::FloorDiv:
   case OpKind::CeilDiv: return equals(b, 1) ? a : nullptr;
   case OpKind::Mod: return equals(b, 1) ? Builder(&op).number(type, 0) : nullptr;

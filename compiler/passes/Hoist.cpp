@@ -34,6 +34,28 @@ void hoistToHost(GridContext &grid) {
   }
 }
 
+/// A scalar that every trip would read again is read once. Reads cannot fault, so it is safe to do
+/// so for a loop of no trips.
+void hoistScalarLoads(const GridContext &grid) {
+  for (Op *load : ir::collect(grid.item(), OpKind::Load)) {
+    if (!load->result()->type.isScalar() || grid.writes(load->operand(0))) continue;
+    for (Op *loop = enclosingLoop(*load);
+         loop &&
+         llvm::none_of(load->operands(), [&](const Value *value) { return loop->defines(value); });
+         loop = enclosingLoop(*loop))
+      load->moveBefore(loop);
+  }
+}
+
+/// A constant operand of a product goes to shared memory where it is made, so that should be once.
+void hoistConstantOperands(const GridContext &grid) {
+  for (const Op *product : ir::collect(grid.item(), OpKind::Mma))
+    for (const Value *operand : product->operands().take_front(2))
+      if (Op *splat = operand->definedBy(OpKind::Splat);
+          splat && grid.onHost(splat->operand(0)) && splat != grid.item().front())
+        splat->moveBefore(grid.item().front());
+}
+
 /// `k_trip` counts up to `k_trips`.
 void nameCounts(const GridContext &grid) {
   ir::walk(grid.body(), [](const Op &op) {
@@ -65,6 +87,8 @@ bool countsOnHost(const GridContext &grid) {
 void hoist(GridContext &grid) {
   nameCounts(grid);
   hoistToHost(grid);
+  hoistScalarLoads(grid);
+  hoistConstantOperands(grid);
   const Origins origins(grid);
   const llvm::SmallVector<Op *> variables = grid.variables();
   const size_t first = firstOfBox(variables, origins);

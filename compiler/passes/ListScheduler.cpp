@@ -127,6 +127,7 @@ private:
     std::optional<size_t> best;
     const auto rank = [&](size_t index) {
       const Op &candidate = op(index);
+      if (candidate.is(Write) && isWrittenAsMade(candidate.operand(1))) return std::pair(-1, 0);
       if (candidate.is(Mma)) return std::pair(0, -nodes_[index].height);
       if (candidate.is(Release) || candidate.is(Commit) || candidate.is(Load))
         return std::pair(1, 0);

@@ -8,6 +8,7 @@
 #include "passes/DeadCode.h"
 #include "passes/ListScheduler.h"
 #include "passes/Passes.h"
+#include "passes/Tasks.h"
 
 namespace tkc::passes {
 namespace {
@@ -115,6 +116,16 @@ void takeTurns(const GridContext &grid, Op &loop, const ir::Fusion &fusion) {
   }
 }
 
+/// If a carried accumulator is also read by other work, ptxas takes its first value to be in
+/// flight, and waits for all products in every trip (its notice C7517). One wait before the loop
+/// settles it.
+void settleStates(Op &loop) {
+  if (llvm::any_of(Carried::all(loop), [](const Carried &carried) {
+        return carried.next()->definedBy(Await) && carried.argument()->uses().size() > 1;
+      }))
+    Builder(&loop).create(Await)->set(Attr::Pending, 0);
+}
+
 /// A channel within the math role needs a stage for each slot that is ever held at once.
 void countHeldSlots(const Block &body) {
   llvm::DenseMap<Op *, int64_t> held;
@@ -139,9 +150,12 @@ void order(GridContext &grid) {
     Op &owner = *block->parent();
     const ir::Hint *stages = owner.hint(HintKind::Stages);
     const bool mayRunOn = owner.is(For) && !(stages && llvm::is_contained(stages->values, 1));
+    const Op *task = enclosingTask(*block->back());
+    const int64_t more = task ? task->integer(Attr::Registers) - grid.schedule.registers : 0;
     const Unfinished left = scheduleBlock(*block, fusion, pressure.liveAtStart(*block),
-                                          grid.schedule.overlapRegisters, mayRunOn);
+                                          grid.schedule.overlapRegisters + more, mayRunOn);
     if (ir::isLoop(owner)) readBeforeWaits(*block); // Elsewhere it is not worth the registers.
+    if (owner.is(For)) settleStates(owner);
     if (!left.products.empty()) runIntoNextTrip(owner, left);
     if (ir::isLoop(owner) && block == owner.blocks().back()) takeTurns(grid, owner, fusion);
   }

@@ -28,19 +28,49 @@ int64_t lengthOf(const Op &op, const ir::AxisIndex &axis) {
   return axis.dim < 0 ? 1 : ir::accessShape(op)[axis.dim];
 }
 
-/// Whether each loop round the access moves it clear of where it was. An index that overflows
-/// is a fault.
-bool neverReturns(const Op &op) {
-  const Access access = Access::of(op);
+/// An index as a value, and a constant that is added to it.
+std::pair<const Value *, int64_t> splitIndex(const Value *index) {
+  const Op *sum = index->definedBy(Add);
+  const std::optional<int64_t> offset = sum && index->type.element == ElementType::I32
+                                            ? ir::constantInt(sum->operand(1))
+                                            : std::nullopt;
+  return offset ? std::pair(static_cast<const Value *>(sum->operand(0)), *offset)
+                : std::pair(index, int64_t{0});
+}
+
+/// Along one axis of two accesses whose indices differ by a constant.
+struct Cover {
+  const ir::AxisIndex &axis;
+  int64_t length; ///< From the first element of either to the last.
+  bool apart;
+};
+
+/// Whether two accesses miss each other within a trip, and each loop round them moves both clear
+/// of where they were. An index that overflows is a fault.
+bool neverMeet(const Op &a, const Op &b) {
+  if (enclosingLoop(a) != enclosingLoop(b)) return false;
+  const Access first = Access::of(a), second = Access::of(b);
+  llvm::SmallVector<Cover> covers;
+  for (auto [x, y] : llvm::zip(first.axes, second.axes)) {
+    const auto [base, from] = splitIndex(x.index);
+    const auto [otherBase, to] = splitIndex(y.index);
+    if (x.gathers() || base != otherBase || x.offset != y.offset) continue;
+    const int64_t length =
+        std::max(from + lengthOf(a, x), to + lengthOf(b, y)) - std::min(from, to);
+    covers.push_back({x, length, length >= lengthOf(a, x) + lengthOf(b, y)});
+  }
+  if (&a != &b && llvm::none_of(covers, [](const Cover &cover) { return cover.apart; }))
+    return false;
+
   const Op *outermost = nullptr;
-  for (const Op *loop = enclosingLoop(op); loop; loop = enclosingLoop(*loop)) outermost = loop;
-  for (const Op *loop = enclosingLoop(op); loop; loop = enclosingLoop(*loop)) {
-    const auto movesClear = [&](const ir::AxisIndex &axis) {
-      if (axis.gathers() || (axis.windowed() && outermost->defines(axis.offset))) return false;
-      const std::optional<int64_t> step = stepIn(*loop, axis.index);
-      return step && std::abs(*step) >= lengthOf(op, axis);
+  for (const Op *loop = enclosingLoop(a); loop; loop = enclosingLoop(*loop)) outermost = loop;
+  for (const Op *loop = enclosingLoop(a); loop; loop = enclosingLoop(*loop)) {
+    const auto movesClear = [&](const Cover &cover) {
+      if (cover.axis.windowed() && outermost->defines(cover.axis.offset)) return false;
+      const std::optional<int64_t> step = stepIn(*loop, cover.axis.index);
+      return step && std::abs(*step) >= cover.length;
     };
-    if (!loop->is(For) || llvm::none_of(access.axes, movesClear)) return false;
+    if (!loop->is(For) || llvm::none_of(covers, movesClear)) return false;
   }
   return true;
 }
@@ -65,7 +95,7 @@ bool isBlindAddition(const Op &op) {
 bool mayConflict(const Op &a, const Op &b) {
   if (!ir::isAccess(a) || !ir::isAccess(b)) return false;
   if ((a.is(Load) && b.is(Load)) || (isBlindAddition(a) && isBlindAddition(b))) return false;
-  return &a == &b ? !neverReturns(a) : !liesApart(a, b);
+  return !liesApart(a, b) && !neverMeet(a, b);
 }
 
 } // namespace tkc::passes

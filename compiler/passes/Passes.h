@@ -8,11 +8,14 @@ namespace tkc::passes {
 void dropDebugging(GridContext &grid);
 void simplify(GridContext &grid);
 void simplifyHost(ir::Kernel &kernel);
+void factorScales(GridContext &grid);
 void legalize(GridContext &grid);
+void slice(GridContext &grid);
 void guardMasks(GridContext &grid);
 void hoist(GridContext &grid);
 void plan(GridContext &grid);
 
+void assignTasks(GridContext &grid);
 void orient(GridContext &grid);
 void inferLayouts(GridContext &grid);
 void deferSums(GridContext &grid);
@@ -22,6 +25,7 @@ void formChannels(GridContext &grid);
 void placeProducts(GridContext &grid);
 void handOver(GridContext &grid);
 void issueAhead(GridContext &grid);
+void splitTasks(GridContext &grid);
 void rotate(GridContext &grid);
 void order(GridContext &grid);
 

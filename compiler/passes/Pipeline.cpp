@@ -12,11 +12,14 @@ namespace {
 
 constexpr Pass kPasses[] = {
     {"simplify", simplify},
+    {"factor-scales", factorScales},
     {"legalize", legalize},
+    {"slice", slice},
     {"guard-masks", guardMasks},
     {"hoist", hoist},
     {"plan", plan}, // Decides; the passes below apply.
 
+    {"assign-tasks", assignTasks},
     {"orient", orient},
     {"infer-layouts", inferLayouts},
     {"defer-sums", deferSums}, // Needs layouts, and precedes the exchanges that it saves.
@@ -26,6 +29,7 @@ constexpr Pass kPasses[] = {
     {"place-products", placeProducts},
     {"hand-over", handOver},
     {"issue-ahead", issueAhead},
+    {"split-tasks", splitTasks},
     {"rotate", rotate},
     {"order", order},
 
@@ -67,7 +71,7 @@ void finish(GridContext &grid) {
   markExact(grid.body());
 }
 
-llvm::ArrayRef<Pass> itemPasses() { return {findPass(orient), findPass(order) + 1}; }
+llvm::ArrayRef<Pass> itemPasses() { return {findPass(assignTasks), findPass(order) + 1}; }
 
 llvm::ArrayRef<std::string_view> passNames() {
   static const auto names =

@@ -76,6 +76,7 @@ void planCluster(const GridContext &grid, const Origins &origins, Schedule &sche
 
 const char *whyNoCluster(const GridContext &grid, const Schedule &schedule) {
   if (!schedule.hasLoader()) return "no load is shared without a loader";
+  if (schedule.tasks > 1) return "the item is cut into tasks";
   if (!countsOnHost(grid)) return "the number of items is known only on the device";
   for (const Op *op : ir::collect(grid.body())) {
     if (op->is(Print) || op->is(Assert) || op->is(While) ||

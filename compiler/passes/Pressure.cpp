@@ -4,10 +4,19 @@
 
 namespace tkc::passes {
 
+bool isWrittenAsMade(const Value *tile) {
+  constexpr int64_t kLeastBits = int64_t{32} * 32;
+  return tile->definedBy(OpKind::Cast) && tile->uses().size() == 1 &&
+         tile->uses().front().op->is(OpKind::Write) &&
+         tile->uses().front().op->parent() == tile->block() &&
+         tile->type.layout->registers() * ir::heldBits(tile->type.element) >= kLeastBits;
+}
+
 int64_t registersOf(const Value *tile) {
   constexpr int64_t kStreamed = 8;
   const int64_t whole =
       ceilDiv(tile->type.layout->registers() * ir::heldBits(tile->type.element), 32);
+  if (isWrittenAsMade(tile)) return kStreamed;
   // The assembler fetches and prepares a factor for each column as it is needed.
   const bool streams = !tile->unused() && llvm::all_of(tile->uses(), [&](ir::Use use) {
     return use.op->is(OpKind::Broadcast) && use.op->parent() == tile->block();

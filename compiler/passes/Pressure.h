@@ -11,6 +11,9 @@ namespace tkc::passes {
 /// Scalars, addresses and the assembler's temporaries take about this many more.
 constexpr int64_t kRegistersBesideTiles = 22;
 
+/// Whether a large tile is only narrowed on its way to shared memory, a few registers at a time.
+bool isWrittenAsMade(const Value *tile);
+
 int64_t registersOf(const Value *tile);
 
 class Pressure {

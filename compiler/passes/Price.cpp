@@ -4,6 +4,7 @@
 #include "layout/Algebra.h"
 #include "passes/Pieces.h"
 #include "passes/SharedMemory.h"
+#include "passes/Tasks.h"
 #include "passes/TensorMemory.h"
 
 #include <cmath>
@@ -295,7 +296,14 @@ double Price::typical() const {
 
 Price priceItem(const GridContext &grid) {
   const SharedMemoryPlan memory(grid);
-  return Pricer(grid, memory).price(grid.item());
+  if (grid.schedule.tasks == 1) return Pricer(grid, memory).price(grid.item());
+  GridContext crowded = grid; // Tasks share an SM as CTAs do, and the slowest sets the pace.
+  crowded.schedule.ctas *= grid.schedule.tasks;
+  Price slowest;
+  for (const Op *task : taskBranches(grid.item()))
+    if (Price own = Pricer(crowded, memory).price(task->body(0)); own.typical() > slowest.typical())
+      slowest = std::move(own);
+  return slowest;
 }
 
 } // namespace tkc::passes

@@ -7,6 +7,7 @@
 #include "passes/Prefetch.h"
 #include "passes/Pressure.h"
 #include "passes/Resources.h"
+#include "passes/Tasks.h"
 #include "passes/TensorMemory.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -46,7 +47,14 @@ public:
     std::optional<Trial> best;
     const int64_t loaderWarps = neededLoaderWarps();
     if (grid_.target->tensorMemory.columns > 0) best = searchInTensorMemory(loaderWarps);
-    if (!best || mayLoseToRegisters(*best)) search(loaderWarps, false, best);
+    std::optional<Trial> cut;
+    if (const int64_t tasks = tasksToTry(loaderWarps); tasks > 1)
+      search(loaderWarps, false, cut, tasks);
+    if (cut && cut_.hint && shortage(grid_, *cut).empty())
+      best = cut;
+    else if (!best || mayLoseToRegisters(*best))
+      search(loaderWarps, false, best);
+    if (cut && cut->cycles < best->cycles) best = cut;
     if (loaderWarps > 0 && !scaled_ && !shortage(grid_, *best).empty()) search(0, false, best);
     if (grid_.target->tensorMemory.columns > 0 && !best->schedule.tensorMemory) explainRegisters();
     if (const ir::Hint *hint = grid_.op->hint(HintKind::Loader);
@@ -99,12 +107,27 @@ private:
   }
   /// Only products whose results are in registers run late, or hold an operand there.
   bool rotates(const Schedule &schedule) const {
-    return instruction(schedule).async && !schedule.tensorMemory;
+    return instruction(schedule).async && !schedule.tensorMemory && schedule.tasks == 1;
   }
 
   /// A loader would take a full share of registers where they cannot move.
   bool wantsRole() const {
     return grid_.target->movesRegisters && hinted(*grid_.op, HintKind::Loader).value_or(1);
+  }
+
+  int64_t tasksToTry(int64_t loaderWarps) {
+    if (!grid_.target->mma.async) return 1;
+    cut_ = proposeTasks(grid_);
+    const int64_t group = grid_.target->mma.groupWarps;
+    if (cut_.tasks == 1 || cut_.obstacle) return 1;
+    if (loaderWarps == 0 || !wantsRole()) cut_.obstacle = "tasks need a loader role";
+    if (const std::optional<int64_t> warps = hinted(*grid_.op, HintKind::Warps);
+        warps && (warps != group || !cut_.hint))
+      cut_.obstacle = "each task is one group, but `warps` asks for more";
+    if (const ir::Hint *cluster = grid_.op->hint(HintKind::Cluster);
+        cluster && product(cluster->values) > 1)
+      cut_.obstacle = "tasks do not share loads in a cluster";
+    return cut_.obstacle ? 1 : cut_.tasks;
   }
 
   int64_t neededLoaderWarps() const {
@@ -128,13 +151,15 @@ private:
     return usual;
   }
 
-  void search(int64_t loaderWarps, bool tensorMemory, std::optional<Trial> &best) {
+  void search(int64_t loaderWarps, bool tensorMemory, std::optional<Trial> &best,
+              int64_t tasks = 1) {
     const Target &target = *grid_.target;
     Schedule base;
     base.tensorMemory = base.operandsInColumns = tensorMemory;
     base.loaderWarps = tensorMemory || wantsRole() ? loaderWarps : 0;
     base.loadsAhead = loaderWarps > base.loaderWarps;
     const int64_t group = base.hasRoles() ? kWarpgroup : target.mma.groupWarps;
+    base.tasks = tasks;
     base.bulkStores = true;
     base.products.resize(products_.size());
     Diagnostics discarded;
@@ -170,7 +195,7 @@ private:
       for (const int64_t warps : warpCounts) {
         const Schedule schedule = sized(warps, ctas);
         if (best && (!launches(target, schedule) ||
-                     (ctaCounts.size() > 1 && ctas > 1 && warps > kWarpgroup)))
+                     ((tasks > 1 || (ctaCounts.size() > 1 && ctas > 1)) && warps > kWarpgroup)))
           continue;
         const Trial trial = refine(schedule, best ? best->cycles : INFINITY);
         // When items are few, more CTAs gain nothing, so they must win clearly; unless they are all
@@ -322,9 +347,11 @@ private:
                                        schedule.tensorMemory ? "is" : "divides", groups));
       if (hinted(*op, HintKind::Late) == 1 && !op->parentOp()->is(OpKind::For))
         grid_.refuse(*op->hint(HintKind::Late), "the product is not directly in a `for` loop");
-      if (hinted(*op, HintKind::Task).value_or(0) != 0)
-        grid_.refuse(*op->hint(HintKind::Task), "all products run in one math role");
+      if (hinted(*op, HintKind::Late) == 1 && schedule.tasks > 1)
+        grid_.refuse(*op->hint(HintKind::Late), "the item is cut into tasks");
     }
+    if (cut_.hint && cut_.tasks > schedule.tasks)
+      grid_.refuse(*cut_.hint, cut_.obstacle ? cut_.obstacle : "the tasks do not fit on an SM");
   }
 
   const GridContext &grid_;
@@ -332,6 +359,7 @@ private:
   std::vector<llvm::SmallVector<size_t>> classes_;
   int64_t trialsLeft_ = 0;
   bool scaled_ = false; ///< Some product can run only in tensor memory.
+  TaskCut cut_;
 };
 
 } // namespace

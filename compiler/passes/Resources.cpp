@@ -11,7 +11,7 @@ namespace {
 int64_t roundDown(int64_t registers) { return registers / kRegisterUnit * kRegisterUnit; }
 
 int64_t warpsWithRoles(const Schedule &schedule) {
-  return schedule.hasRoles() ? roundUp(schedule.warps + 1, kWarpgroup) : schedule.warps;
+  return schedule.hasRoles() ? roundUp(schedule.allMathWarps() + 1, kWarpgroup) : schedule.warps;
 }
 
 } // namespace
@@ -28,7 +28,7 @@ void budgetRegisters(const Target &target, Schedule &schedule, int64_t loaderReg
   if (!schedule.hasRoles() || !target.movesRegisters || each >= target.maxRegistersPerThread ||
       each <= loaderRegisters)
     return;
-  const int64_t groups = schedule.warps / kWarpgroup, total = each * (groups + 1);
+  const int64_t groups = schedule.allMathWarps() / kWarpgroup, total = each * (groups + 1);
   schedule.registers = roundDown(
       std::min<int64_t>((total - loaderRegisters) / groups, target.maxRegistersPerThread));
   schedule.loaderRegisters = std::min(total - groups * schedule.registers, each);

@@ -19,7 +19,8 @@ struct Schedule {
     bool operator==(const Product &) const = default;
   };
 
-  int64_t warps = 4; ///< Math warps.
+  int64_t warps = 4; ///< Math warps, of each task.
+  int64_t tasks = 1; ///< See Tasks.h.
   int64_t ctas = 1;  ///< Resident on an SM.
   int64_t loaderWarps = 0;
   bool loadsAhead = false; ///< With no loader role, the math warps fill the channels themselves.
@@ -50,6 +51,7 @@ struct Schedule {
   bool lateStores = false; ///< An item's last store leaves under the next item's first loop.
 
   bool operator==(const Schedule &) const = default;
+  int64_t allMathWarps() const { return warps * tasks; }
   bool hasLoader() const { return loaderWarps > 0; }
   /// The warps that fill channels; 0 if loads go straight to registers.
   int64_t fillingWarps() const { return loadsAhead ? warps : loaderWarps; }

@@ -135,7 +135,7 @@ private:
                          .result();
     Op *channel = top.create(Channel, {}, Type{Type::Kind::Channel});
     channel->set(Attr::Stages, 2)
-        .set(Attr::Arrivals, Ints{1, schedule_.warps})
+        .set(Attr::Arrivals, Ints{1, schedule_.allMathWarps()})
         .set(Attr::Loader, 1);
     Value *slots = top.value(Alloc, channel->result(),
                              Type::shared(ElementType::I32, denseLayout(ElementType::I32, {1})));

@@ -2,6 +2,7 @@
 
 #include "passes/Pieces.h"
 #include "passes/Staging.h"
+#include "passes/Tasks.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -129,6 +130,7 @@ int64_t SharedMemoryPlan::placeScratch(Lives lives, int64_t base) {
   struct Placed {
     Life life;
     int64_t begin, end;
+    const Op *task; ///< Tasks run at the same time.
   };
 
   std::ranges::stable_sort(lives, [](const auto &a, const auto &b) {
@@ -144,13 +146,16 @@ int64_t SharedMemoryPlan::placeScratch(Lives lives, int64_t base) {
     if (size <= kTinyBytes && tiny <= kTinyBudget) life = {0, INT64_MAX};
     // TMA or a product reads it after its last op.
     if (alloc->has(Attr::Bulk) || alloc->has(Attr::Issuer)) life = {0, INT64_MAX};
+    const Op *task = enclosingTask(*alloc);
     int64_t at = roundUp(base, alloc->result()->type.sharedLayout->alignment());
     for (const Placed &other : placed)
-      if (other.life.first <= life.last && life.first <= other.life.last && other.begin < at + size)
+      if ((other.task != task ||
+           (other.life.first <= life.last && life.first <= other.life.last)) &&
+          other.begin < at + size)
         at = std::max(at, roundUp(other.end, alloc->result()->type.sharedLayout->alignment()));
     placed.insert(
         llvm::partition_point(placed, [&](const Placed &other) { return other.begin < at; }),
-        {life, at, at + size});
+        {life, at, at + size, task});
     offsets_[alloc] = at;
     end = std::max(end, at + size);
   }

@@ -14,6 +14,7 @@ void skipRescales(GridContext &grid) {
     Value *carried = scale->operand(0), *factors = scale->operand(1);
     if (carried->def()) std::swap(carried, factors);
     if (carried->def() || !factors->definedBy(OpKind::Broadcast) ||
+        factors->def()->operand(0)->type.elements() == 1 ||
         factors->def()->operand(0)->type.layout->registers() * kLeastSaving >
             accumulator->type.layout->registers())
       continue;

@@ -3,6 +3,7 @@
 #include "passes/DeadCode.h"
 #include "passes/Passes.h"
 #include "passes/Resources.h"
+#include "passes/Tasks.h"
 
 namespace tkc::passes {
 namespace {
@@ -43,8 +44,8 @@ void addLoader(const GridContext &grid, Builder &b, llvm::ArrayRef<Op *> program
                int64_t registers) {
   const Schedule &schedule = grid.schedule;
   if (!schedule.hasLoader()) return;
-  Block &loader =
-      copyAsRole(b, program, "loader", {schedule.warps, warps, schedule.loaderWarps}, registers);
+  Block &loader = copyAsRole(b, program, "loader",
+                             {schedule.allMathWarps(), warps, schedule.loaderWarps}, registers);
   keepOnly(loader, [](const Op &op) { return op.has(Attr::Loader) || op.is(Relay); });
   drain(grid.body(), loader, [](const Op &channel) { return channel.has(Attr::Loader); });
 }
@@ -64,6 +65,19 @@ void addIssuer(const GridContext &grid, Builder &b, llvm::ArrayRef<Op *> program
       top.elementwise(Mod, {top.value(CtaIndex, {}, Type::scalar(ElementType::I32)), top.i32(2)});
   Op *end = branchOn(top, top.elementwise(Eq, {rank, top.i32(0)}))->body(0).back();
   for (Op *op : llvm::drop_end(work)) op->moveBefore(end);
+}
+
+Block &addMath(const GridContext &grid, Builder &b, llvm::ArrayRef<Op *> program, int64_t task) {
+  const Schedule &schedule = grid.schedule;
+  Block &math =
+      copyAsRole(b, program, "math", {task * schedule.warps, schedule.warps, schedule.warps},
+                 schedule.movesRegisters() ? schedule.registers : 0);
+  if (schedule.tasks > 1) keepTask(*math.parent(), task);
+  receiveItems(math);
+  keepOnly(math, [](const Op &op) {
+    return hasEffect(op) && !op.has(Attr::Loader) && !op.has(Attr::Issuer);
+  });
+  return math;
 }
 
 /// The last group gives the first its first turn.
@@ -90,7 +104,8 @@ void splitRoles(GridContext &grid) {
 
   const int64_t helpers =
       schedule.movesRegisters() || schedule.tensorMemory ? kWarpgroup : schedule.loaderWarps;
-  grid.op->set(Attr::Threads, (schedule.warps + helpers) * kLanes).set(Attr::Ctas, schedule.ctas);
+  grid.op->set(Attr::Threads, (schedule.allMathWarps() + helpers) * kLanes)
+      .set(Attr::Ctas, schedule.ctas);
   grid.op->set(Attr::Cluster, schedule.cluster);
   if (schedule.pair) grid.op->set(Attr::Pair, 1);
   if (grid.target->hasEarlyLaunch) grid.op->set(Attr::Early, 1);
@@ -110,12 +125,8 @@ void splitRoles(GridContext &grid) {
     addLoader(grid, b, program, helpers, moves * schedule.loaderRegisters);
   }
 
-  Block &math = copyAsRole(b, program, "math", {0, schedule.warps, schedule.warps},
-                           moves * schedule.registers);
-  receiveItems(math);
-  keepOnly(math, [](const Op &op) {
-    return hasEffect(op) && !op.has(Attr::Loader) && !op.has(Attr::Issuer);
-  });
+  for (int64_t task = schedule.tasks - 1; task > 0; --task) addMath(grid, b, program, task);
+  Block &math = addMath(grid, b, program, 0);
   if (schedule.tensorMemory) {
     drain(body, math, [](const Op &channel) {
       return !channel.has(Attr::Loader) && channel.integers(Attr::Arrivals)[1] == 1;

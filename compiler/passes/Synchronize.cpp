@@ -137,6 +137,16 @@ private:
   llvm::DenseMap<const Op *, Touches> settled_; ///< What may be open round each loop.
 };
 
+/// The buffers that one task sends together share a fence.
+void fenceAfter(Op &write) {
+  const Op *channel = ir::channelOf(write.operand(0));
+  Op *last = &write;
+  if (channel && channel->has(Attr::Warps))
+    while (!last->next()->is(Commit) || last->next()->operand(0) != channel->result())
+      last = last->next();
+  if (!last->is(Fence)) Builder::after(last).create(Fence);
+}
+
 } // namespace
 
 void synchronize(GridContext &grid) {
@@ -145,7 +155,7 @@ void synchronize(GridContext &grid) {
     for (const Value *operand : product->operands())
       if (operand->type.isShared() && grid.mma().async) multiplied.insert(ir::allocOf(operand));
   for (Op *write : ir::collect(grid.body(), Write))
-    if (multiplied.contains(ir::allocOf(write->operand(0)))) Builder::after(write).create(Fence);
+    if (multiplied.contains(ir::allocOf(write->operand(0)))) fenceAfter(*write);
 
   Touches open;
   Synchronizer(grid).visit(grid.body(), open);

@@ -5,6 +5,7 @@
 #include "passes/Pressure.h"
 #include "passes/Price.h"
 #include "passes/SharedMemory.h"
+#include "passes/Tasks.h"
 #include "passes/TensorMemory.h"
 
 namespace tkc::passes {
@@ -24,7 +25,7 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
   const SharedMemoryPlan memory(copy);
   Trial trial{.schedule = schedule,
               .cycles = priceItem(copy).typical() / static_cast<double>(schedule.ctas),
-              .tileRegisters = pressure.peak(),
+              .tileRegisters = schedule.tasks > 1 ? taskPressure(copy) : pressure.peak(),
               .sharedBytes = memory.bytes(),
               .fitsShared = memory.fits(),
               .lacksColumns = schedule.tensorMemory && !TensorMemoryPlan(copy).fits()};

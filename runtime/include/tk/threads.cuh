@@ -18,12 +18,12 @@ TK_DEVICE bool elect_one() {
 #endif
 }
 
-/// Among the CTA's first `Threads`.
-template <int Threads> TK_DEVICE void barrier() {
+/// Among the `Threads` of a role. Roles that run at the same time use different numbers.
+template <int Threads, int Number = 1> TK_DEVICE void barrier() {
   if constexpr (Threads == 32)
     __syncwarp();
   else
-    asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
+    asm volatile("bar.sync %0, %1;" ::"n"(Number), "n"(Threads) : "memory");
 }
 
 /// Orders this thread's accesses to shared memory with those of TMA and wgmma.

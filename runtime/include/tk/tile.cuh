@@ -56,6 +56,27 @@ template <int N, class F> TK_DEVICE bool all(F holds) {
   return result;
 }
 
+/// Two floats that are bf16 numbers.
+struct Factors {
+  f32 left, right;
+};
+
+/// A tile of bf16 whose register `i` is the product of `factors(i)`, two in an instruction.
+template <class T, int N, class F> TK_DEVICE Tile<T, N> multiplied(F factors) {
+  const auto pack = [](f32 low, f32 high) {
+    return to_bits(low) >> 16 | (to_bits(high) & 0xffff0000);
+  };
+  Tile<T, N> result{};
+  TK_UNROLL
+  for (int i = 0; i < N; i += 2) {
+    const Factors low = factors(i), high = factors(i + 1);
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" // Adding -0 keeps the sign of a zero.
+        : "=r"(result.words[i / 2])
+        : "r"(pack(low.left, high.left)), "r"(pack(low.right, high.right)), "r"(0x80008000));
+  }
+  return result;
+}
+
 /// Up to 16 bytes, as one instruction moves them.
 struct Packet {
   u32 words[4];
