@@ -28,7 +28,7 @@ class Table:
     heading: tuple[str, ...]  # The name of each line of the columns' headings.
     baseline: str  # The row that is shown in TFLOP/s. The others are shown as speed over it.
     columns: list[Column] = field(default_factory=list)
-    unit: str = "TFLOP/s"  # Of the baseline: a column's `flops` over its microseconds, in millions.
+    unit: str = "TFLOP/s"  # Of the baseline: "us", or a column's `flops` over those, in millions.
 
     def faults(self) -> list[str]:
         return [
@@ -44,7 +44,9 @@ class Table:
         )
         if not own or not baseline:
             return None
-        return column.flops / own / 1e6 if name == self.baseline else baseline / own
+        if name != self.baseline:
+            return baseline / own
+        return own if self.unit == "us" else column.flops / own / 1e6
 
     def row(self, name: str) -> list[str]:
         """The summary is left out if any result is wrong, and starred if it lacks some cases."""

@@ -1,0 +1,94 @@
+"""stdlib/quantized.tk and stdlib/grouped.tk against their definitions in NumPy."""
+
+from __future__ import annotations
+
+import runpy
+
+import numpy as np
+import pytest
+
+from environment import ROOT
+from numerics import ROUND, dequantize, e4m3, e8m0, f32, f64, normal, prefix_sums, uniform
+
+BF16 = {"F": "bf16"}
+
+
+def first_conformance_case(rng, name):
+    case = next(runpy.run_path(str(ROOT / f"tests/conformance/scaled/{name}.py"))["cases"](rng))
+    return case["defines"], case["inputs"], case["expected"], case["tolerance"]
+
+
+def test_fp8_matmul(check, rng):
+    a, b = normal(rng, (130, 288), "e5m2", std=64), normal(rng, (136, 288), "e4m3", std=64)
+    defines = {"A": "e5m2", "B": "e4m3", "alpha": 0.25}
+    check("quantized.tk", "fp8_matmul", defines, {"a": a, "b": b}, {"c": 0.25 * f64(a) @ b.T})
+
+
+def test_fp8_block_matmul(check, rng):
+    a, b = normal(rng, (150, 400), "e4m3", std=64), normal(rng, (264, 400), "e4m3", std=64)
+    a_scales, b_scales = uniform(rng, (4, 150), 0.1, 2), uniform(rng, (4, 3), 0.1, 2)
+    c = dequantize(a, a_scales.T, 1, 128) @ dequantize(b, b_scales.T, 128, 128).T
+    inputs = {"a": a, "a_scales": a_scales, "b": b, "b_scales": b_scales}
+    check("quantized.tk", "fp8_block_matmul", {}, inputs, {"c": c})
+
+
+@pytest.mark.parametrize("rows", [1, 128])
+def test_fp8_block_quantize(check, rng, rows):
+    """Each block's largest element is 448 times a power of two, so no result hangs on a rounding."""
+    scales = 2.0 ** rng.integers(-9, 3, (-(-150 // rows), 3))
+    q = normal(rng, (150, 272), "e4m3", std=64)
+    q[::rows, ::128] = -448
+    inputs, expected = {"x": f32(dequantize(q, scales, rows, 128))}, {"q": q, "scales": scales.T}
+    check("quantized.tk", "fp8_block_quantize", BF16 | {"ROWS": rows}, inputs, expected, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["mxfp8", "nvfp4"])
+def test_microscaled_matmul(check_without_sim, rng, name):
+    check_without_sim("quantized.tk", f"{name}_matmul", *first_conformance_case(rng, name))
+
+
+def test_nvfp4_quantize(check, rng):
+    defines, inputs, expected, tolerance = first_conformance_case(rng, "nvfp4_quantize")
+    check("quantized.tk", "nvfp4_quantize", defines | BF16, inputs, expected, tolerance)
+
+
+def test_mxfp8_quantize(check, rng):
+    blocks = ROUND["bf16"](normal(rng, (130, 5, 32)) * 2.0 ** rng.integers(-20, 20, (130, 5, 1)))
+    blocks[0, 1] = 0
+    scales = e8m0(np.abs(f64(blocks)).max(2, keepdims=True) / 448)
+    expected = {"q": e4m3(blocks / f64(scales)).reshape(130, 160), "scales": scales[..., 0]}
+    check("quantized.tk", "mxfp8_quantize", BF16, {"x": blocks.reshape(130, 160)}, expected, 0)
+
+
+def test_refusals(refusal):
+    sizes = {"M": 4, "N": 4, "K": 48}
+    assert "multiple of 32" in refusal("quantized.tk", "mxfp8_matmul", **sizes)
+    assert "e4m3 or e5m2" in refusal("quantized.tk", "fp8_matmul", A="bf16", **sizes)
+
+
+@pytest.fixture
+def experts(rng):
+    """The second has no rows. The third's are NaN, which must not reach its neighbours."""
+    starts = prefix_sums([131, 0, 7, 70])
+    x, dy, w = normal(rng, (208, 72)), normal(rng, (208, 136)), normal(rng, (4, 136, 72))
+    x[131:138] = dy[131:138] = np.nan
+    return x, dy, w, starts, list(map(slice, starts, starts[1:]))
+
+
+def test_grouped_matmul(check, experts):
+    x, _, w, starts, rows = experts
+    y = np.concatenate([f64(x[own]) @ weights.T for own, weights in zip(rows, w)])
+    check("grouped.tk", "grouped_matmul", BF16, {"x": x, "w": w, "starts": starts}, {"y": y})
+
+
+def test_grouped_input_gradient(check_without_sim, experts):
+    _, dy, w, starts, rows = experts
+    dx = np.concatenate([f64(dy[own]) @ weights for own, weights in zip(rows, w)])
+    inputs = {"dy": dy, "w": w, "starts": starts}
+    check_without_sim("grouped.tk", "grouped_input_gradient", BF16, inputs, {"dx": dx})
+
+
+def test_grouped_weight_gradient(check, experts):
+    x, dy, _, starts, rows = experts
+    dw = np.stack([f64(dy[own]).T @ x[own] for own in rows])
+    check("grouped.tk", "grouped_weight_gradient", BF16, {"dy": dy, "x": x, "starts": starts}, {"dw": dw})
