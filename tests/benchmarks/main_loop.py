@@ -75,7 +75,7 @@ def program_for(case: Case) -> str:
 def build_ours(sim: Simulator, build_dir: Path, case: Case, folder: Path) -> shared_library.Kernel:
     source, unlinked, library = (folder / f"product{case.architecture}.{end}" for end in ("tk", "o", "so"))
     source.write_text(program_for(case))
-    flags = [f"--arch=sm_{case.architecture}a", "--nvcc-option=-no-compress"]
+    flags = [f"--arch=sm_{case.architecture}a", "--variant=aligned", "--nvcc-option=-no-compress"]
     subprocess.run([build_dir / "bin" / "tkc", source, "-o", unlinked, *flags], check=True)
     cxx = environment.find_tools(build_dir).cxx or sys.exit("error: no C++ compiler was found")
     subprocess.run(

@@ -1,5 +1,6 @@
 """A program that nvcc built and linked against libtksim runs as it would on a card."""
 
+import dataclasses
 import math
 import os
 import subprocess
@@ -8,6 +9,7 @@ from ctypes import CFUNCTYPE, byref, c_int, c_uint64, c_void_p
 import numpy as np
 import pytest
 
+import main_loop
 from cuda_runtime import MAX_DYNAMIC_SHARED_BYTES, CudaError, LaunchConfig
 from hand_written import KERNELS
 from probes import HEADER
@@ -115,3 +117,20 @@ def test_oversized_shared_memory_needs_its_mode_and_its_card(sim, monkeypatch):
         attribute(oversized_bytes)
     with pytest.raises(CudaError, match="may have 232448"):
         sim.launch(module, "k", [], shared_bytes=228 << 10)
+
+
+@pytest.mark.slow
+def test_generated_launcher_runs_on_rubin(sim, tkc, build_dir, nvcc, monkeypatch, tmp_path):
+    """Through nvcc, with more shared memory than a launch may have by default."""
+    probe = "kernel k() -> (y: f32[8]) { grid n in tiles(8, 8) { y[n] = zeros(f32[8]) } }"
+    tried = subprocess.run(
+        [tkc, "-", "--arch=rubin", "--emit=ptx"], input=probe, capture_output=True, text=True
+    )
+    if "needs CUDA" in tried.stderr:
+        pytest.skip("needs CUDA 13.4")
+    tried.check_returncode()
+    case = dataclasses.replace(main_loop.CASES["NVFP4, sm_107a"], stages=7)
+    monkeypatch.setenv("TKSIM_ARCH", "107")
+    sim.reset()
+    main_loop.run_ours(sim, case, main_loop.build_ours(sim, build_dir, case, tmp_path), steps=9)
+    assert sim.count("tcgen05.mma.cta_group::2.kind::mxf4nvf4") == 2 * 9
