@@ -86,7 +86,7 @@ def measure(rounds: int) -> None:
         "GEMM": [lambda: matmul()(a, b, c=c), lambda: launch_rivals.matmul(a, b, c)],
         "Attention": [
             lambda: attention()(q, k, v, CAUSAL=True, o=o, lse=lse),
-            lambda: launch_rivals.attention(q, k, v, o),
+            lambda: launch_rivals.attention(q, k, v, o, lse),
         ],
     }
     torch.cuda.synchronize()

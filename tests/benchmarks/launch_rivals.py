@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -30,23 +31,31 @@ def matmul_kernel(
 
 @triton.jit
 def attention_kernel(
-    q: tl.tensor, k: tl.tensor, v: tl.tensor, o: tl.tensor, N: int, D: tl.constexpr, TILE: tl.constexpr
-) -> None:
-    """Causal, for a length that TILE divides."""
-    columns = tl.program_id(1) * N * D + tl.arange(0, D)[None, :]
-    m = tl.program_id(0) * TILE + tl.arange(0, TILE)
-    queries = tl.load(q + m[:, None] * D + columns)
+    q: tl.tensor, k: tl.tensor, v: tl.tensor, o: tl.tensor, lse: tl.tensor,
+    qb: int, qh: int, qn: int, kb: int, kh: int, kn: int, vb: int, vh: int, vn: int,
+    H: int, N: int, gain: float, D: tl.constexpr, TILE: tl.constexpr,
+) -> None:  # fmt: skip
+    """Causal FlashAttention as it is usually written: strided inputs, and a mask only on the diagonal."""
+    first, h, b = tl.program_id(0) * TILE, tl.program_id(1), tl.program_id(2)
+    m, d = first + tl.arange(0, TILE), tl.arange(0, D)[None, :]
+    queries = tl.load(q + b * qb + h * qh + m[:, None] * qn + d, m[:, None] < N, 0)
+    keys, values = k + b * kb + h * kh + d, v + b * vb + h * vh + d
     peak, total = tl.full([TILE], -1e30, tl.float32), tl.zeros([TILE], tl.float32)
     acc = tl.zeros([TILE, D], tl.float32)
-    for start in range(0, (tl.program_id(0) + 1) * TILE, TILE):
-        n = start + tl.arange(0, TILE)
-        scores = tl.dot(queries, tl.load(k + n[:, None] * D + columns).T) * D**-0.5
-        scores = tl.where(n[None, :] <= m[:, None], scores, -1e30)
-        new_peak = tl.maximum(peak, tl.max(scores, 1))
-        p, fade = tl.exp(scores - new_peak[:, None]), tl.exp(peak - new_peak)
-        acc = tl.dot(p.to(tl.bfloat16), tl.load(v + n[:, None] * D + columns), acc * fade[:, None])
-        peak, total = new_peak, total * fade + tl.sum(p, 1)
-    tl.store(o + m[:, None] * D + columns, acc / total[:, None])
+    for masked in tl.static_range(2):
+        for start in range(first * masked, tl.minimum(first + TILE * masked, N), TILE):
+            n = start + tl.arange(0, TILE)
+            scores = tl.dot(queries, tl.load(keys + n[:, None] * kn, n[:, None] < N, 0).T) * gain
+            if masked:
+                scores = tl.where(n[None, :] <= m[:, None], scores, -1e30)
+            new_peak = tl.maximum(peak, tl.max(scores, 1))
+            p, fade = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
+            tile = tl.load(values + n[:, None] * vn, n[:, None] < N, 0)
+            acc = tl.dot(p.to(tl.bfloat16), tile, acc * fade[:, None])
+            peak, total = new_peak, total * fade + tl.sum(p, 1)
+    rows = (b * H + h) * N + m
+    tl.store(o + rows[:, None] * D + d, acc / total[:, None], m[:, None] < N)
+    tl.store(lse + rows, (peak + tl.log2(total)) * 0.6931471805599453, m < N)
 
 
 def add(x: Tensor, y: Tensor, out: Tensor | None = None) -> Tensor:
@@ -63,10 +72,15 @@ def matmul(a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     return c
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, o: Tensor | None = None) -> Tensor:
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, o: Tensor | None = None, lse: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     batch, heads, length, width = q.shape
-    o = q.new_empty(q.shape) if o is None else o
-    attention_kernel[(length // 128, batch * heads)](
-        q, k, v, o, length, width, 128, num_warps=8, num_stages=2
+    if o is None or lse is None:
+        o, lse = q.new_empty(q.shape), q.new_empty((batch, heads, length), dtype=torch.float32)
+    strides = *q.stride()[:3], *k.stride()[:3], *v.stride()[:3]
+    sizes = heads, length, 1.4426950408889634 * width**-0.5, width, 128
+    attention_kernel[((length + 127) // 128, heads, batch)](
+        q, k, v, o, lse, *strides, *sizes, num_warps=8, num_stages=2
     )
-    return o
+    return o, lse

@@ -70,6 +70,14 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus *status) {
+  return give(status, static_cast<CUstreamCaptureStatus>(setting("MOCK_CAPTURING", 0)));
+}
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
+  return give(id, reinterpret_cast<unsigned long long>(stream));
+}
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *) { return CUDA_SUCCESS; }
+
 CUresult cuDeviceGetName(char *name, int size, CUdevice) {
   std::snprintf(name, size, "Mock Card%s", setting("MOCK_OTHER_CARD", 0) ? " 2" : "");
   return CUDA_SUCCESS;

@@ -58,13 +58,41 @@ except tkc.ArgumentError as error:
 
 def test_memory_comes_from_the_library_and_fills_are_queued(run):
     output = run("""
-kernels.two_steps(ones(1, 100), 2)
+kernels.two_steps(ones(1, 200), 2)
 print(cupy.allocations)
 print([np.unique(result.array).tolist() for result in kernels.fills(ones(0, 2, 3, 5))])
 """)
-    assert "[(1, (100,)), (1, (1,)), (1, (1024,))]" in output
+    assert "[(1, (200,)), (1, (1,)), (1, (2048,))]" in output
     assert "[[0.5], [-2], [1.0], [0]]" in output
     assert "early" not in re.findall("launch .*", output)[0]
+
+
+@pytest.mark.parametrize("capturing", [0, 1])
+def test_a_small_workspace_is_allocated_only_for_a_graph(run, capturing):
+    output = run("kernels.two_steps(ones(0, 8), 2); print(cupy.allocations)", MOCK_CAPTURING=capturing)
+    assert ("(512,)" in output) == bool(capturing)
+
+
+def test_tuning(run, tmp_path):
+    program = tmp_path / "twice.tk"
+    program.write_text("""kernel twice(x: f32[N]) -> (y: f32[N]) {
+      tune B in 512, 256
+      grid n in tiles(N, B) { y[n] = x[n] * 2 }
+    }""")
+    script = f"""
+import os
+kernel, x = tkc.load({str(program)!r}).twice, ones(1, 1024)
+kernel(x)
+os.environ["MOCK_QUIET"] = "1"
+entry = kernel.tune(x, schedules=False)
+os.environ["MOCK_QUIET"] = "0"
+assert entry["choice"] == dict(B="256") and entry["us"] < entry["untuned_us"], entry
+kernel(x)
+tkc.load({str(program)!r}).twice(x)
+tkc.load({str(program)!r}, tuning=False).twice(x)
+"""
+    assert re.findall(r"launch ctas=(\d+)", run(script, MOCK_FAST_THREADS=32)) == ["2", "4", "4", "2"]
+    assert (tmp_path / "twice.tuning.jsonl").exists()
 
 
 @pytest.mark.parametrize(

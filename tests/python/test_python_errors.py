@@ -83,6 +83,7 @@ def test_loading(action, kind, message):
         (lambda: kernels.axpy(x, x, BM=3), "`BM=3` is none of the choices"),
         (lambda: kernels.axpy(x, x, ACT="rleu"), "`ACT=rleu` is wrong"),
         (lambda: kernels.axpy(x, x, ACT=torch.relu), "is no constant"),
+        (lambda: kernels.axpy.tune(x, x), "needs tensors on a GPU"),
         (lambda: kernels.iota(), "nothing gives the extent `N`"),
         (lambda: kernels.iota(N=-1), "whole number from 0"),
         (

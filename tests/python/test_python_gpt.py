@@ -38,6 +38,18 @@ def test_the_loss_and_its_gradients_are_pytorchs(where):
 
 
 @pytest.mark.slow
+def test_it_compiles_to_one_graph():
+    model = GPT(Config(vocabulary=100, context=32, layers=1, heads=2, width=64))
+    tokens, targets = torch.randint(100, (2, 3, 20))
+    with mixed_precision(CPU):
+        losses = (
+            model(tokens, targets),
+            torch.compile(model, backend="aot_eager", fullgraph=True)(tokens, targets),
+        )
+    torch.testing.assert_close(*(torch.autograd.grad(loss, list(model.parameters())) for loss in losses))
+
+
+@pytest.mark.slow
 def test_distilgpt2_agrees_with_transformers(capsys):
     from transformers import GPT2LMHeadModel
 

@@ -59,6 +59,26 @@ def test_temporaries_come_from_pytorch(kernels):
     assert torch.cuda.memory_allocated() == before
 
 
+def test_a_counter_always_starts_at_zero(kernels):
+    x = torch.ones(5, device="cuda")
+    assert torch.cat([kernels.count(x) for _ in range(2000)]).unique().tolist() == [5]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        positives = kernels.count(x)
+    graph.replay()
+    graph.replay()
+    assert positives.item() == 5
+
+
+def test_tuning(tmp_path):
+    axpy = tkc.load(Path(__file__).with_name("programs.tk"), tuning=tmp_path / "tuning.jsonl").axpy
+    x = integers(512, 512)
+    entry = axpy.tune(x, x, schedules=False)
+    assert 0 < entry["us"] <= entry["untuned_us"] * 1.02
+    assert (tmp_path / "tuning.jsonl").exists()
+    assert_close(axpy(x, x), 3 * x)
+
+
 def test_threads_with_streams_of_their_own(kernels):
     def work(_):
         with torch.cuda.stream(torch.cuda.Stream()):

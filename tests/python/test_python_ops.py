@@ -194,6 +194,12 @@ print(torch.compile(lambda x: tkc.ops.softmax(x), backend="eager", fullgraph=Tru
     assert python("-c", script).endswith("[[0.5, 0.5]]\n")
 
 
+@pytest.mark.slow
+def test_opcheck_with_a_wider_weight():
+    x, w, bias = inputs_of("linear", "cpu")
+    torch.library.opcheck(torch.ops.tkc.linear_mixed.default, (x[0], w.float().requires_grad_(), bias))
+
+
 def test_autocast():
     x, w, bias = (each.float().requires_grad_() for each in inputs_of("linear", "cpu"))
     with torch.autocast("cpu", torch.bfloat16):

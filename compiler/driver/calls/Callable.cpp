@@ -92,12 +92,16 @@ llvm::Expected<Callable::Instance &> Callable::instanceFor(const Call &call,
   if (executor.kind != Executor::Kind::Interpreter)
     instance->recorder.emplace(
         instance->choices, instance->gpu ? instance->gpu->model() : *instance->simulator,
-        RunnerOptions{.lowering = {&target, program_->debug}, .lineInfo = program_->debug});
+        RunnerOptions{.lowering = {&target, program_->debug},
+                      .lineInfo = program_->debug,
+                      .tuning = program_->tuning,
+                      .card = instance->gpu ? instance->gpu->card().name : ""});
   return *(instances_[key.bytes()] = std::move(instance));
 }
 
-llvm::Expected<interp::Given> Callable::runTimeValues(const Call &call,
-                                                      const ir::Kernel &kernel) const {
+llvm::Expected<PreparedCall> Callable::bind(const Call &call, const Instance &instance,
+                                            Diagnostics &diagnostics) const {
+  const ir::Kernel &kernel = *instance.choices.front();
   Assignments values;
   for (const auto &[position, value] : call.settings)
     if (position >= firstExtent_) values.emplace_back(settings_[position], value);
@@ -106,7 +110,7 @@ llvm::Expected<interp::Given> Callable::runTimeValues(const Call &call,
       values.emplace_back(parameter.name, std::move(number));
   interp::Given given;
   if (llvm::Error error = addRunTimeValues(values, kernel, given)) return error;
-  return given;
+  return PreparedCall::bind(signature_, kernel, call, std::move(given), diagnostics);
 }
 
 llvm::Expected<const ir::Kernel &> Callable::kernelFor(const Call &call, Diagnostics &diagnostics) {
@@ -120,11 +124,7 @@ llvm::Expected<PreparedCall> Callable::prepare(const Call &call, Diagnostics &di
   const std::scoped_lock lock(program_->mutex);
   llvm::Expected<Instance &> instance = instanceFor(call, diagnostics);
   if (!instance) return instance.takeError();
-  const ir::Kernel &kernel = *instance->choices.front();
-  llvm::Expected<interp::Given> given = runTimeValues(call, kernel);
-  if (!given) return given.takeError();
-  llvm::Expected<PreparedCall> prepared =
-      PreparedCall::bind(signature_, kernel, call, std::move(*given), diagnostics);
+  llvm::Expected<PreparedCall> prepared = bind(call, *instance, diagnostics);
   if (!prepared || !instance->recorder) return prepared;
 
   llvm::Expected<Plan> plan = instance->recorder->record(
@@ -134,6 +134,39 @@ llvm::Expected<PreparedCall> Callable::prepare(const Call &call, Diagnostics &di
     if (llvm::Error error = instance->gpu->link(*plan)) return error;
   prepared->adopt(std::move(*plan), instance->gpu);
   return prepared;
+}
+
+llvm::Expected<TuneReport> Callable::tune(const Call &call, TuneOptions options,
+                                          Diagnostics &diagnostics) {
+  if (call.executor.kind != Executor::Kind::Gpu)
+    return usageError("tuning measures a kernel, so it needs tensors on a GPU");
+  const std::scoped_lock lock(program_->mutex);
+  options.path = program_->tuningPath;
+  if (!options.path.empty())
+    if (llvm::Error error = checkTuningFile(options.path)) return error;
+  llvm::Expected<Instance &> instance = instanceFor(call, diagnostics);
+  if (!instance) return instance.takeError();
+  llvm::Expected<PreparedCall> bound = bind(call, *instance, diagnostics);
+  if (!bound) return bound.takeError();
+
+  const GpuContext &gpu = *instance->gpu;
+  const check::Request request = requestFor(call, gpu.target());
+  const std::vector<interp::DeviceTensor> tensors = bound->tensorsAt(bound->buffersOf(call));
+  const TuneCall measured{signature_, request,    instance->choices, bound->binding(),
+                          tensors,    gpu.card(), gpu.target()};
+  TuneReport report;
+  if (llvm::Error error = gpu.whileCurrent(
+          [&] { return driver::tune(measured, options, diagnostics).moveInto(report); }))
+    return error;
+  if (!report.entry) return report;
+
+  llvm::erase_if(program_->tuning, [&](const TuningEntry &entry) {
+    return entry.measured == report.entry->measured;
+  });
+  program_->tuning.push_back(*report.entry);
+  for (auto &known : instances_) retired_.push_back(std::move(known.second));
+  instances_.clear();
+  return report;
 }
 
 } // namespace tkc::driver

@@ -3,6 +3,7 @@
 
 #include "driver/calls/PreparedCall.h"
 #include "driver/calls/Recorder.h"
+#include "driver/tune/Tuner.h"
 
 #include <mutex>
 
@@ -13,7 +14,9 @@ struct LoadedProgram {
   Sources sources;
   std::optional<Input> input;
   bool debug = false;
-  /// Instantiating a kernel adds to both of the above.
+  std::string tuningPath; ///< May be empty.
+  std::vector<TuningEntry> tuning;
+  /// Instantiating or tuning a kernel adds to the above.
   std::mutex mutex;
 };
 
@@ -35,6 +38,9 @@ public:
   llvm::Expected<PreparedCall> prepare(const Call &call, Diagnostics &diagnostics);
   /// The first choice. Of the tensors, only the types, the ranks and those axes matter.
   llvm::Expected<const ir::Kernel &> kernelFor(const Call &call, Diagnostics &diagnostics);
+  /// Measures a call on a GPU, whose tensors stay as they are. What wins goes into the program's
+  /// tuning file, and into calls that are prepared from now on.
+  llvm::Expected<TuneReport> tune(const Call &call, TuneOptions options, Diagnostics &diagnostics);
 
 private:
   /// The kernel under one set of constants, for one executor.
@@ -47,7 +53,8 @@ private:
 
   llvm::Expected<Instance &> instanceFor(const Call &call, Diagnostics &diagnostics);
   check::Request requestFor(const Call &call, const Target &target) const;
-  llvm::Expected<interp::Given> runTimeValues(const Call &call, const ir::Kernel &kernel) const;
+  llvm::Expected<PreparedCall> bind(const Call &call, const Instance &instance,
+                                    Diagnostics &diagnostics) const;
 
   std::shared_ptr<LoadedProgram> program_;
   const check::Signature &signature_;
@@ -55,6 +62,8 @@ private:
   int firstExtent_ = 0; ///< In `settings_`.
   std::vector<llvm::SmallVector<size_t, 2>> constantAxes_;
   llvm::StringMap<std::unique_ptr<Instance>> instances_;
+  /// Those from before a tuning, to which prepared calls may still point.
+  std::vector<std::unique_ptr<Instance>> retired_;
 };
 
 } // namespace tkc::driver

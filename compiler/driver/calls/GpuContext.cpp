@@ -66,7 +66,7 @@ llvm::Expected<GpuContext &> GpuContext::open(int ordinal, const Target *target)
   if (llvm::Error error =
           driver.check(driver.retainContext(&handle, card.device), "cannot use the " + card.name))
     return error;
-  GpuContext context(driver, handle, *target);
+  GpuContext context(driver, handle, card, *target);
   if (llvm::Error error =
           context.whileCurrent([&] { return openGpu(card, *target).moveInto(context.model_); }))
     return error;
@@ -105,10 +105,26 @@ llvm::Error GpuContext::link(Plan &plan) const {
   });
 }
 
-llvm::Error GpuContext::run(const Plan &plan, llvm::ArrayRef<uint64_t> buffers,
-                            void *stream) const {
+ZeroPool *GpuContext::poolFor(const Plan &plan, void *stream) const {
+  ZeroPool *pool = nullptr;
+  if (plan.workspaceBytes > 0 && plan.workspaceBytes <= ZeroPool::kLargestPiece)
+    llvm::consumeError(whileCurrent([&] {
+      pool = ZeroPool::of(driver_, context_, static_cast<cuda::Handle>(stream));
+      return llvm::Error::success();
+    }));
+  return pool;
+}
+
+llvm::Error GpuContext::run(const Plan &plan, llvm::MutableArrayRef<uint64_t> buffers, void *stream,
+                            ZeroPool *pool) const {
   GpuQueue queue(driver_, stream);
-  return whileCurrent([&] { return plan.replay(buffers, queue); });
+  return whileCurrent([&] {
+    if (!pool) return plan.replay(buffers, queue);
+    return pool->lend(plan.workspaceBytes, static_cast<cuda::Handle>(stream), [&](uint64_t zeros) {
+      buffers.back() = zeros;
+      return plan.replay(buffers, queue, /*zeroed=*/true);
+    });
+  });
 }
 
 } // namespace tkc::driver

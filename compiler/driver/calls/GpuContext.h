@@ -1,9 +1,9 @@
 // Replays plans on a card, inside a program that has streams and memory of its own.
 #pragma once
 
-#include "driver/CudaDriver.h"
 #include "driver/Gpu.h"
 #include "driver/calls/Plan.h"
+#include "driver/calls/ZeroPool.h"
 
 namespace tkc::driver {
 
@@ -14,23 +14,28 @@ public:
   /// hold on to. With no `target`, the one that suits the card.
   static llvm::Expected<GpuContext &> open(int ordinal, const Target *target);
 
+  const Card &card() const { return card_; }
   const Target &target() const { return target_; }
   /// For a `Recorder` to ask what the card is.
   Device &model() const { return *model_; }
 
   /// Loads the plan's code, if no earlier plan did, and finds its functions.
   llvm::Error link(Plan &plan) const;
-  /// Queues a linked plan on a `CUstream`.
-  llvm::Error run(const Plan &plan, llvm::ArrayRef<uint64_t> buffers, void *stream) const;
-
-private:
-  GpuContext(const cuda::Driver &driver, cuda::Handle context, const Target &target)
-      : driver_(driver), context_(context), target_(target) {}
+  /// The pool that can give this plan its workspace, or null.
+  ZeroPool *poolFor(const Plan &plan, void *stream) const;
+  /// Queues a linked plan on a `CUstream`. A `pool` gives the last of the buffers.
+  llvm::Error run(const Plan &plan, llvm::MutableArrayRef<uint64_t> buffers, void *stream,
+                  ZeroPool *pool) const;
 
   llvm::Error whileCurrent(llvm::function_ref<llvm::Error()> work) const;
 
+private:
+  GpuContext(const cuda::Driver &driver, cuda::Handle context, Card card, const Target &target)
+      : driver_(driver), context_(context), card_(std::move(card)), target_(target) {}
+
   const cuda::Driver &driver_;
   cuda::Handle context_;
+  Card card_;
   const Target &target_;
   std::unique_ptr<Device> model_;
 };

@@ -34,9 +34,11 @@ llvm::Error replayStart(const Start &start, llvm::ArrayRef<uint64_t> buffers, Qu
 
 } // namespace
 
-llvm::Error Plan::replay(llvm::ArrayRef<uint64_t> buffers, Queue &queue) const {
+llvm::Error Plan::replay(llvm::ArrayRef<uint64_t> buffers, Queue &queue, bool zeroed) const {
   for (const std::variant<Fill, Start> &step : steps) {
     const auto *fill = std::get_if<Fill>(&step);
+    // No two temps share a place, and each is filled before its first use.
+    if (zeroed && fill && fill->word == 0 && fill->start.buffer + 1 == buffers.size()) continue;
     if (llvm::Error error = fill ? queue.fill(*fill, fill->start.in(buffers))
                                  : replayStart(std::get<Start>(step), buffers, queue))
       return error;

@@ -62,7 +62,8 @@ struct Plan {
   std::vector<std::variant<Fill, Start>> steps;
   int64_t workspaceBytes = 0;
 
-  llvm::Error replay(llvm::ArrayRef<uint64_t> buffers, Queue &queue) const;
+  /// With `zeroed`, the workspace holds zeros already.
+  llvm::Error replay(llvm::ArrayRef<uint64_t> buffers, Queue &queue, bool zeroed = false) const;
 };
 
 } // namespace tkc::driver

@@ -158,12 +158,17 @@ bool PreparedCall::mayOverlap(llvm::ArrayRef<uint64_t> buffers) const {
   return false;
 }
 
-llvm::Error PreparedCall::run(llvm::ArrayRef<uint64_t> buffers, Surroundings surroundings,
+llvm::ArrayRef<PreparedCall::Allocation> PreparedCall::settle(Surroundings &surroundings) const {
+  surroundings.pool = gpu_ ? gpu_->poolFor(plan_, surroundings.stream) : nullptr;
+  return allocations().drop_back(surroundings.pool ? 1 : 0);
+}
+
+llvm::Error PreparedCall::run(llvm::MutableArrayRef<uint64_t> buffers, Surroundings surroundings,
                               Diagnostics &diagnostics) const {
   if (mayOverlap(buffers) &&
       !interp::checkTensors(*kernel_, binding_, tensorsAt(buffers), diagnostics))
     return diagnosed(ExitStatus::Usage);
-  if (gpu_) return gpu_->run(plan_, buffers, surroundings.stream);
+  if (gpu_) return gpu_->run(plan_, buffers, surroundings.stream, surroundings.pool);
 
   const Target &target = targetOffGpu(executor_);
   if (executor_.kind == Executor::Kind::Simulator)

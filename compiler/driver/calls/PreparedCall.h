@@ -36,9 +36,12 @@ public:
 
   struct Surroundings {
     void *stream = nullptr; ///< For a GPU, on which the work is only queued.
-    uint64_t seed = 0;      ///< For the simulator.
+    ZeroPool *pool = nullptr;
+    uint64_t seed = 0; ///< For the simulator.
   };
-  llvm::Error run(llvm::ArrayRef<uint64_t> buffers, Surroundings surroundings,
+  /// Gives the allocations that this run needs: all, unless it finds a pool for the workspace.
+  llvm::ArrayRef<Allocation> settle(Surroundings &surroundings) const;
+  llvm::Error run(llvm::MutableArrayRef<uint64_t> buffers, Surroundings surroundings,
                   Diagnostics &diagnostics) const;
 
 private:

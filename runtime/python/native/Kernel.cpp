@@ -3,6 +3,7 @@
 #include "native/Bridge.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/Signals.h"
 
 #include <fmt/core.h>
 
@@ -93,7 +94,8 @@ Object Kernel::call(PyObject *positional, PyObject *named) {
   const PreparedCall &prepared = entry->prepared;
   llvm::SmallVector<uint64_t, 16> buffers = prepared.buffersOf(arguments.call);
   llvm::SmallVector<Object, 8> made;
-  for (const auto [allocation, allocator] : llvm::zip(prepared.allocations(), entry->allocators)) {
+  for (const auto [allocation, allocator] :
+       llvm::zip(prepared.settle(surroundings), entry->allocators)) {
     if (!allocate(arguments, allocator.get(), made.emplace_back(), buffers[allocation.buffer]))
       return {};
     if (allocation.buffer < prepared.sources().size())
@@ -108,6 +110,29 @@ Object Kernel::call(PyObject *positional, PyObject *named) {
       !arguments.library->synchronize(arguments.ordinal))
     return {};
   return results(arguments);
+}
+
+Object Kernel::tune(PyObject *positional, PyObject *named, driver::TuneOptions options) {
+  Arguments arguments(callable_, keywords_);
+  PreparedCall::Surroundings surroundings;
+  if (!arguments.read(positional, named) || !chooseExecutor(arguments, surroundings)) return {};
+  options.onProgress = [](const driver::TuneProgress &) {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    const bool proceeds = !PyErr_Occurred() && PyErr_CheckSignals() == 0;
+    PyGILState_Release(state);
+    return proceeds;
+  };
+  Diagnostics diagnostics;
+  llvm::Expected<driver::TuneReport> outcome = withoutInterpreterLock(
+      [&] { return callable_.tune(arguments.call, std::move(options), diagnostics); });
+  llvm::sys::unregisterHandlers(); // Writing the file took over some of the process's signals.
+  entries_.clear();
+  if (PyErr_Occurred()) {
+    llvm::consumeError(outcome.takeError());
+    return {};
+  }
+  if (!report(outcome.takeError(), diagnostics, Stage::Compiling)) return {};
+  return toPython(outcome->entry->json());
 }
 
 Object Kernel::results(const Arguments &arguments) const {

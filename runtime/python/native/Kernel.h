@@ -14,6 +14,8 @@ public:
 
   /// Gives None, the one result, or a tuple of them.
   Object call(PyObject *positional, PyObject *named);
+  /// Gives the winner as a line of the tuning file.
+  Object tune(PyObject *positional, PyObject *named, driver::TuneOptions options);
 
   /// The fields of `tkc.Signature`.
   Object signature() const;

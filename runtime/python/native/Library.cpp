@@ -51,6 +51,10 @@ bool readDLPack(const dlpack::Tensor &from, PyObject *value, const Parameter &pa
     tensor.strides.assign(from.strides, from.strides + from.rank);
   else
     tensor.strides = TensorGeometry::dense(ElementType::U8, tensor.shape).strides;
+  // CuPy divides a negative stride in bytes as if it were unsigned. This undoes that, and changes
+  // no other stride that a real tensor has.
+  const int shift = llvm::Log2_32(from.type.bits * from.type.lanes / 8);
+  for (int64_t &stride : tensor.strides) stride = stride << shift >> shift;
   return true;
 }
 

@@ -30,12 +30,13 @@ bool readPaths(PyObject *tuple, std::vector<std::string> &paths) {
 }
 
 PyObject *open(PyObject *, PyObject *arguments) {
-  const char *path = nullptr, *text = nullptr, *arch = nullptr;
+  const char *path = nullptr, *text = nullptr, *arch = nullptr, *tuning = nullptr;
   Py_ssize_t size = 0;
   PyObject *include = nullptr;
   int debug = 0;
   std::vector<std::string> folders;
-  if (!PyArg_ParseTuple(arguments, "yz#Ozp", &path, &text, &size, &include, &arch, &debug) ||
+  if (!PyArg_ParseTuple(arguments, "yz#Ozpy", &path, &text, &size, &include, &arch, &debug,
+                        &tuning) ||
       !readPaths(include, folders))
     return nullptr;
   const Target *target = arch ? targetNamed(arch) : nullptr;
@@ -43,12 +44,16 @@ PyObject *open(PyObject *, PyObject *arguments) {
 
   auto program = std::make_shared<driver::LoadedProgram>();
   program->debug = debug != 0;
+  program->tuningPath = tuning;
   Diagnostics diagnostics;
-  llvm::Error outcome = withoutInterpreterLock([&] {
-    return (text ? driver::Input::fromText(path, {text, size_t(size)}, folders, program->sources,
-                                           diagnostics)
-                 : driver::Input::load(path, folders, program->sources, diagnostics))
-        .moveInto(program->input);
+  llvm::Error outcome = withoutInterpreterLock([&]() -> llvm::Error {
+    Sources &sources = program->sources;
+    auto input =
+        text ? driver::Input::fromText(path, {text, size_t(size)}, folders, sources, diagnostics)
+             : driver::Input::load(path, folders, sources, diagnostics);
+    if (llvm::Error error = std::move(input).moveInto(program->input); error || !*tuning)
+      return error;
+    return driver::readTuningFile(tuning, sources, diagnostics).moveInto(program->tuning);
   });
   if (!report(std::move(outcome), diagnostics, Stage::Compiling)) return nullptr;
   return tupleOf(program->input->kernels(),
@@ -63,6 +68,18 @@ PyObject *call(PyObject *, PyObject *const *arguments, Py_ssize_t count) {
     return PyErr_Format(PyExc_TypeError, "call takes a kernel, a tuple and a dictionary");
   Kernel *kernel = unwrap(arguments[0]);
   return kernel ? kernel->call(arguments[1], arguments[2]).release() : nullptr;
+}
+
+PyObject *tune(PyObject *, PyObject *arguments) {
+  PyObject *capsule = nullptr, *positional = nullptr, *named = nullptr;
+  int schedules = 0;
+  double seconds = 0;
+  if (!PyArg_ParseTuple(arguments, "OO!O!pd", &capsule, &PyTuple_Type, &positional, &PyDict_Type,
+                        &named, &schedules, &seconds))
+    return nullptr;
+  Kernel *kernel = unwrap(capsule);
+  const driver::TuneOptions options{.schedules = schedules != 0, .seconds = seconds};
+  return kernel ? kernel->tune(positional, named, options).release() : nullptr;
 }
 
 PyObject *signature(PyObject *, PyObject *capsule) {
@@ -94,6 +111,7 @@ PyMethodDef methods[] = {
     {"open", open, METH_VARARGS},
     // NOLINTNEXTLINE(bugprone-casting-through-void): the flag tells Python the real type.
     {"call", reinterpret_cast<PyCFunction>(reinterpret_cast<void *>(call)), METH_FASTCALL},
+    {"tune", tune, METH_VARARGS},
     {"signature", signature, METH_O},
     {"result_formulas", resultFormulas, METH_VARARGS},
     {"standard_library", standardLibrary, METH_NOARGS},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -69,51 +70,56 @@ def _match(forward: Forward, backward: Backward) -> tuple[list[str], dict[str, s
     return kept, incoming
 
 
-def register(operator: Any, forward: Forward, backward: Backward) -> None:
+class Rule:
     """A result whose gradient the backward pass does not take is not differentiable."""
-    kept, incoming = _match(forward, backward)
-    wants_needs = "needs" in backward.required
 
-    def keep(ctx: Any, inputs: Sequence[Any], keyword_only_inputs: Mapping[str, Any], output: Any) -> None:
-        results = dict(zip(forward.results, output if isinstance(output, tuple | list) else [output]))
-        values = {**dict(zip(forward.inputs, inputs)), **keyword_only_inputs, **results}
-        tensors = {name: values[name] for name in kept if isinstance(values[name], Tensor)}
-        ctx.save_for_backward(*tensors.values())
-        ctx.tensor_names = list(tensors)
-        ctx.others = {name: values[name] for name in kept if name not in tensors}
+    def __init__(self, forward: Forward, backward: Backward) -> None:
+        self.forward, self.backward = forward, backward
+        self.kept, self.incoming = _match(forward, backward)
+        self.constant_results = [name for name in forward.results if name not in self.incoming.values()]
+        self.input_of = functools.cache(functools.partial(gradient_of, candidates=forward.inputs))
+
+    def register(self, definition: Any) -> None:
+        def keep_positional(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+            self.keep(ctx, inputs, {}, output)
+
+        keep = self.keep if self.forward.keywords else keep_positional
+        definition.register_autograd(self.differentiate, setup_context=keep)
+
+    def keep(
+        self, ctx: Any, inputs: Sequence[Any], keyword_only_inputs: Mapping[str, Any], output: Any
+    ) -> None:
+        values = dict(zip(self.forward.inputs, inputs), **keyword_only_inputs)
         ctx.dtypes = {name: value.dtype for name, value in values.items() if isinstance(value, Tensor)}
-        ctx.layouts = {name: (result.shape, result.dtype, result.device) for name, result in results.items()}
-        ctx.mark_non_differentiable(
-            *(result for name, result in results.items() if name not in incoming.values())
-        )
+        values.update(zip(self.forward.results, output if isinstance(output, tuple) else [output]))
+        ctx.others = {name: values.get(name) for name in self.kept}
+        ctx.tensor_names = [name for name, value in ctx.others.items() if isinstance(value, Tensor)]
+        ctx.save_for_backward(*[ctx.others.pop(name) for name in ctx.tensor_names])
+        ctx.layouts = {
+            name: (values[name].shape, values[name].dtype, values[name].device)
+            for name in self.incoming.values()
+        }
+        ctx.mark_non_differentiable(*[values[name] for name in self.constant_results])
         ctx.set_materialize_grads(False)
 
-    def differentiate(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        arguments = {**ctx.others, **dict(zip(ctx.tensor_names, ctx.saved_tensors))}
-        for name, result in incoming.items():
+    def differentiate(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        forward, backward = self.forward, self.backward
+        arguments = dict(zip(ctx.tensor_names, ctx.saved_tensors), **ctx.others)
+        for name, result in self.incoming.items():
             gradient = gradients[forward.results.index(result)]
             if gradient is None and name in backward.required:
                 shape, dtype, device = ctx.layouts[result]
                 gradient = torch.zeros(shape, dtype=dtype, device=device)
-            # That of a sum is one element stretched out, which would need a slow variant of its own.
-            arguments[name] = (
-                gradient.contiguous() if gradient is not None and 0 in gradient.stride() else gradient
-            )
-        needs = {
-            name: ctx.dtypes[name] for name, needed in zip(forward.inputs, ctx.needs_input_grad) if needed
-        }
-        found = backward.run(**arguments, **({"needs": needs} if wants_needs else {}))
-        by_input = {gradient_of(name, forward.inputs): gradient for name, gradient in found.items()}
-        if missing := needs.keys() - by_input.keys():
-            raise RuntimeError(f"`{forward.name}` has no gradient for {', '.join(sorted(missing))}")
+            elif gradient is not None and 0 in gradient.stride():
+                # That of a sum is one element stretched out, which would need a slow variant of its own.
+                gradient = gradient.contiguous()
+            arguments[name] = gradient
         # The dispatcher drops trailing arguments that have their defaults.
-        return tuple(
-            by_input[name] if name in needs else None for name in forward.inputs[: len(ctx.needs_input_grad)]
-        )
-
-    if forward.keywords:
-        operator.register_autograd(differentiate, setup_context=keep)
-    else:
-        operator.register_autograd(
-            differentiate, setup_context=lambda ctx, inputs, output: keep(ctx, inputs, {}, output)
-        )
+        needed = list(zip(forward.inputs, ctx.needs_input_grad))
+        needs = {name: ctx.dtypes[name] for name, wanted in needed if wanted}
+        if "needs" in backward.required:
+            arguments["needs"] = needs
+        found = {self.input_of(name): gradient for name, gradient in backward.run(**arguments).items()}
+        if missing := needs.keys() - found.keys():
+            raise RuntimeError(f"`{forward.name}` has no gradient for {', '.join(sorted(missing))}")
+        return tuple(found[name] if wanted else None for name, wanted in needed)

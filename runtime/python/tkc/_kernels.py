@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from . import _native
+from ._bridge import LIBRARY_FOLDER
 from ._errors import ArgumentError
 from ._signature import Parameter, Signature
 
@@ -24,6 +26,7 @@ class _Origin(NamedTuple):
     include: tuple[bytes, ...]
     arch: str | None
     debug: bool
+    tuning: bytes  # The tuning file; empty for none.
 
 
 class Kernel:
@@ -47,6 +50,17 @@ class Kernel:
         `device` says where a kernel that takes no tensor runs.
         """
         return _native.call(self._handle, arguments, keywords)
+
+    def tune(
+        self, /, *arguments: object, schedules: bool = True, seconds: float | None = None, **keywords: object
+    ) -> dict[str, Any]:
+        """Times the `tune` choices of this call on its GPU, and hints too if `schedules`. No tensor changes.
+
+        Later calls of the same shapes use the winner, which also goes into the program's tuning file if it
+        has one. Gives that entry. No more schedules are compiled after `seconds`.
+        """
+        line = _native.tune(self._handle, arguments, keywords, schedules, seconds or 0)
+        return dict(json.loads(line))
 
     def __repr__(self) -> str:
         return f"<tkc.Kernel {self.signature}>"
@@ -104,15 +118,27 @@ def _folders(include: Path | Iterable[Path]) -> tuple[bytes, ...]:
     return tuple(map(os.fsencode, [include] if isinstance(include, str | os.PathLike) else include))
 
 
+def _tuning_file(path: Path | None) -> bytes:
+    return os.fsencode(os.path.abspath(path)) if path else b""
+
+
 def load(
-    path: Path, *, include: Path | Iterable[Path] = (), arch: str | None = None, debug: bool = False
+    path: Path,
+    *,
+    include: Path | Iterable[Path] = (),
+    arch: str | None = None,
+    debug: bool = False,
+    tuning: Path | bool = True,
 ) -> Kernels:
     """Reads a .tk file and its imports, as they are now.
 
     `include` has the folders to look for imports in. `arch` overrides the target that suits the GPU.
-    `debug` keeps `print` and `assert` in compiled code.
+    `debug` keeps `print` and `assert` in compiled code. `tuning` names a tuning file in place of the one
+    beside the program; with False there is none.
     """
-    return _open(_Origin(os.fsencode(path), None, _folders(include), arch, debug))
+    if isinstance(tuning, bool):
+        tuning = os.path.splitext(path)[0] + ".tuning.jsonl" if tuning else ""
+    return _open(_Origin(os.fsencode(path), None, _folders(include), arch, debug, _tuning_file(tuning)))
 
 
 def compile(
@@ -122,16 +148,25 @@ def compile(
     include: Path | Iterable[Path] = (),
     arch: str | None = None,
     debug: bool = False,
+    tuning: Path | None = None,
 ) -> Kernels:
     """As `load`, for a program's text. `name` stands for its path: in messages, and to find imports."""
-    return _open(_Origin(os.fsencode(name), source, _folders(include), arch, debug))
+    return _open(_Origin(os.fsencode(name), source, _folders(include), arch, debug, _tuning_file(tuning)))
+
+
+def library(name: str) -> Kernels:
+    """The kernels of one file of the standard library, such as "attention". `tkc.ops` calls the same ones.
+
+    Their tuning file is the one that TKC_LIBRARY_TUNING names, if any.
+    """
+    return _library(name.removesuffix(".tk"))
 
 
 @functools.cache
-def library(name: str) -> Kernels:
-    """The kernels of one file of the standard library, such as "attention"."""
+def _library(stem: str) -> Kernels:
     files = {path.removesuffix(".tk"): text for path, text in _native.standard_library()}
-    stem = name.removesuffix(".tk")
     if stem not in files:
-        raise ArgumentError(f"the library has no `{name}`; it has {', '.join(files)}")
-    return compile(files[stem], name=f"<stdlib>/{stem}.tk")
+        raise ArgumentError(f"the library has no `{stem}`; it has {', '.join(files)}")
+    return compile(
+        files[stem], name=f"{LIBRARY_FOLDER}{stem}.tk", tuning=os.environ.get("TKC_LIBRARY_TUNING")
+    )

@@ -68,6 +68,13 @@ def _numpy_dtype(element: str) -> Any:
     return "uint8" if element == "e2m1" else DTYPE_NAMES[element]
 
 
+def _contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides: tuple[int, ...] = (1,)
+    for size in shape[:0:-1]:
+        strides = (strides[0] * (size or 1), *strides)
+    return strides
+
+
 def torch_dtype(element: str) -> Any:
     import torch
 
@@ -120,11 +127,19 @@ class PyTorch(Library):
 
         self.torch = torch
         self.exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        # What code from `torch.compile` allocates with. `torch.empty` costs as much as a launch.
+        self.empty_on_current = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
 
     def allocator(self, element: str, shape: tuple[int, ...], ordinal: int) -> Callable[[], object]:
         # DLPack's table allocates too, but its tensors would hide from `record_stream` and CUDA graph trees.
+        dtype = torch_dtype(element)
         device = self.torch.device("cpu") if ordinal == HOST else self.torch.device("cuda", ordinal)
-        return functools.partial(self.torch.empty, shape, dtype=torch_dtype(element), device=device)
+        empty = functools.partial(self.torch.empty, shape, dtype=dtype, device=device)
+        if ordinal == HOST or not self.empty_on_current:
+            return empty
+        quick, current = self.empty_on_current, self.torch._C._cuda_getDevice
+        strides = _contiguous_strides(shape)
+        return lambda: quick(shape, strides, dtype) if current() == ordinal else empty()
 
     def stream(self, ordinal: int) -> int:
         return int(self.torch.cuda.current_stream(ordinal).cuda_stream)

@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from . import _gradients
 from ._bridge import spell
+from ._dispatch import Dispatcher
 from ._errors import ArgumentError
-from ._gradients import Backward, Forward, Gradients
+from ._gradients import Backward, Forward, Gradients, Rule, gradient_of
 from ._kernels import Kernel
 from ._libraries import DTYPE_NAMES
 from ._shapes import empty_results
@@ -47,28 +46,41 @@ class Operator:
     `overload` is the operator itself, as `torch.library.opcheck` takes it.
     """
 
-    def __init__(self, name: str, kernel: Kernel, backward_constants: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        name: str,
+        kernel: Kernel,
+        backward: Backward | None = None,
+        backward_constants: Sequence[str] = (),
+    ) -> None:
         signature = kernel.signature
         self.kernel = kernel
         self._inputs = tuple(parameter.name for parameter in signature.parameters)
-        self._own_keywords = (*signature.constants, *signature.tuned, *signature.extents)
         self._constants = tuple(dict.fromkeys((*signature.constants, *signature.tuned, *backward_constants)))
-        self._definition = torch.library.custom_op(
+        self._not_own = set(backward_constants) - {*signature.constants, *signature.tuned}
+        results = [result.name for result in signature.results]
+        forward = Forward(name, self._inputs, (*self._constants, *signature.extents), results)
+        self._dispatch = Dispatcher(
             name,
             self._run,
-            mutates_args=[each.name for each in signature.parameters if each.direction == "inout"],
-            schema=_schema(signature, self._constants),
+            self._fake,
+            Rule(forward, backward) if backward else None,
+            [each.name for each in signature.parameters if each.direction == "inout"],
+            _schema(signature, self._constants),
         )
-        self._definition.register_fake(self._fake)
-        namespace, _, own_name = name.partition("::")
-        self.overload = getattr(getattr(torch.ops, namespace), own_name).default
+        self.overload = self._dispatch.overload
+        self._keywords = frozenset(forward.keywords)
 
     def __call__(self, /, *arguments: object, **keywords: object) -> Any:
-        given = {
-            name: _constant(value) if name in self._constants else value for name, value in keywords.items()
-        }
-        rest = [given.pop(name, None) for name in self._inputs[len(arguments) :]]
-        return self.overload(*arguments, *rest, **given)
+        rest = [keywords.pop(name, None) for name in self._inputs[len(arguments) :]]
+        for name, value in keywords.items():
+            if name not in self._keywords:
+                raise ArgumentError(
+                    f"`{name}` is given twice, or is no parameter or constant of {self.kernel.signature}"
+                )
+            if name in self._constants:
+                keywords[name] = _constant(value)
+        return self._dispatch(*arguments, *rest, **keywords)
 
     def __repr__(self) -> str:
         return f"<tkc.Operator {self.overload.name()}: {self.kernel.signature}>"
@@ -78,9 +90,7 @@ class Operator:
 
     def _run(self, *arguments: object, **keywords: object) -> Any:
         given = {
-            name: value
-            for name, value in keywords.items()
-            if value is not None and name in self._own_keywords
+            name: value for name, value in keywords.items() if value is not None and name not in self._not_own
         }
         return self.kernel(*arguments, **given)
 
@@ -91,29 +101,24 @@ class Operator:
 
 def _constant(value: object) -> str:
     """`torch.compile` may have made a symbol of a number, but the kernel is compiled for its value."""
-    return spell(guard_scalar(value) if isinstance(value, int | float) else value)
+    if torch.compiler.is_compiling() and isinstance(value, int | float):
+        value = torch.fx.experimental.symbolic_shapes.guard_scalar(value)
+    return spell(value)
 
 
 def _backward_of_kernel(name: str, kernel: Kernel, forward: Signature) -> Backward:
     signature = kernel.signature
     inputs = [parameter.name for parameter in forward.parameters]
-    for result in signature.results:
-        if _gradients.gradient_of(result.name, inputs):
-            break
-    else:
+    results = [result.name for result in signature.results]
+    if not any(gradient_of(result, inputs) for result in results):
         raise ArgumentError(
             f"`{signature.name}` gives no gradient, such as `d{inputs[0]}`, of `{forward.name}`"
         )
     operator = Operator(name, kernel)
 
     def run(**arguments: object) -> Gradients:
-        results = operator(**{key: value for key, value in arguments.items() if value is not None})
-        return dict(
-            zip(
-                (each.name for each in signature.results),
-                results if len(signature.results) > 1 else [results],
-            )
-        )
+        found = operator(**{key: value for key, value in arguments.items() if value is not None})
+        return dict(zip(results, found if len(results) > 1 else [found]))
 
     optional = [each.name for each in signature.parameters if each.has_default]
     required = [each.name for each in signature.parameters if not each.has_default]
@@ -142,13 +147,7 @@ def custom_op(
     if backward is None:
         return Operator(name, forward)
 
-    if isinstance(backward, Kernel):
-        constants: Sequence[str] = backward.signature.constants
-        rule = _backward_of_kernel(f"{name}_backward", backward, signature)
-    else:
-        constants, rule = (), Backward.of_function(backward)
-    operator = Operator(name, forward, [each for each in constants if each not in signature.extents])
-    keywords = (*operator._constants, *signature.extents)
-    results = [result.name for result in signature.results]
-    _gradients.register(operator._definition, Forward(name, operator._inputs, keywords, results), rule)
-    return operator
+    if not isinstance(backward, Kernel):
+        return Operator(name, forward, Backward.of_function(backward))
+    constants = [each for each in backward.signature.constants if each not in signature.extents]
+    return Operator(name, forward, _backward_of_kernel(f"{name}_backward", backward, signature), constants)

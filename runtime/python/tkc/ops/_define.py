@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
 
-from .. import _gradients
-from .._gradients import Backward, Forward, Gradients
+from .._dispatch import Dispatcher
+from .._gradients import Backward, Forward, Gradients, Rule
 from .._kernels import Kernel
 from .._operators import Operator, custom_op
 from .._shapes import empty_results
@@ -24,17 +24,14 @@ def operator(forward: Kernel, backward: Kernel | Callable[..., Gradients] | None
 
 def composite(
     results: Sequence[str] = (), backward: Callable[..., Gradients] | None = None
-) -> Callable[[Callable[..., Any]], Any]:
+) -> Callable[[Callable[..., Any]], Dispatcher]:
     """Makes one operator of a function that calls kernels through `launch`. It is its own fake rule."""
 
-    def define(function: Callable[..., Any]) -> Any:
-        name = function.__name__.removeprefix("_")
-        definition = torch.library.custom_op(f"tkc::{name}", function, mutates_args=())
-        definition.register_fake(function)
-        if backward:
-            forward = Forward(name, list(inspect.signature(function).parameters), (), results)
-            _gradients.register(definition, forward, Backward.of_function(backward))
-        return getattr(torch.ops.tkc, name).default
+    def define(function: Callable[..., Any]) -> Dispatcher:
+        name = f"tkc::{function.__name__.removeprefix('_')}"
+        forward = Forward(name, list(inspect.signature(function).parameters), (), results)
+        rule = Rule(forward, Backward.of_function(backward)) if backward else None
+        return Dispatcher(name, function, function, rule)
 
     return define
 
@@ -45,18 +42,32 @@ def launch(kernel: Kernel, first: Tensor, *rest: object, **keywords: object) -> 
         return kernel(first, *rest, **keywords)
     names = (parameter.name for parameter in kernel.signature.parameters)
     results = empty_results(kernel, {**dict(zip(names, (first, *rest))), **keywords})
-    return results[0] if len(results) == 1 else results
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def autocast_type(tensor: Tensor) -> torch.dtype:
     """The type in which products take the tensor."""
-    device = tensor.device.type
-    lowers = device != "meta" and torch.is_autocast_enabled(device) and tensor.is_floating_point()
+    device = "cuda" if tensor.is_cuda else "cpu"
+    lowers = torch.is_autocast_enabled(device) and tensor.is_floating_point()
     return torch.get_autocast_dtype(device) if lowers else tensor.dtype
 
 
 def lowered(tensor: Tensor) -> Tensor:
-    return tensor.to(autocast_type(tensor))
+    dtype = autocast_type(tensor)
+    return tensor if dtype == tensor.dtype else tensor.to(dtype)
+
+
+# Under autocast, a training operator rounds its weights itself and hands the copies to its backward pass.
+# Their gradients then come out in float32, with no rounding and no pass to widen them.
+
+
+def copy_in(dtype: torch.dtype, weight: Tensor) -> Tensor:
+    """Empty if none is needed, since an operator's result may not be its argument."""
+    return weight.new_empty(0) if weight.dtype == dtype else weight.to(dtype)
+
+
+def operand(weight: Tensor, copy: Tensor) -> Tensor:
+    return weight if copy.dtype == weight.dtype else copy
 
 
 def as_rows(tensor: Tensor) -> Tensor:

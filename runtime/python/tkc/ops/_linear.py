@@ -4,12 +4,24 @@ from __future__ import annotations
 
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from .._errors import ArgumentError
 from .._gradients import Gradients, Needs
 from .._kernels import library
-from ._define import as_rows, composite, launch, like_rows, lowered, operator, trains
+from ._define import (
+    as_rows,
+    autocast_type,
+    composite,
+    copy_in,
+    launch,
+    like_rows,
+    lowered,
+    operand,
+    operator,
+    trains,
+)
 
 Activation = Literal["relu", "silu", "gelu", "gelu_tanh"]
 
@@ -28,10 +40,6 @@ def _checked(activation: str) -> str:
     return activation
 
 
-def _dbias(dy: Tensor, needs: Needs, name: str) -> Tensor | None:
-    return _bias_gradient(dy, V=needs[name]) if name in needs else None
-
-
 def _matmul_gradients(a: Tensor, b: Tensor, dc: Tensor, needs: Needs) -> Gradients:
     product = _matmul if a.dim() == 2 else _batched_matmul
     return {
@@ -40,29 +48,38 @@ def _matmul_gradients(a: Tensor, b: Tensor, dc: Tensor, needs: Needs) -> Gradien
     }
 
 
+def _layer_gradients(x: Tensor, w: Tensor, dy: Tensor, needs: Needs, **epilogue: object) -> Gradients:
+    # The bias goes first, while dy may still be in the cache.
+    return {
+        "dbias": _bias_gradient(dy, V=needs["bias"]) if "bias" in needs else None,
+        "dx": input_gradient(dy, w, **epilogue) if "x" in needs else None,
+        "dw": weight_gradient(dy, x, W=needs["w"]) if "w" in needs else None,
+    }
+
+
 def _linear_gradients(
     x: Tensor, w: Tensor, bias: Tensor | None, dy: Tensor, needs: Needs, ACTIVATION: str | None = None
 ) -> Gradients:
     if ACTIVATION not in (None, "identity"):  # Only where the operator is called directly.
         dy = _activation_backward(dy, _linear(x, w, bias), SLOPE=f"{ACTIVATION}_slope")
-    return {
-        "dx": input_gradient(dy, w) if "x" in needs else None,
-        "dw": weight_gradient(dy, x) if "w" in needs else None,
-        "dbias": _dbias(dy, needs, "bias"),
-    }
+    return _layer_gradients(x, w, dy, needs)
+
+
+def _mixed_gradients(x: Tensor, copy: Tensor, dy: Tensor, needs: Needs) -> Gradients:
+    return _layer_gradients(x, copy, dy, needs)
 
 
 def _activated_gradients(
-    x: Tensor, w: Tensor, bias: Tensor | None, sums: Tensor, dy: Tensor, ACTIVATION: str, needs: Needs
+    x: Tensor, w: Tensor, sums: Tensor, dy: Tensor, ACTIVATION: str, needs: Needs
 ) -> Gradients:
-    return _linear_gradients(x, w, bias, _activation_backward(dy, sums, SLOPE=f"{ACTIVATION}_slope"), needs)
+    return _layer_gradients(x, w, _activation_backward(dy, sums, SLOPE=f"{ACTIVATION}_slope"), needs)
 
 
 def _residual_gradients(
     x: Tensor, w: Tensor, bias: Tensor | None, gate: Tensor | None, dy: Tensor, needs: Needs
 ) -> Gradients:
     dsums, dgate = (dy.to(x.dtype), None) if gate is None else _gate_backward(dy, _linear(x, w, bias), gate)
-    return {**_linear_gradients(x, w, bias, dsums, needs), "dresidual": dy, "dgate": dgate}
+    return {**_layer_gradients(x, w, dsums, needs), "dresidual": dy, "dgate": dgate}
 
 
 def _swiglu_gradients(
@@ -86,26 +103,26 @@ def _swiglu_gradients(
 
 def _mlp_gradients(
     x: Tensor,
-    w_up: Tensor,
+    w: Tensor,
     w_down: Tensor,
     activation: str,
     hidden: Tensor,
     sums: Tensor,
+    copy: Tensor,
+    copy_down: Tensor,
     dy: Tensor,
     needs: Needs,
 ) -> Gradients:
-    found = {
-        "dw_down": weight_gradient(dy, hidden) if "w_down" in needs else None,
-        "dbias_down": _dbias(dy, needs, "bias_down"),
+    needs_down = {
+        name.removesuffix("_down"): needs[name] for name in ("w_down", "bias_down") if name in needs
     }
-    if not needs.keys() & {"x", "w_up", "bias_up"}:
-        return found
-    dsums = input_gradient(dy, w_down, sums, SLOPE=f"{activation}_slope")
-    return found | {
-        "dx": input_gradient(dsums, w_up) if "x" in needs else None,
-        "dw_up": weight_gradient(dsums, x) if "w_up" in needs else None,
-        "dbias_up": _dbias(dsums, needs, "bias_up"),
-    }
+    if len(needs) > len(needs_down):  # The first layer needs something too.
+        needs_down["x"] = hidden.dtype
+    down = _layer_gradients(
+        hidden, operand(w_down, copy_down), dy, needs_down, sums=sums, SLOPE=f"{activation}_slope"
+    )
+    up = _layer_gradients(x, operand(w, copy), down["dx"], needs)
+    return {**up, "dw_down": down["dw"], "dbias_down": down["dbias"]}
 
 
 _matmul = operator(_GEMM.matmul, _matmul_gradients)
@@ -117,12 +134,27 @@ _swiglu = operator(_KERNELS.swiglu)
 _swiglu_training = operator(_KERNELS.swiglu_training, _swiglu_gradients)
 
 
-@composite(["y", "hidden", "sums"], _mlp_gradients)
+@composite(["y", "copy"], _mixed_gradients)
+def _linear_mixed(x: Tensor, w: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+    copy = w.to(x.dtype, copy=True)
+    return launch(_KERNELS.linear, x, copy, bias), copy
+
+
+@composite(["y", "hidden", "sums", "copy", "copy_down"], _mlp_gradients)
 def _mlp(
-    x: Tensor, w_up: Tensor, bias_up: Tensor | None, w_down: Tensor, bias_down: Tensor | None, activation: str
-) -> tuple[Tensor, Tensor, Tensor]:
-    hidden, sums = launch(_KERNELS.linear_training, x, w_up, bias_up, ACTIVATION=activation)
-    return launch(_KERNELS.linear, hidden, w_down, bias_down), hidden, sums
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
+    w_down: Tensor,
+    bias_down: Tensor | None,
+    activation: str,
+    dtype: torch.dtype,
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    copy = copy_in(dtype, w)
+    hidden, sums = launch(_KERNELS.linear_training, x, operand(w, copy), bias, ACTIVATION=activation)
+    copy_down = copy_in(dtype, w_down)
+    y = launch(_KERNELS.linear, hidden, operand(w_down, copy_down), bias_down)
+    return y, hidden, sums, copy, copy_down
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -135,6 +167,8 @@ def linear(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, *, activation: Activation | None = None
 ) -> Tensor:
     """`activation(x @ weight.T + bias)`. The bias may have a wider type than the rest."""
+    if activation is None and autocast_type(weight) != weight.dtype:
+        return like_rows(_linear_mixed(as_rows(lowered(x)), weight, bias)[0], x)
     operands = as_rows(lowered(x)), lowered(weight), bias
     if activation is None:
         return like_rows(_linear(*operands), x)
@@ -170,7 +204,5 @@ def mlp(
     """Two linear layers. Neither the activation between them nor its gradient takes a pass of its own."""
     if not trains(x, w_up, bias_up, w_down, bias_down):
         return linear(linear(x, w_up, bias_up, activation=activation), w_down, bias_down)
-    rows = as_rows(lowered(x))
-    return like_rows(
-        _mlp(rows, lowered(w_up), bias_up, lowered(w_down), bias_down, _checked(activation))[0], x
-    )
+    layers = w_up, bias_up, w_down, bias_down
+    return like_rows(_mlp(as_rows(lowered(x)), *layers, _checked(activation), autocast_type(w_up))[0], x)

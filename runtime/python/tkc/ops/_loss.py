@@ -10,7 +10,7 @@ from torch import Tensor
 from .._errors import ArgumentError
 from .._gradients import Gradients, Needs
 from .._kernels import library
-from ._define import as_rows, composite, launch, lowered, operator, trains
+from ._define import as_rows, autocast_type, composite, copy_in, launch, lowered, operand, operator, trains
 from ._linear import input_gradient, linear, weight_gradient
 
 Reduction = Literal["mean", "sum", "none"]
@@ -19,23 +19,26 @@ _KERNELS = library("cross_entropy")
 _cross_entropy = operator(_KERNELS.cross_entropy, _KERNELS.cross_entropy_backward)
 
 
-def _head_gradients(x: Tensor, w: Tensor, slopes: Tensor, dloss: Tensor, needs: Needs) -> Gradients:
+def _head_gradients(
+    x: Tensor, w: Tensor, slopes: Tensor, copy: Tensor, dloss: Tensor, needs: Needs
+) -> Gradients:
     # Each row's factor goes on the narrow side of a product, which spares a pass over the slopes.
     factors = dloss[:, None]
     return {
-        "dx": (input_gradient(slopes, w) * factors).to(x.dtype) if "x" in needs else None,
-        "dw": weight_gradient(slopes, (x * factors).to(x.dtype)) if "w" in needs else None,
+        "dx": (input_gradient(slopes, operand(w, copy)) * factors).to(x.dtype) if "x" in needs else None,
+        "dw": weight_gradient(slopes, (x * factors).to(x.dtype), W=w.dtype) if "w" in needs else None,
     }
 
 
-@composite(["loss", "slopes"], _head_gradients)
+@composite(["loss", "slopes", "copy"], _head_gradients)
 def _linear_cross_entropy(
-    x: Tensor, w: Tensor, targets: Tensor, classes: int, smoothing: float, z_loss: float
-) -> tuple[Tensor, Tensor]:
-    logits = launch(library("linear").linear, x, w)
+    x: Tensor, w: Tensor, targets: Tensor, classes: int, smoothing: float, z_loss: float, dtype: torch.dtype
+) -> tuple[Tensor, Tensor, Tensor]:
+    copy = copy_in(dtype, w)
+    logits = launch(library("linear").linear, x, operand(w, copy))
     ones = targets.new_ones(targets.shape, dtype=torch.float32)
     options = {"CLASSES": int(classes), "SMOOTHING": smoothing, "Z_LOSS": z_loss}
-    return launch(_KERNELS.cross_entropy_fused, logits, targets, ones, **options), logits
+    return launch(_KERNELS.cross_entropy_fused, logits, targets, ones, **options), logits, copy
 
 
 def _reduce(losses: Tensor, targets: Tensor, classes: int, reduction: Reduction) -> Tensor:
@@ -86,8 +89,6 @@ def linear_cross_entropy(
             z_loss=z_loss,
             classes=classes,
         )
-    rows = as_rows(lowered(x))
-    losses, _ = _linear_cross_entropy(
-        rows, lowered(weight), targets.flatten(), classes, label_smoothing, z_loss
-    )
+    options = classes, label_smoothing, z_loss, autocast_type(weight)
+    losses = _linear_cross_entropy(as_rows(lowered(x)), weight, targets.flatten(), *options)[0]
     return _reduce(losses, targets, classes, reduction)

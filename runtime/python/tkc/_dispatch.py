@@ -1,0 +1,80 @@
+"""Calls a custom operator, past PyTorch's dispatcher when nothing there would look at the call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._gradients import Rule
+
+_PLAIN_TENSORS = Tensor, torch.nn.Parameter
+
+
+def _is_watched() -> bool:
+    """Whether a mode, a function transform or the TorchScript tracer is active."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
+
+
+def _autograd_function(name: str, function: Callable[..., Any], rule: Rule) -> Any:
+    """It takes the arguments, then a dictionary of the keywords."""
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        output = function(*arguments[:-1], **arguments[-1])
+        rule.keep(ctx, arguments[:-1], arguments[-1], output)
+        return output
+
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        return *rule.differentiate(ctx, *gradients), None
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return type(name.replace("::", "_"), (torch.autograd.Function,), methods)
+
+
+class Dispatcher:
+    """The way to an operator that is defined in Python and back costs the host many times what a launch does.
+
+    So a plain eager call goes straight to `function`, and only tracers and the like see `overload`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        fake: Callable[..., Any],
+        rule: Rule | None,
+        mutated: Sequence[str] = (),
+        schema: str | None = None,
+    ) -> None:
+        definition = torch.library.custom_op(name, function, mutates_args=mutated, schema=schema)
+        definition.register_fake(fake)
+        if rule:
+            rule.register(definition)
+        namespace, _, own_name = name.partition("::")
+        self.overload = getattr(getattr(torch.ops, namespace), own_name).default
+        self._function = function
+        self._differentiable = _autograd_function(name, function, rule) if rule else None
+        self._mutates = bool(mutated)  # The dispatcher has to tell autograd of that.
+
+    def __call__(self, /, *arguments: object, **keywords: object) -> Any:
+        """All the tensors, and all else that is no keyword of the schema, go by position."""
+        if torch.compiler.is_compiling() or self._mutates or _is_watched():
+            return self.overload(*arguments, **keywords)
+        requires_grad = False
+        for argument in arguments:
+            if isinstance(argument, Tensor):
+                if type(argument) not in _PLAIN_TENSORS or argument.is_meta:
+                    return self.overload(*arguments, **keywords)
+                requires_grad = requires_grad or argument.requires_grad
+        if not requires_grad or not torch.is_grad_enabled():
+            return self._function(*arguments, **keywords)
+        if self._differentiable is None:
+            return self.overload(*arguments, **keywords)  # It objects if a gradient is asked for.
+        return self._differentiable.apply(*arguments, keywords)
