@@ -47,7 +47,8 @@ void printBulkLoad(Printer &p, const Op &op) {
   const bool pair = op.operand(2)->def()->has(Attr::Pair);
   p.line("tk::tma_load{}({}, {}, {{{}}}, {}.full{}({}){});",
          op.has(Attr::Multicast) || pair
-             ? fmt::format("<{}{}>", op.integer(Attr::Multicast, 1), pair ? ", true" : "")
+             ? fmt::format("<{}{}>", op.integer(Attr::Multicast, 1),
+                           pair ? fmt::format(", true, {}", op.integer(Attr::Span, 1)) : "")
              : "",
          p(op.operand(1)), p(op.operand(0)), list(p, op.operands().drop_front(5)), channel,
          pair ? "_of_pair" : "", slot,

@@ -244,7 +244,8 @@ void notePlan(Survey &survey) {
     decide(survey, op, HintKind::Loader, flag(schedule.hasLoader()));
   if (grid.target->hasClusters && (schedule.hasLoader() || schedule.clusterVariable >= 0)) {
     Ints cluster(grid.variables().size(), 1);
-    if (schedule.clusterVariable >= 0) cluster[schedule.clusterVariable] = schedule.cluster;
+    for (auto [variable, items] : llvm::enumerate(cluster))
+      items = schedule.clusterAlong(static_cast<int>(variable));
     decide(survey, op, HintKind::Cluster, tuple(cluster));
   }
   decide(survey, op, HintKind::Persistent, flag(schedule.persistent));
@@ -285,13 +286,12 @@ void noteOrder(Survey &survey) {
   const passes::ItemOrder order = passes::chooseItemOrder(grid, first, builder);
   if (order.variable > first) {
     // The hint counts items, and the order counts clusters.
-    const int clustered = grid.schedule.clusterVariable;
-    const bool inClusters = clustered >= 0 && clustered < static_cast<int>(order.variable);
+
     constexpr int64_t kLargestHint = 1 << 20;
     if (const std::optional<int64_t> height = survey.typical(order.height))
       decide(survey, *grid.op, HintKind::Group,
              std::to_string(
-                 std::min(*height * (inClusters ? grid.schedule.cluster : 1), kLargestHint)));
+                 std::min(*height * grid.schedule.clusterBefore(order.variable), kLargestHint)));
     else
       survey.line(grid.op->location)
           .actions.push_back({"note", "", "`group` is chosen at launch, from the extents"});

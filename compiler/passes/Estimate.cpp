@@ -22,8 +22,8 @@ public:
     Value *items = real(1);
     for (auto [index, variable] : llvm::enumerate(grid_.variables())) {
       Value *count = b_.cast(variable->operand(0), ElementType::F32);
-      if (static_cast<int>(index) == schedule.clusterVariable) {
-        Value *cluster = real(static_cast<double>(schedule.cluster));
+      if (const int64_t together = schedule.clusterAlong(static_cast<int>(index)); together > 1) {
+        Value *cluster = real(static_cast<double>(together));
         count = apply(Mul, b_.elementwise(Ceil, apply(Div, count, cluster)), cluster);
       }
       items = apply(Mul, items, count);

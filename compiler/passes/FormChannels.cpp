@@ -169,15 +169,22 @@ private:
     return index;
   }
 
-  bool multicasts(const Op &load) const {
+  /// The grid variable along which a cluster's CTAs each fetch a part of the tile for all.
+  std::optional<int> multicastVariable(const Op &load) const {
     const Schedule &schedule = grid_.schedule;
     const SharedLayout &memory = *load.result()->type.sharedLayout;
-    if (isScales(grid_, load) ? memory.rows() % (schedule.cluster * kAtomRows) != 0 : schedule.pair)
-      return false;
-    return schedule.cluster > 1 && !whyNotBulk(grid_, load, memory) && !load.has(Attr::Windows) &&
-           boxRows(memory, schedule.cluster) > 0 &&
-           !((origins_.inputs(load) | origins_.control(load)) &
-             Origins::variable(schedule.clusterVariable));
+    const bool scales = isScales(grid_, load);
+    if (schedule.cluster == 1 || whyNotBulk(grid_, load, memory) || load.has(Attr::Windows) ||
+        (schedule.pair && (load.has(Attr::Axis) || !feedsProduct(load.result()))))
+      return std::nullopt;
+    for (const int variable : {schedule.clusterVariable, schedule.pairsVariable}) {
+      const int64_t parts = schedule.clusterAlong(variable);
+      if (variable >= 0 && boxRows(memory, parts) > 0 &&
+          (!scales || memory.rows() % (parts * kAtomRows) == 0) &&
+          !((origins_.inputs(load) | origins_.control(load)) & Origins::variable(variable)))
+        return variable;
+    }
+    return std::nullopt;
   }
 
   Op *formChannel(llvm::ArrayRef<Op *> loads, Op *firstReader, Op *lastReader, bool early) {
@@ -186,8 +193,9 @@ private:
     for (const Op *load : loads.take_front(3))
       name += (name.empty() ? "" : "_") + describe(load->result());
     const bool paired = schedule.pair && feedsProduct(loads.front()->result());
-    const bool shared =
-        paired || llvm::any_of(loads, [&](const Op *load) { return multicasts(*load); });
+    const bool shared = paired || llvm::any_of(loads, [&](const Op *load) {
+                          return multicastVariable(*load).has_value();
+                        });
     Op *channel = newChannel(*loads.front(), name, schedule.fillingWarps(),
                              schedule.warps * (shared ? schedule.cluster : 1));
     channel->set(Attr::Loader, 1);
@@ -239,7 +247,8 @@ private:
       if (copy(b, load, to, multiplied, true)) commit.set(Attr::Async, 1);
       return;
     }
-    const int64_t parts = multicasts(load) ? grid_.schedule.cluster : 1,
+    const std::optional<int> variable = multicastVariable(load);
+    const int64_t parts = variable ? grid_.schedule.clusterAlong(*variable) : 1,
                   rows = boxRows(memory, parts);
     const BulkAccess bulk(grid_, b, load, memory, rows);
     Builder issuer = b;
@@ -254,7 +263,7 @@ private:
       issuer =
           Builder(branchOn(issuer, issuer.elementwise(Eq, {warp, issuer.i32(0)}))->body(0).back());
     }
-    Op *first = issueBoxes(issuer, load, bulk, to, commit, parts, rows);
+    Op *first = issueBoxes(issuer, load, bulk, to, commit, variable, rows);
     Op &announcer = first->parent() == commit.parent() ? commit : *first;
     announcer.set(Attr::Bytes,
                   announcer.integer(Attr::Bytes) + product(memory.shape) * memory.elementBits / 8);
@@ -262,15 +271,15 @@ private:
 
   /// In a cluster, each CTA fetches its share of the rows for all; in a pair, its half for itself.
   Op *issueBoxes(Builder &b, const Op &load, const BulkAccess &bulk, Value *to, const Op &commit,
-                 int64_t parts, int64_t rows) {
+                 std::optional<int> variable, int64_t rows) {
+    const Schedule &schedule = grid_.schedule;
+    const int64_t parts = variable ? schedule.clusterAlong(*variable) : 1;
     const SharedLayout &memory = *to->type.sharedLayout;
     const int64_t share = memory.rows() / parts,
                   rowBytes = memory.panelWidth() * memory.elementBits / 8;
     Values origin = bulk.origin();
     if (parts > 1 || load.has(Attr::Axis)) {
-      Value *rank = b.elementwise(Mod, {b.value(CtaIndex, {}, Type::scalar(ElementType::I32)),
-                                        b.i32(grid_.schedule.cluster)});
-      rank->name = "rank";
+      Value *rank = rankAlong(b, schedule, variable.value_or(schedule.clusterVariable));
       const auto dim = static_cast<int>(load.integer(Attr::Axis, rowDim(memory)));
       origin = bulk.shifted(b, origin, dim,
                             b.elementwise(Mul, {rank, b.i32(memory.shape[dim] / parts)}));
@@ -289,7 +298,8 @@ private:
                           b, bulk.shifted(b, bulk.shifted(b, origin, rowDim(memory), b.i32(row)),
                                           memory.inner, b.i32(panel * memory.panelWidth()))));
         Op *box = b.create(BulkLoad, operands);
-        if (parts > 1) box->set(Attr::Multicast, parts);
+        if (variable)
+          box->set(Attr::Multicast, parts).set(Attr::Span, schedule.rankStep(*variable));
         if (!first) first = box;
       }
     return first;

@@ -82,6 +82,15 @@ Builder afterDefinition(const Value *value) {
   return value->def() ? Builder::after(value->def()) : Builder(value->block()->front());
 }
 
+Value *rankAlong(Builder &b, const Schedule &schedule, int variable) {
+  Value *rank = b.value(OpKind::CtaIndex, {}, Type::scalar(ElementType::I32));
+  if (schedule.rankStep(variable) > 1)
+    rank = b.elementwise(OpKind::FloorDiv, {rank, b.i32(schedule.rankStep(variable))});
+  rank = b.elementwise(OpKind::Mod, {rank, b.i32(schedule.clusterAlong(variable))});
+  rank->name = "rank";
+  return rank;
+}
+
 Op *branchOn(Builder &builder, Value *condition) {
   Op *branch = builder.create(OpKind::If, condition);
   for (Block *block : branch->blocks()) Builder(*block, builder.location).yield();

@@ -79,6 +79,8 @@ Op *enclosingLoop(const Op &op);
 bool containsOp(const Block &block, OpKind kind);
 /// Inserts right after `value` is made.
 Builder afterDefinition(const Value *value);
+/// The place of this CTA's item among its cluster's, along a grid variable.
+Value *rankAlong(Builder &builder, const Schedule &schedule, int variable);
 /// An `if` with no results, whose blocks hold only their yields.
 Op *branchOn(Builder &builder, Value *condition);
 /// The first value of `op`'s hint, if it has one.

@@ -230,10 +230,10 @@ void handLoaded(const GridContext &grid, Op &receive) {
   Op *release =
       llvm::find_if(receive.result()->uses(), [](ir::Use use) { return use.op->is(Release); })->op;
   const bool alone = users.reads.empty();
-  const int64_t ctas = channel.has(Attr::Pair) ? 1 : channel.integer(Attr::Multicast, 1);
+  const int64_t issuers = channel.integer(Attr::Multicast, 1) / (channel.has(Attr::Pair) ? 2 : 1);
   channel.set(Attr::Issuer, 1)
-      .set(Attr::Arrivals,
-           Ints{channel.integers(Attr::Arrivals)[0], ctas * (alone ? 1 : grid.schedule.warps + 1)});
+      .set(Attr::Arrivals, Ints{channel.integers(Attr::Arrivals)[0],
+                                issuers * (alone ? 1 : grid.schedule.warps + 1)});
   if (alone) {
     receive.set(Attr::Issuer, 1);
     release->set(Attr::Issuer, 1);

@@ -83,7 +83,8 @@ public:
       for (auto [down, value] : llvm::zip(order_.descending, hint->values)) down = value;
     if (const std::optional<int64_t> group = hinted(*grid_.op, HintKind::Group)) {
       if (order_.variable == first_) order_.variable = variables_.size() - 1;
-      order_.height = b_.i32(ceilDiv(std::min(*group, kOutside), clusterBefore(order_.variable)));
+      order_.height = b_.i32(
+          ceilDiv(std::min(*group, kOutside), grid_.schedule.clusterBefore(order_.variable)));
     }
     return order_;
   }
@@ -91,9 +92,6 @@ public:
 private:
   Value *real(double number) { return b_.number(Type::scalar(ElementType::F32), number); }
   double l2Share(double part) const { return static_cast<double>(grid_.target->l2Bytes) * part; }
-  int64_t clusterBefore(size_t variable) const {
-    return grid_.schedule.clusterVariable < static_cast<int>(variable) ? grid_.schedule.cluster : 1;
-  }
 
   /// The bytes of the streams that depend on any of `wanted`, with their point indices fixed.
   Value *footprint(Origins::Set wanted) {
@@ -142,9 +140,9 @@ private:
       order_.snakes = true;
       // If one whole operand stays in L2, rows are best, since they write memory in order.
       Value *small = b_.elementwise(Le, {footprint(across), real(l2Share(0.2))});
-      order_.height =
-          b_.elementwise(Select, {small, b_.i32(1),
-                                  b_.i32(ceilDiv(static_cast<int64_t>(side), clusterBefore(v)))});
+      order_.height = b_.elementwise(
+          Select, {small, b_.i32(1),
+                   b_.i32(ceilDiv(static_cast<int64_t>(side), grid_.schedule.clusterBefore(v)))});
       return;
     }
   }

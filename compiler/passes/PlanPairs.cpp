@@ -26,6 +26,7 @@ public:
   Obstacle obstacle;
   /// The variables along which neighbours differ in a right operand, or in their control flow.
   Origins::Set apart = 0;
+  Origins::Set leftApart = 0; ///< The same for left operands.
 
 private:
   Obstacle examine(const Product &product) {
@@ -55,6 +56,7 @@ private:
           !readsInPlace(memory, product.depthDim(index), extent))
         return "TMA cannot load an operand as the instruction reads it";
     }
+    leftApart |= origins_.control(op) | origins_.of(product.operand(Product::kLeft));
     apart |= origins_.control(op) | origins_.of(product.operand(Product::kRight));
     if (const Value *scales = product.scales(Product::kRight)) apart |= origins_.of(scales);
     return {};
@@ -69,12 +71,20 @@ void planPair(const GridContext &grid, llvm::ArrayRef<Op *> products, Schedule &
   const ir::Hint *hint = grid.op->hint(HintKind::Pair), *cluster = grid.op->hint(HintKind::Cluster);
   if (hint ? !hint->values.front() : !cluster && schedule.dynamic) return;
   const PairPlanner planner(grid, products);
-  int variable = -1;
-  for (size_t v = 0; v < grid.variables().size(); ++v)
-    if (!(planner.apart & Origins::variable(v)) &&
-        (!cluster ||
-         (product(cluster->values) == 2 && v < cluster->values.size() && cluster->values[v] == 2)))
-      variable = static_cast<int>(v);
+  // A hint may ask for two or four pairs, along a variable on which they share left operands.
+  const int64_t pairs = cluster ? product(cluster->values) / 2 : 1;
+  const auto find = [&](Origins::Set apart, int64_t items, int other) {
+    int found = -1;
+    for (size_t v = 0; v < grid.variables().size(); ++v)
+      if (!(apart & Origins::variable(v)) && static_cast<int>(v) != other &&
+          (!cluster || (v < cluster->values.size() && cluster->values[v] == items)))
+        found = static_cast<int>(v);
+    return found;
+  };
+  int variable = find(planner.apart, 2, -1);
+  const int pairsVariable =
+      pairs == 2 || pairs == 4 ? find(planner.leftApart, pairs, variable) : -1;
+  if (pairs != 1 && pairsVariable < 0) variable = -1;
 
   const char *why = planner.obstacle ? planner.obstacle.why : whyNoCluster(grid, schedule);
   if (!why && variable < 0) why = "no two neighbours in a cluster have the same right operands";
@@ -85,7 +95,8 @@ void planPair(const GridContext &grid, llvm::ArrayRef<Op *> products, Schedule &
   if (why) return;
   schedule.pair = true;
   schedule.dynamic = false;
-  schedule.cluster = 2;
+  schedule.cluster = 2 * pairs;
+  schedule.pairsVariable = pairsVariable;
   schedule.clusterVariable = variable;
 }
 

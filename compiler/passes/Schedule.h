@@ -35,6 +35,8 @@ struct Schedule {
   /// This many neighbours along a grid variable share their loads.
   int64_t cluster = 1;
   int clusterVariable = -1;
+  /// If there is one, the cluster is two items along that variable, and the rest along this.
+  int pairsVariable = -1;
   /// The CTAs of a cluster that hold one item's tiles between them. `warps` counts those of all.
   int64_t spread = 1;
 
@@ -52,6 +54,17 @@ struct Schedule {
 
   bool operator==(const Schedule &) const = default;
   int64_t allMathWarps() const { return warps * tasks; }
+  /// A cluster's items along a grid variable, and how far apart their CTAs' ranks are.
+  int64_t clusterAlong(int variable) const {
+    const int64_t pairs = pairsVariable >= 0 ? cluster / 2 : 1;
+    return variable == clusterVariable ? cluster / pairs : variable == pairsVariable ? pairs : 1;
+  }
+  int64_t clusterBefore(size_t variable) const {
+    return variable == 0
+               ? 1
+               : clusterBefore(variable - 1) * clusterAlong(static_cast<int>(variable - 1));
+  }
+  int64_t rankStep(int variable) const { return variable == pairsVariable ? 2 : 1; }
   bool hasLoader() const { return loaderWarps > 0; }
   /// The warps that fill channels; 0 if loads go straight to registers.
   int64_t fillingWarps() const { return loadsAhead ? warps : loaderWarps; }

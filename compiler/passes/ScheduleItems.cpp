@@ -62,8 +62,8 @@ private:
     counts_.resize(variables_.size());
     for (size_t v = first_; v < variables_.size(); ++v) {
       Value *count = b.elementwise(Max, {variables_[v]->operand(0), b.i32(0)});
-      if (static_cast<int>(v) == schedule_.clusterVariable)
-        count = b.elementwise(CeilDiv, {count, b.i32(schedule_.cluster)});
+      if (const int64_t together = schedule_.clusterAlong(static_cast<int>(v)); together > 1)
+        count = b.elementwise(CeilDiv, {count, b.i32(together)});
       total = b.elementwise(
           Min, {b.elementwise(Mul, {total, b.cast(count, ElementType::I64)}), tooMany});
       counts_[v] = named(b.elementwise(Max, {count, b.i32(1)}),
@@ -169,11 +169,11 @@ private:
     Value *real = nullptr;
     for (v = first_; v < variables_.size(); ++v) {
       Value *index = indices[v], *count = variables_[v]->operand(0);
-      if (static_cast<int>(v) == schedule_.clusterVariable) {
-        Value *cluster = b.i32(schedule_.cluster);
-        Value *rank = named(exact(b, Mod, b.value(CtaIndex, {}, cluster->type), cluster), "rank");
-        index = exact(b, Add, exact(b, Mul, index, cluster), rank);
-        real = named(b.elementwise(Lt, {index, count}), "real_item");
+      if (const int64_t together = schedule_.clusterAlong(static_cast<int>(v)); together > 1) {
+        index = exact(b, Add, exact(b, Mul, index, b.i32(together)),
+                      rankAlong(b, schedule_, static_cast<int>(v)));
+        Value *inside = b.elementwise(Lt, {index, count});
+        real = named(real ? b.elementwise(And, {real, inside}) : inside, "real_item");
         index = b.elementwise(Min, {index, exact(b, Sub, count, b.i32(1))});
       }
       bind(b, v, index);

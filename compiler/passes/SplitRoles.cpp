@@ -61,8 +61,7 @@ void addIssuer(const GridContext &grid, Builder &b, llvm::ArrayRef<Op *> program
   if (!grid.schedule.pair) return;
   const std::vector<Op *> work = issuer.snapshot();
   Builder top(issuer.back());
-  Value *rank =
-      top.elementwise(Mod, {top.value(CtaIndex, {}, Type::scalar(ElementType::I32)), top.i32(2)});
+  Value *rank = rankAlong(top, grid.schedule, grid.schedule.clusterVariable);
   Op *end = branchOn(top, top.elementwise(Eq, {rank, top.i32(0)}))->body(0).back();
   for (Op *op : llvm::drop_end(work)) op->moveBefore(end);
 }

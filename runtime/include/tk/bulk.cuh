@@ -28,14 +28,16 @@ TK_DEVICE void prefetch(const TensorMap &map) {
   TK_BULK(4, "%0, %1, %2, %3", __VA_ARGS__);                                                       \
   TK_BULK(5, "%0, %1, %2, %3, %4", __VA_ARGS__)
 #define TK_BULK_LOAD(qualifiers, mask)                                                             \
-  TK_BULK_ANY_RANK(                                                                                \
-      "cp.async.bulk.tensor",                                                                      \
-      ".shared::cluster.global.mbarrier::complete_tx::bytes" qualifiers ".L2::cache_hint [%6], ",  \
-      ", [%7]" mask ", %8", "r"(to), "r"(barrier), "l"(policy), "h"(u16((1 << Cluster) - 1)))
+  TK_BULK_ANY_RANK("cp.async.bulk.tensor",                                                         \
+                   ".shared::cluster.global.mbarrier::complete_tx::bytes" qualifiers               \
+                   ".L2::cache_hint [%6], ",                                                       \
+                   ", [%7]" mask ", %8", "r"(to), "r"(barrier), "l"(policy),                       \
+                   "h"(neighbours<Cluster, Pair, Step>()))
 
 /// The box lands at `to`, and is counted on `barrier`, in each CTA of a `Cluster`. What is read
-/// only once is the first to leave L2. In a `Pair`, the barrier may be the other CTA's.
-template <int Cluster = 1, bool Pair = false, int Rank>
+/// only once is the first to leave L2. In a `Pair`, the barrier may be the other CTA's, and
+/// the box goes to only some of the cluster, whose ranks are `Step` apart.
+template <int Cluster = 1, bool Pair = false, int Step = 1, int Rank>
 TK_DEVICE void tma_load(u32 to, const TensorMap &map, const int (&at)[Rank], u32 barrier,
                         bool read_once = false) {
   constexpr u64 kEvictNormal = 0x1000000000000000,

@@ -27,6 +27,11 @@ TK_DEVICE void arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+/// It publishes no data, and release at cluster scope would cost a third of a GEMM's speed.
+TK_DEVICE void arrive_in_cluster(u32 barrier) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
 /// The same place in another CTA of the cluster.
 TK_DEVICE u32 in_cta(u32 rank, u32 address) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
@@ -106,16 +111,12 @@ public:
     return consumer_.advance();
   }
 
-  /// Tells the cluster's first `Ranks`.
-  template <int Ranks = Cluster> TK_DEVICE void release(int slot) const {
+  TK_DEVICE void release(int slot) const {
     __syncwarp();
     if constexpr (Cluster == 1) {
       if (elect_one()) detail::arrive(empty(slot));
-    } else if (const u32 rank = threadIdx.x % 32; rank < Ranks) {
-      // It publishes no data, and release at cluster scope would cost a third of a GEMM's speed.
-      asm volatile(
-          "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(detail::in_cta(rank, empty(slot)))
-          : "memory");
+    } else if (const u32 rank = threadIdx.x % 32; rank < Cluster) {
+      detail::arrive_in_cluster(detail::in_cta(rank, empty(slot)));
     }
   }
 

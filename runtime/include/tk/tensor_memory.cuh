@@ -108,11 +108,16 @@ public:
 
   TK_DEVICE void release(int slot) const {
     detail::fence_before();
-    Base::template release<Ctas == 1 ? Cluster : 1>(slot);
+    if constexpr (Ctas == 1) {
+      Base::release(slot);
+    } else {
+      __syncwarp();
+      if (elect_one()) detail::arrive_in_cluster(of_pair(Base::empty(slot)));
+    }
   }
 
   /// The barrier on which both CTAs' loads are counted.
-  TK_DEVICE u32 full_of_pair(int slot) const { return detail::in_cta(0, Base::full(slot)); }
+  TK_DEVICE u32 full_of_pair(int slot) const { return of_pair(Base::full(slot)); }
 
   TK_DEVICE void commit_after_products(int slot) const { after_products<false>(Base::full(slot)); }
   TK_DEVICE void release_after_products(int slot) const {
@@ -123,6 +128,10 @@ public:
   }
 
 private:
+  TK_DEVICE static u32 of_pair(u32 barrier) {
+    return detail::in_cta(rank_in_cluster() & ~1U, barrier);
+  }
+
   TK_DEVICE static int fenced(int slot) {
     detail::fence_after();
     return slot;
@@ -136,7 +145,7 @@ private:
   else                                                                                             \
     asm volatile("tcgen05.commit.cta_group::%2.mbarrier::arrive::one" restriction                  \
                  ".shared::cluster.multicast::cluster.b64 [%0], %1;" ::"r"(barrier),               \
-                 "h"(u16((1 << Cluster) - 1)), "n"(Ctas)                                           \
+                 "h"(neighbours<Cluster, Ctas == Cluster>()), "n"(Ctas)                            \
                  : "memory")
 
   /// A commit follows only its own thread's products, so the same lane is elected for both.

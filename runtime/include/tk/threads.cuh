@@ -18,6 +18,20 @@ TK_DEVICE bool elect_one() {
 #endif
 }
 
+TK_DEVICE u32 rank_in_cluster() {
+  u32 rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+/// A mask of `Count` CTAs: the whole cluster or, if it has `More`, this one and those `Step` apart.
+template <int Count, bool More, int Step = 1> TK_DEVICE u16 neighbours() {
+  constexpr u32 kFirst = ((1 << Count * Step) - 1) / ((1 << Step) - 1);
+  if constexpr (!More || Count == 1) return kFirst;
+  const u32 rank = rank_in_cluster();
+  return kFirst << (rank - rank / Step % Count * Step);
+}
+
 /// Among the `Threads` of a role. Roles that run at the same time use different numbers.
 template <int Threads, int Number = 1> TK_DEVICE void barrier() {
   if constexpr (Threads == 32)
