@@ -193,6 +193,31 @@ bool printUnrolledCopy(Printer &p, const Op &op, const Digits &chunks, int64_t t
   return true;
 }
 
+/// A short vector's copies share their address and bounds. A loop over them can take a lone loader
+/// longer than a trip's products take.
+bool printVectorCopy(Printer &p, const Op &op, const Digits &chunks, int64_t threads) {
+  constexpr int64_t kMostCopies = 8;
+  const Value *to = op.operands().back();
+  const SharedLayout &memory = *to->type.sharedLayout;
+  const int64_t copies = count(chunks) / threads;
+  const auto *along =
+      llvm::find_if(chunks, [&](Digit digit) { return digit.size == count(chunks); });
+  if (along == chunks.end() || memory.swizzled() || count(chunks) % threads != 0 ||
+      copies > kMostCopies)
+    return false;
+  std::vector<std::string> coordinate(chunks.size(), "0"), within = coordinate;
+  coordinate[along->dim] =
+      times(fmt::format("threadIdx.x - {}", p.firstWarp * kLanes), along->stride);
+  within[along->dim] = times("i", threads * along->stride);
+  const std::string at = p.fresh("at");
+  p.line("const tk::u32 {} = {};", at, sharedAddress(p.code(to).at(Code::Sum), memory, coordinate));
+  p.unrolled(copies, 1,
+             fmt::format("tk::copy_async<{}>({} + i * {}, {});", op.integer(Attr::Vector), at,
+                         threads * along->stride * memory.elementBits / 8,
+                         Addressing(p, op, coordinate, within).arguments()));
+  return true;
+}
+
 /// The role's threads take the tile's chunks in turn, in the order of memory.
 void printCopy(Printer &p, const Op &op) {
   const Value *to = op.operands().back();
@@ -206,6 +231,7 @@ void printCopy(Printer &p, const Op &op) {
 
   // A loader has no registers to spare for the addresses of an unrolled copy.
   if (op.has(Attr::Async) && p.firstWarp == 0 && printUnrolledCopy(p, op, digits, threads)) return;
+  if (op.has(Attr::Async) && printVectorCopy(p, op, digits, threads)) return;
   const std::string chunk = p.fresh("chunk");
   if (count(digits) <= threads)
     p.open("if (const tk::u32 {0} = threadIdx.x - {1}; {0} < {2})", chunk, p.firstWarp * kLanes,

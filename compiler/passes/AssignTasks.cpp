@@ -3,9 +3,9 @@
 //   %s = cast %state      (task 1)        %b = alloc {warps = [1]};  write %b, %s
 //   %o = mma %q, %s       (task 0)   =>   %o = mma %q, (read %b)
 //
-// Products have their tasks from hints, or from the dataflow, and other work follows its operands.
-// Work that comes from no product, or only from stretched ones, has no owner: each task that needs
-// it does it.
+// Products and small loads have their tasks from hints or the dataflow; the rest follows its
+// operands. Work that comes from no product, or only from stretched ones, has no owner: each task
+// that needs it does it.
 #include "ir/Fusion.h"
 #include "ir/Product.h"
 #include "passes/Dependences.h"
@@ -36,32 +36,73 @@ Values sourcesOf(const Value *value) {
   return {carried.next(), carried.initial()};
 }
 
-/// The products on which some loop's carried tiles depend, and so which cannot wait for the rest.
-llvm::DenseSet<const Op *> recurrentProducts(const GridContext &grid) {
-  Values open;
-  for (Op *loop : ir::collect(grid.item(), For))
-    for (const Carried carried : Carried::all(*loop))
-      if (carried.next()->type.isTile()) open.push_back(carried.next());
+/// The ops of the item that `values` come from, in this trip or an earlier one.
+llvm::DenseSet<const Op *> upstreamOf(const GridContext &grid, Values values) {
   llvm::DenseSet<const Value *> seen;
-  llvm::DenseSet<const Op *> products;
-  while (!open.empty()) {
-    const Value *value = open.pop_back_val();
+  llvm::DenseSet<const Op *> ops;
+  while (!values.empty()) {
+    const Value *value = values.pop_back_val();
     if (grid.onHost(value) || !seen.insert(value).second) continue;
-    llvm::append_range(open, sourcesOf(value));
+    llvm::append_range(values, sourcesOf(value));
     if (!value->def() || ir::isLoop(*value->def())) continue;
-    if (value->definedBy(Mma)) products.insert(value->def());
-    llvm::append_range(open, value->def()->operands());
+    ops.insert(value->def());
+    llvm::append_range(values, value->def()->operands());
   }
-  return products;
+  return ops;
+}
+
+bool isSmallLoad(const Op &op) {
+  return op.is(Load) && op.result()->type.isTile() &&
+         tileBytes(op.result()->type) <= kSmallTileBytes;
+}
+
+/// The carried tile that `value` is, perhaps narrowed, turned or cut; or null.
+Value *stateBehind(Value *value) {
+  while (value->def() && value->def()->operands().size() == 1) value = value->def()->operand(0);
+  return !value->def() && value->type.isTile() ? value : nullptr;
+}
+
+/// The cut that a recurrence suggests. What is not listed is task 0's.
+llvm::DenseMap<const Op *, int64_t> cutByDataflow(const GridContext &grid) {
+  constexpr int64_t kSmallStateBytes = 16 << 10;
+  Values carried, scanned;
+  for (Op *loop : ir::collect(grid.item(), For))
+    for (const Carried each : Carried::all(*loop))
+      if (each.next()->type.isTile()) carried.push_back(each.next());
+  const llvm::DenseSet<const Op *> recurrent = upstreamOf(grid, carried);
+  const std::vector<Op *> products = ir::collect(grid.item(), Mma);
+  int64_t stateBytes = 0; // That products outside the recurrence read.
+  for (const Op *product : products)
+    for (Value *operand : product->operands().take_front(2))
+      if (const Value *state = stateBehind(operand); state && !recurrent.contains(product))
+        stateBytes += tileBytes(state->type);
+  llvm::DenseMap<const Op *, int64_t> tasks;
+  if (stateBytes == 0) return tasks;
+
+  for (const Op *scan : ir::collect(grid.item(), Scan))
+    if (enclosingLoop(*scan)) llvm::append_range(scanned, scan->operands());
+  const llvm::DenseSet<const Op *> vectorWork = upstreamOf(grid, scanned);
+  const bool scans = llvm::any_of(vectorWork, [](const Op *op) { return isSmallLoad(*op); }) &&
+                     llvm::none_of(vectorWork, [](const Op *op) { return op->is(Mma); });
+  // Beside a scan's task, a small state does better to stay, which leaves room for two CTAs.
+  const int64_t stateTask = !scans || stateBytes > kSmallStateBytes;
+  for (const Op *op : recurrent)
+    if (op->is(Mma)) tasks[op] = stateTask;
+  for (const Op *op : vectorWork)
+    if (scans && isSmallLoad(*op)) tasks[op] = stateTask + 1;
+  return tasks;
 }
 
 class TaskAssigner {
 public:
   explicit TaskAssigner(const GridContext &grid) : ops_(ir::collect(grid.item())) {
-    for (const Op *op : ops_)
-      if (const ir::Hint *hint = op->hint(HintKind::Task))
-        if (!hint_ || hint->values.front() > hint_->values.front()) hint_ = hint;
-    if (!hint_) recurrent_ = recurrentProducts(grid);
+    for (const Op *op : ops_) {
+      const ir::Hint *hint = op->hint(HintKind::Task);
+      if (!hint || (op->is(Load) && !isSmallLoad(*op))) continue;
+      given_[op] = hint->values.front();
+      if (!hint_ || hint->values.front() > hint_->values.front()) hint_ = hint;
+    }
+    if (!hint_) given_ = cutByDataflow(grid);
     // A carried tile's owner is known only after a first look at the loop's body.
     for (size_t known = SIZE_MAX, rounds = 0; known != owners_.size() || rounds < 3; ++rounds) {
       known = owners_.size();
@@ -72,23 +113,14 @@ public:
   }
 
   TaskCut propose(const GridContext &grid) const {
-    if (hint_) {
-      const int64_t tasks = std::min(hint_->values.front(), kMostTasks) + 1;
-      return {tasks, hint_, tasks > 1 ? obstacle(grid, tasks) : nullptr};
-    }
-    // Worth a trial where a product outside the recurrence reads its state.
-    const bool readsState = llvm::any_of(ops_, [&](const Op *op) {
-      return op->is(Mma) && taskOf(*op) == 0 && enclosingLoop(*op) &&
-             llvm::any_of(op->operands().take_front(2),
-                          [&](const Value *operand) { return isState(operand); });
-    });
-    return {readsState && !obstacle(grid, 2) ? 2 : 1};
+    int64_t tasks = 1;
+    for (const auto &[op, task] : given_) tasks = std::max(tasks, std::min(task, kMostTasks) + 1);
+    return {tasks, hint_, tasks > 1 ? obstacle(grid, tasks) : nullptr};
   }
 
   /// Of a product or a write. A write follows its data.
   int64_t taskOf(const Op &op) const {
-    if (const std::optional<int64_t> task = hinted(op, HintKind::Task)) return *task;
-    if (op.is(Mma)) return recurrent_.contains(&op);
+    if (given_.contains(&op) || op.is(Mma)) return given_.lookup(&op);
     const int64_t owner = ownerOf(op.operands().back());
     return owner == kNoTask ? 0 : owner;
   }
@@ -120,17 +152,6 @@ private:
     return false;
   }
 
-  /// Whether `value` is a carried tile of the recurrence, perhaps narrowed or turned.
-  bool isState(const Value *value) const {
-    while (value->def() && value->def()->operands().size() == 1) value = value->def()->operand(0);
-    return !value->def() && ownerOf(value) == 1;
-  }
-
-  static bool isHintedVector(const Op &op) {
-    return op.is(Load) && op.hint(HintKind::Task) && op.result()->type.isTile() &&
-           tileBytes(op.result()->type) <= kSmallTileBytes;
-  }
-
   static Values definedIn(const Op &op) {
     Values values(op.results());
     if (ir::isLoop(op))
@@ -147,7 +168,7 @@ private:
       int64_t owner = kNoTask;
       for (const Value *source : madeFrom(op, value))
         if (ir::isView(op) || !isStretched(source)) owner = std::min(owner, ownerOf(source));
-      if (op.is(Mma) || isHintedVector(op)) owner = taskOf(op);
+      if (op.is(Mma) || (op.is(Load) && given_.contains(&op))) owner = taskOf(op);
       if (owner != kNoTask) owners_[value] = owner;
     }
   }
@@ -246,8 +267,8 @@ private:
   static constexpr const char *kWrongWay = "a task needs a result of one with a lower number";
 
   std::vector<Op *> ops_;
-  const ir::Hint *hint_ = nullptr; ///< The one with the highest number.
-  llvm::DenseSet<const Op *> recurrent_;
+  const ir::Hint *hint_ = nullptr;            ///< The one with the highest number.
+  llvm::DenseMap<const Op *, int64_t> given_; ///< By hints or by the dataflow.
   llvm::DenseMap<const Value *, int64_t> owners_, lowest_;
   ir::ValueMap imports_;
 };

@@ -51,7 +51,9 @@ Obstacle whyNotBulk(const GridContext &grid, const Op &op, const SharedLayout &m
     return {"it is masked or gathered", "index with spans, and cut the tensor with a `view`"};
   if (bits != memory.elementBits || access.tensor->type.element == ElementType::Bool)
     return {"TMA does not move its type", "keep the tensor in a number type of 8 bits or more"};
-  if (memory.rows() == 1 || memory.shape[memory.inner] == 1)
+  // A vector would make the whole kernel depend on its length's alignment, so it must ask.
+  const bool asks = op.is(Load) && hinted(op, HintKind::Bulk) == 1;
+  if ((memory.rows() == 1 && !asks) || memory.shape[memory.inner] == 1)
     return {"it is a vector", "reshape the tensor, so that a tile has several rows"};
   if (tensor.unitAxis < 0 || access.axes[tensor.unitAxis].dim != memory.inner)
     return {"the tile does not run along a contiguous axis of the tensor",

@@ -58,8 +58,13 @@ void factor(Op &op, const Target &target) {
   const int64_t block = std::gcd(factors[0].block(1), factors[1].block(0));
   if (block < kLeastBlock) return;
 
-  Builder b(&op);
-  Value *sum = nullptr;
+  // In `acc + a @ b` each block is added as it comes, so that only one is held.
+  const auto uses = op.result()->uses();
+  const bool added = uses.size() == 1 && uses[0].op->is(Add) && uses[0].op->parent() == op.parent();
+  Op &replaced = added ? *uses[0].op : op;
+  Value *sum = added ? replaced.operand(1 - uses[0].index) : nullptr;
+  Builder b(&replaced);
+  b.location = op.location;
   for (int64_t start = 0; start < op.operand(0)->type.shape[1]; start += block) {
     Values operands, scales;
     for (const int side : {0, 1}) {
@@ -81,7 +86,8 @@ void factor(Op &op, const Target &target) {
     Value *term = b.elementwise(Mul, {b.elementwise(Mul, scales), product->result()});
     sum = sum ? b.elementwise(Add, {sum, term}) : term;
   }
-  op.replaceWith(sum);
+  replaced.replaceWith(sum);
+  if (added) op.erase();
 }
 
 } // namespace

@@ -116,6 +116,21 @@ Value *sinkBroadcast(Op &op) {
   return builder.broadcast(narrow->result(), type.shape);
 }
 
+/// A slice of a loaded tile is read as such, so it goes before any transpose.
+Value *sliceFirst(Op &slice, const Op &permute) {
+  if (!permute.operand(0)->definedBy(OpKind::Load)) return nullptr;
+  const Ints axes(permute.integers(Attr::Axes));
+  Ints starts(axes.size()), steps(axes.size());
+  Shape shape(axes.size());
+  for (auto [dim, axis] : llvm::enumerate(axes)) {
+    starts[axis] = slice.integers(Attr::Starts)[dim];
+    steps[axis] = slice.integers(Attr::Steps)[dim];
+    shape[axis] = slice.result()->type.shape[dim];
+  }
+  Builder builder(&slice);
+  return builder.permute(builder.slice(permute.operand(0), starts, shape, steps), axes);
+}
+
 Value *foldShape(Op &op) {
   const Shape &shape = op.result()->type.shape;
   Op *source = op.operand(0)->def();
@@ -125,6 +140,7 @@ Value *foldShape(Op &op) {
   if (source->is(OpKind::Splat)) return builder.broadcast(source->operand(0), shape);
   if (source->is(OpKind::Reshape) && (op.is(OpKind::Reshape) || op.is(OpKind::Extract)))
     return builder.reshape(source->operand(0), shape);
+  if (op.is(OpKind::Slice) && source->is(OpKind::Permute)) return sliceFirst(op, *source);
   if (source->kind != op.kind) return nullptr;
   if (op.is(OpKind::Broadcast)) return builder.broadcast(source->operand(0), shape);
   if (op.is(OpKind::Permute)) {

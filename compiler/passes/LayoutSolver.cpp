@@ -23,6 +23,14 @@ bool keepsLongDims(const Op &reshape) {
   return longDims(reshape.operand(0)->type.shape) == longDims(reshape.result()->type.shape);
 }
 
+/// A sum over an accumulator's rows leaves every warp with all of its columns. Unless it is
+/// stretched over them again, it takes fewer registers in a layout of its own.
+bool isWideTotal(const Op &op, const Layout &operand) {
+  constexpr int64_t kMostRegisters = 16;
+  return op.is(Reduce) && enclosingLoop(op) && containsOp(enclosingLoop(op)->body(), Mma) &&
+         reduced(operand, static_cast<int>(op.integer(Attr::Axis))).registers() > kMostRegisters;
+}
+
 int loopDepth(const Op *op) {
   int depth = 0;
   while ((op = enclosingLoop(*op))) ++depth;
@@ -209,6 +217,7 @@ void LayoutSolver::anchor(const Value *tile, const Layout &layout) {
   for (; !open.empty(); open.pop_front())
     for (const Op *op : edges_.lookup(open.front())) {
       const Value *operand = shapeOperand(*op), *result = op->result();
+      if (!isSet(result) && isWideTotal(*op, layoutOf(operand))) continue;
       if (!isSet(result))
         offer(result, forward(*op, layoutOf(operand)));
       else if (!isSet(operand))

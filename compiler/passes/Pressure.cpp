@@ -13,10 +13,20 @@ bool isWrittenAsMade(const Value *tile) {
 }
 
 int64_t registersOf(const Value *tile) {
+  constexpr int64_t kMostHeldParts = 32;
   constexpr int64_t kStreamed = 8;
   const int64_t whole =
       ceilDiv(tile->type.layout->registers() * ir::heldBits(tile->type.element), 32);
   if (isWrittenAsMade(tile)) return kStreamed;
+  // A concatenation holds only the parts that it has so far.
+  if (tile->definedBy(OpKind::Undefined)) return 0;
+  if (const Op *insert = tile->definedBy(OpKind::Insert);
+      insert && insert->operand(0)->definedBy(OpKind::Undefined))
+    return registersOf(insert->operand(1));
+  // The warps' parts of a reduction are added as they are read.
+  if (tile->definedBy(OpKind::Read) && tile->uses().size() == 1 &&
+      tile->uses().front().op->is(OpKind::Reduce) && whole > kMostHeldParts)
+    return kStreamed;
   // The assembler fetches and prepares a factor for each column as it is needed.
   const bool streams = !tile->unused() && llvm::all_of(tile->uses(), [&](ir::Use use) {
     return use.op->is(OpKind::Broadcast) && use.op->parent() == tile->block();

@@ -297,13 +297,18 @@ double Price::typical() const {
 Price priceItem(const GridContext &grid) {
   const SharedMemoryPlan memory(grid);
   if (grid.schedule.tasks == 1) return Pricer(grid, memory).price(grid.item());
-  GridContext crowded = grid; // Tasks share an SM as CTAs do, and the slowest sets the pace.
-  crowded.schedule.ctas *= grid.schedule.tasks;
-  Price slowest;
-  for (const Op *task : taskBranches(grid.item()))
-    if (Price own = Pricer(crowded, memory).price(task->body(0)); own.typical() > slowest.typical())
-      slowest = std::move(own);
-  return slowest;
+  // The slowest task sets the pace, and the others crowd it as more CTAs would.
+  const Block *slowest = nullptr;
+  double most = 0, total = 0;
+  for (const Op *task : taskBranches(grid.item())) {
+    const double own = Pricer(grid, memory).price(task->body(0)).typical();
+    if (!slowest || own > most) slowest = &task->body(0);
+    most = std::max(most, own);
+    total += own;
+  }
+  GridContext crowded = grid;
+  crowded.schedule.ctas *= std::lround(total / std::max(most, 1.0));
+  return Pricer(crowded, memory).price(*slowest);
 }
 
 } // namespace tkc::passes

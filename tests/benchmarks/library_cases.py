@@ -110,7 +110,11 @@ def rates(h: int) -> Tensor:
 
 
 def mamba2(b: int, h: int, n: int) -> Case:
-    x, dt, a, q, k = normal(b, n, h, 64), uniform(b, n, h), rates(h), normal(b, n, 1, 64), normal(b, n, 1, 64)
+    """Heads come before tokens in memory, as in ThunderKittens' kernel."""
+    x, dt = normal(b, h, n, 64).transpose(1, 2), uniform(b, h, n).transpose(1, 2)
+    a, q, k = rates(h), normal(b, n, 1, 64), normal(b, n, 1, 64)
+    outputs = Outputs(((b, h, n, 64), BF16), ((b, h, 64, 64), F32))
+    outputs.tensors[0] = outputs.tensors[0].transpose(1, 2)
 
     def define(i: int) -> list[Tensor]:
         step = dt[i, :, i]
@@ -118,7 +122,7 @@ def mamba2(b: int, h: int, n: int) -> Case:
             q[i, :, 0].float(), k[i, :, 0].float(), step[:, None] * x[i, :, i], step * a[i]
         )
 
-    return Case([x, dt, a, q, k], Outputs((x.shape, BF16), ((b, h, 64, 64), F32)), check_heads(define, 2))
+    return Case([x, dt, a, q, k], outputs, check_heads(define, 2))
 
 
 def recurrence(b: int, n: int, hk: int, h: int, d: int) -> tuple[list[Tensor], Outputs]:
