@@ -70,7 +70,10 @@ bool printChannelOp(Printer &p, const Op &op) {
       p.line("tk::Ring<{}> {};", op.integer(Attr::Stages), p.declare(op.result()));
       return true;
     }
-    p.line("tk::{}Channel<{}{}{}> {}(smem + {});", op.has(Attr::Issuer) ? "Product" : "",
+    p.line("tk::{}Channel<{}{}{}> {}(smem + {});",
+           op.has(Attr::Columns)  ? "Tmem"
+           : op.has(Attr::Issuer) ? "Product"
+                                  : "",
            op.integer(Attr::Stages),
            op.has(Attr::Multicast) ? fmt::format(", {}", op.integer(Attr::Multicast)) : "",
            op.has(Attr::Pair) ? ", 2" : "", p.declare(op.result()), op.integer(Attr::Offset));

@@ -227,12 +227,13 @@ private:
     for (const size_t side : {Product::kLeft, Product::kRight}) {
       Table columns = identityTable(atomsDown(side) * atomsAlongK());
       for (int64_t &i : columns) i = scaleColumn(side, i / atomsAlongK(), i % atomsAlongK());
-      p_.unrolled(
-          std::ssize(columns), 1,
-          fmt::format(
-              "tk::copy_scales<{}>({}, {} + i * {});", ctasOfProduct(p_),
-              sum({p_.code(product_.op.operands().back()).at(Code::Sum), formula(columns, "i")}),
-              p_.code(product_.scales(side)).at(Code::Sum), kAtomRows * kAtomScales));
+      const std::string atoms = p_.fresh("atoms");
+      p_.line("const tk::TensorDescriptor<16> {}({});", atoms, p_(product_.scales(side)));
+      p_.unrolled(std::ssize(columns), 1,
+                  fmt::format("tk::copy_scales<{}>({}, {}.at(i * {}));", ctasOfProduct(p_),
+                              sum({p_.code(product_.op.operands().back()).at(Code::Sum),
+                                   formula(columns, "i")}),
+                              atoms, kAtomRows * kAtomScales));
     }
   }
 

@@ -27,12 +27,11 @@ TK_DEVICE void prefetch(const TensorMap &map) {
   TK_BULK(3, "%0, %1, %2", __VA_ARGS__);                                                           \
   TK_BULK(4, "%0, %1, %2, %3", __VA_ARGS__);                                                       \
   TK_BULK(5, "%0, %1, %2, %3, %4", __VA_ARGS__)
-#define TK_BULK_LOAD(qualifiers, mask)                                                             \
+#define TK_BULK_LOAD(qualifiers, mask, ...)                                                        \
   TK_BULK_ANY_RANK("cp.async.bulk.tensor",                                                         \
                    ".shared::cluster.global.mbarrier::complete_tx::bytes" qualifiers               \
                    ".L2::cache_hint [%6], ",                                                       \
-                   ", [%7]" mask ", %8", "r"(to), "r"(barrier), "l"(policy),                       \
-                   "h"(neighbours<Cluster, Pair, Step>()))
+                   ", [%7]" mask ", %8", "r"(to), "r"(barrier), __VA_ARGS__)
 
 /// The box lands at `to`, and is counted on `barrier`, in each CTA of a `Cluster`. What is read
 /// only once is the first to leave L2. In a `Pair`, the barrier may be the other CTA's, and
@@ -45,13 +44,15 @@ TK_DEVICE void tma_load(u32 to, const TensorMap &map, const int (&at)[Rank], u32
   const u64 policy = read_once ? kEvictFirst : kEvictNormal;
   if (!elect_one()) return;
   if constexpr (Cluster == 1 && !Pair) {
-    TK_BULK_LOAD("", "");
+    TK_BULK_LOAD("", "", "l"(policy));
   } else if constexpr (Cluster == 1) {
-    TK_BULK_LOAD(".cta_group::2", "");
+    TK_BULK_LOAD(".cta_group::2", "", "l"(policy));
   } else if constexpr (!Pair) {
-    TK_BULK_LOAD(".multicast::cluster", ", %9");
+    TK_BULK_LOAD(".multicast::cluster", ", %9", "l"(policy),
+                 "h"(neighbours<Cluster, Pair, Step>()));
   } else {
-    TK_BULK_LOAD(".multicast::cluster.cta_group::2", ", %9");
+    TK_BULK_LOAD(".multicast::cluster.cta_group::2", ", %9", "l"(policy),
+                 "h"(neighbours<Cluster, Pair, Step>()));
   }
 }
 

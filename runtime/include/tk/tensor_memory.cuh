@@ -70,22 +70,22 @@ TK_DEVICE void tmem_wait_writes() { asm volatile("tcgen05.wait::st.sync.aligned;
 template <int Span, int PanelBytes = 16> class TensorDescriptor {
 public:
   /// The mask drops the CTA's rank in its cluster, and keeps the bit that oversized memory needs.
-  TK_DEVICE explicit TensorDescriptor(u32 address)
-      : low_(((address & 0x7ffff) >> 4) + (PanelBytes >> 4 << 16)) {}
+  TK_DEVICE explicit TensorDescriptor(u32 address) : bits_(kFields | (address >> 4 & 0x7fff)) {}
 
-  TK_DEVICE u64 at(u32 offset) const {
-    constexpr u64 kMode = Span == 128 ? 2 : Span == 64 ? 4 : Span == 32 ? 6 : 0;
-    return kMode << 61 | u64(1) << 46 | u64(8 * Span >> 4) << 32 | (low_ + (offset >> 4));
-  }
+  TK_DEVICE u64 at(u32 offset) const { return bits_ + (offset >> 4); }
 
 private:
-  u32 low_;
+  static constexpr u64 kMode = Span == 128 ? 2 : Span == 64 ? 4 : Span == 32 ? 6 : 0;
+  static constexpr u64 kFields =
+      kMode << 61 | u64(1) << 46 | u64(8 * Span >> 4) << 32 | PanelBytes >> 4 << 16;
+
+  u64 bits_;
 };
 
 /// One block of 128 rows by 4 scales, to four columns in every quarter of the lanes.
-template <int Ctas> TK_DEVICE void copy_scales(u32 columns, u32 from) {
-  asm volatile("tcgen05.cp.cta_group::%2.32x128b.warpx4 [%0], %1;" ::"r"(columns),
-               "l"(TensorDescriptor<16>(from).at(0)), "n"(Ctas)
+template <int Ctas> TK_DEVICE void copy_scales(u32 columns, u64 from) {
+  asm volatile("tcgen05.cp.cta_group::%2.32x128b.warpx4 [%0], %1;" ::"r"(columns), "l"(from),
+               "n"(Ctas)
                : "memory");
 }
 
@@ -98,22 +98,8 @@ class ProductChannel : public Channel<Stages, Cluster> {
 public:
   using Base::Base;
 
-  TK_DEVICE int acquire() { return fenced(Base::acquire()); }
-  TK_DEVICE int receive() { return fenced(Base::receive()); }
-
   TK_DEVICE void commit(int slot, u32 bytes = 0) const {
-    if (bytes == 0) detail::fence_before();
     if (Ctas == 1 || blockIdx.x % Ctas == 0) Base::commit(slot, Ctas * bytes);
-  }
-
-  TK_DEVICE void release(int slot) const {
-    detail::fence_before();
-    if constexpr (Ctas == 1) {
-      Base::release(slot);
-    } else {
-      __syncwarp();
-      if (elect_one()) detail::arrive_in_cluster(of_pair(Base::empty(slot)));
-    }
   }
 
   /// The barrier on which both CTAs' loads are counted.
@@ -127,16 +113,12 @@ public:
     after_products<true>(Base::empty(slot));
   }
 
-private:
+protected:
   TK_DEVICE static u32 of_pair(u32 barrier) {
     return detail::in_cta(rank_in_cluster() & ~1U, barrier);
   }
 
-  TK_DEVICE static int fenced(int slot) {
-    detail::fence_after();
-    return slot;
-  }
-
+private:
 #define TK_ARRIVE(restriction)                                                                     \
   if constexpr (Cluster == 1)                                                                      \
     asm volatile("tcgen05.commit.cta_group::1.mbarrier::arrive::one" restriction                   \
@@ -159,6 +141,39 @@ private:
   }
 
 #undef TK_ARRIVE
+};
+
+/// One whose slots lie in tensor memory.
+template <int Stages, int Cluster = 1, int Ctas = 1>
+class TmemChannel : public ProductChannel<Stages, Cluster, Ctas> {
+  using Base = ProductChannel<Stages, Cluster, Ctas>;
+
+public:
+  using Base::Base;
+
+  TK_DEVICE int acquire() { return fenced(Base::acquire()); }
+  TK_DEVICE int receive() { return fenced(Base::receive()); }
+
+  TK_DEVICE void commit(int slot) const {
+    detail::fence_before();
+    Base::commit(slot);
+  }
+
+  TK_DEVICE void release(int slot) const {
+    detail::fence_before();
+    if constexpr (Ctas == 1) {
+      Base::release(slot);
+    } else {
+      __syncwarp();
+      if (elect_one()) detail::arrive_in_cluster(Base::of_pair(Base::empty(slot)));
+    }
+  }
+
+private:
+  TK_DEVICE static int fenced(int slot) {
+    detail::fence_after();
+    return slot;
+  }
 };
 
 } // namespace tk
