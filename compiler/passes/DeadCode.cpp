@@ -63,7 +63,8 @@ private:
     if (!inside(&op) || !ops_.insert(&op).second) return;
     if (op.parentOp()) keep(*op.parentOp());
     // Whoever reads a buffer of its own must fill it, and whoever takes a slot must free it.
-    if (op.is(OpKind::Receive) || (op.is(OpKind::Alloc) && op.operands().empty()))
+    if (op.is(OpKind::Receive) ||
+        (op.is(OpKind::Alloc) && op.operands().empty() && !op.has(Attr::Issuer)))
       keepFinishers(op.result());
     if (op.is(OpKind::While))
       keep(op.body().back()->operand(0));

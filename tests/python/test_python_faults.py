@@ -131,9 +131,16 @@ def test_nan_and_infinity_at_each_place(machine, in_product):
     base = machine.integers(128, 128, dtype=torch.float32)
     diagonal = torch.eye(128, dtype=torch.bool, device=base.device)
     odd_rows = (torch.arange(128, device=base.device) % 2 == 1)[:, None]
-    for mask, value in (diagonal, math.nan), (diagonal, math.inf), (odd_rows, -math.inf), (~diagonal, -math.inf):
+    for mask, value in (
+        (diagonal, math.nan),
+        (diagonal, math.inf),
+        (odd_rows, -math.inf),
+        (~diagonal, -math.inf),
+    ):
         x = base.masked_fill(mask, value)
-        along, down, weights = machine.kernels.reductions(x, machine.integers(128, 16) * 0, IN_PRODUCT=in_product)
+        along, down, weights = machine.kernels.reductions(
+            x, machine.integers(128, 16) * 0, IN_PRODUCT=in_product
+        )
         for found, axis in (along, 1), (down, 0):
             assert_same(found, torch.stack([x.amax(axis), x.amin(axis), x.sum(axis), x.argmax(axis)]))
         torch.testing.assert_close(weights, x.softmax(1), equal_nan=True)
@@ -152,7 +159,14 @@ def test_division_with_every_pair_of_signs(machine, dtype):
 
 NARROW, HALF = ["e4m3", "e5m2", "e8m0", "i8", "u8"], ["f16", "bf16", "i16", "u16"]
 # The rows of `casts` that are floats with several NaNs: their bits, and the largest that is no NaN.
-FLOATS = {0: (32, 0x7F800000), 1: (32, 0x7F800000), 2: (16, 0x7C00), 3: (16, 0x7F80), 4: (8, 0x7E), 5: (8, 0x7C)}
+FLOATS = {
+    0: (32, 0x7F800000),
+    1: (32, 0x7F800000),
+    2: (16, 0x7C00),
+    3: (16, 0x7F80),
+    4: (8, 0x7E),
+    5: (8, 0x7C),
+}
 
 
 def with_one_nan(casts):
@@ -188,7 +202,9 @@ def test_folded_casts(interpreted_casts, source):
 @pytest.mark.gpu
 def test_a_thousand_runs_give_the_same_bits():
     a, b = (torch.randn(side, 2048, dtype=torch.bfloat16, device="cuda") for side in (2000, 3000))
-    q, k, v = (torch.randn(2, 8, 1000, 128, dtype=torch.bfloat16, device="cuda").requires_grad_() for _ in "qkv")
+    q, k, v = (
+        torch.randn(2, 8, 1000, 128, dtype=torch.bfloat16, device="cuda").requires_grad_() for _ in "qkv"
+    )
 
     def run():
         o = tkc.ops.attention(q, k, v, causal=True)
