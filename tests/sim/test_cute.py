@@ -1,6 +1,7 @@
 """CuTe DSL's pipelined GEMMs give NumPy's answers, and changes to their PTX are caught."""
 
 import re
+from typing import Any
 
 import pytest
 
@@ -11,9 +12,9 @@ from tensor_cases import Case
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not dsl_version(), reason=HOW_TO_INSTALL)]
 
-PAIR = {"paired": True, "m": 256}
-MXFP8 = {"a": "e4m3", "b": "e4m3", "k": 128, "block": 32}
-NVFP4 = {"a": "e2m1", "b": "e2m1", "k": 256, "block": 16}
+PAIR: dict[str, Any] = {"paired": True, "m": 256}
+MXFP8: dict[str, Any] = {"a": "e4m3", "b": "e4m3", "k": 128, "block": 32}
+NVFP4: dict[str, Any] = {"a": "e2m1", "b": "e2m1", "k": 256, "block": 16}
 BF16_PAIR = Case(**PAIR, n=256)
 # Eight stages put some of B, and all the scales, above 256 KiB.
 OVERSIZED = Case(107, **PAIR, **NVFP4, n=256, stages=8)

@@ -1,5 +1,7 @@
 """Gluon's tcgen05 products give NumPy's answers, with no false alarm."""
 
+from typing import Any
+
 import numpy as np
 import pytest
 
@@ -8,8 +10,8 @@ from tensor_cases import Case, operands_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:TRITON_DEFAULT_FP_FUSION")]
 
-FP8 = {"a": "e4m3", "b": "e4m3"}
-FP4 = {"a": "e2m1", "b": "e2m1"}
+FP8: dict[str, Any] = {"a": "e4m3", "b": "e4m3"}
+FP4: dict[str, Any] = {"a": "e2m1", "b": "e2m1"}
 # Each with the number of MMAs, which shows the K step that Triton chose.
 CASES = [
     (Case(n=256), 4),
