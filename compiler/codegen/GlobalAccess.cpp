@@ -149,6 +149,12 @@ void printTileAccess(Printer &p, const Op &op) {
       call = fmt::format("tk::atomic<tk::Combine::{}>({}, {}[i])", op.text(Attr::Combine), place,
                          data);
     if (op.is(Atomic) && !result.empty()) call = fmt::format("{}.set(i, {})", result, call);
+    // Until they are packed, narrow elements take a register each.
+    constexpr int64_t kMostLoose = 32;
+    if (op.is(Load) && width * bitWidth(tile->type.element) < 32 &&
+        layout.registers() > 2 * kMostLoose * width)
+      call = fmt::format("{}, tk::settle(i % {} == {})", call, kMostLoose * width,
+                         (kMostLoose - 1) * width);
     p.unrolled(layout.registers(), width, call + ";");
   };
   const int64_t width = op.integer(Attr::Vector, 1);
@@ -209,11 +215,13 @@ bool printVectorCopy(Printer &p, const Op &op, const Digits &chunks, int64_t thr
   coordinate[along->dim] =
       times(fmt::format("threadIdx.x - {}", p.firstWarp * kLanes), along->stride);
   within[along->dim] = times("i", threads * along->stride);
+  Ints step(chunks.size(), 0);
+  step[along->dim] = threads * along->stride;
   const std::string at = p.fresh("at");
   p.line("const tk::u32 {} = {};", at, sharedAddress(p.code(to).at(Code::Sum), memory, coordinate));
   p.unrolled(copies, 1,
              fmt::format("tk::copy_async<{}>({} + i * {}, {});", op.integer(Attr::Vector), at,
-                         threads * along->stride * memory.elementBits / 8,
+                         memory.offset(step) * memory.elementBits / 8,
                          Addressing(p, op, coordinate, within).arguments()));
   return true;
 }

@@ -10,7 +10,7 @@ namespace {
 using enum OpKind;
 
 /// Keeps only so many columns of tensor memory in flight.
-constexpr std::string_view kPace = "if (i % 64 == 0 && i > 0) tk::finish_columns();";
+constexpr std::string_view kPace = "tk::settle(i % 64 == 0 && i > 0);";
 
 Code spell(const Printer &p, const Op &op) {
   return spellElementwise(
@@ -79,7 +79,7 @@ void printElementwise(Printer &p, const Op &op) {
   for (const std::string &local : locals) p.line("{}", local);
   p.line("return {};", result.text);
   p.close(");");
-  if (!locals.empty() && locals.front() == kPace) p.line("tk::finish_columns();");
+  if (!locals.empty() && locals.front() == kPace) p.line("tk::settle();");
 }
 
 void printVote(Printer &p, const Op &op) {

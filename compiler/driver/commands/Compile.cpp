@@ -209,7 +209,12 @@ private:
   }
 
   void keep(Variant variant, bool general, codegen::KernelFamily &family) {
-    append(diagnostics_, variant.diagnostics);
+    // Hints are for the fast kernels. That the one behind them follows fewer is no news.
+    const bool behindOthers = general && !family.members.empty();
+    for (const Diagnostic &diagnostic : variant.diagnostics.all())
+      if (!behindOthers ||
+          (diagnostic.id != "hint-not-followed" && diagnostic.id != "stages-do-not-fit"))
+        diagnostics_.add(diagnostic);
     family.members.push_back({variant.kernel.get(), variant.choice, general});
     kernels_.push_back(variant.kernel.get());
     owned_.push_back(std::move(variant.kernel));

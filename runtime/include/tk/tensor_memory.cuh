@@ -58,10 +58,6 @@ TK_DEVICE void free_columns(u32 first, int warp) {
 /// A warp reaches only its own quarter of the lanes, and must name it.
 TK_DEVICE u32 warp_lanes(u32 column, int warp) { return column + (warp % 4 * 32 << 16); }
 
-/// ptxas moves nothing across this event, which only a profiler counts. It would otherwise start
-/// every read first, and run out of registers.
-TK_DEVICE void finish_columns() { asm volatile("pmevent 15;" ::: "memory"); }
-
 TK_DEVICE void tmem_wait_reads() { asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory"); }
 TK_DEVICE void tmem_wait_writes() { asm volatile("tcgen05.wait::st.sync.aligned;" ::: "memory"); }
 

@@ -40,6 +40,12 @@ template <int Threads, int Number = 1> TK_DEVICE void barrier() {
     asm volatile("bar.sync %0, %1;" ::"n"(Number), "n"(Threads) : "memory");
 }
 
+/// ptxas moves nothing across this event, which only a profiler counts. In a long run of reads, it
+/// would otherwise start them all first, and run out of registers.
+TK_DEVICE void settle(bool now = true) {
+  if (now) asm volatile("pmevent 15;" ::: "memory");
+}
+
 /// Orders this thread's accesses to shared memory with those of TMA and wgmma.
 TK_DEVICE void fence_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
