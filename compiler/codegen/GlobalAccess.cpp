@@ -87,8 +87,10 @@ public:
 
 private:
   bool isUnit(size_t axis) const {
-    return static_cast<int>(axis) ==
-           (parameter_ ? parameter_->facts.unitAxis : access_.tensor->type.rank() - 1);
+    const ir::Type &type = access_.tensor->type; // Elements that share bytes always lie in rows.
+    return static_cast<int>(axis) == (parameter_ && bitWidth(type.element) != 4
+                                          ? parameter_->facts.unitAxis
+                                          : type.rank() - 1);
   }
   std::string scaled(size_t axis, const std::string &index) const {
     if (isUnit(axis) || index == "0") return index;
@@ -151,9 +153,9 @@ void printTileAccess(Printer &p, const Op &op) {
     if (op.is(Atomic) && !result.empty()) call = fmt::format("{}.set(i, {})", result, call);
     // Until they are packed, narrow elements take a register each.
     constexpr int64_t kMostLoose = 32;
-    if (op.is(Load) && width * bitWidth(tile->type.element) < 32 &&
-        layout.registers() > 2 * kMostLoose * width)
-      call = fmt::format("{}, tk::settle(i % {} == {})", call, kMostLoose * width,
+    if (op.is(Load) && tile->type.element != ElementType::Bool &&
+        width * bitWidth(tile->type.element) < 32 && layout.registers() > 2 * kMostLoose * width)
+      call = fmt::format("{}, tk::pack_now({}, i % {} == {})", call, result, kMostLoose * width,
                          (kMostLoose - 1) * width);
     p.unrolled(layout.registers(), width, call + ";");
   };

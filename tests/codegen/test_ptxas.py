@@ -93,6 +93,12 @@ def test_in_tensor_memory(faults, name, arch):
     assert not faults(*IN_TENSOR_MEMORY[name], "--variant=aligned", arch=arch)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["matmul", "nvfp4"])
+def test_general_kernels_in_tensor_memory(faults, name):
+    assert not faults(*IN_TENSOR_MEMORY[name], "--variant=general", arch="sm_107a")
+
+
 def test_a_spill_is_seen(faults, tmp_path):
     source = tmp_path / "crowded.tk"
     source.write_text(

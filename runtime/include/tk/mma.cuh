@@ -1,6 +1,7 @@
 // What surrounds the matrix instructions. Each kernel's file defines the shapes that it uses.
 #pragma once
 
+#include "tk/threads.cuh"
 #include "tk/tile.cuh"
 
 /// Eight accumulator registers as operands of an asm statement.
@@ -50,6 +51,12 @@ template <class T, int N> TK_DEVICE void pin(Tile<T, N> &tile) {
     TK_UNROLL
     for (int i = 0; i < N; ++i) detail::pin(tile.values[i]);
   }
+}
+
+/// Keeps both compilers from leaving the narrow elements loaded so far in a register each.
+template <class T, int N> TK_DEVICE void pack_now(Tile<T, N> &tile, bool now) {
+  if (now) pin(tile);
+  settle(now);
 }
 
 } // namespace tk
