@@ -56,6 +56,8 @@ struct Argument {
   std::optional<Shape> shape;
 };
 
+struct Operand;
+
 struct Request {
   /// `<>` constants and pinned `tune` choices, as `-D` spells them. Other names are ignored.
   std::map<std::string, std::string, std::less<>> defines;
@@ -65,6 +67,8 @@ struct Request {
   int arch = 90;
   /// Stop at the first `tune` choice that survives.
   bool firstChoiceOnly = false;
+  /// Sees the value of each expression and of each declared name, as often as it is checked.
+  std::function<void(const Operand &)> observer;
 };
 
 enum class Outcome : uint8_t {
@@ -96,6 +100,7 @@ public:
   /// The file's own kernels, in order.
   llvm::ArrayRef<Signature> kernels() const { return kernels_; }
   const Signature *findKernel(std::string_view name) const;
+  const Modules &modules() const { return *modules_; }
   /// The files read from disk, for build systems and caches.
   std::vector<const SourceFile *> files() const;
 

@@ -71,7 +71,9 @@ std::vector<std::string_view> membersOf(const Object &object) {
 
 Operand Checker::evaluate(const Expr &expr) {
   const Descent descent(*this, expr.range);
-  return {descent ? evaluateByKind(expr) : Object(), locate(expr.range)};
+  Operand value(descent ? evaluateByKind(expr) : Object(), locate(expr.range));
+  if (request_.observer) request_.observer(value);
+  return value;
 }
 
 Object Checker::evaluateByKind(const Expr &expr) {
@@ -136,6 +138,7 @@ Object Checker::evaluateChain(const BinaryExpr &last) {
                                                 evaluate(*expr->right)),
                                          where);
     left = {std::move(result), locate(expr->range)};
+    if (request_.observer) request_.observer(left);
   }
   return std::move(left);
 }

@@ -163,6 +163,9 @@ void Checker::evaluateFileConstant(const Module &module, const syntax::BindStmt 
   if (!checkConstant(emitter_, value, "the value of a `const`")) value = {};
   evaluating_.erase(&statement);
   std::vector<Operand> values = unpack(value, *statement.value, statement.names.size());
+  if (request_.observer)
+    for (const auto [name, each] : llvm::zip(statement.names, values))
+      request_.observer({each, locate(name.range)});
   fileConstants_[&statement] = std::move(values);
 }
 
@@ -184,6 +187,7 @@ Local &Checker::declare(Local::Kind kind, const syntax::Identifier &name, Object
     object = {};
   }
   nameValue(object, name.text);
+  if (request_.observer) request_.observer({object, locate(name.range)});
   Local &local = frame_->add(kind, name, std::move(object));
   if (kind == Local::Kind::Var)
     local.variable = {name.text, local.object.value(), regions_.depth()};

@@ -1,6 +1,6 @@
 # The tkc program: one file that runs wherever it is copied.
 find_package(CLI11 REQUIRED)
-target_link_libraries(tkc_driver PRIVATE CLI11::CLI11)
+target_link_libraries(tkc_driver PRIVATE CLI11::CLI11 LLVMSupportLSP)
 target_compile_definitions(tkc_driver PRIVATE TKC_VERSION="${PROJECT_VERSION}")
 
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/stdlib/*.tk

@@ -18,10 +18,6 @@ std::optional<std::string_view> findInStandardLibrary(std::string_view path) {
   return std::nullopt;
 }
 
-check::LoadOptions loadOptions(const std::vector<std::string> &includeFolders) {
-  return {includeFolders, findInStandardLibrary};
-}
-
 llvm::Error errorFor(check::Outcome outcome) {
   if (outcome == check::Outcome::Success) return llvm::Error::success();
   return diagnosed(outcome == check::Outcome::Usage ? ExitStatus::Usage : ExitStatus::Fault);
@@ -53,6 +49,10 @@ bool sameParameters(const ir::Kernel &one, const ir::Kernel &other) {
 }
 
 } // namespace
+
+check::LoadOptions loadOptions(const std::vector<std::string> &includeFolders) {
+  return {includeFolders, findInStandardLibrary};
+}
 
 llvm::Expected<Input> Input::load(const std::string &path,
                                   const std::vector<std::string> &includeFolders, Sources &sources,

@@ -43,6 +43,9 @@ private:
   std::vector<check::Signature> signatures_;
 };
 
+/// With the standard library that is built in.
+check::LoadOptions loadOptions(const std::vector<std::string> &includeFolders);
+
 /// "`a`, `b` and `c`"
 std::string listNames(llvm::ArrayRef<std::string> names);
 

@@ -94,9 +94,7 @@ def main() -> int:
     if speeds:
         mean = statistics.geometric_mean(speeds)
         print(f"\n{reports[0]['entry']['card']}, {os.cpu_count()} cores. Times are in microseconds.")
-        print(
-            f"Untuned, {len(speeds)} cases reach {mean:.3f} of their tuned speed, and the worst {min(speeds):.3f}."
-        )
+        print(f"Untuned, {len(speeds)} cases reach {mean:.3f} of tuned speed; the worst, {min(speeds):.3f}.")
     return status
 
 

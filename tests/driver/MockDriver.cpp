@@ -46,7 +46,7 @@ CUresult setRows(CUdeviceptr address, size_t pitch, Word word, size_t words, siz
 } // namespace
 
 CUresult cuInit(unsigned) { return outcome("MOCK_INIT"); }
-CUresult cuDriverGetVersion(int *version) { return give(version, 12040); }
+CUresult cuDriverGetVersion(int *version) { return give(version, setting("MOCK_VERSION", 12040)); }
 CUresult cuGetErrorName(CUresult, const char **name) { return give(name, "MOCK_ERROR"); }
 CUresult cuGetErrorString(CUresult, const char **text) { return give(text, "as asked"); }
 CUresult cuDeviceGetCount(int *count) { return give(count, setting("MOCK_CARDS", 1)); }

@@ -16,6 +16,9 @@ constexpr const char *kSummary = R"(tkc compiles tile programs (.tk) to CUDA, an
   tkc explain FILE.tk    Show what the compiler chose, and which fast paths it missed
   tkc bench FILE.tk      Time a kernel on a GPU, against the card's ceilings
   tkc tune FILE.tk       Measure tune choices and schedules, and save the fastest
+  tkc fmt FILE.tk...     Format programs in place
+  tkc lsp                Serve an editor, by the Language Server Protocol
+  tkc doctor             Check the driver, the toolkit and the cards
   tkc headers [DIR]      Write the runtime headers that compiled kernels include
 
 `tkc COMMAND --help` lists a command's options. Those for compiling follow.
@@ -213,6 +216,28 @@ void declare(CLI::App &app, TuneCommandOptions &options) {
       "Compile no more schedules for a case after this long");
 }
 
+void declare(CLI::App &app, FormatOptions &options) {
+  app.name("tkc fmt")->description("Mends spaces and indentation in place. Line breaks stay.");
+  app.add_option("FILE", options.files, "Programs, folders of them, or - for standard input")
+      ->type_name("")
+      ->required();
+  app.add_flag("--check", options.check, "Change nothing, and fail if a file is not formatted");
+}
+
+void declare(CLI::App &app, LspOptions &options) {
+  app.name("tkc lsp")->description("A language server, on standard input and output.");
+  addText(app, "--arch", options.arch, "ARCH", "Such as sm_90a. Default: the GPU's, else sm_90a");
+  addList(app, "-D", options.defines, "NAME=VALUE", "A <> constant, for the kernels that have it");
+  addList(app, "-I", options.includeFolders, "DIR", "Look for imports here too");
+  app.add_flag("--stdio")->description("Ignored; some editors pass it");
+}
+
+void declare(CLI::App &app, DoctorOptions &options) {
+  app.name("tkc doctor")
+      ->description("Checks the driver, the toolkit and the cards, and runs a small kernel.");
+  addText(app, "--arch", options.arch, "ARCH", "Check for this target. Default: each card's own");
+}
+
 void declare(CLI::App &app, HeadersOptions &options) {
   app.name("tkc headers")
       ->description("Writes the runtime's headers as DIR/tk/*, and prints DIR.")
@@ -257,6 +282,9 @@ Command parseCommandLine(std::vector<std::string> arguments) {
   if (first == "explain") return parse<ExplainOptions>(std::move(rest));
   if (first == "bench") return parse<BenchOptions>(std::move(rest));
   if (first == "tune") return parse<TuneCommandOptions>(std::move(rest));
+  if (first == "fmt") return parse<FormatOptions>(std::move(rest));
+  if (first == "lsp") return parse<LspOptions>(std::move(rest));
+  if (first == "doctor") return parse<DoctorOptions>(std::move(rest));
   if (first == "headers") return parse<HeadersOptions>(std::move(rest));
   if (first == "help") {
     rest.emplace_back("--help");

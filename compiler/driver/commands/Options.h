@@ -96,8 +96,9 @@ struct Answered {
   int status;
 };
 
-using Command = std::variant<Answered, CompileOptions, CheckOptions, RunOptions, ExplainOptions,
-                             BenchOptions, TuneCommandOptions, HeadersOptions>;
+using Command =
+    std::variant<Answered, CompileOptions, CheckOptions, RunOptions, ExplainOptions, BenchOptions,
+                 TuneCommandOptions, FormatOptions, LspOptions, DoctorOptions, HeadersOptions>;
 
 Command parseCommandLine(std::vector<std::string> arguments);
 

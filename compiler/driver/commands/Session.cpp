@@ -14,20 +14,6 @@ namespace {
 
 constexpr std::string_view kDefaultArch = "sm_90a";
 
-llvm::Expected<const Target *> chooseTarget(const std::string &arch) {
-  if (arch.empty()) {
-    if (const auto cards = llvm::expectedToOptional(findCards()))
-      for (const Card &card : *cards)
-        if (const Target *target = targetForCapability(card.capability)) return target;
-    return findTarget(kDefaultArch);
-  }
-  if (const Target *target = findTarget(arch)) return target;
-  std::vector<std::string> names;
-  for (const Target &target : allTargets()) names.emplace_back(target.name);
-  return usageError(fmt::format("tkc has no target `{}`", arch),
-                    "`--arch` takes " + listNames(names));
-}
-
 llvm::Error checkPassName(const std::string &name) {
   if (llvm::is_contained(passes::passNames(), name)) return llvm::Error::success();
   const std::vector<std::string> names(passes::passNames().begin(), passes::passNames().end());
@@ -67,6 +53,20 @@ int Session::finish(llvm::Error outcome) {
   if (diagnostics.hasErrors()) status = std::max(status, ExitStatus::Fault);
   flush();
   return static_cast<int>(status);
+}
+
+llvm::Expected<const Target *> chooseTarget(const std::string &arch) {
+  if (arch.empty()) {
+    if (const auto cards = llvm::expectedToOptional(findCards()))
+      for (const Card &card : *cards)
+        if (const Target *target = targetForCapability(card.capability)) return target;
+    return findTarget(kDefaultArch);
+  }
+  if (const Target *target = findTarget(arch)) return target;
+  std::vector<std::string> names;
+  for (const Target &target : allTargets()) names.emplace_back(target.name);
+  return usageError(fmt::format("tkc has no target `{}`", arch),
+                    "`--arch` takes " + listNames(names));
 }
 
 llvm::Expected<Selection> openProgram(const SourceOptions &options, Session &session) {

@@ -33,6 +33,9 @@ struct Selection {
   const Target *target;
 };
 
+/// By `--arch`; without one, that of the GPU present, else the default.
+llvm::Expected<const Target *> chooseTarget(const std::string &arch);
+
 llvm::Expected<Selection> openProgram(const SourceOptions &options, Session &session);
 
 llvm::Expected<LoweringOptions> loweringOptions(const BuildOptions &options, const Target &target,
@@ -55,6 +58,9 @@ llvm::Error execute(const RunOptions &options, Session &session);
 llvm::Error execute(const ExplainOptions &options, Session &session);
 llvm::Error execute(const BenchOptions &options, Session &session);
 llvm::Error execute(const TuneCommandOptions &options, Session &session);
+llvm::Error execute(const FormatOptions &options, Session &session);
+llvm::Error execute(const LspOptions &options, Session &session);
+llvm::Error execute(const DoctorOptions &options, Session &session);
 llvm::Error execute(const HeadersOptions &options, Session &session);
 
 } // namespace tkc::driver

@@ -23,7 +23,7 @@ void catchInterruptions() {
   struct sigaction action{};
   action.sa_handler = [](int number) { caughtSignal = number; };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) sigaction(number, &action, nullptr);
+  for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
 }
 
 /// One line that changes on a terminal; elsewhere, a line for each stage.

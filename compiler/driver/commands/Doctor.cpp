@@ -1,0 +1,236 @@
+// `tkc doctor`: checks the driver, the cards and the toolkit against one another, then runs a
+// kernel.
+#include "driver/Cache.h"
+#include "driver/Comparison.h"
+#include "driver/CudaDriver.h"
+#include "driver/Files.h"
+#include "driver/Runner.h"
+#include "driver/SharedLibrary.h"
+#include "driver/SimulatedGpu.h"
+#include "driver/Toolkit.h"
+#include "driver/commands/Invocation.h"
+#include "interp/Interpreter.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Program.h"
+
+#include <fmt/format.h>
+
+namespace tkc::driver {
+namespace {
+
+/// It needs the target's own copies and matrix instructions.
+constexpr const char *kTrialProgram = R"(kernel trial(a: f16[128, 128]) -> (c: f32[128, 128]) {
+  grid m in tiles(128, 128) {
+    var acc = zeros(f32[128, 128])
+    for k in tiles(128, 64) { acc += a[m, k] @ a[m, k].T }
+    c[m] = acc
+  }
+}
+)";
+
+llvm::Error runTrial(Device &device, const Target &target, Session &session) {
+  Diagnostics &diagnostics = session.diagnostics;
+  auto input = Input::fromText("trial.tk", kTrialProgram, {}, session.sources, diagnostics);
+  if (!input) return input.takeError();
+  const llvm::ArrayRef<check::Signature> kernels = input->kernels();
+  const Selection program{std::move(*input), kernels, {}, &target};
+  Invocation call;
+  if (llvm::Error error = call.prepare(program, {}, diagnostics)) return error;
+  const ir::Kernel &kernel = *call.choices.front();
+  auto wanted = makeTensors(kernel, call.binding, {}, 0);
+  if (!wanted) return wanted.takeError();
+  auto got = copyWritten(kernel, *wanted);
+  if (!got) return got.takeError();
+  std::vector<interp::DeviceTensor> tensors;
+  for (const HostTensor &tensor : *got)
+    if (llvm::Error error =
+            uploadTensor(device, tensor, "a tensor").moveInto(tensors.emplace_back()))
+      return error;
+
+  Runner runner(call.choices, device, {{&target}});
+  if (llvm::Error error = runner.run(call.binding, tensors, diagnostics).takeError()) return error;
+  const HostTensor &result = got->back();
+  if (llvm::Error error =
+          device.download(result.data(), tensors.back().address, result.geometry().bytes()))
+    return error;
+  if (!interp::interpret(kernel, call.binding, *wanted, diagnostics)) return diagnosed();
+  const Comparison comparison = compare(result, wanted->back(), toleranceOf(kernel));
+  if (comparison.agrees) return llvm::Error::success();
+  return failure("a small matmul gives wrong results: " + comparison.text,
+                 "if other CUDA programs work on this card, this is a bug in tkc");
+}
+
+/// Such as "13.0".
+llvm::Expected<std::string> versionOfNvcc(const std::string &nvcc) {
+  std::string version;
+  llvm::Error error = withTemporaryFolder([&](const std::string &folder) -> llvm::Error {
+    const std::string log = joinPath(folder, "log");
+    const int status =
+        llvm::sys::ExecuteAndWait(nvcc, {nvcc, "--version"}, std::nullopt, {"", log, log});
+    const std::string text = llvm::expectedToOptional(readFile(log)).value_or("");
+    version = llvm::StringRef(text).split("release ").second.split(',').first;
+    if (status == 0 && !version.empty()) return llvm::Error::success();
+    return failure(fmt::format("`{} --version` fails", nvcc), "install the CUDA toolkit again");
+  });
+  if (error) return error;
+  return version;
+}
+
+class Doctor {
+public:
+  /// `asked` is null unless `--arch` names a target.
+  Doctor(const Target *asked, const Target &usual, Session &session)
+      : asked_(asked), usual_(usual), session_(session) {}
+
+  llvm::Error examine() {
+    say("ok", "tkc", TKC_VERSION);
+    examineCards();
+    const bool compiles = examineNvrtc();
+    examineNvcc();
+    examineCache();
+    if (compiles) runEverywhere();
+    if (problems_ == 0) return llvm::Error::success();
+    return failure(fmt::format("found {} problem{}", problems_, problems_ == 1 ? "" : "s"));
+  }
+
+private:
+  void say(std::string_view verdict, std::string_view subject, const std::string &text,
+           const std::string &help = {}) {
+    problems_ += verdict == "problem";
+    llvm::outs() << fmt::format("{:8} {:8} {}\n", verdict, subject, text);
+    if (!help.empty()) llvm::outs() << fmt::format("{:18}help: {}\n", "", help);
+    llvm::outs().flush();
+  }
+
+  void say(std::string_view verdict, std::string_view subject, llvm::Error error,
+           const std::string &context = {}) {
+    llvm::handleAllErrors(
+        std::move(error),
+        [&](const Failure &failed) {
+          say(verdict, subject,
+              context + (failed.text.empty() ? "see the error below" : failed.text), failed.help);
+        },
+        [&](const llvm::ErrorInfoBase &other) {
+          say(verdict, subject, context + other.message());
+        });
+  }
+
+  void examineCards() {
+    llvm::Expected<std::vector<Card>> cards = findCards();
+    if (!cards) {
+      // Much works without a GPU. But where there is a driver, someone expects it to work.
+      const bool installed = SharedLibrary("libcuda.so.1").problem().empty();
+      return say(installed ? "problem" : "note", "driver", cards.takeError());
+    }
+    llvm::cantFail(cuda::Driver::get()).version(&driverVersion_);
+    say("ok", "driver",
+        fmt::format("for CUDA {}.{}", driverVersion_ / 1000, driverVersion_ % 1000 / 10));
+    for (const Card &card : *cards) {
+      const std::string text =
+          fmt::format("{}: sm_{}, {} SMs", card.name, card.capability, card.smCount);
+      if (const Target *target = targetForCapability(card.capability)) {
+        say("ok", "card", fmt::format("{}, with `--arch {}`", text, target->name));
+        cards_.push_back(card);
+      } else {
+        say("problem", "card", text + ", for which tkc has no target",
+            "tkc needs sm_80 or later; `--on sim` and `--on ref` need no card");
+      }
+    }
+  }
+
+  bool examineNvrtc() {
+    llvm::Expected<std::string> path = findNvrtc(usual_.name);
+    if (!path) {
+      say("problem", "nvrtc", path.takeError());
+      return false;
+    }
+    SharedLibrary library(*path);
+    int (*version)(int *, int *) = nullptr;
+    library.bind(version, "nvrtcVersion");
+    int major = 0, minor = 0;
+    if (!version || version(&major, &minor) != 0) {
+      say("problem", "nvrtc", fmt::format("cannot load `{}`: {}", *path, library.problem()),
+          "set TKC_CUDA_HOME to a whole CUDA toolkit");
+      return false;
+    }
+    nvrtcVersion_ = fmt::format("{}.{}", major, minor);
+    const std::string text = fmt::format("CUDA {}, {}", nvrtcVersion_, *path);
+    // Within a major version, any driver loads a cubin from any toolkit.
+    const bool tooNew = !cards_.empty() && major > driverVersion_ / 1000;
+    if (tooNew)
+      say("problem", "nvrtc", text + ": the driver cannot load its code",
+          fmt::format("update the driver, or set TKC_CUDA_HOME to a CUDA {} toolkit",
+                      driverVersion_ / 1000));
+    else
+      say("ok", "nvrtc", text);
+
+    std::vector<llvm::StringRef> known;
+    for (const Target &target : allTargets())
+      if (llvm::expectedToOptional(findNvrtc(target.name))) known.emplace_back(target.name);
+    say("ok", "targets", llvm::join(known, " "));
+    for (const Target &target : allTargets())
+      if (llvm::Error error = findNvrtc(target.name).takeError())
+        say("note", "targets", std::move(error));
+    return !tooNew;
+  }
+
+  void examineNvcc() {
+    llvm::Expected<std::string> path = findNvcc(usual_.name);
+    if (!path) return say("note", "nvcc", path.takeError(), "no objects or shared libraries: ");
+    llvm::Expected<std::string> version = versionOfNvcc(*path);
+    if (!version) return say("problem", "nvcc", version.takeError());
+    const std::string text = fmt::format("CUDA {}, {}", *version, *path);
+    if (nvrtcVersion_.empty() || *version == nvrtcVersion_) return say("ok", "nvcc", text);
+    say("note", "nvcc", text + ": not NVRTC's version, so compiled launchers may differ in speed",
+        "set TKC_CUDA_HOME to one toolkit that has both");
+  }
+
+  void examineCache() {
+    const std::string folder = Cache::fromEnvironment().folder();
+    if (folder.empty()) return say("note", "cache", "off, so every run compiles");
+    llvm::Error error = createFolders(folder);
+    if (!error) error = OutputFiles::checkWritable(joinPath(folder, "entry"));
+    if (!error) return say("ok", "cache", folder);
+    say("note", "cache", llvm::toString(std::move(error)) + ", so every run compiles",
+        "set TKC_CACHE_DIR to a folder that you can write");
+  }
+
+  void runOn(Device &device, const Target &target) {
+    if (llvm::Error error = runTrial(device, target, session_))
+      return say("problem", "run", std::move(error), device.description() + ": ");
+    say("ok", "run", "a small matmul is right on " + device.description());
+  }
+
+  void runEverywhere() {
+    if (asked_) {
+      const std::optional<Card> card = llvm::expectedToOptional(findCardFor(*asked_));
+      cards_.assign(card.has_value(), card.value_or(Card()));
+    }
+    for (const Card &card : cards_) {
+      const Target &target = asked_ ? *asked_ : *targetForCapability(card.capability);
+      if (llvm::Expected<std::unique_ptr<Device>> device = openGpu(card, target))
+        runOn(**device, target);
+      else
+        say("problem", "run", device.takeError());
+    }
+    if (cards_.empty()) runOn(*openSimulator(usual_, 0, std::nullopt), usual_);
+  }
+
+  const Target *asked_;
+  const Target &usual_;
+  Session &session_;
+  std::vector<Card> cards_; ///< Those that have a target.
+  int driverVersion_ = 0, problems_ = 0;
+  std::string nvrtcVersion_;
+};
+
+} // namespace
+
+llvm::Error execute(const DoctorOptions &options, Session &session) {
+  llvm::Expected<const Target *> target = chooseTarget(options.arch);
+  if (!target) return target.takeError();
+  return Doctor(options.arch.empty() ? nullptr : *target, **target, session).examine();
+}
+
+} // namespace tkc::driver
