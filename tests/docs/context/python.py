@@ -1,0 +1,8 @@
+"""What docs/python.md takes for granted."""
+
+import shutil
+
+import torch
+
+shutil.copy("stdlib/attention.tk", "attention.tk")
+q, k, v = torch.randn(3, 1, 2, 40, 64).bfloat16()
