@@ -94,15 +94,18 @@ llvm::Expected<Device::ModuleId> Runner::compile(const Variant &variant, Diagnos
   if (const auto known = modules_.find(&variant); known != modules_.end()) return known->second;
   append(diagnostics, variant.diagnostics);
   const ir::Kernel *kernel = variant.kernel.get();
-  const bool lineInfo = options_.lineInfo || device_.wantsLineInfo();
-  const DeviceSource source{
-      kernel->name + ".cu",
-      codegen::printDevice(kernel, *options_.lowering.target,
-                           {.lineDirectives = lineInfo, .labels = device_.wantsLineInfo()}),
-      options_.assemble ? std::string(options_.lowering.target->name) : device_.architecture(),
-      lineInfo};
+  // Line information changes no instruction and takes no time, so profilers can always have it.
+  const auto sourceOf = [&](bool lineDirectives) {
+    return DeviceSource{
+        kernel->name + ".cu",
+        codegen::printDevice(kernel, *options_.lowering.target,
+                             {.lineDirectives = lineDirectives, .labels = device_.wantsLineInfo()}),
+        options_.assemble ? std::string(options_.lowering.target->name) : device_.architecture(),
+        true};
+  };
+  const DeviceSource source = sourceOf(true);
   if (options_.onSource)
-    if (llvm::Error error = options_.onSource(source)) return error;
+    if (llvm::Error error = options_.onSource(sourceOf(options_.lineInfo))) return error;
   llvm::Expected<DeviceCode> code = compileWithNvrtc(source);
   if (!code) return code.takeError();
   if (options_.onCode)

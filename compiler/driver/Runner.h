@@ -13,6 +13,7 @@ struct RunnerOptions {
   LoweringOptions lowering;
   /// Assume nothing about the tensors.
   bool general = false;
+  /// `onSource` sees the `#line` directives too. The compiler always does.
   bool lineInfo = false;
   bool assemble = false; ///< Also for a device that takes only PTX.
   /// Called with the CUDA before it is compiled, and with what that gives. An error stops the call.
