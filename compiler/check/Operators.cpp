@@ -116,8 +116,9 @@ bool checkProductTypes(Emitter &emitter, Location where, const Operand &a, const
         .help("convert it, as in `f32({})`", brief(*operand));
   }
   if (x == y || (isFp8(x) && isFp8(y))) return true;
-  const bool convertsLeft =
-      isStorage(x) != isStorage(y) ? isStorage(x) : bitWidth(x) > bitWidth(y) || x == F32;
+  const bool convertsLeft = isFloat(x) != isFloat(y)       ? isFloat(y)
+                            : isStorage(x) != isStorage(y) ? isStorage(x)
+                                                           : bitWidth(x) > bitWidth(y) || x == F32;
   return emitter
       .error(where, "matmul-type",
              "both sides of `@` must have one type: `{}` is {} and `{}` is {}", brief(a), name(x),

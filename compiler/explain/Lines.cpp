@@ -117,6 +117,7 @@ private:
     case Await: return add(op, {"sync", "", "waits for products"});
     case TakeTurn: return add(op, {"sync", "", "takes a turn"});
     case Barrier:
+      findExchangeInLoop(op);
       if (op.has(Attr::Threads))
         add(op, {"sync", "", fmt::format("a barrier among {} threads", op.integer(Attr::Threads))});
       return;
@@ -172,6 +173,19 @@ private:
                 fmt::format("this {}x{} product runs as {}x{}, so {}% of it is padding", result[0],
                             result[1], padded[0], padded[1], 100 - useful))
           .help(fmt::format("use a tile of {}x{}, or fewer `warps`", padded[0], padded[1]));
+  }
+
+  /// Groups that must meet cannot do vector work under each other's products.
+  void findExchangeInLoop(const Op &barrier) {
+    const Op *loop = passes::enclosingLoop(barrier);
+    if (loop && barrier.has(Attr::Threads) && grid_.mma().async && grid_.groups() > 1 &&
+        passes::containsOp(*loop->blocks().back(), Mma))
+      survey_
+          .find(barrier.location, "barrier-in-loop",
+                "all the math warps meet here in every trip, so one group's products cannot hide "
+                "another's work")
+          .help("compute this in an earlier grid, or reduce only along the rows of a product's "
+                "result");
   }
 
   void noteColumns(const Op &op) {

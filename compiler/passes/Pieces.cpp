@@ -26,6 +26,9 @@ Obstacle whyNotByPieces(const GridContext &grid, const Op &op) {
       return {"the item may touch those elements again",
               "keep the tile in a `var`, and store it once"};
   const std::optional<Pieces> pieces = cutIntoPieces(tile, inner);
+  if (tile.rank() != 2)
+    return {"the tile is not a matrix",
+            "store it as matrices, in a `const for` over its first axis"};
   if (!pieces)
     return {"its warps do not hold whole boxes",
             "store a matrix whose extents need no padding, such as multiples of 64"};

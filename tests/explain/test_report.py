@@ -84,6 +84,17 @@ HELD = """kernel f<N = 32>(x: f32[M, N]) -> (y: f32[M, N]) {
 TRANSPOSED = """kernel f<HOME = identity>(a: bf16[M, 64], b: bf16[64, 64]) -> (c: bf16[64, M]) {
   grid m in tiles(M, 64) { c[:, m] = HOME(bf16(a[m] @ b[:])).T }
 }"""
+NEAREST = """kernel f<GIVEN = True>(x: bf16[M, 128], c: bf16[K, 128], norms: f32[K]) -> (least: f32[M]) {
+  grid m in tiles(M, 128) with warps = 8 {
+    let points = x[m]
+    var best = full(f32[128, 1], inf)
+    for k in tiles(K, 128) {
+      let squares = norms[None, k] if GIVEN else rowsum(f32(c[k]) ** 2).T
+      best = min(best, amin(squares - 2 * (points @ c[k].T), 1))
+    }
+    least[m, None] = best
+  }
+}"""
 
 
 @pytest.mark.parametrize(
@@ -91,6 +102,7 @@ TRANSPOSED = """kernel f<HOME = identity>(a: bf16[M, 64], b: bf16[64, 64]) -> (c
     [
         ("narrow-access", COLUMN, "ALONG=false", ""),
         ("padded-product", PRODUCT, "BM=80", ""),
+        ("barrier-in-loop", NEAREST, "GIVEN=false", ""),
         ("one-stage", PRODUCT, "STAGES=1", ""),
         ("may-spill", HELD, "N=256", ""),
         ("bank-conflict", TRANSPOSED, "HOME=shared", ""),
