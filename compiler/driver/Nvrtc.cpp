@@ -138,7 +138,8 @@ llvm::Expected<DeviceCode> compileWithNvrtc(const DeviceSource &source) {
 
   // It stands for the toolkit's version. Loading the library to ask would cost more than a hit.
   const std::string identity = Cache::fingerprint(*library);
-  std::vector<llvm::StringRef> inputs = {identity, source.name, source.text};
+  std::vector<llvm::StringRef> inputs = {identity, source.name,
+                                         source.key.empty() ? source.text : source.key};
   llvm::append_range(inputs, flags);
   for (const EmbeddedFile &header : deviceHeaders()) {
     inputs.emplace_back(header.path);

@@ -11,6 +11,8 @@ struct DeviceSource {
   /// "sm_90a" gives PTX and a cubin; "compute_90a" only PTX.
   std::string architecture;
   bool lineInfo = false;
+  /// If not empty, it stands for `text` in the cache.
+  std::string key;
 };
 
 struct DeviceCode {

@@ -103,9 +103,12 @@ llvm::Expected<Device::ModuleId> Runner::compile(const Variant &variant, Diagnos
         options_.assemble ? std::string(options_.lowering.target->name) : device_.architecture(),
         true};
   };
-  const DeviceSource source = sourceOf(true);
+  const DeviceSource shown = sourceOf(options_.lineInfo);
+  DeviceSource source = sourceOf(true);
+  // A program that has only moved is not compiled again, unless messages will name its path.
+  if (!device_.wantsLineInfo()) source.key = shown.text;
   if (options_.onSource)
-    if (llvm::Error error = options_.onSource(sourceOf(options_.lineInfo))) return error;
+    if (llvm::Error error = options_.onSource(shown)) return error;
   llvm::Expected<DeviceCode> code = compileWithNvrtc(source);
   if (!code) return code.takeError();
   if (options_.onCode)
