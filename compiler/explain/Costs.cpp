@@ -2,6 +2,7 @@
 #include "explain/Survey.h"
 #include "passes/Hoist.h"
 #include "passes/Pressure.h"
+#include "passes/Tasks.h"
 
 namespace tkc::explain {
 namespace {
@@ -70,7 +71,9 @@ void surveyCosts(Survey &survey) {
   for (Line &line : report.lines) line.share /= std::max(accountant.work, 1.0);
   report.timeline = playOut(survey, *accountant.costliest);
   report.items = countItems(survey);
-  report.tileRegisters = passes::Pressure(grid.body(), ir::Fusion(grid.body())).peak();
+  report.tileRegisters = grid.schedule.tasks > 1
+                             ? passes::taskPressure(grid)
+                             : passes::Pressure(grid.body(), ir::Fusion(grid.body())).peak();
 }
 
 } // namespace tkc::explain

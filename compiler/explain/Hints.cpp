@@ -3,6 +3,7 @@
 #include "passes/Hoist.h"
 #include "passes/ItemOrder.h"
 #include "passes/Prefetch.h"
+#include "passes/Tasks.h"
 #include "syntax/Parse.h"
 
 #include "llvm/ADT/SmallVectorExtras.h"
@@ -25,7 +26,9 @@ void decide(Survey &survey, const Op &op, HintKind kind, std::string value) {
 }
 
 /// Whether its products run on while their warps do other work, with their results in registers.
-bool rotates(const GridContext &grid) { return grid.mma().async && !grid.mma().inTensorMemory; }
+bool rotates(const GridContext &grid) {
+  return grid.mma().async && !grid.mma().inTensorMemory && grid.schedule.tasks == 1;
+}
 
 /// Finds statements in the syntax trees, since an op knows only the place of its expression.
 class Statements {
@@ -177,7 +180,7 @@ private:
 
   static bool reachesThroughCalls(HintKind kind) {
     using enum HintKind;
-    return llvm::is_contained({Swap, Split, Late, Bulk}, kind);
+    return llvm::is_contained({Swap, Split, Late, Bulk, Task}, kind);
   }
 
   /// A library is not the user's to edit, so its hints go on the call if one value serves there.
@@ -248,6 +251,7 @@ void notePlan(Survey &survey) {
       items = schedule.clusterAlong(static_cast<int>(variable));
     decide(survey, op, HintKind::Cluster, tuple(cluster));
   }
+  if (schedule.spread > 1) decide(survey, op, HintKind::Spread, std::to_string(schedule.spread));
   decide(survey, op, HintKind::Persistent, flag(schedule.persistent));
   if (schedule.persistent && schedule.hasLoader())
     decide(survey, op, HintKind::Dynamic, flag(schedule.dynamic));
@@ -258,6 +262,10 @@ void notePlan(Survey &survey) {
     decide(survey, *product, HintKind::Late, flag(choice.late));
     survey.decisions.back().shown = rotates(grid) && product->parentOp()->is(For);
   }
+  if (schedule.tasks > 1 || (rotates(grid) && passes::proposeTasks(grid).tasks > 1))
+    for (auto [product, task] :
+         llvm::zip(ir::collect(grid.body(), Mma), passes::productTasks(grid)))
+      decide(survey, *product, HintKind::Task, std::to_string(task));
   ir::walk(grid.body(), [&](const Op &access) {
     if (!ir::isAccess(access) || ir::accessShape(access).empty()) return;
     const Value *tile = access.is(Load) ? access.result() : access.operands().back();

@@ -103,6 +103,10 @@ private:
     case Load:
     case Store:
     case Atomic: return noteAccess(op);
+    case Prefetch:
+      return add(op, {"load", "prefetch.L2",
+                      fmt::format("a later trip's `{}`, if CTAs are few or `prefetch = True`",
+                                  op.operand(0)->name)});
     case Copy: return noteCopy(op);
     case BulkLoad:
     case BulkStore: return noteBulk(op);
@@ -118,6 +122,7 @@ private:
     case TakeTurn: return add(op, {"sync", "", "takes a turn"});
     case Barrier:
       findExchangeInLoop(op);
+      if (op.has(Attr::Spread)) add(op, {"sync", "", "a barrier across the cluster"});
       if (op.has(Attr::Threads))
         add(op, {"sync", "", fmt::format("a barrier among {} threads", op.integer(Attr::Threads))});
       return;

@@ -2,6 +2,7 @@
 // as early as its channels, its turn and the shared units allow.
 #include "explain/Survey.h"
 #include "passes/SharedMemory.h"
+#include "passes/Tasks.h"
 
 #include <deque>
 #include <map>
@@ -28,11 +29,12 @@ public:
         grid_.mma().async && !grid_.mma().inTensorMemory && !grid_.schedule.products.empty();
     groups_ = apart ? grid_.groups() : 1;
     const int64_t warps = grid_.schedule.warps / groups_;
+    const Op *task = price.steps.empty() ? nullptr : passes::enclosingTask(*price.steps.front().op);
     for (int64_t group = 0; group < groups_; ++group) {
       addAgent(Duty::Math, timeline_.lanes.size());
-      timeline_.lanes.push_back(
-          warps == 1 ? fmt::format("warp {}", group)
-                     : fmt::format("warps {}-{}", group * warps, (group + 1) * warps - 1));
+      const int64_t first = (task ? task->integers(Attr::Warps).front() : 0) + group * warps;
+      timeline_.lanes.push_back(warps == 1 ? fmt::format("warp {}", first)
+                                           : fmt::format("warps {}-{}", first, first + warps - 1));
     }
     addAgent(Duty::Issuing, kTensorLane);
     addAgent(Duty::Loading, kLoadLane);

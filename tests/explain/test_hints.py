@@ -63,6 +63,22 @@ def test_changed_hints_are_followed_and_printed_back(tkc, tmp_path):
     assert hints_of(grid, "c[m, n]") == {"bulk": "False"}
 
 
+def test_tasks_are_printed_back(tkc, tmp_path):
+    program = tmp_path / "recurrence.tk"
+    program.write_text("""kernel f(q: bf16[B, N, 64], k: bf16[B, N, 64], v: bf16[B, N, 64]) -> (o: bf16[B, N, 64]) {
+      grid b in range(B) {
+        var state = zeros(f32[64, 64])
+        for n in tiles(N, 64) {
+          o[b, n] = q[b, n] @ bf16(state)
+          state += k[b, n].T @ v[b, n] with task = 1
+        }
+      }
+    }""")
+    (grid,) = explain(tkc, program, "--arch", "sm_90a")["grids"]
+    assert (hints_of(grid, "o[b, n] =")["task"], hints_of(grid, "state +=")["task"]) == ("0", "1")
+    assert ("task1", "task0") in [(channel["from"], channel["to"]) for channel in grid["channels"]]
+
+
 def test_hints_go_where_a_statement_can_take_them(tkc, tmp_path):
     program = tmp_path / "calls.tk"
     program.write_text("""fn short(x, y) = x @ y.T
