@@ -120,6 +120,8 @@ bool printCoordination(Printer &p, const Op &op);
 std::vector<std::string> fusedStatements(Printer &p, const Op &root);
 /// The one for a fused read of tensor memory, which fetches a chunk when `i` comes to it.
 std::string streamColumns(Printer &p, const Op &read);
+/// The same for a vector in shared memory.
+std::string streamShared(Printer &p, const Op &read);
 
 /// All but the terminator.
 void printBlock(Printer &p, const ir::Block &block);

@@ -185,10 +185,10 @@ std::vector<std::string> fusedStatements(Printer &p, const Op &root) {
   collectFused(p, root, fused);
   std::vector<std::string> locals;
   for (const Op *step : fused) {
-    if (step->is(TmemRead)) {
+    if (step->is(TmemRead) || step->is(Read)) {
       if (Printer::registersOf(step->result()) > 64 && !llvm::is_contained(locals, kPace))
         locals.emplace(locals.begin(), kPace);
-      locals.push_back(streamColumns(p, *step));
+      locals.push_back((step->is(Read) ? streamShared : streamColumns)(p, *step));
       continue;
     }
     const Value *value = step->result();

@@ -175,6 +175,18 @@ std::string sharedAddress(const std::string &base, const SharedLayout &memory,
                         : sum(terms)});
 }
 
+std::string streamShared(Printer &p, const Op &read) {
+  const Value *shared = read.operand(0), *tile = read.result();
+  const SharedAccess access =
+      planSharedAccess(*tile->type.layout, *shared->type.sharedLayout, ir::regionOf(read), false);
+  const std::string name = p.declare(tile, "vector"), real = Printer::isReal(tile->type);
+  p.line("tk::Tile<{}, {}> {}{{}};", spellType(tile->type.element), access.width, name);
+  p.bind(tile, {fmt::format("{}[i % {}]", name, access.width)});
+  return fmt::format("if (i % {0} == 0) tk::read<{0}>({1}, 0, {2}{3});", access.width, name,
+                     TileAddresses(read, access).print(p, shared),
+                     real == "true" ? "" : ", " + real);
+}
+
 bool printSharedAccess(Printer &p, const Op &op) {
   const auto further = [&](const std::string &bytes) {
     p.define(op.result(), {sum({p.code(op.operand(0)).at(Code::Sum), bytes}), Code::Sum});
@@ -193,7 +205,9 @@ bool printSharedAccess(Printer &p, const Op &op) {
     return true;
   case Subview: further(std::to_string(op.integer(Attr::Bytes))); return true;
   case Read:
-  case Write: printMove(p, op); return true;
+  case Write:
+    if (op.is(Write) || !p.fusion.fused(op.result())) printMove(p, op);
+    return true;
   default: return false;
   }
 }

@@ -6,6 +6,15 @@
 namespace tkc::ir {
 namespace {
 
+bool repeatsVector(const Op &op) {
+  return op.is(OpKind::Read) && llvm::is_contained(op.integers(Attr::Steps), 0);
+}
+
+bool endsReads(const Op &op) {
+  using enum OpKind;
+  return !op.blocks().empty() || llvm::is_contained({Release, TmemWrite, Write, Barrier}, op.kind);
+}
+
 bool takesElements(Use use) {
   if (use.op->is(OpKind::TmemWrite))
     return use.index == 1 && bitWidth(use.op->operand(1)->type.element) == 32;
@@ -25,12 +34,11 @@ Fusion::Fusion(const Block &block) { analyse(block); }
 void Fusion::analyse(const Block &block) {
   constexpr int kMostFused = 256; // Bounds the depth of an expression.
   llvm::DenseMap<const Op *, int> sizes;
-  llvm::SmallPtrSet<const Op *, 16> reachable; // By a read of tensor memory.
+  llvm::SmallPtrSet<const Op *, 16> reachable; // By a read that is put off.
   for (const Op &op : llvm::reverse(block)) {
     for (const Block *inner : op.blocks()) analyse(*inner);
-    if (!op.blocks().empty() || op.is(OpKind::Release) || op.is(OpKind::TmemWrite))
-      reachable.clear();
-    const bool reads = op.is(OpKind::TmemRead);
+    if (endsReads(op)) reachable.clear();
+    const bool reads = op.is(OpKind::TmemRead) || repeatsVector(op);
     if (op.is(OpKind::TmemWrite)) reachable.insert(&op);
     if (!(reads || op.has(kElementwise)) || !op.result()->type.isTile() || op.has(Attr::Vote))
       continue;

@@ -12,6 +12,7 @@
 #include "passes/LayoutSolver.h"
 #include "passes/Passes.h"
 #include "passes/Residence.h"
+#include "passes/StreamVectors.h"
 #include "passes/TensorMemory.h"
 #include "targets/Fragments.h"
 #include "targets/TensorInstruction.h"
@@ -306,6 +307,7 @@ void placeProducts(GridContext &grid) {
   const std::vector<Op *> reads = ir::collect(grid.body(), TmemRead);
   for (Op *read : reads) sink(*read, fusion);
   for (Op *read : reads) fillIfEmpty(*read);
+  streamVectors(grid);
 }
 
 } // namespace tkc::passes

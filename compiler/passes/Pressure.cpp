@@ -14,7 +14,7 @@ bool isWrittenAsMade(const Value *tile) {
 
 int64_t registersOf(const Value *tile) {
   constexpr int64_t kMostHeldParts = 32;
-  constexpr int64_t kStreamed = 8;
+  constexpr int64_t kStreamed = 8, kMostStreamed = 64;
   const int64_t whole =
       ceilDiv(tile->type.layout->registers() * ir::heldBits(tile->type.element), 32);
   if (isWrittenAsMade(tile)) return kStreamed;
@@ -34,6 +34,9 @@ int64_t registersOf(const Value *tile) {
   const bool vector =
       tile->definedBy(OpKind::Read) && llvm::is_contained(tile->type.shape, tile->type.elements());
   if (streams && !isFloat(tile->type.element)) return 1; // Indices are sums with constants.
+  // Not so where each thread has a row, and with it every column.
+  if (whole > kMostStreamed && tile->type.layout->lane().front() == Digit::copies(kLanes))
+    return whole;
   return streams || vector ? std::min(whole, kStreamed) : whole;
 }
 
