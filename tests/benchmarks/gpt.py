@@ -16,7 +16,7 @@ import re
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -69,6 +69,19 @@ def profile(step: Callable[[], object], steps: int = 2) -> dict[str, float]:
 
 
 def compete(name: str, options: argparse.Namespace, together: Barrier) -> Outcome:
+    def take_turns() -> Iterator[str]:
+        for whose in options.rivals * options.rounds:
+            together.wait()
+            yield whose
+
+    turns = take_turns()
+    try:
+        return measure(name, options, turns)
+    finally:
+        list(turns)  # The others go on without one that failed.
+
+
+def measure(name: str, options: argparse.Namespace, turns: Iterator[str]) -> Outcome:
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = GPT(Config(VOCABULARY))
@@ -91,9 +104,8 @@ def compete(name: str, options: argparse.Namespace, together: Barrier) -> Outcom
     torch.cuda.synchronize()
 
     seconds, kernels = [], {}
-    for turn in range(options.rounds * len(options.rivals)):
-        together.wait()
-        if options.rivals[turn % len(options.rivals)] != name:
+    for whose in turns:
+        if whose != name:
             continue
         step()  # The host gets ahead of the GPU, as it is in a long run.
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -162,16 +174,13 @@ def main() -> int:
     with multiprocessing.Manager() as manager, ProcessPoolExecutor(len(options.rivals), spawn) as pool:
         together = manager.Barrier(len(options.rivals))
         futures = {name: pool.submit(compete, name, options, together) for name in options.rivals}
-        for future in futures.values():
-            future.add_done_callback(lambda done: together.abort() if done.exception() else None)
-        if failures := [
-            f"{name}: {each.exception()!r}" for name, each in futures.items() if each.exception()
-        ]:
-            sys.exit("\n".join(failures))
-    outcomes = {name: future.result() for name, future in futures.items()}
+        failures = {name: each.exception() for name, each in futures.items() if each.exception()}
+    for name, failure in failures.items():
+        print(f"{name} FAILED: {failure!r}\n{failure and failure.__cause__}", file=sys.stderr)
+    outcomes = {name: future.result() for name, future in futures.items() if name not in failures}
     if options.json:
         options.json.write_text(json.dumps({name: asdict(each) for name, each in outcomes.items()}))
-    return 0 if report(outcomes, options) else 1
+    return 0 if outcomes and report(outcomes, options) and not failures else 1
 
 
 if __name__ == "__main__":

@@ -38,6 +38,28 @@ def angles(like):
     return table.cos(), table.sin()
 
 
+def recurrent(function):
+    """Makes a log-decay, rates and unit keys of random inputs."""
+
+    def call(q, k, v, g, *rest):
+        keys = F.normalize(k.double(), dim=-1).to(k.dtype)
+        return function(q, keys, v, -g.abs(), *(each.sigmoid() for each in rest[:-1]), initial=rest[-1])
+
+    return call
+
+
+def token_by_token(q, k, v, g, beta=None, initial=None):
+    state, outputs = initial, []
+    for t in range(q.shape[1]):
+        key, value, state = k[:, t, :, None], v[:, t, :, None], g[:, t, :, None, None].exp() * state
+        state = state + key.mT @ (
+            value if beta is None else beta[:, t, :, None, None] * (value - key @ state)
+        )
+        outputs.append(q[:, t, :, None] @ state * q.shape[-1] ** -0.5)
+    return torch.cat(outputs, 2).transpose(1, 2), state
+
+
+QKVG = [(1, 70, 1, 16), (1, 70, 1, 16), (1, 70, 2, 32), [1, 70, 2]]
 STARTS, TARGETS = [0, 7, 40], [[3, -100, 0], [36, 5, 5]]
 
 # Our function, PyTorch's, and the shapes of the inputs. A list is the shape of a float32 input.
@@ -59,6 +81,23 @@ CASES = {
     ),
     "matmul": (ops.matmul, torch.matmul, [(24, 16), (16, 40)]),
     "batched_matmul": (ops.matmul, torch.matmul, [(2, 24, 16), (2, 16, 40)]),
+    "split_k_matmul": (ops.split_k_matmul, F.linear, [(8, 200), (16, 200)]),
+    "grouped_matmul": (
+        lambda x, w: ops.grouped_matmul(x, w, on(x, STARTS, torch.int32)),
+        lambda x, w: torch.cat([x[:7] @ w[0].T, x[7:] @ w[1].T]),
+        [(40, 16), (2, 24, 16)],
+    ),
+    "linear_attention": (recurrent(ops.linear_attention), recurrent(token_by_token), [*QKVG, [1, 2, 16, 32]]),
+    "gated_deltanet": (
+        recurrent(ops.gated_deltanet),
+        recurrent(token_by_token),
+        [*QKVG, [1, 70, 2], [1, 2, 16, 32]],
+    ),
+    "fft_conv": (
+        ops.fft_conv,
+        lambda u, filters: torch.fft.irfft(torch.fft.rfft(u) * torch.fft.rfft(filters)),
+        [(3, 2, 1024), (2, 1024)],
+    ),
     "linear": (ops.linear, F.linear, [(2, 5, 16), (24, 16), [24]]),
     "linear_activated": (
         lambda x, w: ops.linear(x, w, activation="silu"),
@@ -131,10 +170,6 @@ def assert_agree(found, expected):
 
 def reference(name, inputs):
     return values_and_gradients(CASES[name][1], [each.cpu().double() for each in inputs])
-
-
-def test_every_function_has_a_case():
-    assert set(ops.__all__) - set(CASES) == {"paged_decode"}
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -219,11 +254,79 @@ def test_dropout_drops_the_same_elements_in_both_passes():
     assert torch.equal(x.grad, z)
 
 
-def test_paged_decode_is_forward_only():
-    q, k, v = (torch.randn(shape).bfloat16() for shape in ((1, 2, 64), (2, 16, 1, 64), (2, 16, 1, 64)))
-    pages = on(q, [[1, 0]], torch.int32), on(q, [20], torch.int32)
-    keys, values = (each[[1, 0]].flatten(0, 1)[None, :20].double() for each in (k, v))
-    o = ops.paged_decode(q.requires_grad_(), k, v, *pages)
-    assert_agree([o], [sdpa_by_token(q[None].double(), keys, values)[0]])
+def normal(*shape):
+    return (0.5 * torch.randn(shape)).bfloat16()
+
+
+# Those without gradients: the function, the library's file that has its kernel, and its arguments.
+FORWARD_ONLY = {
+    "paged_decode": (
+        "decode",
+        lambda: [
+            normal(1, 2, 64),
+            *normal(2, 2, 16, 1, 64),
+            torch.IntTensor([[1, 0]]),
+            torch.IntTensor([20]),
+        ],
+    ),
+    "mamba2": (
+        "linear_attention",
+        lambda: [normal(1, 9, 2, 16), torch.rand(1, 9, 2), -torch.rand(2), *normal(2, 1, 9, 1, 16)],
+    ),
+    "based": ("based", lambda: [*normal(2, 1, 1, 9, 16), normal(1, 1, 9, 64)]),
+    "hedgehog": ("hedgehog", lambda: [*normal(3, 1, 1, 9, 128), *normal(2, 1, 128, 64), *torch.rand(2, 1)]),
+}
+
+
+@pytest.mark.parametrize("name", FORWARD_ONLY)
+def test_forward_only(name):
+    file, make = FORWARD_ONLY[name]
+    arguments = make()
+    expected = tkc.library(file)[name](*arguments)
+    results = tree_leaves(getattr(ops, name)(arguments[0].requires_grad_(), *arguments[1:]))
+    torch.testing.assert_close(results, expected[: len(results)], rtol=0, atol=0)
     with pytest.raises(RuntimeError, match="no autograd formula"):
-        o.sum().backward()
+        results[0].sum().backward()
+    assert "Forward only" in getattr(ops, name).__doc__
+
+
+# Each product of quantised operands, and the error that its format explains.
+QUANTISED = {
+    "fp8_matmul": (
+        lambda a, b: ops.fp8_matmul(*((2 * x).to(torch.float8_e4m3fn) for x in (a, b)), alpha=0.25),
+        0.05,
+    ),
+    "fp8_block_matmul": (
+        lambda a, b: ops.fp8_block_matmul(*ops.fp8_block_quantize(a), *ops.fp8_block_quantize(b, rows=128)),
+        0.05,
+    ),
+    "mxfp8_matmul": (lambda a, b: ops.mxfp8_matmul(*ops.mxfp8_quantize(a), *ops.mxfp8_quantize(b)), 0.05),
+    "nvfp4_matmul": (
+        lambda a, b: ops.nvfp4_matmul(
+            *ops.nvfp4_quantize(a, tensor_scale=0.5), *ops.nvfp4_quantize(b), alpha=0.5
+        ),
+        0.2,
+    ),
+}
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", QUANTISED)
+def test_quantised_products(name, compiled):
+    product, tolerance = QUANTISED[name]
+    a, b = normal(20, 256), normal(24, 256)
+    c = (torch.compile(product, backend="aot_eager", fullgraph=True) if compiled else product)(a, b)
+    expected = a.float() @ b.float().T
+    assert (c - expected).norm() < tolerance * expected.norm()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FORWARD_ONLY)
+def test_opcheck_forward_only(name):
+    arguments = [each.clone() for each in FORWARD_ONLY[name][1]()]
+    torch.library.opcheck(getattr(torch.ops.tkc, name).default, arguments)
+
+
+def test_every_function_has_a_case():
+    quantisers = {name.replace("matmul", "quantize") for name in QUANTISED}
+    assert set(ops.__all__) <= {*CASES, *FORWARD_ONLY, *QUANTISED, *quantisers}

@@ -4,10 +4,21 @@ Each comes down to operators in `torch.ops.tkc`.
 """
 
 from ._attention import attention, attention_packed, attention_varlen, paged_decode
-from ._linear import linear, linear_residual, matmul, mlp, swiglu
+from ._experts import grouped_matmul
+from ._linear import linear, linear_residual, matmul, mlp, split_k_matmul, swiglu
 from ._loss import cross_entropy, linear_cross_entropy
 from ._norm import add_layer_norm, add_rms_norm, layer_norm, rms_norm
+from ._quantized import (
+    fp8_block_matmul,
+    fp8_block_quantize,
+    fp8_matmul,
+    mxfp8_matmul,
+    mxfp8_quantize,
+    nvfp4_matmul,
+    nvfp4_quantize,
+)
 from ._rows import rotary, softmax
+from ._sequence import based, fft_conv, gated_deltanet, hedgehog, linear_attention, mamba2
 
 __all__ = [
     "add_layer_norm",
@@ -15,16 +26,31 @@ __all__ = [
     "attention",
     "attention_packed",
     "attention_varlen",
+    "based",
     "cross_entropy",
+    "fft_conv",
+    "fp8_block_matmul",
+    "fp8_block_quantize",
+    "fp8_matmul",
+    "gated_deltanet",
+    "grouped_matmul",
+    "hedgehog",
     "layer_norm",
     "linear",
+    "linear_attention",
     "linear_cross_entropy",
     "linear_residual",
+    "mamba2",
     "matmul",
     "mlp",
+    "mxfp8_matmul",
+    "mxfp8_quantize",
+    "nvfp4_matmul",
+    "nvfp4_quantize",
     "paged_decode",
     "rms_norm",
     "rotary",
     "softmax",
+    "split_k_matmul",
     "swiglu",
 ]

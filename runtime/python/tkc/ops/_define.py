@@ -36,9 +36,13 @@ def composite(
     return define
 
 
+def has_elements(tensor: Tensor) -> bool:
+    return not isinstance(tensor, FakeTensor) and not tensor.is_meta
+
+
 def launch(kernel: Kernel, first: Tensor, *rest: object, **keywords: object) -> Any:
     """Calls the kernel; or, for tensors that have no elements behind them, only makes its results."""
-    if not isinstance(first, FakeTensor) and not first.is_meta:
+    if has_elements(first):
         return kernel(first, *rest, **keywords)
     names = (parameter.name for parameter in kernel.signature.parameters)
     results = empty_results(kernel, {**dict(zip(names, (first, *rest))), **keywords})

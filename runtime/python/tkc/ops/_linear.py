@@ -57,6 +57,10 @@ def _layer_gradients(x: Tensor, w: Tensor, dy: Tensor, needs: Needs, **epilogue:
     }
 
 
+def _split_k_gradients(a: Tensor, b: Tensor, dc: Tensor) -> Gradients:
+    return {"da": input_gradient(dc, b), "db": weight_gradient(dc, a)}
+
+
 def _linear_gradients(
     x: Tensor, w: Tensor, bias: Tensor | None, dy: Tensor, needs: Needs, ACTIVATION: str | None = None
 ) -> Gradients:
@@ -127,6 +131,7 @@ def _mlp_gradients(
 
 _matmul = operator(_GEMM.matmul, _matmul_gradients)
 _batched_matmul = operator(_GEMM.batched_matmul, _matmul_gradients)
+_split_k_matmul = operator(_GEMM.split_k_matmul, _split_k_gradients)
 _linear = operator(_KERNELS.linear, _linear_gradients)
 _linear_training = operator(_KERNELS.linear_training, _activated_gradients)
 _linear_residual = operator(_KERNELS.linear_residual, _residual_gradients)
@@ -160,6 +165,12 @@ def _mlp(
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`, for two matrices or two equal batches of them."""
     c: Tensor = (_matmul if a.dim() == 2 else _batched_matmul)(lowered(a), lowered(b))
+    return c
+
+
+def split_k_matmul(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b.T`, where the result is too small to fill the GPU and the sums are long."""
+    c: Tensor = _split_k_matmul(lowered(a), lowered(b))
     return c
 
 
