@@ -29,7 +29,7 @@ class ndarray:
     def __dlpack__(self, stream: int) -> object:
         capsule = self.array.__dlpack__()
         device = (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, b"dltensor") + 8)
-        device[:] = self.__dlpack_device__()
+        device[:] = [_DLPACK_CUDA, self.card]
         return capsule
 
 

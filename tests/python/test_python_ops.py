@@ -14,7 +14,7 @@ from tkc import ops
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
-def sdpa(q, k, v, causal=False, window=None, scale=None):
+def sdpa(q, k, v, *, causal=False, window=None, scale=None):
     own, keys = torch.arange(q.shape[-2])[:, None] + k.shape[-2] - q.shape[-2], torch.arange(k.shape[-2])
     seen = (keys <= own) & (keys > own - (window or math.inf)) if causal else None
     return F.scaled_dot_product_attention(q, k, v, seen, scale=scale, enable_gqa=True)

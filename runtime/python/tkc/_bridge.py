@@ -64,18 +64,16 @@ def warn(fields: Sequence[tuple[Any, ...]]) -> None:
 
 def spell(value: object) -> str:
     """A constant as the language writes it."""
-    if value is None or isinstance(value, bool | str):
+    if value is None or type(value) in (str, bool, int, float):
         return str(value)
-    if isinstance(value, numbers.Integral):
-        return str(int(value))
-    if isinstance(value, numbers.Real):
-        return repr(float(value))
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return f"({''.join(f'{spell(each)}, ' for each in value)})"
-    if type(value).__module__ == "numpy" and type(value).__name__ in ("bool", "bool_"):
-        return str(value)
     if element := element_named(value.__name__ if isinstance(value, type) else str(value)):
         return element
+    if isinstance(value, numbers.Real):
+        return str(int(value)) if isinstance(value, numbers.Integral) else repr(float(value))
+    if type(value).__module__ == "numpy" and type(value).__name__ in ("bool", "bool_"):
+        return str(value)
     raise ArgumentError(
         f"{value!r} is no constant: one is a number, a bool, None, a dtype, a tuple, or a name as a string"
     )

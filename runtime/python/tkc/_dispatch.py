@@ -63,16 +63,16 @@ class Dispatcher:
         self._differentiable = _autograd_function(name, function, rule) if rule else None
         self._mutates = bool(mutated)  # The dispatcher has to tell autograd of that.
 
-    def __call__(self, /, *arguments: object, **keywords: object) -> Any:
+    def __call__(self, /, *arguments: Any, **keywords: object) -> Any:
         """All the tensors, and all else that is no keyword of the schema, go by position."""
         if torch.compiler.is_compiling() or self._mutates or _is_watched():
             return self.overload(*arguments, **keywords)
         requires_grad = False
         for argument in arguments:
-            if isinstance(argument, Tensor):
-                if type(argument) not in _PLAIN_TENSORS or argument.is_meta:
-                    return self.overload(*arguments, **keywords)
+            if type(argument) in _PLAIN_TENSORS and not argument.is_meta:
                 requires_grad = requires_grad or argument.requires_grad
+            elif argument is not None and isinstance(argument, Tensor):
+                return self.overload(*arguments, **keywords)
         if not requires_grad or not torch.is_grad_enabled():
             return self._function(*arguments, **keywords)
         if self._differentiable is None:

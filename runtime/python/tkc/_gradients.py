@@ -90,7 +90,8 @@ class Rule:
         self, ctx: Any, inputs: Sequence[Any], keyword_only_inputs: Mapping[str, Any], output: Any
     ) -> None:
         values = dict(zip(self.forward.inputs, inputs), **keyword_only_inputs)
-        ctx.dtypes = {name: value.dtype for name, value in values.items() if isinstance(value, Tensor)}
+        wanted = zip(self.forward.inputs, ctx.needs_input_grad)
+        ctx.needs = {name: values[name].dtype for name, needed in wanted if needed}
         values.update(zip(self.forward.results, output if isinstance(output, tuple) else [output]))
         ctx.others = {name: values.get(name) for name in self.kept}
         ctx.tensor_names = [name for name, value in ctx.others.items() if isinstance(value, Tensor)]
@@ -114,12 +115,11 @@ class Rule:
                 # That of a sum is one element stretched out, which would need a slow variant of its own.
                 gradient = gradient.contiguous()
             arguments[name] = gradient
-        # The dispatcher drops trailing arguments that have their defaults.
-        needed = list(zip(forward.inputs, ctx.needs_input_grad))
-        needs = {name: ctx.dtypes[name] for name, wanted in needed if wanted}
         if "needs" in backward.required:
-            arguments["needs"] = needs
+            arguments["needs"] = ctx.needs
         found = {self.input_of(name): gradient for name, gradient in backward.run(**arguments).items()}
-        if missing := needs.keys() - found.keys():
+        if missing := ctx.needs.keys() - found.keys():
             raise RuntimeError(f"`{forward.name}` has no gradient for {', '.join(sorted(missing))}")
+        # The dispatcher drops trailing arguments that have their defaults.
+        needed = zip(forward.inputs, ctx.needs_input_grad)
         return tuple(found[name] if wanted else None for name, wanted in needed)
