@@ -43,8 +43,7 @@ std::optional<std::vector<std::string>> unpack(llvm::StringRef packed) {
   return parts;
 }
 
-/// Unlike `writeFile`, it installs no signal handlers, which a process such as Python's has its own
-/// uses for. What a killed writer leaves is for `trim` to remove.
+/// Unlike `writeFile`, it names the partial file so that `trim` finds what a killed writer leaves.
 void publish(const std::string &path, llvm::StringRef contents) {
   llvm::SmallString<32> unique;
   fs::createUniquePath(".%%%%%%%%", unique, false);

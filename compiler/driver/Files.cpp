@@ -13,6 +13,8 @@ namespace {
 
 namespace fs = llvm::sys::fs;
 
+bool ownsSignals = false;
+
 llvm::Error cannotWrite(const std::string &path, const std::string &why) {
   return failure("cannot write `" + path + "`: " + why);
 }
@@ -49,6 +51,8 @@ std::string joinPath(llvm::StringRef folder, llvm::StringRef name) {
   llvm::sys::path::append(path, name);
   return std::string(path);
 }
+
+void removeUnfinishedFilesOnSignals() { ownsSignals = true; }
 
 OutputFiles::~OutputFiles() {
   for (const Pending &file : pending_) {
@@ -88,7 +92,7 @@ llvm::Error OutputFiles::add(const std::string &path, llvm::StringRef contents, 
     error = fs::openFileForWrite(staged, descriptor, fs::CD_CreateNew, fs::OF_None, mode);
   } while (error == std::errc::file_exists);
   if (error) return cannotWrite(path, error.message());
-  llvm::sys::RemoveFileOnSignal(staged);
+  if (ownsSignals) llvm::sys::RemoveFileOnSignal(staged);
   pending_.push_back({target, std::string(staged), ""});
 
   if (const auto existing = fs::getPermissions(target); existing && !executable)

@@ -17,6 +17,10 @@ bool isStream(const std::string &path);
 /// `folder/name`
 std::string joinPath(llvm::StringRef folder, llvm::StringRef name);
 
+/// From now on, a signal that ends the process also removes files that are half written. That takes
+/// over the signals' handlers, so it is for tkc's own process, not for one such as Python's.
+void removeUnfinishedFilesOnSignals();
+
 /// Output files that appear together, each whole, or not at all. Each is written beside its place
 /// and then renamed. A stream is written at the commit.
 class OutputFiles {

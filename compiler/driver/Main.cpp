@@ -1,3 +1,4 @@
+#include "driver/Files.h"
 #include "driver/commands/Session.h"
 
 #include "llvm/Support/Signals.h"
@@ -39,5 +40,6 @@ struct Execute {
 
 int main(int argc, char **argv) {
   handleCrashes(argv[0]);
+  removeUnfinishedFilesOnSignals();
   return std::visit(Execute(), parseCommandLine({argv + 1, argv + argc}));
 }

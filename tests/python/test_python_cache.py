@@ -15,14 +15,12 @@ kernel scale<ADD = 0>(x: f32[N]) -> (y: f32[N]) {
 """
 CALL = """
 import os, signal, sys, numpy, tkc
-def handlers():
-    return [line for line in open("/proc/self/status") if line.startswith("SigCgt")]
 folder, arch, length, add = sys.argv[1:]
 os.chdir(folder)
 kernel = tkc.load("scale.tk").scale
 with tkc.simulate(arch):
     print(int(kernel(numpy.ones(int(length), "f4"), ADD=int(add))[-1]))
-caught = int(handlers()[0].split()[1], 16)
+caught = int(open("/proc/self/status").read().split("SigCgt:")[1].split()[0], 16)
 assert not caught >> signal.SIGTERM - 1 & 1, "tkc took over the process's signals"
 """
 

@@ -80,7 +80,7 @@ def test_tuning(run, tmp_path):
       grid n in tiles(N, B) { y[n] = x[n] * 2 }
     }""")
     script = f"""
-import os
+import os, signal
 kernel, x = tkc.load({str(program)!r}).twice, ones(1, 1024)
 kernel(x)
 os.environ["MOCK_QUIET"] = "1"
@@ -90,6 +90,8 @@ assert entry["choice"] == dict(B="256") and entry["us"] < entry["untuned_us"], e
 kernel(x)
 tkc.load({str(program)!r}).twice(x)
 tkc.load({str(program)!r}, tuning=False).twice(x)
+caught = int(open("/proc/self/status").read().split("SigCgt:")[1].split()[0], 16)
+assert not caught >> signal.SIGTERM - 1 & 1, "writing the file took over the process's signals"
 """
     assert re.findall(r"launch ctas=(\d+)", run(script, MOCK_FAST_THREADS=32)) == ["2", "4", "4", "2"]
     assert (tmp_path / "twice.tuning.jsonl").exists()

@@ -3,7 +3,6 @@
 #include "native/Bridge.h"
 
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/Support/Signals.h"
 
 #include <fmt/core.h>
 
@@ -125,7 +124,6 @@ Object Kernel::tune(PyObject *positional, PyObject *named, driver::TuneOptions o
   Diagnostics diagnostics;
   llvm::Expected<driver::TuneReport> outcome = withoutInterpreterLock(
       [&] { return callable_.tune(arguments.call, std::move(options), diagnostics); });
-  llvm::sys::unregisterHandlers(); // Writing the file took over some of the process's signals.
   entries_.clear();
   if (PyErr_Occurred()) {
     llvm::consumeError(outcome.takeError());

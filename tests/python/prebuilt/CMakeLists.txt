@@ -7,4 +7,5 @@ add_custom_target(tkc)
 add_custom_target(tkc_python ${CMAKE_COMMAND} --install ${FINISHED_BUILD} --component python
                              --prefix ${staged} --strip VERBATIM)
 install(DIRECTORY ${staged}/tkc DESTINATION . COMPONENT python USE_SOURCE_PERMISSIONS)
-install(PROGRAMS ${staged}/bin/tkc DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+install(DIRECTORY ${staged}/bin/ DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python
+        USE_SOURCE_PERMISSIONS)
