@@ -214,7 +214,7 @@ def write_junit(outcomes: list[Outcome], path: Path) -> None:
     ElementTree.ElementTree(suite).write(path)
 
 
-def parse_options() -> argparse.Namespace:
+def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -241,7 +241,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--max-cases", type=int, metavar="N", help="runs only each program's first N cases")
     parser.add_argument("--junit", type=Path, metavar="FILE", help="also writes the outcomes as JUnit XML")
-    options = parser.parse_intermixed_args()
+    options = parser.parse_intermixed_args(arguments)
     for path in options.paths:
         if not path.exists():
             parser.error(f"{path} does not exist")

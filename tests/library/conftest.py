@@ -7,7 +7,6 @@ def test_double(check, rng):
 
 from __future__ import annotations
 
-import argparse
 import subprocess
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,7 +15,7 @@ import numpy as np
 import pytest
 
 from environment import ROOT
-from run import Case, run_case
+from run import Case, parse_options, run_case
 
 LIBRARY = ROOT / "stdlib"
 Check = Callable[..., None]
@@ -38,16 +37,8 @@ def checker(tkc: Path, on: str) -> Check:
         tolerance: float = 6e-3,
         all_choices: bool = False,
     ) -> None:
-        options = argparse.Namespace(
-            tkc=str(tkc),
-            on=on,
-            arch="sm_90a",
-            prefix=[],
-            timeout=300,
-            keep=False,
-            all_choices=on == "gpu" or (on == "sim" and all_choices),
-            choice=0,
-        )
+        choices = "--all-choices" if on == "gpu" or (on == "sim" and all_choices) else "--choice=0"
+        options = parse_options([f"--tkc={tkc}", f"--on={on}", "--arch=sm_90a", "--timeout=300", choices])
         case = Case(LIBRARY / program, 0, inputs, expected, tolerance, dict(defines), kernel)
         outcome = run_case(case, options)
         assert not outcome.failure, f"{outcome.failure}\n{outcome.details}"
