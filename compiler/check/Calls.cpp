@@ -82,7 +82,8 @@ Object Checker::evaluateCall(const CallExpr &call, bool isStatement) {
         .error(where, "misplaced-statement",
                "`print` belongs in a `grid`; the rest of a kernel's body runs on the host")
         .help("to print once, write `grid _ in range(1) {{ print(...) }}`");
-  const bool hasEffect = callee.is<Function>() && (!builtin || builtin->has(Builtin::kIsStatement));
+  const bool hasEffect = builtin ? builtin->has(Builtin::kIsStatement)
+                                 : callee.is<Function>() && callee.as<Function>()->declaration;
   Object result = invoke(callee, actuals, where, std::move(place));
   if (!isStatement || hasEffect || !result.valid()) return result;
   return emitter_
@@ -143,7 +144,9 @@ std::optional<Place> Checker::evaluatePlace(const Expr &expr, const Builtin &bui
 Object Checker::invoke(const Operand &callee, llvm::ArrayRef<Actual> actuals, Location where,
                        std::optional<Place> place) {
   if (builtinOf(callee)) return callBuiltin(callee, actuals, where, std::move(place));
-  if (callee.is<Function>()) return inlineCall(callee, actuals, where);
+  if (const auto *function = callee.as<Function>())
+    return function->imported ? callImported(*function->imported, actuals, where)
+                              : inlineCall(callee, actuals, where);
   const auto matched = match(callee, {{"x", true}}, actuals, where);
   if (!matched) return {};
   const Operand &x = matched->front()->operand;

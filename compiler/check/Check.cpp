@@ -162,12 +162,7 @@ const Signature *Program::findKernel(std::string_view name) const {
   return found == kernels_.end() ? nullptr : &*found;
 }
 
-std::vector<const SourceFile *> Program::files() const {
-  std::vector<const SourceFile *> files;
-  for (const Module &module : modules_->all)
-    if (module.fromDisk) files.push_back(module.file->source);
-  return files;
-}
+std::vector<const SourceFile *> Program::files() const { return modules_->filesFromDisk; }
 
 size_t Program::indexOf(const Signature &kernel) const {
   // The caller may hold a copy, so go by where it is declared.

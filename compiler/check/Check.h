@@ -15,6 +15,13 @@ struct LoadOptions {
   /// The text of a file of the standard library, by its path within stdlib/. It is searched last,
   /// and must have "prelude.tk".
   std::function<std::optional<std::string_view>(std::string_view path)> standardLibrary;
+
+  /// What cuh/Survey.h describes, or why there is none.
+  struct Survey {
+    std::string json, problem, help;
+  };
+  /// Has Clang read the text of a CUDA header.
+  std::function<Survey(const std::string &text)> surveyHeader;
 };
 
 /// What can be said of a kernel before its constants are known.

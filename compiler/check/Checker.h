@@ -170,6 +170,10 @@ private:
                      std::optional<Place> place);
   Object inlineCall(const Operand &callee, llvm::ArrayRef<Actual> actuals, Location where);
 
+  // ImportedCalls.cpp
+  Object callImported(const ImportedFunction &function, llvm::ArrayRef<Actual> actuals,
+                      Location where);
+
   // FunctionParameters.cpp
   void bindParameters(const syntax::FunctionDecl &function, llvm::ArrayRef<const Actual *> actuals);
   bool checkArgumentRank(const syntax::Parameter &parameter, const Operand &argument);

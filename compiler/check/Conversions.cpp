@@ -10,13 +10,6 @@ namespace {
 
 using enum ElementType;
 
-bool widens(ElementType from, ElementType to) {
-  if (from == to) return true;
-  if (isFloat(from)) return to == F32 && !isStorage(from);
-  return isInteger(from) && isInteger(to) && isSigned(from) == isSigned(to) &&
-         bitWidth(from) < bitWidth(to);
-}
-
 /// Indices such as `:, None` that give `low` the rank of `high`, and extents that broadcast with
 /// it. Python's rule, which aligns the last axes, comes first.
 std::vector<std::string> placementsOfNone(llvm::ArrayRef<int64_t> low,
@@ -213,6 +206,13 @@ ir::Value *cast(Emitter &emitter, const Operand &operand, ElementType type) {
   if (operand.value()) return emitter.at(operand.location).cast(operand.value(), type);
   const std::optional<Bits> bits = encode(emitter, operand, type);
   return bits ? emitter.at(operand.location).constant(type, *bits) : nullptr;
+}
+
+bool widens(ElementType from, ElementType to) {
+  if (from == to) return true;
+  if (isFloat(from)) return to == F32 && !isStorage(from);
+  return isInteger(from) && isInteger(to) && isSigned(from) == isSigned(to) &&
+         bitWidth(from) < bitWidth(to);
 }
 
 std::optional<ElementType> mixTypes(ElementType x, ElementType y) {

@@ -38,6 +38,8 @@ std::optional<ElementType> elementType(Emitter &emitter, const Operand &operand,
 std::optional<Bits> encode(Emitter &emitter, const Operand &number, ElementType type);
 /// A numeric operand as a value of `type`, by the rules for a cast.
 ir::Value *cast(Emitter &emitter, const Operand &operand, ElementType type);
+/// Whether a value becomes a `to` by itself, where that is what is wanted.
+bool widens(ElementType from, ElementType to);
 /// The type of two mixed run-time values, if they mix.
 std::optional<ElementType> mixTypes(ElementType x, ElementType y);
 /// The type of mixed operands, to which constants adapt. It is bool only if both are.

@@ -3,8 +3,11 @@
 #include "syntax/Limits.h"
 #include "syntax/Parse.h"
 
+#include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallString.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/Error.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -51,7 +54,7 @@ public:
   bool run(std::string path, std::optional<std::string> text) {
     const size_t before = diagnostics_.all().size();
     if (text) {
-      add(std::move(path), std::move(*text));
+      add(modules_.sources.add(std::move(path), std::move(*text)));
     } else if (!fromDisk(path, {})) {
       return false;
     }
@@ -72,10 +75,9 @@ public:
   }
 
 private:
-  Module &add(std::string path, std::string text) {
+  Module &add(const SourceFile &file) {
     Module &module = modules_.all.emplace_back();
-    module.file =
-        syntax::parse(modules_.sources.add(std::move(path), std::move(text)), diagnostics_);
+    module.file = syntax::parse(file, diagnostics_);
     for (const syntax::BindStmt *constant : module.file->constants)
       for (auto [position, name] : llvm::enumerate(constant->names))
         declare(module, {&module, name, nullptr, constant, position});
@@ -108,19 +110,48 @@ private:
         .help("rename one of them; there is no overloading");
   }
 
-  const Module *fromDisk(const std::string &path, Location importedAt) {
+  const SourceFile *readOnce(const std::string &path, Location askedAt) {
     llvm::SmallString<128> real;
-    const Module *&module = onDisk_[fs::real_path(path, real) ? llvm::StringRef(path) : real.str()];
-    if (module) return module;
+    const SourceFile *&file = read_[fs::real_path(path, real) ? llvm::StringRef(path) : real.str()];
+    if (file) return file;
     llvm::Expected<std::string> text = readSource(path);
     if (!text) {
-      diagnostics_.error(importedAt, "unreadable-file",
+      diagnostics_.error(askedAt, "unreadable-file",
                          fmt::format("cannot read {}: {}", path, llvm::toString(text.takeError())));
       return nullptr;
     }
-    Module &added = add(path, std::move(*text));
-    added.fromDisk = true;
-    return module = &added;
+    file = &modules_.sources.add(path, std::move(*text));
+    modules_.filesFromDisk.push_back(file);
+    return file;
+  }
+
+  const Module *fromDisk(const std::string &path, Location importedAt) {
+    const SourceFile *file = readOnce(path, importedAt);
+    if (!file) return nullptr;
+    const auto [entry, isNew] = onDisk_.try_emplace(file);
+    if (isNew)
+      entry->second =
+          importedAt.known() && path.ends_with(".cuh") ? addHeader(*file, importedAt) : &add(*file);
+    return entry->second;
+  }
+
+  const Module *addHeader(const SourceFile &file, Location importedAt) {
+    std::string scope = "cuh_";
+    for (const char c : llvm::sys::path::stem(file.path()))
+      if (llvm::isAlnum(c) || scope.back() != '_') scope += llvm::isAlnum(c) ? c : '_';
+    while (!scopes_.insert(scope).second) scope += std::to_string(scopes_.size());
+    std::unique_ptr<Header> header = Header::read(
+        file, scope, importedAt, options_,
+        [&](const std::string &path, Location askedAt) { return readOnce(path, askedAt); },
+        diagnostics_);
+    if (!header) return nullptr;
+    Module &module = modules_.all.emplace_back();
+    module.file = std::make_unique<syntax::File>(&file);
+    module.header = std::move(header);
+    for (const auto &[name, function] : module.header->functions)
+      if (!function.overloads.empty())
+        declare(module, {.module = &module, .name = {name}, .imported = &function});
+    return &module;
   }
 
   const Module *fromLibrary(const std::string &path) {
@@ -128,7 +159,7 @@ private:
     const std::optional<std::string_view> text =
         options_.standardLibrary ? options_.standardLibrary(path) : std::nullopt;
     if (!text) return nullptr;
-    Module &added = add("stdlib/" + path, std::string(*text));
+    Module &added = add(modules_.sources.add("stdlib/" + path, std::string(*text)));
     added.libraryPath = path;
     return inLibrary_[path] = &added;
   }
@@ -136,12 +167,6 @@ private:
   const Module *resolve(const Module &importer, const syntax::ImportDecl &import) {
     const std::string name(import.path->value);
     const Location where = importer.file->locate(import.path->range);
-    if (name.ends_with(".cuh")) {
-      diagnostics_
-          .error(where, "unsupported-import", "this version of tkc cannot import CUDA headers")
-          .help("write the function in .tk, as `fn name(x) = ...`");
-      return nullptr;
-    }
     std::vector<std::string> folders = options_.includeFolders;
     if (importer.libraryPath.empty()) {
       folders.insert(folders.begin(),
@@ -159,7 +184,7 @@ private:
     for (const std::string &folder : folders) searched += (folder.empty() ? "." : folder) + ", ";
     diagnostics_.error(where, "import-not-found", fmt::format("cannot find \"{}\"", name))
         .note(fmt::format("looked in {}and the standard library", searched))
-        .help(name.ends_with(".tk")
+        .help(name.ends_with(".tk") || name.ends_with(".cuh")
                   ? "name its folder with `-I DIR`"
                   : fmt::format("write the whole name of a .tk file, as in \"{}.tk\"",
                                 llvm::sys::path::stem(name).str()));
@@ -169,13 +194,18 @@ private:
   Modules &modules_;
   const LoadOptions &options_;
   Diagnostics &diagnostics_;
-  llvm::StringMap<const Module *> onDisk_, inLibrary_;
+  llvm::StringMap<const SourceFile *> read_; ///< By their real paths.
+  llvm::DenseMap<const SourceFile *, const Module *> onDisk_;
+  llvm::StringMap<const Module *> inLibrary_;
+  llvm::StringSet<> scopes_; ///< Of the headers.
   size_t repeats_ = 0;
 };
 
 } // namespace
 
-Location Declaration::location() const { return module->file->locate(name.range); }
+Location Declaration::location() const {
+  return imported ? imported->overloads.front().location : module->file->locate(name.range);
+}
 
 const Declaration *Module::find(std::string_view name) const {
   const auto found = declarations.find(name);

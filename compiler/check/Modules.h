@@ -2,6 +2,7 @@
 #pragma once
 
 #include "check/Check.h"
+#include "check/Header.h"
 #include "syntax/Tree.h"
 
 #include "llvm/ADT/StringMap.h"
@@ -17,6 +18,7 @@ struct Declaration {
   const syntax::FunctionDecl *function = nullptr;
   const syntax::BindStmt *constant = nullptr;
   size_t position = 0; ///< Among the names of `constant`.
+  const ImportedFunction *imported = nullptr;
 
   Location location() const;
 };
@@ -25,7 +27,8 @@ struct Module {
   std::unique_ptr<syntax::File> file;
   /// Its path within the standard library; empty for any other file.
   std::string libraryPath;
-  bool fromDisk = false;
+  /// For a CUDA header, whose `file` has only its source.
+  std::unique_ptr<Header> header;
   std::vector<const Module *> imports;
   llvm::StringMap<Declaration> declarations;
   std::vector<std::string_view> names; ///< Those of `declarations`, in a fixed order.
@@ -49,6 +52,7 @@ public:
 
   Sources &sources;
   std::deque<Module> all;
+  std::vector<const SourceFile *> filesFromDisk;
   const Module *prelude = nullptr;
 };
 

@@ -42,7 +42,7 @@ Object Checker::lookUpMethod(const syntax::Identifier &name) {
 std::optional<Object> Checker::lookUpGlobal(const syntax::Identifier &name, bool functionsOnly) {
   const Location where = locate(name.range);
   const auto usable = [&](const Declaration *declaration) {
-    if (!declaration || !functionsOnly || declaration->function) return declaration != nullptr;
+    if (!declaration || !functionsOnly || !declaration->constant) return declaration != nullptr;
     return !evaluating_.contains(declaration->constant) &&
            valueOf(*declaration, where).is<Function>();
   };
@@ -114,6 +114,14 @@ Failure Checker::refuseUnknownName(const syntax::Identifier &name, std::string_v
       return failure
           .note(locate(kernel.name.range), "this is a kernel, which only the host can call")
           .help("move what they share into a `fn`");
+  for (const Module *import : frame_->module.imports) {
+    if (!import->header) continue;
+    const auto unusable = import->header->functions.find(name.text);
+    if (unusable == import->header->functions.end()) continue;
+    for (const Diagnostic::Note &problem : unusable->second.problems)
+      failure.note(problem.location, "{}", problem.text);
+    return failure;
+  }
   for (const Module &module : modules_.all)
     if (const Declaration *elsewhere = module.findExported(name.text);
         elsewhere && !isDeclared(name.text))
@@ -135,7 +143,8 @@ Failure Checker::refuseUnknownName(const syntax::Identifier &name, std::string_v
 }
 
 Object Checker::valueOf(const Declaration &declaration, Location use) {
-  if (declaration.function) return Function{nullptr, declaration.function, declaration.module};
+  if (!declaration.constant)
+    return Function{nullptr, declaration.function, declaration.module, declaration.imported};
   if (const auto known = session_.constants.find(declaration.constant);
       known != session_.constants.end())
     return known->second[declaration.position];

@@ -1,12 +1,16 @@
 #include "check/Object.h"
 
 #include "check/Builtins.h"
+#include "check/Header.h"
 
 #include <algorithm>
 
 namespace tkc::check {
 
-std::string_view Function::name() const { return builtin ? builtin->name : declaration->name.text; }
+std::string_view Function::name() const {
+  if (imported) return imported->name;
+  return builtin ? builtin->name : declaration->name.text;
+}
 
 Object Object::tupleOf(std::vector<Object> elements) {
   auto tuple = std::make_shared<Tuple>();
@@ -47,7 +51,8 @@ bool sameConstant(const Object &a, const Object &b) {
   if (const auto *x = a.as<TypeName>(), *y = b.as<TypeName>(); x && y)
     return x->element == y->element && x->shape == y->shape;
   if (const auto *x = a.as<Function>(), *y = b.as<Function>(); x && y)
-    return x->builtin == y->builtin && x->declaration == y->declaration;
+    return x->builtin == y->builtin && x->declaration == y->declaration &&
+           x->imported == y->imported;
   if (const auto *x = a.as<std::string_view>(), *y = b.as<std::string_view>(); x && y)
     return *x == *y;
   return a.is<None>() && b.is<None>();

@@ -9,6 +9,7 @@
 namespace tkc::check {
 
 struct Builtin;
+struct ImportedFunction;
 struct Module;
 struct Tensor;
 struct Tuple;
@@ -27,11 +28,12 @@ struct TypeName {
   Shape shape;
 };
 
-/// Either a built-in, or a declaration in a module.
+/// A built-in, a declaration in a module, or a function of a CUDA header.
 struct Function {
   const Builtin *builtin = nullptr;
   const syntax::FunctionDecl *declaration = nullptr;
   const Module *module = nullptr;
+  const ImportedFunction *imported = nullptr;
 
   std::string_view name() const;
 };

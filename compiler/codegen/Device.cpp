@@ -4,6 +4,7 @@
 #include "support/Diagnostics.h"
 
 #include "llvm/Support/FileSystem.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace tkc::codegen {
 namespace {
@@ -136,6 +137,10 @@ std::string printDevice(llvm::ArrayRef<const ir::Kernel *> kernels, const Target
       functions += "\n" + textOf(printer.lines(), options.lineDirectives);
     }
   std::string text = "#include \"tk/device.cuh\"\n";
+  llvm::StringSet<> defined;
+  for (const ir::Kernel *kernel : kernels)
+    for (const std::string &definition : kernel->definitions)
+      if (defined.insert(definition).second) text += "\n" + definition;
   if (!instructions.empty()) {
     text += "\nnamespace tk {\nnamespace {\n";
     for (const auto &[name, definition] : instructions) text += "\n" + definition;

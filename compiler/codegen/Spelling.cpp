@@ -10,8 +10,9 @@ namespace {
 
 using ir::OpKind;
 
-Code call(std::string_view function, llvm::ArrayRef<Code> arguments) {
-  std::string text = fmt::format("tk::{}(", function);
+Code call(std::string_view function, llvm::ArrayRef<Code> arguments,
+          std::string_view scope = "tk::") {
+  std::string text = fmt::format("{}{}(", scope, function);
   for (const Code &argument : arguments)
     text += (&argument == arguments.begin() ? "" : ", ") + argument.text;
   return {text + ")"};
@@ -114,6 +115,7 @@ Code spellConstant(ElementType type, Bits bits) {
 }
 
 Code spellElementwise(const ir::Op &op, llvm::ArrayRef<Code> operands) {
+  if (op.is(OpKind::Call)) return call(op.text(ir::Attr::Symbol), operands, "");
   return spell(op.kind, op.result()->type.element, operands, op.has(ir::Attr::Exact));
 }
 

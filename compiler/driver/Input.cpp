@@ -1,5 +1,6 @@
 #include "driver/Input.h"
 
+#include "driver/CudaHeaders.h"
 #include "driver/Embedded.h"
 #include "driver/Files.h"
 #include "interp/Binding.h"
@@ -51,7 +52,7 @@ bool sameParameters(const ir::Kernel &one, const ir::Kernel &other) {
 } // namespace
 
 check::LoadOptions loadOptions(const std::vector<std::string> &includeFolders) {
-  return {includeFolders, findInStandardLibrary};
+  return {includeFolders, findInStandardLibrary, surveyHeader};
 }
 
 llvm::Expected<Input> Input::load(const std::string &path,

@@ -1,6 +1,7 @@
 #include "driver/Nvrtc.h"
 
 #include "driver/Cache.h"
+#include "driver/CudaHeaders.h"
 #include "driver/Embedded.h"
 #include "driver/SharedLibrary.h"
 #include "driver/Toolkit.h"
@@ -71,10 +72,14 @@ llvm::Expected<Api> load(const std::string &path) {
 
 bool wantsCubin(const DeviceSource &source) { return source.architecture.starts_with("sm_"); }
 
-std::vector<std::string> flagsFor(const DeviceSource &source) {
+std::vector<std::string> flagsFor(const DeviceSource &source, const std::string &library) {
   std::vector<std::string> flags = {"-std=c++17", "-arch=" + source.architecture};
   if (source.lineInfo) flags.emplace_back("-lineinfo");
   if (wantsCubin(source)) flags.emplace_back("--ptxas-options=-v");
+  if (holdsImports(source.text)) {
+    flags.emplace_back("-default-device"); // NVRTC refuses even an unused host function.
+    for (const std::string &folder : cudaIncludeFolders(library)) flags.push_back("-I" + folder);
+  }
   return flags;
 }
 
@@ -118,6 +123,10 @@ llvm::Expected<DeviceCode> compile(const std::string &library, const DeviceSourc
     return failure(fmt::format("CUDA {}.{} cannot compile for {}: {}", major, minor,
                                source.architecture, shown),
                    "set TKC_CUDA_HOME to a newer toolkit, or choose another --arch");
+  if (status == kCompilationFailed && holdsImports(source.text))
+    return failure(fmt::format("NVRTC {}.{} refuses this kernel, or a header that it imports:\n{}",
+                               major, minor, shown),
+                   "`--emit cuda` or `run --dump DIR` saves the code that these lines count in");
   if (status == kCompilationFailed)
     return llvm::make_error<Failure>(
         ExitStatus::Bug,
@@ -134,7 +143,7 @@ llvm::Expected<DeviceCode> compile(const std::string &library, const DeviceSourc
 llvm::Expected<DeviceCode> compileWithNvrtc(const DeviceSource &source) {
   llvm::Expected<std::string> library = findNvrtc(source.architecture);
   if (!library) return library.takeError();
-  const std::vector<std::string> flags = flagsFor(source);
+  const std::vector<std::string> flags = flagsFor(source, *library);
 
   // It stands for the toolkit's version. Loading the library to ask would cost more than a hit.
   const std::string identity = Cache::fingerprint(*library);

@@ -7,7 +7,7 @@ namespace tkc::driver {
 
 struct DeviceSource {
   std::string name; ///< What messages and line information call it.
-  std::string text; ///< It may include only the runtime's headers.
+  std::string text; ///< It may include the runtime's headers; an import, the toolkit's.
   /// "sm_90a" gives PTX and a cubin; "compute_90a" only PTX.
   std::string architecture;
   bool lineInfo = false;

@@ -154,7 +154,15 @@ bool tryFast(const ir::Op &op, llvm::ArrayRef<const void *> operands, void *resu
 } // namespace
 
 MaybeFault applyElementwise(const ir::Op &op, llvm::ArrayRef<const void *> operands, void *result,
-                            int64_t count) {
+                            int64_t count, const DeviceCall &call) {
+  if (op.is(OpKind::Call)) {
+    llvm::Error error = call ? call(op, operands, result, count)
+                             : llvm::createStringError("there is no device to run it on");
+    if (!error) return std::nullopt;
+    return ElementFault{errorAt(op.location, "call-failed",
+                                "this imported function fails: " + toString(std::move(error))),
+                        -1};
+  }
   if (tryFast(op, operands, result, count)) return std::nullopt;
   llvm::SmallVector<Bits, 3> bits(operands.size());
   for (int64_t position = 0; position < count; ++position) {

@@ -4,19 +4,25 @@
 #include "ir/IR.h"
 #include "support/Diagnostics.h"
 
+#include "llvm/Support/Error.h"
+
 namespace tkc::interp {
 
 /// A fault in one element of a tile.
 struct ElementFault {
   Diagnostic diagnostic;
-  int64_t position = 0; ///< In row-major order.
+  int64_t position = 0; ///< In row-major order; negative if it is not known.
 };
 using MaybeFault = std::optional<ElementFault>;
+
+/// Computes a `call` op on arrays like those below, which only a device can do.
+using DeviceCall = std::function<llvm::Error(
+    const ir::Op &call, llvm::ArrayRef<const void *> operands, void *result, int64_t count)>;
 
 /// Each array has `count` elements, stored as support/Elements.h says. `result` overlaps no
 /// operand.
 MaybeFault applyElementwise(const ir::Op &op, llvm::ArrayRef<const void *> operands, void *result,
-                            int64_t count);
+                            int64_t count, const DeviceCall &call = {});
 
 /// Calls `visit` with a zero of the unsigned type as wide as `element`, for code that only moves
 /// it.

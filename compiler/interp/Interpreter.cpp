@@ -64,7 +64,7 @@ public:
       }));
       arguments.emplace_back(*memory);
     }
-    if (std::optional<Diagnostic> fault = runWorkItems(grid, arguments, *this))
+    if (std::optional<Diagnostic> fault = runWorkItems(grid, arguments, *this, options_.call))
       return llvm::make_error<DiagnosticError>(std::move(*fault));
     return llvm::Error::success();
   }

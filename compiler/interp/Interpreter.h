@@ -3,6 +3,7 @@
 #pragma once
 
 #include "interp/Binding.h"
+#include "interp/Elementwise.h"
 #include "support/HostTensor.h"
 
 namespace tkc::interp {
@@ -11,6 +12,8 @@ struct InterpreterOptions {
   int smCount = 132;
   /// Where `print` writes; standard output if null.
   llvm::raw_ostream *output = nullptr;
+  /// Without it, a `call` is a fault. driver/Interpret.h supplies one.
+  DeviceCall call;
 };
 
 /// `tensors` has an entry for each of the kernel's parameters, of the shape that `binding` gives

@@ -57,8 +57,9 @@ Wide combineIntegers(OpKind kind, Wide a, Wide b) {
 /// Runs a scan's block on all lines at once: each of its scalars is an array, an element a line.
 class Scanner {
 public:
-  Scanner(const ir::Op &op, llvm::function_ref<Bits(const ir::Value *)> outerScalar)
-      : op_(op), lines_(op) {
+  Scanner(const ir::Op &op, llvm::function_ref<Bits(const ir::Value *)> outerScalar,
+          const DeviceCall &call)
+      : op_(op), call_(call), lines_(op) {
     for (const ir::Value *value : op.body().arguments()) makeArray(value, 0);
     for (const ir::Value *value : ir::capturedValues(op)) makeArray(value, outerScalar(value));
     for (const ir::Op &inner : op.body())
@@ -78,7 +79,7 @@ public:
         gather(operands[k], offset, body.argument(count + k));
       }
       if (MaybeFault fault = i > 0 ? runBlock() : std::nullopt) {
-        fault->position = starts_[fault->position] + offset;
+        if (fault->position >= 0) fault->position = starts_[fault->position] + offset;
         return fault;
       }
       for (size_t k = 0; k < count; ++k)
@@ -113,13 +114,15 @@ private:
       if (!inner.has(ir::kElementwise)) continue;
       llvm::SmallVector<const void *, 3> operands;
       for (const ir::Value *value : inner.operands()) operands.push_back(array(value));
-      if (MaybeFault fault = applyElementwise(inner, operands, array(inner.result()), lines_.count))
+      if (MaybeFault fault =
+              applyElementwise(inner, operands, array(inner.result()), lines_.count, call_))
         return fault;
     }
     return std::nullopt;
   }
 
   const ir::Op &op_;
+  const DeviceCall &call_;
   Lines lines_;
   std::vector<int64_t> starts_;
   llvm::DenseMap<const ir::Value *, std::vector<std::byte>> arrays_;
@@ -179,8 +182,8 @@ void argmax(const ir::Op &op, const void *operand, void *result) {
 
 MaybeFault scan(const ir::Op &op, llvm::ArrayRef<const void *> operands,
                 llvm::ArrayRef<void *> results,
-                llvm::function_ref<Bits(const ir::Value *)> outerScalar) {
-  return Scanner(op, outerScalar).run(operands, results);
+                llvm::function_ref<Bits(const ir::Value *)> outerScalar, const DeviceCall &call) {
+  return Scanner(op, outerScalar, call).run(operands, results);
 }
 
 } // namespace tkc::interp

@@ -19,7 +19,7 @@ void argmax(const ir::Op &op, const void *operand, void *result);
 /// `outerScalar` gives each value that the block uses and does not make.
 MaybeFault scan(const ir::Op &op, llvm::ArrayRef<const void *> operands,
                 llvm::ArrayRef<void *> results,
-                llvm::function_ref<Bits(const ir::Value *)> outerScalar);
+                llvm::function_ref<Bits(const ir::Value *)> outerScalar, const DeviceCall &call);
 
 /// Kept from one product to the next, since fresh pages would cost a third as much as the sums.
 struct ProductScratch {

@@ -46,8 +46,9 @@ struct Slot {
 /// Each step returns false after a fault.
 class Executor {
 public:
-  Executor(const ir::Op &grid, llvm::ArrayRef<GridArgument> arguments, Device &device)
-      : program_(grid), device_(device), slots_(program_.slotCount()) {
+  Executor(const ir::Op &grid, llvm::ArrayRef<GridArgument> arguments, Device &device,
+           const DeviceCall &call)
+      : program_(grid), device_(device), call_(call), slots_(program_.slotCount()) {
     const ir::Values passed = ir::deviceArguments(grid);
     for (const ir::Value *value : program_.captured()) {
       Slot &slot = slots_[program_.slotOf(value)];
@@ -244,8 +245,13 @@ private:
     const ir::Op &op = *step.op;
     const ir::Type &type = op.result()->type;
     if (type.isTile())
-      return check(step,
-                   applyElementwise(op, operandArrays(step), allocate(step), type.elements()));
+      return check(
+          step, applyElementwise(op, operandArrays(step), allocate(step), type.elements(), call_));
+    if (op.is(OpKind::Call)) {
+      MaybeFault fault = applyElementwise(op, operandArrays(step), allocate(step), 1, call_);
+      out(step).scalar = readElement(out(step).elements(), 0, type.element);
+      return check(step, std::move(fault));
+    }
     llvm::SmallVector<Bits, 3> operands;
     for (unsigned slot : step.operands) operands.push_back(slots_[slot].scalar);
     const ir::Evaluated result = ir::evaluate(op, operands);
@@ -269,8 +275,9 @@ private:
   bool runScan(const Step &step) {
     llvm::SmallVector<void *, 4> results;
     for (size_t i = 0; i < step.results.size(); ++i) results.push_back(allocate(step, i));
-    return check(step, scan(*step.op, operandArrays(step), results,
-                            [&](const ir::Value *value) { return slotOf(value).scalar; }));
+    return check(step, scan(
+                           *step.op, operandArrays(step), results,
+                           [&](const ir::Value *value) { return slotOf(value).scalar; }, call_));
   }
 
   bool runAccess(const Step &step) {
@@ -340,7 +347,9 @@ private:
   bool check(const ir::Type &type, MaybeFault fault) {
     if (!fault) return true;
     return fail(std::move(fault->diagnostic), {},
-                type.isTile() ? formatIndex(unravel(fault->position, type.shape)) : "");
+                type.isTile() && fault->position >= 0
+                    ? formatIndex(unravel(fault->position, type.shape))
+                    : "");
   }
 
   bool fail(Diagnostic diagnostic, llvm::ArrayRef<ir::Value *> causes = {},
@@ -365,6 +374,7 @@ private:
 
   Program program_;
   Device &device_;
+  const DeviceCall &call_;
   TilePool pool_;
   std::vector<Slot> slots_;
   Footprint footprint_;
@@ -379,8 +389,8 @@ private:
 } // namespace
 
 std::optional<Diagnostic> runWorkItems(const ir::Op &grid, llvm::ArrayRef<GridArgument> arguments,
-                                       Device &device) {
-  return Executor(grid, arguments, device).run();
+                                       Device &device, const DeviceCall &call) {
+  return Executor(grid, arguments, device, call).run();
 }
 
 } // namespace tkc::interp

@@ -12,6 +12,6 @@ using GridArgument = std::variant<Bits, Memory *>;
 /// `arguments` holds each of `ir::deviceArguments(grid)`; `device` takes what is printed. Gives the
 /// first fault, if there is one.
 std::optional<Diagnostic> runWorkItems(const ir::Op &grid, llvm::ArrayRef<GridArgument> arguments,
-                                       Device &device);
+                                       Device &device, const DeviceCall &call);
 
 } // namespace tkc::interp

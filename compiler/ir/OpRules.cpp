@@ -152,7 +152,18 @@ private:
     return in(index) == wanted || mismatch("an operand", in(index), wanted);
   }
 
+  bool call() {
+    if (!has(Attr::Symbol) || !need(isData(out()), "gives a scalar or a tile") ||
+        !need(!op_.operands().empty(), "takes at least one operand") ||
+        !need(op_.enclosing(OpKind::Grid), "runs only within a grid"))
+      return false;
+    for (size_t i = 0; i < op_.operands().size(); ++i)
+      if (!operandIs(i, in(i).element)) return false;
+    return true;
+  }
+
   bool elementwise() {
+    if (op_.is(OpKind::Call)) return call();
     if (op_.kind > OpKind::Bitcast) return true;
     if (!need(isData(out()), "gives a scalar or a tile")) return false;
     const ElementType element = in().element;

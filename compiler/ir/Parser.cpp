@@ -327,9 +327,11 @@ private:
       auto &[name, value] = kernel.constants.emplace_back();
       return parseText(name) && expect("=") && parseText(value);
     };
+    const auto parseDefinition = [&] { return parseText(kernel.definitions.emplace_back()); };
     return parseText(kernel.name) && (!accept("<") || parseList(">", parseConstant)) &&
            expect("(") &&
            parseList(")", [&] { return parseParameter(kernel.parameters.emplace_back()); }) &&
+           (!acceptWord("using") || (expect("[") && parseList("]", parseDefinition))) &&
            parseBlock(kernel.body, 0);
   }
 

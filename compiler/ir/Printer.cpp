@@ -81,6 +81,12 @@ public:
     for (const Parameter &parameter : kernel.parameters)
       out_ += "\n    " + printParameter(parameter) + ",";
     out_ += kernel.parameters.empty() ? ")" : "\n)";
+    if (!kernel.definitions.empty()) {
+      out_ += " using [";
+      for (const std::string &definition : kernel.definitions)
+        out_ += "\n    " + wordOrQuoted(definition) + ",";
+      out_ += "\n]";
+    }
     printBlock(kernel.body, 0);
     return std::move(out_) + "\n";
   }

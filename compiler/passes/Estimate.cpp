@@ -64,7 +64,7 @@ private:
       Value *count = counts ? onHost(owner->operand(0), depth + 1) : nullptr;
       return copies_[value] = count ? apply(FloorDiv, count, b_.number(count->type, 2)) : nullptr;
     }
-    if (depth > kDeepest || !(op->has(ir::kElementwise) || op->is(Const)) ||
+    if (depth > kDeepest || op->is(Call) || !(op->has(ir::kElementwise) || op->is(Const)) ||
         !llvm::all_of(op->operands(), [&](Value *operand) { return onHost(operand, depth + 1); }))
       return copies_[value] = nullptr;
     Op *copy = b_.clone(*op, copies_);

@@ -15,6 +15,7 @@ bool equals(const Value *value, double number) {
 }
 
 Value *foldConstants(Op &op) {
+  if (op.is(OpKind::Call)) return nullptr;
   llvm::SmallVector<Bits, 3> operands;
   for (const Value *operand : op.operands()) {
     const std::optional<Bits> bits = ir::constantBits(operand);

@@ -13,7 +13,7 @@ namespace {
 
 bool isScalarArithmetic(const Op &op) {
   return (op.has(ir::kElementwise) || op.is(OpKind::Const) || op.is(OpKind::SmCount)) &&
-         op.result()->type.isScalar() && !op.enclosing(OpKind::Scan);
+         !op.is(OpKind::Call) && op.result()->type.isScalar() && !op.enclosing(OpKind::Scan);
 }
 
 void hoistToHost(GridContext &grid) {

@@ -31,6 +31,7 @@ std::pair<double, double> weightOf(const Op &op) {
   case Log:
   case Sqrt:
   case Div: return {3, 1};
+  case Call:
   case Erf:
   case Tanh:
   case Expm1:

@@ -2,10 +2,10 @@
 #include "driver/Comparison.h"
 #include "driver/Files.h"
 #include "driver/Gpu.h"
+#include "driver/Interpret.h"
 #include "driver/Runner.h"
 #include "driver/SimulatedGpu.h"
 #include "driver/commands/Invocation.h"
-#include "interp/Interpreter.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -96,7 +96,7 @@ private:
       return llvm::Error::success();
     }
     const int sms = options_.sms.value_or(program_.target->typicalSms);
-    if (!interp::interpret(kernel(), binding_, tensors_, diagnostics_, {.smCount = sms}))
+    if (!driver::interpret(kernel(), binding_, tensors_, diagnostics_, {.smCount = sms}))
       return diagnosed();
     report(kernel(), "ref (the interpreter)");
     if (options_.check)
@@ -194,7 +194,7 @@ private:
     Diagnostics ignored;
     const ir::Kernel &definition =
         interp::dryRun(kernel(), binding_, sms, ignored) ? kernel() : ran;
-    if (!interp::interpret(definition, binding_, reference, diagnostics_, {sms, &llvm::nulls()}))
+    if (!driver::interpret(definition, binding_, reference, diagnostics_, {sms, &llvm::nulls()}))
       return diagnosed();
     const double tolerance = std::max(toleranceOf(definition), toleranceOf(ran));
     for (auto [parameter, got, wanted] : llvm::zip_equal(ran.parameters, tensors_, reference)) {

@@ -1,0 +1,19 @@
+// tkc-cuh FILE FOLDER...: prints the survey of a header as JSON. Only tkc runs it.
+#include "cuh/Survey.h"
+
+#include "llvm/Support/MemoryBuffer.h"
+
+int main(int count, char **arguments) {
+  if (count < 2 || arguments[1][0] == '-') {
+    llvm::errs() << "tkc runs this program to read the CUDA headers that a .tk file imports.\n";
+    return 2;
+  }
+  const auto file = llvm::MemoryBuffer::getFile(arguments[1]);
+  if (!file) {
+    llvm::errs() << "cannot read " << arguments[1] << ": " << file.getError().message() << '\n';
+    return 1;
+  }
+  const std::vector<std::string> folders(arguments + 2, arguments + count);
+  llvm::outs() << llvm::json::Value(tkc::cuh::survey((*file)->getBuffer(), folders)) << '\n';
+  return 0;
+}
