@@ -19,6 +19,7 @@ find_package(fmt REQUIRED)
 
 add_subdirectory(compiler)
 add_subdirectory(runtime/python)
+include(runtime/cmake/Install.cmake)
 
 option(TKC_BUILD_TESTS "Build the unit tests" ${PROJECT_IS_TOP_LEVEL})
 if(TKC_BUILD_TESTS)

@@ -54,6 +54,10 @@ void printLabels(Printer &p) {
   for (const std::string &label : labels) p.line(R"(asm volatile("// tk.{}");)", label);
 }
 
+std::string onlyFor(const Target &target) {
+  return fmt::format("#if __CUDA_ARCH__ == {}0", target.capability);
+}
+
 void printGrid(Printer &p) {
   const Op &grid = p.grid;
   p.locate(grid.location);
@@ -66,14 +70,17 @@ void printGrid(Printer &p) {
          grid.integer(Attr::SharedBytes));
   for (const Value *value : ir::deviceArguments(grid))
     parameters.push_back("\n    " + parameter(p, value));
-  p.open(R"(extern "C" __global__ void __launch_bounds__({}, {}) {}({}))",
-         grid.integer(Attr::Threads), grid.integer(Attr::Ctas), grid.text(Attr::Symbol),
-         fmt::join(parameters, ","));
+  p.open("{} __global__ void __launch_bounds__({}, {}) {}({})",
+         p.options.internal ? "static" : "extern \"C\"", grid.integer(Attr::Threads),
+         grid.integer(Attr::Ctas), grid.text(Attr::Symbol), fmt::join(parameters, ","));
+  if (p.options.oneOfSeveral) p.line("{}", onlyFor(p.target));
   p.line("[[maybe_unused]] const int lane = threadIdx.x % 32, warp = {};",
          p.multiplies ? "tk::uniform(threadIdx.x / 32)" : "threadIdx.x / 32");
   if (grid.integer(Attr::SharedBytes) > 0) p.line("const tk::u32 smem = tk::shared_base();");
   if (p.options.labels) printLabels(p);
   printBlock(p, grid.body());
+  if (p.options.oneOfSeveral)
+    for (const char *line : {"#else", "__trap();", "#endif"}) p.line("{}", line);
   p.close();
 }
 
@@ -126,6 +133,15 @@ void printBlock(Printer &p, const ir::Block &block) {
   }
 }
 
+std::string printImports(llvm::ArrayRef<const ir::Kernel *> kernels) {
+  std::string text;
+  llvm::StringSet<> defined;
+  for (const ir::Kernel *kernel : kernels)
+    for (const std::string &definition : kernel->definitions)
+      if (defined.insert(definition).second) text += "\n" + definition;
+  return text;
+}
+
 std::string printDevice(llvm::ArrayRef<const ir::Kernel *> kernels, const Target &target,
                         const DeviceOptions &options) {
   Instructions instructions;
@@ -137,14 +153,13 @@ std::string printDevice(llvm::ArrayRef<const ir::Kernel *> kernels, const Target
       functions += "\n" + textOf(printer.lines(), options.lineDirectives);
     }
   std::string text = "#include \"tk/device.cuh\"\n";
-  llvm::StringSet<> defined;
-  for (const ir::Kernel *kernel : kernels)
-    for (const std::string &definition : kernel->definitions)
-      if (defined.insert(definition).second) text += "\n" + definition;
+  if (!options.oneOfSeveral) text += printImports(kernels);
   if (!instructions.empty()) {
+    if (options.oneOfSeveral) text += "\n" + onlyFor(target);
     text += "\nnamespace tk {\nnamespace {\n";
     for (const auto &[name, definition] : instructions) text += "\n" + definition;
     text += "\n} // namespace\n} // namespace tk\n";
+    if (options.oneOfSeveral) text += "#endif\n";
   }
   return text + functions;
 }

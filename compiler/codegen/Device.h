@@ -12,6 +12,11 @@ struct DeviceOptions {
   bool lineDirectives = false;
   /// Leaves comments in the PTX, by which the simulator's reports name roles and buffers.
   bool labels = false;
+  /// The functions are `static`, for a file whose launchers alone call them.
+  bool internal = false;
+  /// The file is compiled for other targets too, for which the functions only trap. It gets its
+  /// imports once, from `printImports`.
+  bool oneOfSeveral = false;
 };
 
 /// One line of device code, and the place in the program that it came from.
@@ -34,6 +39,9 @@ struct SharedMove {
   int64_t bankCycles = 0; ///< Of each.
 };
 SharedMove describeMove(const ir::Op &op, const Target &target);
+
+/// The imported headers of `kernels`, and what adapts their functions.
+std::string printImports(llvm::ArrayRef<const ir::Kernel *> kernels);
 
 /// CUDA C++ for nvcc or NVRTC: the `#include` of the device runtime, the matrix instructions that
 /// the kernels use, and one `extern "C" __global__` function for each grid.

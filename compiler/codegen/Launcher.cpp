@@ -47,22 +47,25 @@ struct Symbols {
   std::string run, plan, entry, detail;
 };
 
-std::vector<Symbols> nameKernels(llvm::ArrayRef<KernelFamily> families) {
+std::vector<Symbols> nameKernels(const Library &library) {
+  const std::vector<KernelFamily> &families = library.targets.front().families;
   Names names;
   for (const std::string_view name : {"tk_argument", "tk_options", "tk_report", "tk_kind"})
     names.reserve(name);
-  for (const KernelFamily &family : families)
-    for (const KernelFamily::Member &member : family.members)
-      for (const ir::Op *grid : ir::collect(member.kernel->body, ir::OpKind::Grid))
-        names.reserve(grid->text(ir::Attr::Symbol));
+  for (const TargetKernels &built : library.targets)
+    for (const KernelFamily &family : built.families)
+      for (const KernelFamily::Member &member : family.members)
+        for (const ir::Op *grid : ir::collect(member.kernel->body, ir::OpKind::Grid))
+          names.reserve(grid->text(ir::Attr::Symbol));
+  const std::string prefix = llvm::join(llvm::split(library.scope, "::"), "_");
   std::vector<Symbols> symbols(families.size());
   // The kernels' own names have first pick.
   for (auto [family, own] : llvm::zip_equal(families, symbols))
-    own.run = names.fresh(family.members.front().kernel->name);
+    own.run = names.fresh(globalIdentifier(family.members.front().kernel->name));
   for (auto [family, own] : llvm::zip_equal(families, symbols)) {
     const std::string &name = family.members.front().kernel->name;
     own.plan = names.fresh(name + "_plan");
-    own.entry = names.fresh("tk_" + name);
+    own.entry = names.fresh(fmt::format("tk_{}{}{}", prefix, prefix.empty() ? "" : "_", name));
     own.detail = names.fresh(name + "_host");
   }
   return symbols;
@@ -76,21 +79,24 @@ std::string constantsOf(const ir::Kernel &kernel) {
 
 class LauncherPrinter {
 public:
-  LauncherPrinter(const KernelFamily &family, const Symbols &symbols, const Target &target)
-      : family_(family), kernel_(*family.members.front().kernel), symbols_(symbols),
-        target_(target) {
+  /// For the kernel at `index` of each target's families.
+  LauncherPrinter(const Library &library, size_t index, const Symbols &symbols)
+      : library_(library), index_(index),
+        kernel_(*familyOf(library.targets.front()).members.front().kernel), symbols_(symbols) {
     for (const std::string_view name : kOwnNames) scope_.names.reserve(name);
-    for (const KernelFamily::Member &member : family.members)
-      for (const char *job : {"plan", "launch"}) scope_.names.reserve(functionName(job, member));
+    for (const TargetKernels &built : library.targets)
+      for (const KernelFamily::Member &member : familyOf(built).members)
+        for (const char *job : {"plan", "launch"})
+          scope_.names.reserve(functionName(job, familyOf(built), member));
     for (const ir::Parameter &parameter : kernel_.parameters)
       scope_.identifiers.push_back(scope_.names.fresh(parameter.name));
-    scope_.declarations = family.declarations;
+    scope_.declarations = familyOf(library.targets.front()).declarations;
   }
 
   std::string declarations() const {
     std::string text = "/// " + commentText(kernel_.name) + '\n';
     for (const auto [parameter, declared] :
-         llvm::zip_equal(kernel_.parameters, family_.declarations))
+         llvm::zip_equal(kernel_.parameters, scope_.declarations))
       text += fmt::format("///   {}{}: {}{}\n",
                           parameter.direction == Direction::Result  ? "-> "
                           : parameter.direction == Direction::InOut ? "inout "
@@ -117,16 +123,31 @@ public:
 
   std::string definitions() const {
     std::string text = fmt::format("namespace {{\nnamespace {} {{\n\n", symbols_.detail);
-    for (const KernelFamily::Member &member : family_.members)
-      text += planFunction(member) + launchFunction(member);
-    text += dispatchFunction();
+    const bool several = library_.targets.size() > 1;
+    for (const TargetKernels &built : library_.targets) {
+      if (several) text += fmt::format("namespace {} {{\n\n", built.target->name);
+      const KernelFamily &family = familyOf(built);
+      for (const KernelFamily::Member &member : family.members)
+        text += planFunction(family, member) + launchFunction(family, member);
+      text += dispatchFunction(family, *built.target);
+      if (several) text += fmt::format("}} // namespace {}\n\n", built.target->name);
+    }
+    if (several) text += targetFunction();
+    text += callFunction();
     text += fmt::format("}} // namespace {}\n}} // namespace\n\n", symbols_.detail);
     return text + publicFunctions() + entryFunction();
   }
 
 private:
-  std::string functionName(const char *job, const KernelFamily::Member &member) const {
-    if (member.tuned) return fmt::format("{}_tuned_{}", job, &member - family_.members.data());
+  const KernelFamily &familyOf(const TargetKernels &built) const { return built.families[index_]; }
+
+  std::string qualified(const std::string &name) const {
+    return library_.scope.empty() ? name : library_.scope + "::" + name;
+  }
+
+  static std::string functionName(const char *job, const KernelFamily &family,
+                                  const KernelFamily::Member &member) {
+    if (member.tuned) return fmt::format("{}_tuned_{}", job, &member - family.members.data());
     return member.general ? fmt::format("{}_general", job)
                           : fmt::format("{}_{}", job, member.choice);
   }
@@ -176,7 +197,7 @@ private:
 
   /// `job` is "plan" or "launch". A parameter that `body` does not use has no name, so that no
   /// compiler warns of it.
-  std::string variantFunction(const char *job, const char *agent,
+  std::string variantFunction(const char *job, const char *agent, const KernelFamily &family,
                               const KernelFamily::Member &member, const std::string &body) const {
     const llvm::StringSet<> used = identifiersIn(body);
     Strings parameters = Strings{fmt::format("{} &{}", agent, job)} + innerParameters();
@@ -185,11 +206,12 @@ private:
       if (!used.contains(parameter.substr(name)))
         parameter = llvm::StringRef(parameter).take_front(name).rtrim().str();
     }
-    return printList(fmt::format("tk::Status {}(", functionName(job, member)), parameters, ") {") +
+    return printList(fmt::format("tk::Status {}(", functionName(job, family, member)), parameters,
+                     ") {") +
            body + "  return {};\n}\n\n";
   }
 
-  std::string planFunction(const KernelFamily::Member &member) const {
+  std::string planFunction(const KernelFamily &family, const KernelFamily::Member &member) const {
     const std::string constants = commentText(constantsOf(*member.kernel));
     std::string comment = member.general ? "// For any strides and alignment"
                                          : fmt::format("// Choice {}{}", member.choice,
@@ -203,10 +225,10 @@ private:
                             parameter.facts.aligned ? "is_aligned" : "is_unit_axis", identifier,
                             parameter.facts.unitAxis);
     body += printHostCode(*member.kernel, HostJob::Plan, scope_);
-    return comment + variantFunction("plan", "tk::Planner", member, body);
+    return comment + variantFunction("plan", "tk::Planner", family, member, body);
   }
 
-  std::string launchFunction(const KernelFamily::Member &member) const {
+  std::string launchFunction(const KernelFamily &family, const KernelFamily::Member &member) const {
     std::string body;
     for (const auto [parameter, identifier] :
          llvm::zip_equal(member.kernel->parameters, scope_.identifiers)) {
@@ -218,35 +240,54 @@ private:
                             spellType(parameter.type.element), identifier);
     }
     body += printHostCode(*member.kernel, HostJob::Launch, scope_);
-    return variantFunction("launch", "tk::Launcher", member, body);
+    return variantFunction("launch", "tk::Launcher", family, member, body);
   }
 
-  std::string dispatchFunction() const {
+  /// A device that suits none of the targets is told of them all.
+  std::string architecture(const Target &target) const {
+    const bool last = &target == library_.targets.back().target;
+    return fmt::format("{{{}, {}, /*specific=*/{}}}",
+                       quoted(last ? library_.targetNames() : target.name), target.capability,
+                       target.name.ends_with('a'));
+  }
+
+  /// The driver loads the code of the latest target that the device runs, and so does this.
+  std::string targetFunction() const {
+    std::string text =
+        printList("tk::Status dispatch(", Strings{"tk::Call &call"} + innerParameters(), ") {");
+    for (const TargetKernels &built : library_.targets) {
+      const bool last = &built == &library_.targets.back();
+      if (!last) text += fmt::format("  if (call.runs({}))\n", architecture(*built.target));
+      text +=
+          printList(fmt::format("{}return {}::dispatch(", last ? "  " : "    ", built.target->name),
+                    Strings{"call"} + scope_.identifiers, ");");
+    }
+    return text + "}\n\n";
+  }
+
+  std::string dispatchFunction(const KernelFamily &family, const Target &target) const {
     const Strings tensors = each([](const ir::Parameter &parameter, const std::string &identifier) {
       return parameter.type.isTensor() ? "&" + identifier : "";
     });
     std::string text =
         printList("tk::Status dispatch(", Strings{"tk::Call &call"} + innerParameters(), ") {");
     if (!tensors.empty()) text += printList("  TK_TRY(tk::check_addressable({", tensors, "}));");
-    text += printHostCode(kernel_, HostJob::Check, scope_);
+    text += printHostCode(*family.members.front().kernel, HostJob::Check, scope_);
     if (!tensors.empty()) text += printList("  TK_TRY(tk::check_disjoint({", tensors, "}));");
     text +=
         printList("  static constexpr tk::Variant<", innerParameters(false), "> variants[] = {");
-    for (const KernelFamily::Member &member : family_.members)
-      text += printList("      {",
-                        Strings{std::to_string(member.choice),
-                                fmt::format("/*general=*/{}", member.general),
-                                quoted(constantsOf(*member.kernel)), functionName("plan", member),
-                                functionName("launch", member)} +
-                            Strings(member.tuned, "/*tuned=*/true"),
-                        "},");
-    const std::string architecture =
-        fmt::format("{{{}, {}, /*specific=*/{}}}", quoted(target_.name), target_.capability,
-                    target_.name.ends_with('a'));
-    return text + "  };\n" + printMeasurements(family_.measurements, kernel_, scope_.identifiers) +
+    for (const KernelFamily::Member &member : family.members)
+      text += printList(
+          "      {",
+          Strings{std::to_string(member.choice), fmt::format("/*general=*/{}", member.general),
+                  quoted(constantsOf(*member.kernel)), functionName("plan", family, member),
+                  functionName("launch", family, member)} +
+              Strings(member.tuned, "/*tuned=*/true"),
+          "},");
+    return text + "  };\n" + printMeasurements(family.measurements, kernel_, scope_.identifiers) +
            printList("  return call.dispatch(",
-                     Strings{architecture, "variants"} + scope_.identifiers, ");") +
-           "}\n\n" + callFunction();
+                     Strings{architecture(target), "variants"} + scope_.identifiers, ");") +
+           "}\n\n";
   }
 
   /// From the public types to the inner ones.
@@ -267,13 +308,13 @@ private:
 
   std::string publicFunctions() const {
     const std::string run = fmt::format("  return {}::run(", symbols_.detail);
-    return printList(fmt::format("tk::Status {}(", symbols_.run),
+    return printList(fmt::format("tk::Status {}(", qualified(symbols_.run)),
                      publicParameters() +
                          Strings{"tk::Stream stream", "const tk::Options &options"},
                      ") {") +
            printList(run, Strings{"tk::Call(stream, options)"} + scope_.identifiers, ").status;") +
            "}\n\n" +
-           printList(fmt::format("tk::Plan {}(", symbols_.plan),
+           printList(fmt::format("tk::Plan {}(", qualified(symbols_.plan)),
                      publicParameters() + Strings{"const tk::Options &options"}, ") {") +
            printList(run, Strings{"tk::Call(options)"} + scope_.identifiers, ");") + "}\n\n";
   }
@@ -311,26 +352,40 @@ private:
            "}\n";
   }
 
-  const KernelFamily &family_;
+  const Library &library_;
+  size_t index_;
   const ir::Kernel &kernel_;
   const Symbols &symbols_;
-  const Target &target_;
   HostScope scope_;
 };
 
 /// What `print` gives for each kernel, with empty lines between.
-std::string printEach(llvm::ArrayRef<KernelFamily> families, const Target &target,
-                      std::string (LauncherPrinter::*print)() const) {
-  const std::vector<Symbols> symbols = nameKernels(families);
+std::string printEach(const Library &library, std::string (LauncherPrinter::*print)() const) {
+  const std::vector<Symbols> symbols = nameKernels(library);
   Strings parts;
-  for (const auto [family, own] : llvm::zip_equal(families, symbols))
-    parts.push_back((LauncherPrinter(family, own, target).*print)());
+  for (const auto [index, own] : llvm::enumerate(symbols))
+    parts.push_back((LauncherPrinter(library, index, own).*print)());
   return fmt::format("{}", fmt::join(parts, "\n"));
 }
 
 } // namespace
 
-std::string printDeclarations(llvm::ArrayRef<KernelFamily> families, const Target &target) {
+std::string Library::targetNames() const {
+  std::string names;
+  for (const TargetKernels &built : targets)
+    names += fmt::format("{}{}",
+                         names.empty()               ? ""
+                         : &built == &targets.back() ? " and "
+                                                     : ", ",
+                         built.target->name);
+  return names;
+}
+
+std::string printDeclarations(const Library &library) {
+  std::string functions = printEach(library, &LauncherPrinter::declarations);
+  if (!library.scope.empty())
+    functions =
+        fmt::format("namespace {0} {{\n\n{1}\n}} // namespace {0}\n", library.scope, functions);
   return fmt::format(R"(#include "tk/entry.h"
 
 #ifdef __cplusplus
@@ -345,12 +400,11 @@ extern "C" {{
 }}
 #endif
 )",
-                     printEach(families, target, &LauncherPrinter::declarations),
-                     printEach(families, target, &LauncherPrinter::entryDeclaration));
+                     functions, printEach(library, &LauncherPrinter::entryDeclaration));
 }
 
-std::string printLaunchers(llvm::ArrayRef<KernelFamily> families, const Target &target) {
-  return "#include \"tk/call.h\"\n\n" + printEach(families, target, &LauncherPrinter::definitions);
+std::string printLaunchers(const Library &library) {
+  return printEach(library, &LauncherPrinter::definitions);
 }
 
 } // namespace tkc::codegen

@@ -25,10 +25,27 @@ struct KernelFamily {
   std::vector<Measurement> measurements;
 };
 
-/// Declares each kernel's host functions, in C++ and in C.
-std::string printDeclarations(llvm::ArrayRef<KernelFamily> families, const Target &target);
+/// What a file holds for one target.
+struct TargetKernels {
+  const Target *target;
+  std::vector<KernelFamily> families;
+};
 
-/// Defines them. It follows the declarations and the device code.
-std::string printLaunchers(llvm::ArrayRef<KernelFamily> families, const Target &target);
+/// The kernels of one file, under one set of constants.
+struct Library {
+  /// From the latest target to the earliest. Each has the same kernels, with the same parameters.
+  llvm::ArrayRef<TargetKernels> targets;
+  /// The C++ namespace of the host functions, such as "model::d128", or empty.
+  std::string scope;
+
+  /// "sm_90a and sm_80"
+  std::string targetNames() const;
+};
+
+/// Declares each kernel's host functions, in C++ and in C.
+std::string printDeclarations(const Library &library);
+
+/// Defines them. It follows tk/call.h, the declarations and the device code.
+std::string printLaunchers(const Library &library);
 
 } // namespace tkc::codegen

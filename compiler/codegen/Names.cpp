@@ -22,6 +22,41 @@ constexpr llvm::StringRef kReserved =
     "std "
     "stderr stdin stdout threadIdx tk unix warpSize L_ctermid L_cuserid L_tmpnam P_tmpdir";
 
+/// What the headers of CUDA and the C library declare outside any namespace, and a function cannot
+/// overload: types, variables, namespaces, and macros with arguments.
+constexpr llvm::StringRef kGlobals =
+    "alloca assert_perror be16toh be32toh be64toh htobe16 htobe32 htobe64 htole16 htole32 htole64 "
+    "le16toh le32toh le64toh isascii toascii issubnormal strdupa strndupa va_arg va_copy va_end "
+    "va_list va_start cuda daylight dim3 environ fd_mask fd_set getdate_err half half2 "
+    "libraryPropertyType nv nv_bfloat16 nv_bfloat162 nv_half nv_half2 optarg opterr optind optopt "
+    "program_invocation_name program_invocation_short_name signgam timezone tzname u_char u_int "
+    "u_long u_short uint ulong ushort tk_argument tk_kind tk_options tk_report";
+/// The same, before any digits and `_t`.
+constexpr llvm::StringRef kGlobalTypes =
+    "blkcnt blksize caddr clock clockid comparison_fn daddr dev div double error float fpos "
+    "fsblkcnt fsfilcnt fsid gid id imaxdiv ino int intmax intptr int_fast int_least key ldiv "
+    "lldiv locale loff max_align mbstate mode nlink nullptr off pid ptrdiff quad register sigset "
+    "size socklen ssize suseconds time timer u_int u_quad uid uint uintmax uintptr uint_fast "
+    "uint_least useconds wint";
+constexpr llvm::StringRef kVectorElements =
+    "char double float int long longlong short uchar uint ulong ulonglong ushort";
+
+bool isListed(llvm::StringRef list, llvm::StringRef name) {
+  return llvm::is_contained(llvm::split(list, ' '), name);
+}
+
+bool isGlobal(llvm::StringRef name) {
+  if (isListed(kGlobals, name)) return true;
+  if (name.consume_back("_t"))
+    return isListed(kGlobalTypes, name.rtrim("0123456789")) || name.starts_with("pthread") ||
+           name.starts_with("cookie_");
+  if (name.consume_back("_l")) return name.starts_with("is") || name == "toascii";
+  // As float2 and long4_32a.
+  const llvm::StringRef element = name.take_while(llvm::isAlpha);
+  return isListed(kVectorElements, element) &&
+         isListed("1 2 3 4 4_16a 4_32a", name.drop_front(element.size()));
+}
+
 /// As cudaStreamDefault and cuMemAlloc, but not cu_seqlens.
 bool isCudaName(llvm::StringRef name) {
   return (name.consume_front("cuda") || name.consume_front("cu")) && !name.empty() &&
@@ -49,6 +84,11 @@ std::string safeIdentifier(std::string_view name) {
   }
   if (safe.empty() || !llvm::isAlpha(safe.front())) safe.insert(0, "v");
   return mayClash(safe) && safe.back() != '_' ? safe + "_" : safe;
+}
+
+std::string globalIdentifier(std::string_view name) {
+  const std::string safe = safeIdentifier(name);
+  return isGlobal(safe) ? safe + "_" : safe;
 }
 
 std::string quoted(std::string_view text) {

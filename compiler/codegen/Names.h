@@ -11,6 +11,9 @@ namespace tkc::codegen {
 /// `name`, changed only if it could be a C++ keyword, a macro or a name of CUDA's.
 std::string safeIdentifier(std::string_view name);
 
+/// The same for a function or a namespace at the top level, where more names are taken.
+std::string globalIdentifier(std::string_view name);
+
 /// A C++ string literal that holds `text`.
 std::string quoted(std::string_view text);
 

@@ -13,6 +13,7 @@ endif()
 
 file(GLOB cuh_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
 add_executable(tkc-cuh ${cuh_sources})
+add_dependencies(tkc tkc-cuh)
 target_include_directories(tkc-cuh PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(tkc-cuh SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 # Its time is spent in Clang, whose headers take long to optimise.

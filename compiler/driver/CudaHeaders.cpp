@@ -24,14 +24,14 @@ constexpr const char *kProgram = "tkc-cuh", *kStandardHeader = "tk/standard.cuh"
 /// A header can ask Clang for endless work.
 constexpr unsigned kMostSeconds = 60, kMostMebibytes = 2048;
 
-/// It is installed with this code, which is in tkc or in a library.
+/// It is beside tkc. The Python module is some folders below the one that holds bin/.
 llvm::Expected<std::string> findProgram() {
   std::vector<std::string> owners = {fs::getMainExecutable(nullptr, nullptr)};
   if (Dl_info library{}; dladdr(kProgram, &library) != 0 && library.dli_fname &&
                          llvm::StringRef(library.dli_fname).contains(".so"))
     owners.insert(owners.begin(), library.dli_fname);
   for (const std::string &owner : owners)
-    for (const char *folder : {".", "bin", "../bin"})
+    for (const char *folder : {".", "../bin", "../../bin", "../../../../bin"})
       if (std::string program = joinPath(joinPath(path::parent_path(owner), folder), kProgram);
           fs::can_execute(program))
         return program;

@@ -25,6 +25,10 @@ public:
   llvm::ArrayRef<check::Signature> kernels() const {
     return program_ ? program_->kernels() : llvm::ArrayRef(signatures_);
   }
+  /// The program and its imports, as far as they were read from disk.
+  std::vector<const SourceFile *> files() const {
+    return program_ ? program_->files() : std::vector<const SourceFile *>();
+  }
   /// The kernel of this name, or all for an empty name.
   llvm::Expected<llvm::ArrayRef<check::Signature>> select(const std::string &name) const;
 

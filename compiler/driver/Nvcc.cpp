@@ -13,13 +13,16 @@ namespace tkc::driver {
 namespace {
 
 std::vector<std::string> commandFor(const std::string &nvcc, const HostSource &source,
-                                    const Target &target, const std::string &folder) {
-  const std::string_view number = target.name.substr(target.name.find('_') + 1);
-  std::vector<std::string> command = {
-      nvcc, "-std=c++17", "-O2",
-      // The PTX is kept for later cards, and for the simulator.
-      fmt::format("-gencode=arch=compute_{0},code=[sm_{0},compute_{0}]", number), "-Xptxas=-v",
-      "-Xcompiler=-fPIC,-fvisibility=hidden", "-I" + folder, source.shared ? "-shared" : "-c"};
+                                    llvm::ArrayRef<const Target *> targets,
+                                    const std::string &folder) {
+  std::vector<std::string> command = {nvcc,
+                                      "-std=c++17",
+                                      "-O2",
+                                      "-Xptxas=-v",
+                                      "-Xcompiler=-fPIC,-fvisibility=hidden",
+                                      "-I" + folder,
+                                      source.shared ? "-shared" : "-c"};
+  for (const Target *target : targets) command.push_back(gencodeFlag(*target));
   if (source.lineInfo) command.emplace_back("-lineinfo");
   // NVIDIA's Python packages have lib where nvcc expects lib64.
   const llvm::StringRef root = llvm::sys::path::parent_path(llvm::sys::path::parent_path(nvcc));
@@ -30,8 +33,15 @@ std::vector<std::string> commandFor(const std::string &nvcc, const HostSource &s
 
 } // namespace
 
-llvm::Expected<HostCode> compileWithNvcc(const HostSource &source, const Target &target) {
-  llvm::Expected<std::string> nvcc = findNvcc(target.name);
+std::string gencodeFlag(const Target &target) {
+  return fmt::format("-gencode=arch=compute_{0},code=[sm_{0},compute_{0}]",
+                     target.name.substr(target.name.find('_') + 1));
+}
+
+llvm::Expected<HostCode> compileWithNvcc(const HostSource &source,
+                                         llvm::ArrayRef<const Target *> targets) {
+  const Target *neediest = *std::ranges::max_element(targets, {}, &Target::leastToolkit);
+  llvm::Expected<std::string> nvcc = findNvcc(neediest->name);
   if (!nvcc) return nvcc.takeError();
 
   HostCode code;
@@ -41,7 +51,7 @@ llvm::Expected<HostCode> compileWithNvcc(const HostSource &source, const Target 
     if (llvm::Error error = writeRuntimeHeaders(folder)) return error;
     if (llvm::Error error = writeFile(input, source.text)) return error;
 
-    std::vector<std::string> command = commandFor(*nvcc, source, target, folder);
+    std::vector<std::string> command = commandFor(*nvcc, source, targets, folder);
     command.insert(command.end(), {input, "-o", output});
     const std::vector<llvm::StringRef> arguments(command.begin(), command.end());
     std::string problem;

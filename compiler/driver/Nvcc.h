@@ -20,6 +20,10 @@ struct HostCode {
   std::string log; ///< It holds the report of ptxas.
 };
 
-llvm::Expected<HostCode> compileWithNvcc(const HostSource &source, const Target &target);
+/// nvcc's flag that compiles for `target`. The PTX is kept for later cards, and for the simulator.
+std::string gencodeFlag(const Target &target);
+
+llvm::Expected<HostCode> compileWithNvcc(const HostSource &source,
+                                         llvm::ArrayRef<const Target *> targets);
 
 } // namespace tkc::driver

@@ -77,7 +77,8 @@ std::vector<std::string> flagsFor(const DeviceSource &source, const std::string 
   if (source.lineInfo) flags.emplace_back("-lineinfo");
   if (wantsCubin(source)) flags.emplace_back("--ptxas-options=-v");
   if (holdsImports(source.text)) {
-    flags.emplace_back("-default-device"); // NVRTC refuses even an unused host function.
+    flags.emplace_back("-default-device");   // NVRTC refuses even an unused host function.
+    flags.emplace_back("-diag-suppress=47"); // Two headers define a macro in different words.
     for (const std::string &folder : cudaIncludeFolders(library)) flags.push_back("-I" + folder);
   }
   return flags;

@@ -51,6 +51,9 @@ void warn(const FunctionReport &report, const ir::Kernel &kernel, const ir::Op &
 std::vector<FunctionReport> parsePtxasReport(llvm::StringRef log) {
   std::vector<FunctionReport> reports;
   auto reportOf = [&](llvm::StringRef symbol) -> FunctionReport & {
+    // A `static` function's name is mangled, as `_Z`, its length, itself, and its parameters.
+    if (size_t length = 0; symbol.consume_front("_Z") && !symbol.consumeInteger(10, length))
+      symbol = symbol.take_front(length);
     for (FunctionReport &report : reports)
       if (report.symbol == symbol) return report;
     return reports.emplace_back(FunctionReport{symbol.str()});

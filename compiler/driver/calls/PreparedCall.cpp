@@ -3,7 +3,7 @@
 #include "driver/Arguments.h"
 #include "driver/SimulatedGpu.h"
 #include "driver/calls/Simulation.h"
-#include "interp/Interpreter.h"
+#include "driver/Interpret.h"
 #include "interp/Messages.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -177,7 +177,7 @@ llvm::Error PreparedCall::run(llvm::MutableArrayRef<uint64_t> buffers, Surroundi
   std::vector<HostTensor> tensors;
   for (const interp::DeviceTensor &tensor : tensorsAt(buffers))
     tensors.emplace_back(tensor.geometry, reinterpret_cast<void *>(tensor.address));
-  return interp::interpret(*kernel_, binding_, tensors, diagnostics, {.smCount = target.typicalSms})
+  return driver::interpret(*kernel_, binding_, tensors, diagnostics, {.smCount = target.typicalSms})
              ? llvm::Error::success()
              : diagnosed();
 }

@@ -1,11 +1,11 @@
 // `tkc FILE.tk`
 #include "codegen/Device.h"
-#include "codegen/Launcher.h"
+#include "codegen/Names.h"
 #include "driver/Files.h"
 #include "driver/Nvcc.h"
 #include "driver/Nvrtc.h"
 #include "driver/PtxasReport.h"
-#include "driver/commands/Session.h"
+#include "driver/commands/Build.h"
 #include "ir/Text.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -48,51 +48,66 @@ llvm::Expected<FormInfo> chooseForm(const CompileOptions &options) {
                     "end it in .cu, .ptx, .cubin, .o, .so or .tkir, or add `--emit`");
 }
 
-std::string declarationOf(const check::Signature &signature, const ir::Parameter &parameter) {
-  const std::string_view element = name(parameter.type.element);
-  if (!parameter.type.isTensor()) return std::string(element);
-  std::vector<std::string> extents = signature.findParameter(parameter.name)->extents;
-  for (auto [text, extent] : llvm::zip_equal(extents, parameter.type.shape))
-    if (extent != ir::Type::kDynamic) text = std::to_string(extent);
-  return fmt::format("{}[{}]{}", element, fmt::join(extents, ", "),
-                     parameter.blocked ? " blocked" : "");
+/// From the latest to the earliest, each once.
+llvm::Expected<std::vector<const Target *>> chooseTargets(const CompileOptions &options,
+                                                          FormInfo form) {
+  std::vector<const Target *> targets;
+  for (const llvm::StringRef name : llvm::split(options.source.arch, ',')) {
+    if (name.trim().empty() && !options.source.arch.empty()) continue;
+    llvm::Expected<const Target *> target = chooseTarget(name.trim().str());
+    if (!target) return target.takeError();
+    if (!llvm::is_contained(targets, *target)) targets.push_back(*target);
+  }
+  if (targets.empty()) return usageError("`--arch` names no target");
+  if (targets.size() > 1 && (!form.hasLauncher || options.build.listChoices))
+    return usageError("only `--emit cuda`, `object` and `shared` take several targets",
+                      "run tkc once for each");
+  std::ranges::sort(targets, std::greater(), &Target::capability);
+  return targets;
 }
 
-/// The facts that IR text states, if it states any.
-std::optional<Facts> statedFacts(const ir::Kernel &kernel) {
-  Facts facts;
-  for (const ir::Parameter &parameter : kernel.parameters) facts.push_back(parameter.facts);
-  if (!isLowered(kernel) && facts == Facts(facts.size())) return std::nullopt;
-  return facts;
+llvm::Error checkScope(const std::string &scope) {
+  if (scope.empty()) return llvm::Error::success();
+  for (const llvm::StringRef name : llvm::split(scope, "::"))
+    if (codegen::globalIdentifier(name) != name)
+      return usageError(fmt::format("`{}` is not a name that is safe for a C++ namespace", scope),
+                        "use lower-case words that C++ and CUDA do not, as in `model::d128`");
+  return llvm::Error::success();
 }
 
-bool reliesOnFacts(const codegen::KernelFamily::Member &member) {
-  return llvm::any_of(member.kernel->parameters, [](const ir::Parameter &parameter) {
-    return parameter.facts != ir::TensorFacts();
-  });
+bool sameInterface(const ir::Parameter &a, const ir::Parameter &b) {
+  return a.type.element == b.type.element && a.type.shape == b.type.shape && a.initial == b.initial;
+}
+
+/// As Make and Ninja read it.
+std::string depfileName(llvm::StringRef path) {
+  llvm::SmallString<128> absolute(path);
+  std::ignore = llvm::sys::fs::make_absolute(absolute);
+  std::string escaped;
+  for (const char c : absolute) {
+    if (c == ' ' || c == '#' || c == '$') escaped += c == '$' ? '$' : '\\';
+    escaped += c;
+  }
+  return escaped;
 }
 
 class Compilation {
 public:
   Compilation(const CompileOptions &options, FormInfo form, Session &session,
-              const Selection &program, LoweringOptions lowering)
+              const Selection &program, std::vector<const Target *> targets)
       : options_(options), form_(form), session_(session), diagnostics_(session.diagnostics),
-        program_(program), lowering_(std::move(lowering)),
+        program_(program), targets_(std::move(targets)),
         output_(options.output.empty() ? "-" : options.output) {}
 
   llvm::Error execute() {
     if (llvm::Error error = checkOutput()) return error;
     if (llvm::Error error = readTuning(options_.source, options_.build, session_).moveInto(tuning_))
       return error;
-    // Every kernel gets its turn, so that one run shows all the errors.
-    llvm::Error errors = llvm::Error::success();
-    for (const check::Signature &kernel : program_.kernels)
-      errors = llvm::joinErrors(std::move(errors), add(kernel));
-    if (errors) return errors;
+    if (llvm::Error error = lower()) return error;
     session_.flush();
 
     if (options_.build.listChoices) {
-      for (const codegen::KernelFamily &family : families_)
+      for (const codegen::KernelFamily &family : built_.front().families)
         for (const auto &member : family.members) printChoice(member.choice, *member.kernel);
       return llvm::Error::success();
     }
@@ -103,11 +118,54 @@ public:
     if (const std::string path = headerPath(); !path.empty())
       if (llvm::Error error = files.add(path, banner() + "#pragma once\n\n" + declarations()))
         return error;
+    if (!options_.depfile.empty())
+      if (llvm::Error error = files.add(options_.depfile, dependencies())) return error;
     return files.commit();
   }
 
 private:
-  const Target &target() const { return *program_.target; }
+  llvm::Error lower() {
+    for (const Target *target : targets_) {
+      auto lowering = loweringOptions(options_.build, *target, options_.stopAfter);
+      if (!lowering) return lowering.takeError();
+      Build &build = builds_.emplace_back(program_, options_.build, form_.form == Form::Ir,
+                                          std::move(*lowering), tuning_, diagnostics_);
+      // Every kernel gets its turn, so that one run shows all the errors.
+      llvm::Error errors = llvm::Error::success();
+      for (const check::Signature &kernel : program_.kernels)
+        errors = llvm::joinErrors(std::move(errors), build.add(kernel));
+      if (errors) return errors;
+      if (targets_.size() > 1) build.suffixSymbols();
+      built_.push_back(build.kernels());
+      llvm::append_range(kernels_, build.variants());
+      if (llvm::Error error = checkInterface(built_.back())) return error;
+    }
+    return llvm::Error::success();
+  }
+
+  llvm::Error checkInterface(const codegen::TargetKernels &other) const {
+    for (const auto [first, later] : llvm::zip_equal(built_.front().families, other.families)) {
+      const ir::Kernel &kernel = *first.members.front().kernel;
+      if (!llvm::equal(kernel.parameters, later.members.front().kernel->parameters, sameInterface))
+        return failure(fmt::format("the parameters of `{}` differ between {} and {}, so one host "
+                                   "function cannot call both",
+                                   kernel.name, targets_.front()->name, other.target->name),
+                       "compile for each target apart, with a `--namespace` for each");
+    }
+    return llvm::Error::success();
+  }
+
+  std::string dependencies() const {
+    std::vector<std::string> paths;
+    for (const SourceFile *file : program_.input.files()) paths.push_back(file->path());
+    if (paths.empty() && options_.source.file != "-") paths.push_back(options_.source.file);
+    if (const std::string tuning = tuningPath(options_.source, options_.build.tuning);
+        !options_.build.noTuning && llvm::sys::fs::exists(tuning))
+      paths.push_back(tuning);
+    std::string text = depfileName(output_) + ":";
+    for (const std::string &path : paths) text += " \\\n  " + depfileName(path);
+    return text + "\n";
+  }
 
   /// Empty if no header is written.
   std::string headerPath() const {
@@ -122,102 +180,22 @@ private:
     if (form_.binary && output_ == "-" && llvm::sys::Process::StandardOutIsDisplayed())
       return usageError(fmt::format("`--emit {}` is not text for a terminal", form_.name.str()),
                         fmt::format("add `-o {}{}`", stem(), form_.suffix.str()));
+    if (!options_.depfile.empty() && (output_ == "-" || options_.depfile == output_))
+      return usageError("`--depfile` needs an output file of another name", "add `-o OUT`");
     if (headerPath() == output_)
       return usageError(fmt::format("`{}` is where the header goes", output_),
                         fmt::format("end the name in {}", form_.suffix.str()));
-    for (const std::string &path : {output_, headerPath()}) {
+    for (const std::string &path : {output_, headerPath(), options_.depfile}) {
       if (path.empty()) continue;
-      if (path != "-" && llvm::sys::fs::equivalent(path, options_.source.file))
+      const auto isThere = [&](const SourceFile *file) {
+        return llvm::sys::fs::equivalent(path, file->path());
+      };
+      if (path != "-" && (llvm::sys::fs::equivalent(path, options_.source.file) ||
+                          llvm::any_of(program_.input.files(), isThere)))
         return usageError(fmt::format("the output would replace the input, `{}`", path));
       if (llvm::Error error = OutputFiles::checkWritable(path)) return error;
     }
     return llvm::Error::success();
-  }
-
-  llvm::Error add(const check::Signature &signature) {
-    auto request = makeRequest(program_.defines, signature, target().arch);
-    if (!request) return request.takeError();
-    llvm::Expected<Choices> choices = program_.input.instantiate(signature, *request, diagnostics_);
-    if (!choices) return choices.takeError();
-    if (llvm::Error error = checkChoice(*choices, lowering_.choice)) return error;
-
-    codegen::KernelFamily &family = families_.emplace_back();
-    for (const ir::Parameter &parameter : choices->front()->parameters)
-      family.declarations.push_back(declarationOf(signature, parameter));
-    if (form_.form != Form::Ir || !lowering_.stopAfter.empty() || options_.build.listChoices) {
-      if (llvm::Error error = addVariants(*choices, family)) return error;
-      if (form_.form != Form::Ir && !options_.build.listChoices &&
-          options_.build.variant != "general")
-        addTuned(*choices, family);
-      return llvm::Error::success();
-    }
-    for (int choice = 0; choice < std::ssize(*choices); ++choice)
-      if (lowering_.choice.value_or(choice) == choice)
-        keep({choice, std::move((*choices)[choice]), {}}, false, family);
-    return llvm::Error::success();
-  }
-
-  llvm::Error addVariants(const Choices &choices, codegen::KernelFamily &family) {
-    const std::optional<Facts> stated = statedFacts(*choices.front());
-    const std::string &wanted = options_.build.variant;
-    if (wanted != "general") {
-      const Facts facts = stated.value_or(usualFacts(*choices.front()));
-      auto variants = lowerChoices(choices, facts, lowering_, diagnostics_);
-      if (!variants) return variants.takeError();
-      for (Variant &variant : *variants) keep(std::move(variant), false, family);
-      if (wanted == "aligned" || stated || form_.form == Form::Ir || options_.build.listChoices ||
-          !llvm::all_of(family.members, reliesOnFacts))
-        return llvm::Error::success();
-    }
-    llvm::Expected<Variant> general = lowerGeneral(choices, lowering_, diagnostics_);
-    if (general) {
-      keep(std::move(*general), true, family);
-      return llvm::Error::success();
-    }
-    if (family.members.empty()) return general.takeError();
-    return llvm::joinErrors(general.takeError(),
-                            failure(fmt::format("`{}` fits {} only for aligned, row-major tensors",
-                                                choices[0]->name, target().name),
-                                    "`--variant aligned` leaves out the kernel for other tensors"));
-  }
-
-  /// An entry that asks for no more than a choice that is there already adds no device code.
-  void addTuned(const Choices &choices, codegen::KernelFamily &family) {
-    TunedVariants &variants = tuned_.emplace_back(tuning_, choices, lowering_);
-    const Facts usual = usualFacts(*choices.front());
-    const llvm::ArrayRef<Tuned> all = variants.all(diagnostics_);
-    for (const Tuned &tuned : all) {
-      const auto plain = llvm::find_if(family.members, [&](const auto &member) {
-        return member.choice == tuned.choice && !member.general && !member.tuned;
-      });
-      size_t member = plain - family.members.begin();
-      if (plain == family.members.end() || tuned.facts != usual || !tuned.entry.hints.empty()) {
-        const Variant *variant = variants.lower(tuned, diagnostics_);
-        if (!variant) continue;
-        const ir::Kernel *kernel = variant->kernel.get();
-        member = std::ranges::find(family.members, kernel, &codegen::KernelFamily::Member::kernel) -
-                 family.members.begin();
-        if (member == family.members.size()) {
-          append(diagnostics_, variant->diagnostics);
-          family.members.push_back({kernel, tuned.choice, false, true});
-          kernels_.push_back(kernel);
-        }
-      }
-      family.measurements.push_back(
-          {member, tuned.entry.measured.card, tuned.entry.measured.sms, tuned.sizes, tuned.facts});
-    }
-  }
-
-  void keep(Variant variant, bool general, codegen::KernelFamily &family) {
-    // Hints are for the fast kernels. That the one behind them follows fewer is no news.
-    const bool behindOthers = general && !family.members.empty();
-    for (const Diagnostic &diagnostic : variant.diagnostics.all())
-      if (!behindOthers ||
-          (diagnostic.id != "hint-not-followed" && diagnostic.id != "stages-do-not-fit"))
-        diagnostics_.add(diagnostic);
-    family.members.push_back({variant.kernel.get(), variant.choice, general});
-    kernels_.push_back(variant.kernel.get());
-    owned_.push_back(std::move(variant.kernel));
   }
 
   /// The input's name, fit for a comment or for one of nvcc's command lines.
@@ -231,22 +209,39 @@ private:
   std::string banner() const {
     return fmt::format("// Generated by tkc {} from {}.tk for {}. Do not edit.\n"
                        "// `tkc headers` prints the folder that holds tk/.\n",
-                       TKC_VERSION, stem(), target().name);
+                       TKC_VERSION, stem(), library().targetNames());
   }
 
-  std::string declarations() const { return codegen::printDeclarations(families_, target()); }
+  codegen::Library library() const { return {built_, options_.scope}; }
+  std::string declarations() const { return codegen::printDeclarations(library()); }
 
-  std::string deviceCode() const {
-    return codegen::printDevice(kernels_, target(), {.lineDirectives = options_.build.lineInfo});
+  /// With a launcher, the device functions are the file's own.
+  std::string deviceCode(const Build &build, bool withLauncher) const {
+    return codegen::printDevice(build.variants(), build.target(),
+                                {.lineDirectives = options_.build.lineInfo,
+                                 .internal = withLauncher,
+                                 .oneOfSeveral = withLauncher && targets_.size() > 1});
+  }
+
+  /// Code for any other architecture would hold only traps.
+  std::string checkOfTargets() const {
+    std::string test = "#if defined(__CUDA_ARCH__)", flags;
+    for (const Target *target : targets_) {
+      test += fmt::format(" && __CUDA_ARCH__ != {}0", target->capability);
+      flags += " " + gencodeFlag(*target);
+    }
+    return fmt::format("{}\n#error \"Compile this file with{}\"\n#endif\n", test, flags);
   }
 
   /// The .cu file stands alone, so that it can be moved or renamed without its header.
   std::string cuda() const {
-    std::string text = banner() + "\n" + deviceCode();
+    std::string text = banner() + "\n#include \"tk/call.h\"\n";
+    if (targets_.size() > 1)
+      text += "\n" + checkOfTargets() + codegen::printImports(kernels_) + "\n";
+    for (const Build &build : builds_) text += deviceCode(build, true) + "\n";
     if (options_.build.lineInfo) // The launchers are this file's own lines again.
       text += fmt::format("#line {} \"{}.cu\"\n", llvm::count(text, '\n') + 2, stem());
-    return fmt::format("{}\n{}\n{}", text, declarations(),
-                       codegen::printLaunchers(families_, target()));
+    return text + declarations() + "\n" + codegen::printLaunchers(library());
   }
 
   void readReport(const std::string &log) const {
@@ -254,11 +249,11 @@ private:
     warnOfSlowCode(log, kernels_, diagnostics_);
   }
 
-  llvm::Expected<DeviceCode> compileDevice(bool assemble) const {
-    const std::string_view number = target().name.substr(target().name.find('_'));
+  llvm::Expected<DeviceCode> compileDevice(const Build &build, bool assemble) const {
+    const std::string_view number = build.target().name.substr(build.target().name.find('_'));
     llvm::Expected<DeviceCode> code = compileWithNvrtc(
-        {stem() + ".cu", deviceCode(), fmt::format("{}{}", assemble ? "sm" : "compute", number),
-         options_.build.lineInfo});
+        {stem() + ".cu", deviceCode(build, false),
+         fmt::format("{}{}", assemble ? "sm" : "compute", number), options_.build.lineInfo});
     if (code && assemble) readReport(code->log);
     return code;
   }
@@ -273,11 +268,13 @@ private:
     }
     case Form::Cuda:
       if (options_.build.ptxasReport)
-        if (llvm::Error error = compileDevice(true).takeError()) return error;
+        for (const Build &build : builds_)
+          if (llvm::Error error = compileDevice(build, true).takeError()) return error;
       return cuda();
     case Form::Ptx:
     case Form::Cubin: {
-      auto code = compileDevice(form_.form == Form::Cubin || options_.build.ptxasReport);
+      auto code =
+          compileDevice(builds_.front(), form_.form == Form::Cubin || options_.build.ptxasReport);
       if (!code) return code.takeError();
       return form_.form == Form::Ptx ? code->ptx : code->cubin;
     }
@@ -287,7 +284,7 @@ private:
     llvm::Expected<HostCode> code =
         compileWithNvcc({stem() + ".cu", cuda(), form_.form == Form::Shared,
                          options_.build.lineInfo, options_.nvccOptions},
-                        target());
+                        targets_);
     if (!code) return code.takeError();
     readReport(code->log);
     return std::move(code->binary);
@@ -298,13 +295,13 @@ private:
   Session &session_;
   Diagnostics &diagnostics_;
   const Selection &program_;
-  LoweringOptions lowering_;
+  std::vector<const Target *> targets_;
   std::string output_;
-  std::vector<codegen::KernelFamily> families_;
-  std::vector<const ir::Kernel *> kernels_;
-  std::vector<std::unique_ptr<ir::Kernel>> owned_;
   std::vector<TuningEntry> tuning_;
-  std::deque<TunedVariants> tuned_;
+  std::deque<Build> builds_;
+  // These two gather what `builds_` hold.
+  std::vector<codegen::TargetKernels> built_;
+  std::vector<const ir::Kernel *> kernels_;
 };
 
 } // namespace
@@ -313,15 +310,18 @@ llvm::Error execute(const CompileOptions &options, Session &session) {
   session.showsRemarks = options.build.remarks;
   llvm::Expected<FormInfo> form = chooseForm(options);
   if (!form) return form.takeError();
-  llvm::Expected<Selection> program = openProgram(options.source, session);
+  if (llvm::Error error = checkScope(options.scope)) return error;
+  llvm::Expected<std::vector<const Target *>> targets = chooseTargets(options, *form);
+  if (!targets) return targets.takeError();
+  SourceOptions source = options.source;
+  source.arch = targets->front()->name;
+  llvm::Expected<Selection> program = openProgram(source, session);
   if (!program) return program.takeError();
-  auto lowering = loweringOptions(options.build, *program->target, options.stopAfter);
-  if (!lowering) return lowering.takeError();
   if (program->kernels.empty())
     return failure(fmt::format("`{}` has no kernel to compile", program->input.path()),
                    "`tkc check` checks a file of functions");
   if (llvm::Error error = checkDefines(program->defines, program->kernels, false)) return error;
-  return Compilation(options, *form, session, *program, std::move(*lowering)).execute();
+  return Compilation(options, *form, session, *program, std::move(*targets)).execute();
 }
 
 } // namespace tkc::driver

@@ -115,6 +115,12 @@ void declare(CLI::App &app, CompileOptions &options) {
   addWord(app, "--emit", options.emit, "FORM", {"cuda", "ptx", "cubin", "object", "shared", "ir"},
           "cuda, ptx, cubin, object, shared or ir. Default: by OUT's suffix");
   declare(app, options.source, kConstantHelp);
+  app.get_option("--arch")->description("Such as sm_90a, or sm_80,sm_90a to pick at run time.\n"
+                                        "Default: the GPU's, else sm_90a");
+  addText(app, "--namespace", options.scope, "NAME",
+          "Put the host functions in this C++ namespace");
+  addText(app, "--depfile", options.depfile, "FILE",
+          "List the files that were read, for Make or Ninja");
   addList(app, "--nvcc-option", options.nvccOptions, "FLAG",
           "Pass this to nvcc, for an object or a shared library");
   declare(app, options.build);

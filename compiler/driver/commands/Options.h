@@ -29,7 +29,7 @@ struct BuildOptions {
 struct CompileOptions {
   SourceOptions source;
   BuildOptions build;
-  std::string output, emit, stopAfter;
+  std::string output, emit, stopAfter, scope, depfile;
   std::vector<std::string> nvccOptions;
 };
 

@@ -17,6 +17,10 @@ struct Architecture {
   const char *name;
   int capability;
   bool specific; ///< It runs on that one kind of card, not on later ones too.
+
+  bool runs_on(const Card &card) const {
+    return specific ? card.capability == capability : card.capability >= capability;
+  }
 };
 
 /// Learns what a variant would need, and how long it would take.
@@ -63,6 +67,11 @@ public:
     options_.workspace_bytes = options->workspace_bytes;
     if (options->pinned) options_.choice = options->choice;
     launches_ = !options->plan_only;
+  }
+
+  /// Whether the current device runs code for `architecture`.
+  bool runs(const Architecture &architecture) {
+    return card_.find() && architecture.runs_on(card_);
   }
 
   /// Says that this variant was the fastest, on that card, for arguments that pass all `tests`. The
@@ -136,9 +145,7 @@ private:
 
   Status open(const Architecture &architecture) {
     TK_TRY(card_.find());
-    if (architecture.specific ? card_.capability == architecture.capability
-                              : card_.capability >= architecture.capability)
-      return {};
+    if (architecture.runs_on(card_)) return {};
     return Status::failure(Status::Code::WrongDevice,
                            "it was compiled for %s, but device %d is sm_%d", architecture.name,
                            card_.ordinal, card_.capability);
