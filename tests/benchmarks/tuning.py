@@ -6,7 +6,8 @@
     tuning.py --shapes --passes forward --head-sizes 128 --lengths 4096
 
 The cache starts empty, so the first case of each program pays for all its compilations. Nothing is saved.
-Both times of a case come from the tuner's final race. The exit status is 1 if a candidate is rejected.
+The best is the fastest trial, even if it gains too little to be kept. The exit status is 1 if a candidate is
+rejected.
 """
 
 from __future__ import annotations
@@ -58,7 +59,7 @@ def groups(options: argparse.Namespace) -> Iterator[Group]:
 def main() -> int:
     options = parse_options()
     speeds, reports, status = [], [], 0
-    print(f"{'':52}{'untuned':>9}{'tuned':>9}{'speed':>7}{'timed':>7}{'s':>6}  kept")
+    print(f"{'':52}{'untuned':>9}{'best':>9}{'speed':>7}{'timed':>7}{'s':>6}  kept")
     with tempfile.TemporaryDirectory() as cache:
         for name, arguments, cases in groups(options):
             texts = [",".join(f"{extent}={size}" for extent, size in case.items()) for case in cases]
@@ -76,10 +77,11 @@ def main() -> int:
                     for text, line in zip(texts, tuner.stdout or []):
                         report = json.loads(line)
                         reports.append(report)
-                        speeds.append(report["us"] / report["untuned_us"])
+                        best = report["trials"][0]["us"]
+                        speeds.append(best / report["untuned_us"])
                         kept = report["entry"]["choice"] | report["entry"]["hints"]
                         print(
-                            f"{name:24}{text:28}{report['untuned_us']:9.1f}{report['us']:9.1f}{speeds[-1]:7.3f}"
+                            f"{name:24}{text:28}{report['untuned_us']:9.1f}{best:9.1f}{speeds[-1]:7.3f}"
                             f"{len(report['trials']):7}{report['seconds']:6.1f} ",
                             *(f"{key}={value}" for key, value in kept.items()),
                             flush=True,
@@ -94,7 +96,9 @@ def main() -> int:
     if speeds:
         mean = statistics.geometric_mean(speeds)
         print(f"\n{reports[0]['entry']['card']}, {os.cpu_count()} cores. Times are in microseconds.")
-        print(f"Untuned, {len(speeds)} cases reach {mean:.3f} of tuned speed; the worst, {min(speeds):.3f}.")
+        print(
+            f"Untuned, {len(speeds)} cases reach {mean:.3f} of the best speed; the worst, {min(speeds):.3f}."
+        )
     return status
 
 
