@@ -87,7 +87,8 @@ uint32_t offsetOf(const SourceFile &source, const Params &at) {
   uint32_t offset = source.lineStart(line);
   int64_t units = 0;
   for (const char byte : source.lineText(line)) {
-    if ((units += unitsOf(byte)) > at.character) break;
+    units += unitsOf(byte);
+    if (units > at.character) break;
     ++offset;
   }
   return offset;

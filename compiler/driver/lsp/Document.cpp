@@ -167,8 +167,7 @@ std::string Document::describeMeanings(Range range) const {
 
 std::string Document::describeName(const syntax::NameUse &use) const {
   if (const Symbol *symbol = outline_.resolve(use)) {
-    const std::string declaration =
-        describeDeclaration(source(), symbol->declaration, symbol->topLevel);
+    std::string declaration = describeDeclaration(source(), symbol->declaration, symbol->topLevel);
     if (symbol->kind == Symbol::Kind::Function) return declaration;
     // The target of an assignment is not evaluated, but is what it was declared as.
     const std::string meanings = describeMeanings(use.name.range);
