@@ -1,4 +1,5 @@
-// Moves work that is the same for every item to the host, and puts the grid's ranges in order.
+// Moves work that is the same for every item to the host, and what is the same for every trip out
+// of its loop; and puts the grid's ranges in order.
 //
 // Afterwards the last variables form a box: their counts are all known before the first of them,
 // and nothing lies between their `parallel` ops. Earlier variables are the ones that make the grid

@@ -129,6 +129,26 @@ Value *multiplyAdd(Builder &b, Value *left, Value *right, Value *initial) {
   return loop->result();
 }
 
+/// A loop's sum over the rows of an operand would read it again and cross warps. As a product with
+/// ones it is exact too, and runs beside the others.
+void sumByProduct(Op &op) {
+  constexpr int64_t kLeastRows = 8, kStepDepth = 16;
+  const Op *widen = op.operand(0)->definedBy(Cast);
+  if (!widen || ir::combineOf(op) != Add || op.integer(Attr::Axis) != 0 || !enclosingLoop(op))
+    return;
+  Value *tile = widen->operand(0);
+  const Type &type = tile->type;
+  if (!tile->definedBy(Load) || type.rank() != 2 || bitWidth(type.element) != 16 ||
+      type.shape[0] % kStepDepth != 0 ||
+      llvm::none_of(tile->uses(), [](ir::Use use) { return use.op->is(Matmul); }))
+    return;
+  Builder b(&op);
+  Value *ones = b.number(Type::tile(type.element, {kLeastRows, type.shape[0]}), 1);
+  Value *sums =
+      b.value(Matmul, {ones, tile}, Type::tile(ElementType::F32, {kLeastRows, type.shape[1]}));
+  op.replaceWith(b.reduce(sums, 0, Max)); // Its rows are all alike.
+}
+
 /// Takes the transposes off an operand. Returns it, and which of its dims is K.
 std::pair<Value *, int64_t> untransposed(Value *operand, int64_t depthDim) {
   for (; operand->definedBy(Permute); operand = operand->def()->operand(0))
@@ -208,6 +228,8 @@ void expandDebugging(Op &op) {
 } // namespace
 
 void legalize(GridContext &grid) {
+  if (grid.target->mma.async)
+    for (Op *op : ir::collect(grid.body(), Reduce)) sumByProduct(*op);
   const llvm::DenseMap<const Op *, Values> packed = packScaledProducts(grid);
   for (Op *op : ir::collect(grid.body(), Matmul)) {
     if (packed.contains(op)) continue;

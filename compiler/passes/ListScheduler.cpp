@@ -20,6 +20,18 @@ bool chains(const Op &first, const Op &next) {
          uses[0].index == ir::Product::kAccumulator;
 }
 
+/// Whether another task waits for it: a commit, its write, or what makes the written tile.
+bool sendsToTask(const Op &op) {
+  if (op.is(Commit)) return op.operand(0)->def()->has(Attr::Warps);
+  if (op.is(Write)) {
+    const Op *channel = ir::channelOf(op.operand(0));
+    return channel && channel->has(Attr::Warps);
+  }
+  return op.has(ir::kElementwise) && llvm::any_of(op.result()->uses(), [](ir::Use use) {
+           return use.op->is(Write) && sendsToTask(*use.op);
+         });
+}
+
 /// Nothing moves past it, and no product runs across it.
 bool isBoundary(const Op &op) {
   return op.has(ir::kTerminator) || ir::isLoop(op) || op.is(Parallel) ||
@@ -109,13 +121,20 @@ private:
     });
   }
 
+  /// Whether a product takes over its accumulator's registers, which all else has read by now.
+  bool addsInPlace(Op &product) const {
+    const Value *accumulator = ir::Product{product}.accumulator();
+    return accumulator && fusion_.stored(accumulator) &&
+           llvm::all_of(accumulator->uses(), [&](ir::Use use) {
+             const auto position = graph_.positions.find(use.op);
+             return use.op == &product ||
+                    (accumulator->block() == &block_ && position != graph_.positions.end() &&
+                     nodes_[position->second].emitted);
+           });
+  }
+
   int64_t growth(size_t index) const {
-    if (op(index).is(Mma)) {
-      const Value *accumulator = ir::Product{op(index)}.accumulator();
-      return accumulator && fusion_.stored(accumulator) && accumulator->uses().size() == 1
-                 ? 0
-                 : nodes_[index].makes;
-    }
+    if (op(index).is(Mma)) return addsInPlace(op(index)) ? 0 : nodes_[index].makes;
     int64_t change = nodes_[index].makes;
     for (const Value *tile : nodes_[index].reads)
       if (readers_.lookup(tile) == 1) change -= registersOf(tile);
@@ -127,7 +146,8 @@ private:
     std::optional<size_t> best;
     const auto rank = [&](size_t index) {
       const Op &candidate = op(index);
-      if (candidate.is(Write) && isWrittenAsMade(candidate.operand(1))) return std::pair(-1, 0);
+      if (sendsToTask(candidate) || (candidate.is(Write) && isWrittenAsMade(candidate.operand(1))))
+        return std::pair(-1, 0);
       if (candidate.is(Mma)) return std::pair(0, -nodes_[index].height);
       if (candidate.is(Release) || candidate.is(Commit) || candidate.is(Load))
         return std::pair(1, 0);

@@ -65,11 +65,13 @@ public:
                      {"shared memory", shared_ * ctas},
                      {"L2", l2Bytes_ / rates.l2Bytes * ctas},
                      {"dependent work", chain_}};
+    // Other CTAs work while one stalls, but other tasks wait for it.
+    const double stalls = starved_ / (grid_.schedule.tasks > 1 ? 1 : ctas);
     double cubes = 0;
     for (const Price::Unit &unit : result_.units) cubes += std::pow(unit.cycles, 3);
     // A shallow ring leaves part of each load's latency exposed.
-    result_.cycles = std::max(std::cbrt(cubes) + starved_ / ctas, ringBound_);
-    result_.units.push_back({"latency", std::max(starved_ / ctas, ringBound_)});
+    result_.cycles = std::max(std::cbrt(cubes) + stalls, ringBound_);
+    result_.units.push_back({"latency", std::max(stalls, ringBound_)});
     if (overlaps_ && !result_.loops.empty()) result_.cycles /= 4;
     return result_;
   }
@@ -300,16 +302,26 @@ Price priceItem(const GridContext &grid) {
   if (grid.schedule.tasks == 1) return Pricer(grid, memory).price(grid.item());
   // The slowest task sets the pace, and the others crowd it as more CTAs would.
   const Block *slowest = nullptr;
-  double most = 0, total = 0;
+  double most = 0, total = 0, ends = 0;
   for (const Op *task : taskBranches(grid.item())) {
-    const double own = Pricer(grid, memory).price(task->body(0)).typical();
+    const Price alone = Pricer(grid, memory).price(task->body(0));
+    const double own = alone.typical();
+    ends = std::max(ends, alone.cycles);
     if (!slowest || own > most) slowest = &task->body(0);
     most = std::max(most, own);
     total += own;
   }
-  GridContext crowded = grid;
-  crowded.schedule.ctas *= std::lround(total / std::max(most, 1.0));
-  return Pricer(crowded, memory).price(*slowest);
+  const double crowd = std::max(total / std::max(most, 1.0), 1.0);
+  const auto priceAmong = [&](double equals) {
+    GridContext crowded = grid;
+    crowded.schedule.ctas *= static_cast<int64_t>(equals);
+    return Pricer(crowded, memory).price(*slowest);
+  };
+  Price price = priceAmong(std::floor(crowd));
+  const double rise = priceAmong(std::ceil(crowd)).typical() / std::max(price.typical(), 1.0);
+  price.cycles = std::max(price.cycles, ends);
+  for (Price &trip : price.loops) trip.cycles *= std::lerp(1.0, rise, crowd - std::floor(crowd));
+  return price;
 }
 
 } // namespace tkc::passes

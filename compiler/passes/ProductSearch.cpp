@@ -246,8 +246,9 @@ private:
   }
 
   void relieveRegisters(Trial &best) {
-    for (const int64_t less : {0, 16, 32, 256})
-      if (!best.schedule.tensorMemory && (less == 0 || isTight(best)))
+    for (const int64_t less : {0, 16, 32, 56, 256}) // The last leaves nothing to overlap.
+      if (!best.schedule.tensorMemory &&
+          (less == 0 || isTight(best) || best.schedule.overlapRegisters < 0))
         attempt(best, [&](Schedule &schedule) {
           schedule.overlapRegisters = schedule.registers - kRegistersBesideTiles - less;
         });

@@ -170,9 +170,10 @@ private:
   void keepOneBulkStorer() const {
     std::vector<Op *> stores = ir::collect(grid_.item());
     llvm::erase_if(stores, [](const Op *op) { return !ir::isAccess(*op) || !op->has(Attr::Bulk); });
-    std::ranges::stable_partition(stores, [](const Op *op) { return enclosingLoop(*op); });
+    const auto looped = llvm::find_if(stores, [](const Op *op) { return enclosingLoop(*op); });
     for (Op *store : stores)
-      if (enclosingTask(*store) != enclosingTask(*stores.front())) store->unset(Attr::Bulk);
+      if (enclosingTask(*store) != enclosingTask(looped != stores.end() ? **looped : *stores[0]))
+        store->unset(Attr::Bulk);
   }
 
   /// In proportion to what each task needs in source order.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from draft import Draft, Tensor
 from pipelines import PipelineWriter
 from statements import GridWriter
+from tasks import TaskWriter
 
 FUNCTIONS = """fn last_positive(earlier, later) = where(later > 0, later, earlier)
 fn compose(earlier, later) = (earlier[0] * later[0], earlier[1] * later[0] + later[1])
@@ -12,8 +13,9 @@ fn compose(earlier, later) = (earlier[0] * later[0], earlier[1] * later[0] + lat
 
 
 def generate(seed: int) -> tuple[str, list[Tensor]]:
-    """A program, and the tensors that it is to be run on. Odd seeds give pipelines."""
+    """A program, and the tensors that it is to be run on. Odd seeds give pipelines, or tasks."""
+    writer = TaskWriter if seed % 16 == 15 else PipelineWriter if seed % 2 else GridWriter
     draft = Draft(seed)
     for _ in range(draft.pick(1, 1, 2)):
-        (PipelineWriter if seed % 2 else GridWriter)(draft).write()
+        writer(draft).write()
     return FUNCTIONS + draft.text(), [tensor for tensor in draft.tensors if tensor.role != "temp"]

@@ -21,6 +21,13 @@ def test_simulator_agrees(tkc, seed):
     assert_agrees(seed, "--tkc", tkc, "--arch", ["sm_90a", "sm_100a", "sm_80", "sm_107a"][seed // 2 % 4])
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("nvcc")
+@pytest.mark.parametrize("seed", [15, 31, 47])
+def test_tasks_agree(tkc, seed):
+    assert_agrees(seed, "--tkc", tkc, "--arch", "sm_90a")
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("seed", range(1000, 1030))
 def test_gpu_agrees(tkc, seed):
