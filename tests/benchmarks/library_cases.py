@@ -110,8 +110,8 @@ def rates(h: int) -> Tensor:
 
 
 def mamba2(b: int, h: int, n: int) -> Case:
-    """Heads come before tokens in memory, as in ThunderKittens' kernel."""
-    x, dt = normal(b, h, n, 64).transpose(1, 2), uniform(b, h, n).transpose(1, 2)
+    """Heads come before tokens in the memory of x and y, as in ThunderKittens' kernel."""
+    x, dt = normal(b, h, n, 64).transpose(1, 2), uniform(b, n, h)
     a, q, k = rates(h), normal(b, n, 1, 64), normal(b, n, 1, 64)
     outputs = Outputs(((b, h, n, 64), BF16), ((b, h, 64, 64), F32))
     outputs.tensors[0] = outputs.tensors[0].transpose(1, 2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import runpy
+import subprocess
 
 import numpy as np
 import pytest
@@ -85,6 +86,24 @@ def test_fft_convolution(check, rng, length):
 
 def test_fft_convolution_of_a_length_that_is_no_power_of_two(check_without_sim, rng):
     check_without_sim("fft_conv.tk", "fft_conv", {}, *convolution_case(rng, 2, 1, 3072), 1.2e-2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arch", ["sm_80", "sm_100a"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "based.tk",
+        "hedgehog.tk",
+        "linear_attention.tk -DF=bf16 -DD=128 -DDV=128 -DP=64 -DS=128",
+        "gated_deltanet.tk -DF=bf16 -DD=128 -DDV=128",
+        "fft_conv.tk -DR=64",
+    ],
+)
+def test_other_targets_compile_them_without_warnings(tkc, arguments, arch):
+    command = [tkc, *arguments.split(), "--arch", arch, "--variant=aligned"]
+    result = subprocess.run(command, cwd=ROOT / "stdlib", capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_refusals(refusal):
