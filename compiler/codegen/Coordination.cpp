@@ -28,7 +28,8 @@ void printStart(Printer &p) {
     p.close();
   }
   if (!channels.empty()) {
-    p.open("if (warp == 0 && tk::elect_one())");
+    p.open("if ({} == 0 && tk::elect_one())",
+           p.grid.has(Attr::Spread) ? "threadIdx.x / 32" : "warp");
     for (const Op *channel : channels)
       p.line("{}.init({});", p(channel->result()),
              fmt::join(channel->integers(Attr::Arrivals), ", "));
@@ -130,8 +131,11 @@ bool printCoordination(Printer &p, const Op &op) {
     p.line("tk::free_columns<{}, {}>(tmem, warp);", columnsOf(p.grid), op.integer(Attr::Threads));
     return true;
   case Barrier:
-    p.line("tk::barrier<{}{}>();", op.integer(Attr::Threads, kLanes),
-           p.barrier > 1 && op.has(Attr::Threads) ? fmt::format(", {}", p.barrier) : "");
+    if (op.has(Attr::Spread))
+      p.line("tk::cluster_barrier();");
+    else
+      p.line("tk::barrier<{}{}>();", op.integer(Attr::Threads, kLanes),
+             p.barrier > 1 && op.has(Attr::Threads) ? fmt::format(", {}", p.barrier) : "");
     return true;
   case Fence: p.line("tk::fence_async();"); return true;
   case TakeTurn: p.line("tk::take_turn(warp / 4);"); return true;

@@ -58,6 +58,15 @@ std::string onlyFor(const Target &target) {
   return fmt::format("#if __CUDA_ARCH__ == {}0", target.capability);
 }
 
+/// Among all the warps of an item. The remainder shows its range, which lets bounds tests fold.
+std::string warpIndex(const Printer &p) {
+  if (p.multiplies) return "tk::uniform(threadIdx.x / 32)";
+  const int64_t warps = p.grid.integer(Attr::Threads) / kLanes;
+  const std::string own = fmt::format("threadIdx.x / 32 % {}", warps);
+  if (!p.grid.has(Attr::Spread)) return own;
+  return fmt::format("blockIdx.x % {} * {} + {}", p.grid.integer(Attr::Spread), warps, own);
+}
+
 void printGrid(Printer &p) {
   const Op &grid = p.grid;
   p.locate(grid.location);
@@ -70,12 +79,14 @@ void printGrid(Printer &p) {
          grid.integer(Attr::SharedBytes));
   for (const Value *value : ir::deviceArguments(grid))
     parameters.push_back("\n    " + parameter(p, value));
-  p.open("{} __global__ void __launch_bounds__({}, {}) {}({})",
+  // Told that one CTA will do, ptxas spends registers that would have let more of them run.
+  const int64_t ctas = grid.integer(Attr::Ctas);
+  p.open("{} __global__ void __launch_bounds__({}{}) {}({})",
          p.options.internal ? "static" : "extern \"C\"", grid.integer(Attr::Threads),
-         grid.integer(Attr::Ctas), grid.text(Attr::Symbol), fmt::join(parameters, ","));
+         p.multiplies || ctas > 1 ? fmt::format(", {}", ctas) : "", grid.text(Attr::Symbol),
+         fmt::join(parameters, ","));
   if (p.options.oneOfSeveral) p.line("{}", onlyFor(p.target));
-  p.line("[[maybe_unused]] const int lane = threadIdx.x % 32, warp = {};",
-         p.multiplies ? "tk::uniform(threadIdx.x / 32)" : "threadIdx.x / 32");
+  p.line("[[maybe_unused]] const int lane = threadIdx.x % 32, warp = {};", warpIndex(p));
   if (grid.integer(Attr::SharedBytes) > 0) p.line("const tk::u32 smem = tk::shared_base();");
   if (p.options.labels) printLabels(p);
   printBlock(p, grid.body());

@@ -108,6 +108,17 @@ private:
   const ir::Parameter *parameter_;
 };
 
+/// What the thread, and what register `i`, add to each coordinate.
+struct Coordinates {
+  explicit Coordinates(const Layout &layout) {
+    for (int dim = 0; dim < layout.rank(); ++dim) {
+      thread.push_back(Printer::threadPart(layout, dim));
+      reg.push_back(digitSum(layout.reg(), dim, "i"));
+    }
+  }
+  std::vector<std::string> thread, reg;
+};
+
 std::string fillOf(const Printer &p, const Op &load) {
   const Value *fill = ir::Access::of(load).data;
   return fill ? ", " + p(fill) : "";
@@ -130,12 +141,8 @@ void printTileAccess(Printer &p, const Op &op) {
     result = p.declare(op.result(), op.operand(0)->name + "_tile");
     p.line("{} {}{{}};", Printer::typeOf(tile), result);
   }
-  std::vector<std::string> thread, reg;
-  for (int dim = 0; dim < layout.rank(); ++dim) {
-    thread.push_back(Printer::threadPart(layout, dim));
-    reg.push_back(digitSum(layout.reg(), dim, "i"));
-  }
-  const Addressing addressing(p, op, thread, reg);
+  const Coordinates at(layout);
+  const Addressing addressing(p, op, at.thread, at.reg);
   const std::string held = conjunction(
       {Printer::isReal(tile->type), op.is(Load) ? "true" : Printer::holdsFirstCopy(layout)});
   const std::string tested = addressing.arguments(held);
@@ -143,7 +150,9 @@ void printTileAccess(Printer &p, const Op &op) {
   const auto move = [&](int64_t width) {
     std::string call;
     if (op.is(Load))
-      call = fmt::format("tk::load<{}>({}, i, {}{})", width, result, place, fillOf(p, op));
+      call = fmt::format("tk::load<{}{}>({}, i, {}{})", width,
+                         width > 1 && op.has(Attr::Once) ? ", tk::Reuse::None" : "", result, place,
+                         fillOf(p, op));
     else if (op.is(Store) || width > 1)
       call = fmt::format("tk::{}<{}>({}, i, {})", op.is(Store) ? "store" : "add_vector", width,
                          data, place);
@@ -228,8 +237,43 @@ bool printVectorCopy(Printer &p, const Op &op, const Digits &chunks, int64_t thr
   return true;
 }
 
+/// Each thread copies the runs whose indices it holds.
+void printGatheredCopy(Printer &p, const Op &op) {
+  const Value *to = op.operands().back();
+  const ir::Type &indices = (*llvm::find_if(op.operands(), [](const Value *value) {
+                              return value->type.isTile();
+                            }))->type;
+  const Layout &layout = *indices.layout;
+  const Coordinates at(layout);
+  const Addressing addressing(p, op, at.thread, at.reg);
+  const SharedLayout &memory = *to->type.sharedLayout;
+  const int64_t width = op.integer(Attr::Vector);
+  const std::string base = p.code(to).at(Code::Sum), real = Printer::isReal(indices);
+
+  // Where the runs lie whole swizzle periods apart, one address serves them all.
+  Table steps;
+  for (int64_t i = 0; i < layout.registers(); i += width)
+    steps.push_back(memory.offset(evaluate(layout.reg(), i, layout.rank())) * memory.elementBits /
+                    8);
+  std::string address;
+  if (llvm::all_of(steps, [&](int64_t step) { return step % memory.alignment() == 0; })) {
+    address = p.fresh("at");
+    p.line("const tk::u32 {} = {};", address, sharedAddress(base, memory, at.thread));
+    address = sum({address, formula(steps, "i", width)});
+  } else {
+    std::vector<std::string> whole;
+    for (auto [thread, reg] : llvm::zip(at.thread, at.reg)) whole.push_back(sum({thread, reg}));
+    address = sharedAddress(base, memory, whole);
+  }
+  p.unrolled(layout.registers(), width,
+             fmt::format("{}tk::copy_async<{}>({}, {});",
+                         real == "true" ? "" : "if (" + real + ") ", width, address,
+                         addressing.arguments()));
+}
+
 /// The role's threads take the tile's chunks in turn, in the order of memory.
 void printCopy(Printer &p, const Op &op) {
+  if (ir::Access::of(op).gathers()) return printGatheredCopy(p, op);
   const Value *to = op.operands().back();
   const SharedLayout &memory = *to->type.sharedLayout;
   const int rank = to->type.rank();
@@ -267,11 +311,36 @@ void printCopy(Printer &p, const Op &op) {
   p.close();
 }
 
+/// The item's threads take the tile's cache lines in turn.
+void printPrefetch(Printer &p, const Op &op) {
+  constexpr int64_t kLineBits = 512; // What one prefetch brings in, as measured.
+  const ir::Access access = ir::Access::of(op);
+  const ir::Parameter *parameter = p.kernel.parameterOf(access.tensor);
+  const int inner = (parameter ? access.axes[parameter->facts.unitAxis] : access.axes.back()).dim;
+  const llvm::ArrayRef<int64_t> box = op.integers(Attr::Box);
+  const int64_t perLine = kLineBits / bitWidth(access.tensor->type.element);
+  Digits digits;
+  for (int dim = static_cast<int>(box.size()) - 1; dim >= 0; --dim) {
+    const int64_t step = dim == inner ? perLine : 1;
+    digits.push_back({ceilDiv(box[dim], step), dim, step});
+  }
+  const std::string line = p.fresh("line");
+  p.open("TK_ROLLED for (int {0} = warp * 32 + lane; {0} < {1}; {0} += {2})", line, count(digits),
+         op.integers(Attr::Warps).front() * kLanes);
+  std::vector<std::string> coordinate, within(box.size(), "0");
+  for (size_t dim = 0; dim < box.size(); ++dim)
+    coordinate.push_back(digitSum(digits, static_cast<int>(dim), line));
+  p.line("tk::prefetch_line({});", Addressing(p, op, coordinate, within).arguments());
+  p.close();
+}
+
 } // namespace
 
 bool printGlobalAccess(Printer &p, const Op &op) {
   if (op.is(Copy))
     printCopy(p, op);
+  else if (op.is(Prefetch))
+    printPrefetch(p, op);
   else if (op.is(Load) && op.result()->type.isScalar())
     printScalarLoad(p, op);
   else if (ir::isAccess(op))

@@ -118,14 +118,25 @@ private:
 void printMove(Printer &p, const Op &op) {
   const Value *shared = op.operand(0), *tile = ir::tileOf(op);
   const Layout &layout = *tile->type.layout;
-  const SharedAccess access = planSharedAccess(layout, *shared->type.sharedLayout, ir::regionOf(op),
-                                               op.is(Read) || p.target.hasStoreMatrix);
+  const SharedAccess access =
+      planSharedAccess(layout, *shared->type.sharedLayout, ir::regionOf(op),
+                       op.is(Read) || (p.target.hasStoreMatrix && !op.has(Attr::Spread)));
   const std::string registers = op.is(Read) ? p.declare(tile, "tile") : p.whole(tile);
   if (op.is(Read)) p.line("{} {}{{}};", Printer::typeOf(tile), registers);
   const TileAddresses addresses(op, access);
   const std::string address = addresses.print(p, shared);
   const std::string on = conjunction(
       {Printer::isReal(tile->type), op.is(Read) ? "true" : Printer::holdsFirstCopy(layout)});
+  if (op.has(Attr::Spread)) {
+    const Op *channel = ir::channelOf(shared);
+    const std::string barrier =
+        channel ? fmt::format("{}.full({}), ", p(channel->result()), p(shared->def()->operand(1)))
+                : "";
+    return p.unrolled(layout.registers(), access.width,
+                      fmt::format("tk::{}_to_all<{}, {}>({}, i, {}{}, {});",
+                                  channel ? "send" : "write", access.width,
+                                  op.integer(Attr::Spread), registers, barrier, address, on));
+  }
   using Kind = SharedAccess::Kind;
   if (const std::optional<Stagger> stagger =
           op.is(Write) && on == "true" ? addresses.stagger(access, ir::regionOf(op)) : std::nullopt)

@@ -59,7 +59,8 @@ private:
               "take 128 or 256 rows, with a multiple of 4 scales in each"};
     for (const Value *tile : {&elements, &scales}) {
       const Op *load = tile->definedBy(Load);
-      if (!load || load->has(Attr::Windows) || !grid_.variables().back()->contains(load))
+      if (!load || load->has(Attr::Windows) || Access::of(*load).gathers() ||
+          !grid_.variables().back()->contains(load))
         return {"an operand is not a plain load", "pass `scaled` the tiles as they are loaded"};
       if (const Obstacle found = whyNotAhead(grid_, origins_, *load)) return found;
     }

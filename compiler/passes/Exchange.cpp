@@ -4,6 +4,7 @@
 #include "layout/Algebra.h"
 #include "passes/DeadCode.h"
 #include "passes/LayoutSolver.h"
+#include "passes/Partials.h"
 #include "passes/Passes.h"
 #include "passes/Staging.h"
 
@@ -96,6 +97,8 @@ public:
     op.replaceWith(readShared(b, shared, to, starts, steps));
   }
 
+  llvm::ArrayRef<Partial> partials() const { return partials_; }
+
 private:
   /// A buffer that holds `whole` and may be overwritten. A chain of inserts shares one.
   Value *holding(Builder &b, Value *whole) {
@@ -115,9 +118,26 @@ private:
     Builder b(&op);
     Op *inWarps = b.create(Reduce, op.operand(0), parts);
     inWarps->attrs = op.attrs;
-    op.setOperand(
-        0, convertThroughShared(grid_, b, inWarps->result(),
-                                parts.withLayout(grown(*to.layout, axis, parts.shape[axis]))));
+    const Layout layout = layoutForPartials(*to.layout, axis, parts.shape[axis]);
+    constexpr int64_t kMostRead = 32;
+    if (layout.registers() > kMostRead && grid_.schedule.products.empty())
+      return shareOutTotals(op, inWarps->result());
+    Value *all = convertThroughShared(grid_, b, inWarps->result(), parts.withLayout(layout));
+    op.setOperand(0, all);
+    partials_.push_back({all->def()->previous(), all->def()});
+  }
+
+  /// Where the results are many, each thread adds up only some of them, and passes those on.
+  void shareOutTotals(Op &op, Value *parts) {
+    const int axis = static_cast<int>(op.integer(Attr::Axis));
+    const Type &to = op.result()->type;
+    const Layout layout = memoryLayout(grid_, to.shape, to.element);
+    const Type all = parts->type.withLayout(grown(layout, axis, parts->type.shape[axis]));
+    Builder b(&op);
+    Op *totals =
+        b.create(Reduce, convertThroughShared(grid_, b, parts, all), to.withLayout(layout));
+    totals->attrs = op.attrs;
+    op.replaceWith(convertThroughShared(grid_, b, totals->result(), to));
   }
 
   /// Each warp scans its own stretch, then takes in the totals of the stretches before it.
@@ -186,6 +206,7 @@ private:
   const GridContext &grid_;
   llvm::DenseMap<const Value *, Value *> staged_;
   llvm::SmallPtrSet<const Value *, 4> assembled_;
+  std::vector<Partial> partials_;
 };
 
 } // namespace
@@ -193,6 +214,7 @@ private:
 void exchange(GridContext &grid) {
   Exchanger exchanger(grid);
   for (Op *op : ir::collect(grid.body())) exchanger.visit(*op);
+  if (grid.schedule.products.empty()) batchPartials(grid, exchanger.partials());
   removeDeadCode(grid.body());
 }
 

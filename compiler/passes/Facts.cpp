@@ -128,8 +128,8 @@ Fact Facts::compute(const Value *value) {
   case OpKind::SmCount:
   case OpKind::CtaCount: return {1, kOutside};
   case OpKind::CtaIndex: return {0, kOutside};
-  case OpKind::WarpIndex: return {0, kLanes - 1};
-  case OpKind::Iota: { // Padding continues the count.
+  case OpKind::WarpIndex: return {0, 8 * kLanes - 1}; // Of an item that fills a cluster.
+  case OpKind::Iota: {                                // Padding continues the count.
     const int axis = static_cast<int>(op->integer(Attr::Axis));
     return {0,
             (value->type.layout ? value->type.layout->covered(axis) : value->type.shape[axis]) - 1};

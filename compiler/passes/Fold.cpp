@@ -1,6 +1,7 @@
 #include "passes/Fold.h"
 
 #include "ir/Evaluate.h"
+#include "passes/Facts.h"
 #include "passes/GridContext.h"
 
 #include <cmath>
@@ -132,6 +133,28 @@ Value *sliceFirst(Op &slice, const Op &permute) {
   return builder.permute(builder.slice(permute.operand(0), starts, shape, steps), axes);
 }
 
+/// `(a + b) >> 2` as `(a >> 2) + (b >> 2)`, and `(a + b) & 3` as `b & 3`, where 4 divides `a`. That
+/// shows which of a thread's elements have the same quotient, as four draws of `rand` do.
+Value *splitAtLowBits(Op &op) {
+  constexpr int64_t kMostBits = 8;
+  const bool shifts = op.is(OpKind::Shr);
+  if ((!shifts && !op.is(OpKind::And)) || !op.result()->type.isTile()) return nullptr;
+  const Op *sum = op.operand(0)->definedBy(OpKind::Add);
+  const int64_t low = ir::constantInt(op.operand(1)).value_or(0);
+  if (!sum || low <= 0 || (shifts && low > kMostBits)) return nullptr;
+  Facts facts;
+  for (const size_t side : {0, 1}) {
+    Value *multiple = sum->operand(side), *rest = sum->operand(1 - side);
+    if (facts.of(multiple).divisor <= (shifts ? (int64_t{1} << low) - 1 : low)) continue;
+    if (shifts && !facts.of(sum->result()).exact) continue;
+    Builder b(&op);
+    const auto apply = [&](Value *term) { return b.elementwise(op.kind, {term, op.operand(1)}); };
+    if (!shifts) return apply(rest);
+    return b.elementwise(OpKind::Add, {apply(multiple), apply(rest)});
+  }
+  return nullptr;
+}
+
 Value *foldShape(Op &op) {
   const Shape &shape = op.result()->type.shape;
   Op *source = op.operand(0)->def();
@@ -167,7 +190,9 @@ Value *fold(Op &op) {
     return nullptr;
   if (llvm::is_contained({Broadcast, Reshape, Permute, Slice, Extract}, op.kind))
     return foldShape(op);
+  if (op.is(Reduce) && op.operand(0)->type == op.result()->type) return op.operand(0);
   if (!op.has(ir::kElementwise)) return nullptr;
+  if (Value *split = splitAtLowBits(op)) return split;
   if (Value *constant = foldConstants(op)) return constant;
   if (Value *simpler = foldIdentity(op)) return simpler;
   return sinkBroadcast(op);

@@ -4,6 +4,7 @@
 // anything else gets a `convert`. Padding is masked before a reduction.
 #include "layout/Algebra.h"
 #include "passes/DeadCode.h"
+#include "passes/Gathers.h"
 #include "passes/LayoutSolver.h"
 #include "passes/Passes.h"
 #include "passes/Staging.h"
@@ -178,7 +179,8 @@ private:
   }
 
   void satisfyAccess(Op &op) {
-    if (ir::accessShape(op).empty() || (op.is(Load) && op.result()->type.isShared())) return;
+    if (ir::accessShape(op).empty()) return;
+    if (op.is(Load) && op.result()->type.isShared()) return layOutGather(grid_, op);
     Layout layout = accessLayout(grid_, op);
     const Value *tile = op.is(Load) ? op.result() : op.operands().back();
     if (!isFree(tile) && !scatters(op, *tile->type.layout, layout)) layout = *tile->type.layout;

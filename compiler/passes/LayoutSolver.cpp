@@ -31,6 +31,41 @@ bool isWideTotal(const Op &op, const Layout &operand) {
          reduced(operand, static_cast<int>(op.integer(Attr::Axis))).registers() > kMostRegisters;
 }
 
+/// Where vectors cannot move, neighbouring lanes should hold neighbouring elements.
+Layout layoutForMemory(const GridContext &grid, const Op &access, const Shape &shape) {
+  const Type &tensor = access.operand(0)->type;
+  const ir::TensorFacts facts = grid.facts(access.operand(0));
+  const int inner = grid.contiguousDim(access);
+  const bool oddRows = facts.unitAxis < 0 || (!facts.aligned && tensor.rank() > 1 &&
+                                              tensor.shape[facts.unitAxis] % 2 != 0);
+  return oddRows && grid.schedule.products.empty()
+             ? coalesced(shape, inner, 1, grid.schedule.warps)
+             : memoryLayout(grid, shape, tensor.element, inner);
+}
+
+/// If one of `changes` cuts the tile's rows into long parts, each thread takes the same columns of
+/// every part, so that the parts can meet without an exchange.
+Layout layoutForParts(const GridContext &grid, const Op &access,
+                      llvm::ArrayRef<const Op *> changes) {
+  constexpr int64_t kLeastPartBits = 256;
+  Shape shape = ir::accessShape(access);
+  const int inner = grid.contiguousDim(access);
+  const int64_t whole = shape[inner];
+  for (const Op *op : changes) {
+    if ((!op->is(Slice) && !op->is(Insert)) || op->operand(0)->type.shape != shape) continue;
+    const int64_t part = (op->is(Slice) ? op->result() : op->operand(1))->type.shape[inner];
+    if (part == whole || whole % part != 0 || op->integers(Attr::Steps)[inner] != 1 ||
+        op->integers(Attr::Starts)[inner] % part != 0 ||
+        part * bitWidth(access.operand(0)->type.element) < kLeastPartBits)
+      continue;
+    shape[inner] = part;
+    const Layout layout = layoutForMemory(grid, access, shape);
+    if (layout.covered(inner) == part) return grown(layout, inner, whole);
+    break;
+  }
+  return accessLayout(grid, access);
+}
+
 int loopDepth(const Op *op) {
   int depth = 0;
   while ((op = enclosingLoop(*op))) ++depth;
@@ -168,8 +203,7 @@ Layout memoryLayout(const GridContext &grid, const Shape &shape, ElementType ele
 }
 
 Layout accessLayout(const GridContext &grid, const Op &access) {
-  return memoryLayout(grid, ir::accessShape(access), access.operand(0)->type.element,
-                      grid.contiguousDim(access));
+  return layoutForMemory(grid, access, ir::accessShape(access));
 }
 
 LayoutSolver::LayoutSolver(const GridContext &grid) : grid_(grid), classes_(grid.body()) {
@@ -245,7 +279,7 @@ void LayoutSolver::seedFromMemory(llvm::ArrayRef<Op *> ops) {
   std::ranges::stable_sort(seeds, [](Seed a, Seed b) { return a.rank() < b.rank(); });
   for (const auto [tile, access] : seeds)
     if (!isSet(tile))
-      anchor(tile, access ? accessLayout(grid_, *access)
+      anchor(tile, access ? layoutForParts(grid_, *access, edges_.lookup(classes_.leader(tile)))
                           : memoryLayout(grid_, tile->type.shape, tile->type.element));
 }
 

@@ -84,6 +84,22 @@ void readLess(Op &slice) {
       readShared(b, read->operand(0), slice.result()->type, region.starts, region.steps));
 }
 
+/// Dims that are merged into one of rows stay where they are.
+void readReshaped(Op &reshape) {
+  const Op *read = reshape.operand(0)->definedBy(OpKind::Read);
+  const Type &to = reshape.result()->type;
+  if (!read || to.rank() >= read->result()->type.rank()) return;
+  Value *shared = read->operand(0);
+  SharedLayout memory = *shared->type.sharedLayout;
+  if (read->result()->type.shape != memory.shape || memory.inner != std::ssize(memory.shape) - 1 ||
+      !memory.swizzled() || memory.shape.back() != to.shape.back())
+    return;
+  memory.shape = to.shape;
+  memory.inner = to.rank() - 1;
+  Builder b(&reshape);
+  reshape.replaceWith(readShared(b, subview(b, shared, 0, Type::shared(to.element, memory)), to));
+}
+
 void holdLeftOperand(Op &product) {
   Value *tile = product.operand(Product::kLeft);
   if (!tile->definedBy(OpKind::Read)) return;
@@ -132,6 +148,8 @@ void orient(GridContext &grid) {
       place(*op);
     else if (op->is(OpKind::Slice))
       readLess(*op);
+    else if (op->is(OpKind::Reshape))
+      readReshaped(*op);
   }
   for (auto [op, choice] : llvm::zip(products, grid.schedule.products))
     if (choice.holdsLeft) holdLeftOperand(*op);

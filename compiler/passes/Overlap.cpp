@@ -24,6 +24,23 @@ std::optional<int64_t> stepIn(const Op &loop, const Value *value, int depth = 0)
   return (*a + *b) * *factor;
 }
 
+/// The least that `value` changes from one trip to the next, or 0. A range's step may be unknown,
+/// but it is positive, and so at least any constant factor of it.
+int64_t leastStep(const Op &loop, const Value *value) {
+  if (const std::optional<int64_t> step = stepIn(loop, value)) return std::abs(*step);
+  const Op *range = loop.operand(0)->definedBy(TripCount), *sum = value->definedBy(Add);
+  if (sum && !loop.defines(sum->operand(0))) value = sum->operand(1);
+  const Op *distance = value->definedBy(Mul);
+  if (!range || !distance || distance->operand(0) != loop.body().argument(0) ||
+      distance->operand(1) != range->operand(2))
+    return 0;
+  int64_t least = 1;
+  if (const Op *product = range->operand(2)->definedBy(Mul))
+    for (const Value *factor : product->operands())
+      least = std::max(least, ir::constantInt(factor).value_or(1));
+  return least;
+}
+
 int64_t lengthOf(const Op &op, const ir::AxisIndex &axis) {
   return axis.dim < 0 ? 1 : ir::accessShape(op)[axis.dim];
 }
@@ -67,8 +84,7 @@ bool neverMeet(const Op &a, const Op &b) {
   for (const Op *loop = enclosingLoop(a); loop; loop = enclosingLoop(*loop)) {
     const auto movesClear = [&](const Cover &cover) {
       if (cover.axis.windowed() && outermost->defines(cover.axis.offset)) return false;
-      const std::optional<int64_t> step = stepIn(*loop, cover.axis.index);
-      return step && std::abs(*step) >= cover.length;
+      return leastStep(*loop, cover.axis.index) >= cover.length;
     };
     if (!loop->is(For) || llvm::none_of(covers, movesClear)) return false;
   }
@@ -87,6 +103,8 @@ bool liesApart(const Op &a, const Op &b) {
 }
 
 } // namespace
+
+bool neverReturns(const Op &op) { return neverMeet(op, op); }
 
 bool isBlindAddition(const Op &op) {
   return op.is(Atomic) && op.results().empty() && ir::combineOf(op) == Add;

@@ -5,6 +5,10 @@
 
 namespace tkc::passes {
 
+/// Whether each loop round the access moves it clear of where it was. An index that overflows
+/// is a fault.
+bool neverReturns(const Op &op);
+
 /// An atomic addition whose old values are not wanted. Any two of these commute.
 bool isBlindAddition(const Op &op);
 

@@ -36,6 +36,7 @@ constexpr Pass kPasses[] = {
     {"estimate", estimate},
     {"vectorize", vectorize}, // While the grid's variables still show their divisors.
     {"schedule-items", scheduleItems},
+    {"prefetch-tiles", prefetchTiles},
     {"store-in-bulk", storeInBulk},
     {"allocate", allocate},
     {"slice-products", sliceProducts},
@@ -43,6 +44,7 @@ constexpr Pass kPasses[] = {
     {"run-in-step", runInStep},
     {"synchronize", synchronize}, // The last that sees one sequential program.
     {"split-roles", splitRoles},
+    {"spread-items", spreadItems},
     {"split-loops", splitLoops}, // After roles, since only the math role gains.
     {"finish", finish},
 };

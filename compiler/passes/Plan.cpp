@@ -2,6 +2,7 @@
 // pricing each candidate. A grid without them takes the fewest warps that hold its tiles.
 #include "passes/Hoist.h"
 #include "passes/Passes.h"
+#include "passes/PlainSearch.h"
 #include "passes/PlanItems.h"
 #include "passes/Prefetch.h"
 #include "passes/Pressure.h"
@@ -12,34 +13,6 @@
 
 namespace tkc::passes {
 namespace {
-
-/// Occupancy hides such a grid's latency, so each thread should hold little.
-Trial planWithoutProducts(const GridContext &grid) {
-  constexpr int64_t kTileRegisters = 64, kElementsPerWarp = 256;
-  const int64_t most = grid.target->maxWarpsPerCta;
-  int64_t largest = 0;
-  ir::walk(grid.body(), [&](const Op &op) {
-    for (const Value *result : op.results()) largest = std::max(largest, result->type.elements());
-  });
-  Schedule schedule;
-  schedule.warps = largest >= 4 * kElementsPerWarp ? 4 : largest >= 2 * kElementsPerWarp ? 2 : 1;
-  const std::optional<int64_t> wanted = hinted(*grid.op, HintKind::Warps);
-  if (wanted > most)
-    grid.refuse(*grid.op->hint(HintKind::Warps), fmt::format("a CTA has at most {} warps", most));
-  const bool pinned = wanted && wanted <= most;
-  if (pinned) schedule.warps = *wanted;
-  for (;; schedule.warps *= 2) {
-    budgetRegisters(*grid.target, schedule, 0);
-    Trial trial = tryOut(grid, schedule);
-    if (!pinned && trial.tileRegisters > kTileRegisters && schedule.warps < most) continue;
-    trial.schedule.ctas = std::min(hinted(*grid.op, HintKind::Ctas).value_or(1),
-                                   std::max<int64_t>(1, kResidentWarps / schedule.warps));
-    if (trial.schedule.ctas > 1) trial = tryOut(grid, trial.schedule);
-    if (trial.fitsShared) return trial;
-    trial.schedule.bulkStores = false;
-    return tryOut(grid, trial.schedule);
-  }
-}
 
 void finishRegisters(const GridContext &grid, const Trial &trial, Schedule &schedule) {
   const bool canBeLate =
@@ -72,6 +45,8 @@ void checkIdleHints(const GridContext &grid) {
   const bool hasTma = grid.target->hasTma, fillsChannels = schedule.fillingWarps() > 0;
   refuseIf(schedule.products.empty() && hasTma, *grid.op, HintKind::Loader,
            "only a grid with products has a loader");
+  refuseIf(!schedule.products.empty() && hinted(*grid.op, HintKind::Spread) > 1, *grid.op,
+           HintKind::Spread, "only an item without products can be spread");
   refuseIf(grid.variables().size() < 2, *grid.op, HintKind::Group, "bands need two grid variables");
   ir::walk(grid.body(), [&](const Op &op) {
     refuseIf(!fillsChannels && hinted(op, HintKind::Stages) > 1, op, HintKind::Stages,
@@ -93,6 +68,7 @@ std::string summary(const Trial &trial, const Schedule &schedule) {
                                        {schedule.pair, "in pairs"},
                                        {schedule.issuesAhead, "issued ahead"}})
     if (taken) text += fmt::format(", {}", feature);
+  if (schedule.spread > 1) text += fmt::format("; spread = {}", schedule.spread);
   for (const Schedule::Product &choice : schedule.products)
     text += fmt::format("; swap = {}, split = ({}, {}){}{}", choice.swap, choice.rowParts,
                         choice.columnParts, choice.late ? ", late" : "",
@@ -101,7 +77,7 @@ std::string summary(const Trial &trial, const Schedule &schedule) {
 }
 
 Trial search(const GridContext &grid) {
-  return containsOp(grid.body(), OpKind::Mma) ? searchProducts(grid) : planWithoutProducts(grid);
+  return containsOp(grid.body(), OpKind::Mma) ? searchProducts(grid) : searchPlain(grid);
 }
 
 /// A hint must not make a program fail, so those that cost resources yield if the grid cannot run.

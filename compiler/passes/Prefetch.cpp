@@ -2,6 +2,7 @@
 
 #include "ir/Product.h"
 #include "passes/Bulk.h"
+#include "passes/Gathers.h"
 #include "passes/Staging.h"
 
 #include <fmt/format.h>
@@ -35,10 +36,12 @@ Obstacle whyNotAhead(const GridContext &grid, const Origins &origins, const Op &
   const Access access = Access::of(load);
   if (grid.writes(access.tensor))
     return {"this grid also writes the tensor", "write to another tensor, or in a later grid"};
-  if (access.mask || access.gathers() || (access.data && ir::constantBits(access.data) != Bits{0}))
-    return {"it has a mask, a fill or a tile of indices",
-            "load whole spans, and apply `where` to the tile"};
-  if ((origins.inputs(load) | origins.control(load)) & Origins::kMath)
+  if (access.mask || (access.data && ir::constantBits(access.data) != Bits{0}))
+    return {"it has a mask or a fill", "load whole spans, and apply `where` to the tile"};
+  const GatherSources sources = access.gathers() ? sourcesOfGather(grid, origins, load)
+                                                 : GatherSources{.origins = origins.inputs(load)};
+  if (sources.obstacle) return sources.obstacle;
+  if ((sources.origins | origins.control(load)) & Origins::kMath)
     return {"its place, or whether it happens, depends on a tile",
             "compute indices and conditions from scalars, which read-only tensors may supply"};
   return {};
@@ -60,6 +63,10 @@ std::vector<Op *> loadsToPrefetch(const GridContext &grid) {
           .help(obstacle.fix);
     return bool(obstacle);
   });
+  for (const Op *load : std::vector(loads))
+    if (Access::of(*load).gathers())
+      for (const Op *indices : sourcesOfGather(grid, origins, *load).loads)
+        llvm::erase(loads, indices);
   return loads;
 }
 

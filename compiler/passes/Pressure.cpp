@@ -4,6 +4,29 @@
 
 namespace tkc::passes {
 
+namespace {
+
+constexpr int64_t kStreamed = 8;
+
+/// With no products to fix the order of its work, the assembler computes a reduction's terms as it
+/// adds them, and its results as they are used; and fetches what is cached as it is needed.
+bool passesThrough(const Value *tile) {
+  if (tile->uses().size() != 1) return false;
+  const Op *def = tile->def(), *user = tile->uses().front().op;
+  if (isCommonLoad(tile)) return user->parent() == def->parent();
+  return def && user == def->next() &&
+         ((def->has(ir::kElementwise) && user->is(OpKind::Reduce)) ||
+          (def->is(OpKind::Reduce) && user->has(ir::kElementwise)));
+}
+
+} // namespace
+
+bool isCommonLoad(const Value *tile) {
+  const Op *load = tile->definedBy(OpKind::Load);
+  const auto isConstant = [](const Value *index) { return ir::constantBits(index).has_value(); };
+  return load && llvm::all_of(load->operands().drop_front(), isConstant);
+}
+
 bool isWrittenAsMade(const Value *tile) {
   constexpr int64_t kLeastBits = int64_t{32} * 32;
   return tile->definedBy(OpKind::Cast) && tile->uses().size() == 1 &&
@@ -14,7 +37,7 @@ bool isWrittenAsMade(const Value *tile) {
 
 int64_t registersOf(const Value *tile) {
   constexpr int64_t kMostHeldParts = 32;
-  constexpr int64_t kStreamed = 8, kMostStreamed = 64;
+  constexpr int64_t kMostStreamed = 64;
   const int64_t whole =
       ceilDiv(tile->type.layout->registers() * ir::heldBits(tile->type.element), 32);
   if (isWrittenAsMade(tile)) return kStreamed;
@@ -40,8 +63,12 @@ int64_t registersOf(const Value *tile) {
   return streams || vector ? std::min(whole, kStreamed) : whole;
 }
 
+int64_t Pressure::Live::size(const Value *tile) const {
+  return plain && passesThrough(tile) ? std::min(registersOf(tile), kStreamed) : registersOf(tile);
+}
+
 Pressure::Pressure(const Block &block, const ir::Fusion &fusion) : fusion_(fusion) {
-  Live live;
+  Live live{.plain = !containsOp(block, OpKind::Mma)};
   visit(block, live);
 }
 

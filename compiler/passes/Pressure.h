@@ -11,6 +11,9 @@ namespace tkc::passes {
 /// Scalars, addresses and the assembler's temporaries take about this many more.
 constexpr int64_t kRegistersBesideTiles = 22;
 
+/// Whether `tile` is loaded from the same place in every item and trip.
+bool isCommonLoad(const Value *tile);
+
 /// Whether a large tile is only narrowed on its way to shared memory, a few registers at a time.
 bool isWrittenAsMade(const Value *tile);
 
@@ -29,9 +32,11 @@ private:
   struct Live {
     llvm::DenseSet<const Value *> tiles;
     int64_t registers = 0;
+    bool plain = false; ///< The grid has no products.
 
-    void add(const Value *tile) { registers += tiles.insert(tile).second ? registersOf(tile) : 0; }
-    void remove(const Value *tile) { registers -= tiles.erase(tile) ? registersOf(tile) : 0; }
+    int64_t size(const Value *tile) const;
+    void add(const Value *tile) { registers += tiles.insert(tile).second ? size(tile) : 0; }
+    void remove(const Value *tile) { registers -= tiles.erase(tile) ? size(tile) : 0; }
   };
   void visit(const Block &block, Live &live);
 

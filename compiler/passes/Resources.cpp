@@ -11,7 +11,8 @@ namespace {
 int64_t roundDown(int64_t registers) { return registers / kRegisterUnit * kRegisterUnit; }
 
 int64_t warpsWithRoles(const Schedule &schedule) {
-  return schedule.hasRoles() ? roundUp(schedule.allMathWarps() + 1, kWarpgroup) : schedule.warps;
+  return schedule.hasRoles() ? roundUp(schedule.allMathWarps() + 1, kWarpgroup)
+                             : schedule.warps / schedule.spread;
 }
 
 } // namespace

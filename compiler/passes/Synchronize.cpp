@@ -42,8 +42,10 @@ bool conflict(const Touch &earlier, const Touch &later) {
   if (!earlier.op || !later.op)
     return (earlier.writes || later.writes) && earlier.begin < later.end &&
            later.begin < earlier.end;
-  return earlier.op->operand(0) == later.op->operand(0) && mayConflict(*earlier.op, *later.op) &&
-         !(earlier.thisTrip && sameThreadsTouch(*earlier.op, *later.op));
+  const Op &a = *earlier.op, &b = *later.op;
+  if (a.operand(0) != b.operand(0) || !mayConflict(a, b)) return false;
+  return !sameThreadsTouch(a, b) ||
+         !(earlier.thisTrip || (a.parent() == b.parent() && neverReturns(a) && neverReturns(b)));
 }
 
 class Synchronizer {

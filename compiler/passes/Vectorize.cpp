@@ -3,6 +3,7 @@
 // for the whole tile; so vectors, whose lengths are often odd, never call for another variant.
 #include "layout/Algebra.h"
 #include "passes/Facts.h"
+#include "passes/Origins.h"
 #include "passes/Overlap.h"
 #include "passes/Passes.h"
 
@@ -22,6 +23,15 @@ bool constantAlong(const Value *value, int dim, int depth = 0) {
   return (op->has(ir::kElementwise) || op->is(Broadcast) || op->is(Splat)) &&
          llvm::all_of(op->operands(),
                       [&](const Value *operand) { return constantAlong(operand, dim, depth + 1); });
+}
+
+/// Whether the launcher should fall back to another variant if the tensor is not aligned. For one
+/// row of a tensor that is worth it only where that row is the grid's main work.
+bool reliesOnAlignment(const GridContext &grid, const Type &tensor, const Type &tile, int inner) {
+  constexpr int64_t kLongRow = 1024;
+  if (tile.elements() > tile.shape[inner]) return true;
+  return grid.schedule.products.empty() && (tensor.shape.back() != Type::kDynamic ||
+                                            (tensor.rank() > 1 && tile.elements() >= kLongRow));
 }
 
 void widen(const GridContext &grid, Facts &facts, Op &op) {
@@ -44,9 +54,34 @@ void widen(const GridContext &grid, Facts &facts, Op &op) {
                kVectorBits / ir::heldBits(tile.element));
   if (width == 1) return;
   op.set(Attr::Vector, width);
-  if (!tensor.aligned || tile.elements() == tile.shape[inner.dim] || inner.windowed() ||
-      facts.of(inner.index).divisor % width != 0)
+  if (!tensor.aligned || !reliesOnAlignment(grid, access.tensor->type, tile, inner.dim) ||
+      inner.windowed() || facts.of(inner.index).divisor % width != 0)
     op.set(Attr::Guarded, 1);
+}
+
+/// Marks the loads that need not stay in a cache, since no other item, trip or load wants the same.
+/// On an H100 that saves a grid which only reads about 4 us of writing back what they would evict,
+/// but costs one that also writes 2% of its speed. In loops, `prefetch-tiles` has the last word.
+void markReadOnce(const GridContext &grid) {
+  const Origins origins(grid);
+  const Origins::Set all = Origins::variable(grid.variables().size()) - 1;
+  llvm::SmallVector<Op *> loads;
+  int64_t mostStored = 0;
+  for (Op *op : ir::collect(grid.body())) {
+    if (op->is(Load) && op->has(Attr::Vector)) loads.push_back(op);
+    if (op->is(Store)) mostStored = std::max(mostStored, tileBytes(op->operands().back()->type));
+  }
+  for (Op *load : loads) {
+    const Type &tile = load->result()->type;
+    const auto sameTensor = [&](const Op *other) { return other->operand(0) == load->operand(0); };
+    const bool gains = enclosingLoop(*load) || 8 * mostStored <= tileBytes(tile);
+    // Two loads that share a sector would each fetch it.
+    if (gains && (origins.inputs(*load) & all) == all && neverReturns(*load) &&
+        !Access::of(*load).gathers() && llvm::count_if(loads, sameTensor) == 1 &&
+        !grid.writes(load->operand(0)) &&
+        load->integer(Attr::Vector) == registerRun(*tile.layout, grid.contiguousDim(*load)))
+      load->set(Attr::Once, 1);
+  }
 }
 
 } // namespace
@@ -55,6 +90,7 @@ void vectorize(GridContext &grid) {
   Facts facts;
   for (Op *op : ir::collect(grid.body()))
     if (ir::isAccess(*op) && !op->has(Attr::Bulk)) widen(grid, facts, *op);
+  if (grid.schedule.products.empty()) markReadOnce(grid);
 }
 
 } // namespace tkc::passes

@@ -19,7 +19,7 @@ import programs
 import tables
 from programs import CONFORMANCE, ROOT, Program
 
-WIDTHS = [1024, 2048, 4096, 8192, 16384, 32768]
+WIDTHS = [1024, 4096, 8192, 16384, 32768]
 # The table's title, and the file and kernel that it times.
 ROW_KERNELS = {
     "softmax": ("softmax", "softmax"),

@@ -4,6 +4,7 @@
 #include "tk/atomic.cuh"
 #include "tk/bulk.cuh"
 #include "tk/channel.cuh"
+#include "tk/cluster.cuh"
 #include "tk/global.cuh"
 #include "tk/maths.cuh"
 #include "tk/mma.cuh"

@@ -44,7 +44,10 @@ TK_DEVICE u64 blocked_offset(u64 row, u64 column, int columns) {
          row % 128 / 32 * 4 + column % 4;
 }
 
-template <int Count, class T, int N, int Rank>
+/// Whether anything on this SM may read the same elements again, so that L1 should keep them.
+enum class Reuse { Likely, None };
+
+template <int Count, Reuse Again = Reuse::Likely, class T, int N, int Rank>
 TK_DEVICE void load(Tile<T, N> &to, int i, const Tensor<T, Rank> &from, u64 offset, bool inside,
                     T fill = {}) {
   if constexpr (bit_width<T> == 4) {
@@ -57,7 +60,10 @@ TK_DEVICE void load(Tile<T, N> &to, int i, const Tensor<T, Rank> &from, u64 offs
                         : fill);
   } else {
     Packet packet = take<Count>(tile<T, Count>([&](int) { return fill; }), 0);
-    load_global<Count * sizeof(T)>(packet, from.address(offset), inside);
+    if constexpr (Again == Reuse::None)
+      load_global_once<Count * sizeof(T)>(packet, from.address(offset), inside);
+    else
+      load_global<Count * sizeof(T)>(packet, from.address(offset), inside);
     put<Count>(to, i, packet);
   }
 }
@@ -85,6 +91,12 @@ TK_DEVICE void store(const Tile<T, N> &from, int i, const Tensor<T, Rank> &to, u
     atomicAnd(reinterpret_cast<u32 *>(at / 4 * 4), ~(15U << shift));
     atomicOr(reinterpret_cast<u32 *>(at / 4 * 4), to_bits(from[i]) << shift);
   }
+}
+
+/// Asks L2 for the cache line that holds an element.
+template <class T, int Rank>
+TK_DEVICE void prefetch_line(const Tensor<T, Rank> &from, u64 offset, bool inside) {
+  if (inside) asm volatile("prefetch.global.L2 [%0];" ::"l"(from.address(offset)));
 }
 
 /// Starts copying `Count` aligned elements to shared memory. If they are outside, it writes zeros

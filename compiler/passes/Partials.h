@@ -1,0 +1,25 @@
+// How the warps' partial results of reductions meet, in a grid without products.
+#pragma once
+
+#include "passes/GridContext.h"
+
+namespace tkc::passes {
+
+/// One reduction's way through shared memory.
+struct Partial {
+  Op *write, *read;
+};
+
+/// The layout in which to read `parts` values along `axis`, whose reduction has layout `result`.
+/// Where they are many, lanes share the work.
+Layout layoutForPartials(const Layout &result, int axis, int64_t parts);
+
+/// Lets neighbouring reductions that do not depend on each other share one wait.
+///
+///   write a; read a; write b; read b   =>   write a; write b; read a; read b
+///
+/// In an item that is spread over a cluster, each such batch then gets a channel, on which every
+/// warp sends its parts to all the CTAs. That needs no fence, which a barrier would.
+void batchPartials(const GridContext &grid, llvm::ArrayRef<Partial> partials);
+
+} // namespace tkc::passes
