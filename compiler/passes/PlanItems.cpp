@@ -82,7 +82,7 @@ const char *whyNoCluster(const GridContext &grid, const Schedule &schedule) {
     if (op->is(Print) || op->is(Assert) || op->is(While) ||
         (op->is(Atomic) && !op->results().empty()))
       return "an item cannot be repeated harmlessly";
-    if ((op->is(Store) || op->is(Atomic)) &&
+    if (ir::isAccess(*op) && grid.writes(op->operand(0)) &&
         llvm::none_of(Access::of(*op).axes, [](const ir::AxisIndex &axis) {
           return !axis.windowed() && axis.index->type == Type::scalar(ElementType::I32);
         }))

@@ -242,9 +242,10 @@ private:
     variable->replaceUsesWith(index);
   }
 
+  /// A repeated item must not read what the real one writes, either.
   void dropWritesUnless(Value *real) const {
     for (Op *op : ir::collect(variables_.back()->body())) {
-      if (!op->is(Store) && !op->is(Atomic)) continue;
+      if (!ir::isAccess(*op) || !grid_.writes(op->operand(0))) continue;
       Access access = Access::of(*op);
       ir::AxisIndex &axis = *llvm::find_if(access.axes, [](const ir::AxisIndex &candidate) {
         return !candidate.windowed() && candidate.index->type == Type::scalar(ElementType::I32);
