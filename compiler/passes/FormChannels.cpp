@@ -9,20 +9,14 @@
 //
 // A computed operand of a late product gets a channel too, from the math role to itself. Run in
 // this order the program never blocks, so neither do the roles that are later cut from it.
-#include "passes/Bulk.h"
-#include "passes/Origins.h"
 #include "passes/Passes.h"
 #include "passes/Pieces.h"
 #include "passes/Prefetch.h"
 #include "passes/SharedMemory.h"
+#include "passes/SlotFiller.h"
 #include "passes/Staging.h"
-#include "targets/TensorInstruction.h"
 
 #include "llvm/ADT/MapVector.h"
-
-#include <fmt/format.h>
-
-#include <numeric>
 
 namespace tkc::passes {
 namespace {
@@ -55,10 +49,6 @@ bool onlyMultiplies(const Block &block) {
                   (op.blocks().empty() && llvm::none_of(op.results(), isTile) &&
                    llvm::none_of(op.operands(), isTile));
          });
-}
-
-bool feedsProduct(const Value *shared) {
-  return llvm::any_of(shared->uses(), [](ir::Use use) { return !use.op->is(Read); });
 }
 
 bool onlyLeft(const Value *shared) {
@@ -97,7 +87,7 @@ llvm::SmallVector<Op *> gatherVectors(llvm::ArrayRef<Op *> loads) {
 class ChannelFormer {
 public:
   explicit ChannelFormer(const GridContext &grid)
-      : grid_(grid), origins_(grid), top_(grid.body().front()) {}
+      : grid_(grid), filler_(grid), top_(grid.body().front()) {}
 
   void run() {
     llvm::MapVector<Block *, llvm::SmallVector<Op *>> loads;
@@ -169,24 +159,6 @@ private:
     return index;
   }
 
-  /// The grid variable along which a cluster's CTAs each fetch a part of the tile for all.
-  std::optional<int> multicastVariable(const Op &load) const {
-    const Schedule &schedule = grid_.schedule;
-    const SharedLayout &memory = *load.result()->type.sharedLayout;
-    const bool scales = isScales(grid_, load);
-    if (schedule.cluster == 1 || whyNotBulk(grid_, load, memory) || load.has(Attr::Windows) ||
-        (schedule.pair && (load.has(Attr::Axis) || !feedsProduct(load.result()))))
-      return std::nullopt;
-    for (const int variable : {schedule.clusterVariable, schedule.pairsVariable}) {
-      const int64_t parts = schedule.clusterAlong(variable);
-      if (variable >= 0 && boxRows(memory, parts) > 0 &&
-          (!scales || memory.rows() % (parts * kAtomRows) == 0) &&
-          !((origins_.inputs(load) | origins_.control(load)) & Origins::variable(variable)))
-        return variable;
-    }
-    return std::nullopt;
-  }
-
   Op *formChannel(llvm::ArrayRef<Op *> loads, Op *firstReader, Op *lastReader, bool early) {
     const Schedule &schedule = grid_.schedule;
     std::string name;
@@ -194,7 +166,7 @@ private:
       name += (name.empty() ? "" : "_") + describe(load->result());
     const bool paired = schedule.pair && feedsProduct(loads.front()->result());
     const bool shared = paired || llvm::any_of(loads, [&](const Op *load) {
-                          return multicastVariable(*load).has_value();
+                          return filler_.multicastVariable(*load).has_value();
                         });
     Op *channel = newChannel(*loads.front(), name, schedule.fillingWarps(),
                              schedule.warps * (shared ? schedule.cluster : 1));
@@ -211,7 +183,7 @@ private:
       if (isScales(grid_, *load)) buffer->def()->set(Attr::Packed, 1);
       Builder b(commit);
       b.location = load->location;
-      fill(b, *load, slotOf(b, buffer, empty), *commit, feedsProduct(tile));
+      filler_.fill(b, *load, slotOf(b, buffer, empty), *commit, feedsProduct(tile));
       if (feedsProduct(tile) && commit->has(Attr::Async) && grid_.mma().async)
         full->def()->set(Attr::Async, 1);
       tile->replaceUsesWith(slotOf(math, buffer, full));
@@ -231,129 +203,6 @@ private:
     }
     for (Op *load : loads) load->erase();
     return channel;
-  }
-
-  void fill(Builder &b, const Op &load, Value *to, Op &commit, bool multiplied) {
-    const SharedLayout &memory = *to->type.sharedLayout;
-    if (const Obstacle obstacle = whyNotBulk(grid_, load, memory)) {
-      if (hinted(load, HintKind::Bulk) == 1 && grid_.target->hasTma)
-        grid_.refuse(*load.hint(HintKind::Bulk), obstacle.why);
-      else if (tileBytes(to->type) > kSmallTileBytes && grid_.target->hasTma)
-        grid_
-            .remark(
-                load, "not-bulk",
-                fmt::format("`{}` is not loaded by TMA: {}", load.operand(0)->name, obstacle.why))
-            .help(obstacle.fix);
-      if (copy(b, load, to, multiplied, true)) commit.set(Attr::Async, 1);
-      return;
-    }
-    const std::optional<int> variable = multicastVariable(load);
-    const int64_t parts = variable ? grid_.schedule.clusterAlong(*variable) : 1,
-                  rows = boxRows(memory, parts);
-    const BulkAccess bulk(grid_, b, load, memory, rows);
-    Builder issuer = b;
-    if (bulk.guard()) {
-      Op *branch = branchOn(b, bulk.guard());
-      Builder otherwise(branch->body(1).back());
-      copy(otherwise, load, to, multiplied, false);
-      issuer = Builder(branch->body(0).back());
-    }
-    if (grid_.schedule.fillingWarps() > 1) {
-      Value *warp = issuer.value(WarpIndex, {}, Type::scalar(ElementType::I32));
-      issuer =
-          Builder(branchOn(issuer, issuer.elementwise(Eq, {warp, issuer.i32(0)}))->body(0).back());
-    }
-    Op *first = issueBoxes(issuer, load, bulk, to, commit, variable, rows);
-    Op &announcer = first->parent() == commit.parent() ? commit : *first;
-    announcer.set(Attr::Bytes,
-                  announcer.integer(Attr::Bytes) + product(memory.shape) * memory.elementBits / 8);
-  }
-
-  /// In a cluster, each CTA fetches its share of the rows for all; in a pair, its half for itself.
-  Op *issueBoxes(Builder &b, const Op &load, const BulkAccess &bulk, Value *to, const Op &commit,
-                 std::optional<int> variable, int64_t rows) {
-    const Schedule &schedule = grid_.schedule;
-    const int64_t parts = variable ? schedule.clusterAlong(*variable) : 1;
-    const SharedLayout &memory = *to->type.sharedLayout;
-    const int64_t share = memory.rows() / parts,
-                  rowBytes = memory.panelWidth() * memory.elementBits / 8;
-    Values origin = bulk.origin();
-    if (parts > 1 || load.has(Attr::Axis)) {
-      Value *rank = rankAlong(b, schedule, variable.value_or(schedule.clusterVariable));
-      const auto dim = static_cast<int>(load.integer(Attr::Axis, rowDim(memory)));
-      origin = bulk.shifted(b, origin, dim,
-                            b.elementwise(Mul, {rank, b.i32(memory.shape[dim] / parts)}));
-      if (parts > 1) to = slot(b, to, rank, share * rowBytes, to->type);
-    }
-    Value *once = readOnce(load, std::max<int64_t>(parts, 2)); // Neighbours read at the same time.
-    Op *first = nullptr;
-    for (int64_t panel = 0; panel < memory.panels(); ++panel)
-      for (int64_t row = 0; row < share; row += rows) {
-        const int64_t offsetBytes =
-            panel * memory.panelStride() * memory.elementBits / 8 + row * rowBytes;
-        Values operands = {bulk.map(), subview(b, to, offsetBytes, to->type), commit.operand(0),
-                           commit.operand(1), once};
-        llvm::append_range(
-            operands, bulk.inUnitsOfMap(
-                          b, bulk.shifted(b, bulk.shifted(b, origin, rowDim(memory), b.i32(row)),
-                                          memory.inner, b.i32(panel * memory.panelWidth()))));
-        Op *box = b.create(BulkLoad, operands);
-        if (variable)
-          box->set(Attr::Multicast, parts).set(Attr::Span, schedule.rankStep(*variable));
-        if (!first) first = box;
-      }
-    return first;
-  }
-
-  /// Whether a tensor is too large for L2 to keep, and no other item wants the same tile of it. It
-  /// should then not displace what is read again.
-  Value *readOnce(const Op &load, int64_t sharers) {
-    Builder host = grid_.host();
-    Value *once = host.constant(ElementType::Bool, 0);
-    const auto real = [&](Value *count) { return host.cast(count, ElementType::F32); };
-    const Type number = Type::scalar(ElementType::F32);
-    Value *readers = nullptr;
-    for (auto [index, variable] : llvm::enumerate(grid_.variables())) {
-      if (origins_.inputs(load) & Origins::variable(index)) continue;
-      if (!grid_.onHost(variable->operand(0)) || !enclosingLoop(load)) return once;
-      readers = host.elementwise(
-          Mul, {readers ? readers : host.number(number, 1), real(variable->operand(0))});
-    }
-    if (!readers) return once;
-    Value *bytes = host.number(number, bitWidth(load.operand(0)->type.element) / 8.0);
-    for (Value *extent : load.operand(0)->def()->operands())
-      bytes = host.elementwise(Mul, {bytes, real(extent)});
-    once = host.elementwise(
-        And,
-        {host.elementwise(Le, {readers, host.number(number, static_cast<double>(sharers))}),
-         host.elementwise(
-             Gt, {bytes, host.number(number, static_cast<double>(grid_.target->l2Bytes) / 2)})});
-    once->name = load.operand(0)->name + "_read_once";
-    return once;
-  }
-
-  /// The general way to fill a slot. Returns whether it is asynchronous.
-  bool copy(Builder &b, const Op &load, Value *to, bool multiplied, bool mayBeAsync) const {
-    constexpr int kChunkBits = 128, kLeastAsyncBits = 32;
-    Access access = Access::of(load);
-    access.data = to;
-    const SharedLayout &memory = *to->type.sharedLayout;
-    const int bits = memory.elementBits;
-    int64_t vector = std::gcd<int64_t>(kChunkBits / bits, memory.shape[memory.inner]);
-    const ir::TensorFacts facts = grid_.facts(access.tensor);
-    const bool aligned = facts.aligned && memory.rows() > 1 &&
-                         access.axisOf(memory.inner) == facts.unitAxis &&
-                         !access.axes[facts.unitAxis].windowed() &&
-                         Facts().of(access.axes[facts.unitAxis].index).divisor % vector == 0;
-    if (!aligned && bits >= kLeastAsyncBits) vector = 1;
-    const bool async = mayBeAsync && (aligned || vector == 1) && vector * bits >= kLeastAsyncBits;
-    Op *op = b.access(Copy, access);
-    op->set(Attr::Vector, vector).set(Attr::Warps, Ints{grid_.schedule.fillingWarps()});
-    if (async)
-      op->set(Attr::Async, 1);
-    else if (multiplied && grid_.mma().async)
-      b.create(Fence);
-    return async;
   }
 
   /// A buffer that only late products read is written in one trip and read in the next.
@@ -385,7 +234,7 @@ private:
   }
 
   const GridContext &grid_;
-  Origins origins_;
+  SlotFiller filler_;
   Builder top_;
 };
 

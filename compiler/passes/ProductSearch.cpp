@@ -6,13 +6,12 @@
 #include "passes/PlanPairs.h"
 #include "passes/Prefetch.h"
 #include "passes/Pressure.h"
+#include "passes/ProductHints.h"
 #include "passes/Resources.h"
 #include "passes/Tasks.h"
 #include "passes/TensorMemory.h"
 
 #include "llvm/ADT/MapVector.h"
-
-#include <fmt/format.h>
 
 #include <bit>
 #include <cmath>
@@ -26,8 +25,6 @@ Trial tryToRun(const GridContext &grid, const Schedule &schedule) {
   if (trial.fitsShared && !shortage(grid, trial).empty()) trial.cycles *= 1e12;
   return trial;
 }
-
-bool isScaled(Op &mma) { return ir::Product{mma}.scales(ir::Product::kLeft) != nullptr; }
 
 class ProductSearch {
 public:
@@ -56,12 +53,16 @@ public:
       search(loaderWarps, false, best);
     if (cut && cut->cycles < best->cycles) best = cut;
     if (loaderWarps > 0 && !scaled_ && !shortage(grid_, *best).empty()) search(0, false, best);
-    if (grid_.target->tensorMemory.columns > 0 && !best->schedule.tensorMemory) explainRegisters();
+    if (grid_.target->tensorMemory.columns > 0 && !best->schedule.tensorMemory)
+      explainRegisters(grid_);
     if (const ir::Hint *hint = grid_.op->hint(HintKind::Loader);
         hint && wantsRole() && !best->schedule.hasLoader())
       grid_.refuse(*hint, loaderWarps ? "its buffers do not fit in shared memory"
                                       : "no load can run ahead");
-    checkHints(best->schedule);
+    refuseProductHints(grid_, best->schedule);
+    if (cut_.hint && cut_.tasks > best->schedule.tasks)
+      grid_.refuse(*cut_.hint, cut_.obstacle ? cut_.obstacle : "the tasks do not fit on an SM");
+
     return *best;
   }
 
@@ -83,31 +84,6 @@ private:
               return *llvm::max_element(op->result()->type.shape) <
                      grid_.target->tensorMemory.mma.rows / 2;
             }));
-  }
-
-  void explainRegisters() const {
-    Obstacle obstacle = whyNoTensorMemory(grid_);
-    if (!obstacle)
-      obstacle = {"they are too small for it, or do not fit",
-                  "give each product 64 to 256 rows, and hold fewer at once"};
-    if (hinted(*grid_.op, HintKind::TensorMemory) == 1)
-      grid_.refuse(*grid_.op->hint(HintKind::TensorMemory), obstacle.why);
-    grid_
-        .remark(
-            *grid_.op, "not-tensor-memory",
-            fmt::format("the products run on `mma.sync`, not in tensor memory: {}", obstacle.why))
-        .help(obstacle.fix);
-  }
-
-  const Target::Mma &instruction(const Schedule &schedule) const {
-    return schedule.tensorMemory ? grid_.target->tensorMemory.mma : grid_.target->mma;
-  }
-  int64_t groupsOf(const Schedule &schedule) const {
-    return schedule.warps / instruction(schedule).groupWarps;
-  }
-  /// Only products whose results are in registers run late, or hold an operand there.
-  bool rotates(const Schedule &schedule) const {
-    return instruction(schedule).async && !schedule.tensorMemory && schedule.tasks == 1;
   }
 
   /// A loader would take a full share of registers where they cannot move.
@@ -178,7 +154,7 @@ private:
       return schedule;
     };
     const Ints warpCounts = candidates(
-        HintKind::Warps, rotates(base) ? Ints{4, 8, 12, 16} : Ints{4, 8, 16},
+        HintKind::Warps, rotates(grid_, base) ? Ints{4, 8, 12, 16} : Ints{4, 8, 16},
         [&](int64_t warps) {
           return warps % group == 0 &&
                  (!scaled_ || std::has_single_bit(static_cast<uint64_t>(warps))) &&
@@ -215,27 +191,6 @@ private:
     return all;
   }
 
-  /// Groups that held copies of one result in tensor memory would race to change it.
-  bool splitFits(const ir::Hint &hint, const Schedule &schedule) const {
-    const int64_t groups = groupsOf(schedule);
-    return hint.values.size() == 2 &&
-           llvm::all_of(hint.values, [&](int64_t parts) { return parts <= groups; }) &&
-           (schedule.tensorMemory ? groups == product(hint.values)
-                                  : groups % product(hint.values) == 0);
-  }
-
-  void choose(Schedule &schedule, size_t index, Schedule::Product choice) const {
-    Op &op = *products_[index];
-    choice.swap = hinted(op, HintKind::Swap).value_or(choice.swap);
-    choice.late = hinted(op, HintKind::Late).value_or(schedule.products[index].late) &&
-                  op.parentOp()->is(OpKind::For) && rotates(schedule);
-    if (const ir::Hint *split = op.hint(HintKind::Split); split && splitFits(*split, schedule))
-      std::tie(choice.rowParts, choice.columnParts) = std::pair(split->values[0], split->values[1]);
-    if ((schedule.pair || isScaled(op)) && !fillsInstructions(grid_, op, choice))
-      choice = {false, 1, groupsOf(schedule)};
-    schedule.products[index] = choice;
-  }
-
   /// Keeps the changed schedule if it is cheaper.
   void attempt(Trial &best, llvm::function_ref<void(Schedule &)> change) {
     Schedule schedule = best.schedule;
@@ -266,9 +221,10 @@ private:
 
   /// Descends from the products as they are written, and from the best way to treat them all alike.
   Trial refine(Schedule start, double toBeat) {
-    const auto options = orientations(groupsOf(start));
+    const auto options = orientations(groupsOf(grid_, start));
     const auto chooseAll = [&](Schedule &schedule, const Schedule::Product &option) {
-      for (size_t index = 0; index < products_.size(); ++index) choose(schedule, index, option);
+      for (size_t index = 0; index < products_.size(); ++index)
+        chooseFor(grid_, *products_[index], schedule, index, option);
     };
     chooseAll(start, options.front());
     Trial written = tryToRun(grid_, start);
@@ -294,7 +250,8 @@ private:
       for (const auto &members : llvm::reverse(classes_))
         for (const Schedule::Product &option : options)
           attempt(best, [&](Schedule &schedule) {
-            for (const size_t index : members) choose(schedule, index, option);
+            for (const size_t index : members)
+              chooseFor(grid_, *products_[index], schedule, index, option);
           });
     if (best.cycles > 2 * toBeat) return;
     // One late product in a loop overlaps all that can be; more only lengthen lives.
@@ -305,7 +262,7 @@ private:
             return std::get<0>(other)->parent() == op.parent() && std::get<1>(other).late;
           });
       if (op.parentOp()->is(OpKind::For) && !op.hint(HintKind::Late) && !taken &&
-          rotates(best.schedule))
+          rotates(grid_, best.schedule))
         attempt(best, [&](Schedule &schedule) { schedule.products[index].late = true; });
     }
     if (best.schedule.tensorMemory && products_.size() > 1) {
@@ -328,31 +285,6 @@ private:
     }
     relieveRegisters(best);
     attempt(best, [](Schedule &schedule) { schedule.bulkStores = false; });
-  }
-
-  void checkHints(const Schedule &schedule) const {
-    const int64_t groups = groupsOf(schedule);
-    if (schedule.tensorMemory && grid_.op->hint(HintKind::Pair)) { // Again, to say why not.
-      Schedule again = schedule;
-      planTensorFeatures(grid_, again);
-    }
-    for (auto [op, choice] : llvm::zip(products_, schedule.products)) {
-      if (hinted(*op, HintKind::Swap) == 1 && !choice.swap)
-        grid_.refuse(*op->hint(HintKind::Swap), "a block-scaled product runs as it is written");
-      if (const ir::Hint *split = op->hint(HintKind::Split);
-          split && (!splitFits(*split, schedule) || split->values[0] != choice.rowParts))
-        grid_.refuse(*split,
-                     splitFits(*split, schedule)
-                         ? "each part of this product takes a multiple of 128 rows"
-                         : fmt::format("it must be a pair whose product {} the {} groups of warps",
-                                       schedule.tensorMemory ? "is" : "divides", groups));
-      if (hinted(*op, HintKind::Late) == 1 && !op->parentOp()->is(OpKind::For))
-        grid_.refuse(*op->hint(HintKind::Late), "the product is not directly in a `for` loop");
-      if (hinted(*op, HintKind::Late) == 1 && schedule.tasks > 1)
-        grid_.refuse(*op->hint(HintKind::Late), "the item is cut into tasks");
-    }
-    if (cut_.hint && cut_.tasks > schedule.tasks)
-      grid_.refuse(*cut_.hint, cut_.obstacle ? cut_.obstacle : "the tasks do not fit on an SM");
   }
 
   const GridContext &grid_;
