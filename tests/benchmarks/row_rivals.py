@@ -38,7 +38,6 @@ class Workload:
     inputs: Sequence[Tensor]
     define: Callable[..., Sequence[Tensor]]
     call: Callable[..., Call]  # From the name of the table's row, and tensors for the results.
-    has_peer: bool = False  # Whether torch.compile races, on `define`.
     # Where `define` draws at random: what is expected, given the draws that the results show.
     expect: Callable[..., Sequence[Tensor]] | None = None
 
@@ -83,7 +82,7 @@ class Workload:
         return Rival(lambda: compiled(*self.inputs), self.check)
 
     def race(self, ours: dict[str, MakeRival], with_peer: bool, rounds: int) -> dict[str, Measurement]:
-        peers = {"torch.compile": self.peer} if with_peer and self.has_peer else {}
+        peers = {"torch.compile": self.peer} if with_peer else {}
         return race.race({"copy": self.copy} | ours | peers, self.outputs, rounds, LAUNCHES, REST)
 
 
@@ -97,7 +96,7 @@ def per_row(x: Tensor) -> Tensor:
 
 def softmax(megabytes: int, width: int) -> Workload:
     x = rows_of(megabytes, width)
-    return Workload(2 * x.nbytes, [x], lambda x: [x.softmax(-1)], lambda _, y: Call([x, y], [y]), True)
+    return Workload(2 * x.nbytes, [x], lambda x: [x.softmax(-1)], lambda _, y: Call([x, y], [y]))
 
 
 def softmax_backward(megabytes: int, width: int) -> Workload:
@@ -119,7 +118,7 @@ def layer_norm(megabytes: int, width: int) -> Workload:
     def define(x: Tensor, weight: Tensor, bias: Tensor) -> list[Tensor]:
         return [functional.layer_norm(x, (width,), weight, bias, EPS)]
 
-    return Workload(2 * x.nbytes, [x, weight, bias], define, call, True)
+    return Workload(2 * x.nbytes, [x, weight, bias], define, call)
 
 
 def rms_norm(megabytes: int, width: int) -> Workload:
@@ -129,7 +128,6 @@ def rms_norm(megabytes: int, width: int) -> Workload:
         [x, weight],
         lambda x, weight: [functional.rms_norm(x, (width,), weight, EPS)],
         lambda _, y: Call([x, weight, 0.0, EPS, y, per_row(x)], [y]),
-        True,
     )
 
 
@@ -153,7 +151,7 @@ def layer_norm_with_dropout(megabytes: int, width: int) -> Workload:
     def call(_: str, z: Tensor, y: Tensor) -> Call:
         return Call([x, weight, bias, residual, z, seed, DROPOUT, EPS, y, per_row(x), per_row(x)], [z, y])
 
-    return Workload(4 * x.nbytes, [x, residual, weight, bias], define, call, True, expect)
+    return Workload(4 * x.nbytes, [x, residual, weight, bias], define, call, expect)
 
 
 def norm_backward(centred: bool, megabytes: int, width: int) -> Workload:
@@ -195,7 +193,7 @@ def cross_entropy(megabytes: int, width: int) -> Workload:
     def call(_: str, loss: Tensor) -> Call:
         return Call([logits, targets, loss, per_row(logits)], [loss])
 
-    return Workload(logits.nbytes, [logits, targets], losses, call, True)
+    return Workload(logits.nbytes, [logits, targets], losses, call)
 
 
 def cross_entropy_backward(megabytes: int, width: int) -> Workload:
@@ -238,7 +236,7 @@ def rotary(megabytes: int, d: int) -> Workload:
             return Call([overwritten, cosines, sines], [overwritten], lambda: overwritten.copy_(x))
         return Call([x, cosines, sines, y], [y])
 
-    return Workload(2 * x.nbytes, [x, cosines, sines], define, call, True)
+    return Workload(2 * x.nbytes, [x, cosines, sines], define, call)
 
 
 def paged_decode(batch: int, length: int, page: int) -> Workload:
@@ -276,13 +274,12 @@ WORKLOADS: dict[str, Callable[..., Workload]] = {
 
 
 def compile_peer(case: tuple[str, tuple[int, ...]]) -> None:
-    workload = WORKLOADS[case[0]](*case[1])
-    if workload.has_peer:
-        workload.peer().launch()
+    WORKLOADS[case[0]](*case[1]).peer().launch()
 
 
 def compile_peers(cases: Sequence[tuple[str, tuple[int, ...]]]) -> None:
     """Fills torch.compile's cache on every core, since it takes seconds for each shape."""
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # Or each worker starts a pool of its own.
     workers = len(os.sched_getaffinity(0))
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
         list(pool.map(compile_peer, cases))

@@ -19,7 +19,7 @@ import programs
 import tables
 from programs import CONFORMANCE, ROOT, Program
 
-WIDTHS = [1024, 4096, 8192, 16384, 32768]
+WIDTHS = [1024, 4096, 16384, 32768]
 # The table's title, and the file and kernel that it times.
 ROW_KERNELS = {
     "softmax": ("softmax", "softmax"),
@@ -33,10 +33,12 @@ ROW_KERNELS = {
     "cross_entropy_backward": ("cross_entropy", "cross_entropy_backward"),
     "cross_entropy_fused": ("cross_entropy", "cross_entropy_fused"),
 }
-VOCABULARIES = [50257, 50304, 131072]
+VOCABULARY = 50304
 HEAD_SIZES = [64, 128]
 DECODES = [(batch, length, page) for batch, length in [(64, 4096), (1, 131072)] for page in (1, 16, 64)]
 KERNELS = [*ROW_KERNELS, "rotary", "paged_decode"]
+# The forward kernels, whose definitions torch.compile is given.
+COMPILED = ["softmax", "layer_norm", "rms_norm", "layer_norm_with_dropout", "cross_entropy", "rotary"]
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def cases_of(name: str, options: argparse.Namespace) -> list[Case]:
                 )
                 cases.append(Case(name, (megabytes, d), racers))
             continue
-        for width in options.widths or WIDTHS + (VOCABULARIES if "entropy" in name else []):
+        for width in options.widths or WIDTHS + ([VOCABULARY] if "entropy" in name else []):
             cases.append(Case(name, (megabytes, width), row_programs(name, width)))
     return cases
 
@@ -131,8 +133,8 @@ def main() -> int:
     import row_rivals
 
     race.require_gpu()
-    if options.peers:
-        row_rivals.compile_peers([(case.name, case.sizes) for case in cases])
+    compiled = COMPILED if options.peers else []
+    row_rivals.compile_peers([(case.name, case.sizes) for case in cases if case.name in compiled])
     headings = {"paged_decode": ("batch", "length", "page"), "rotary": ("MB", "head size")}
     results = {
         name: tables.Table(name, headings.get(name, ("MB", "width")), "copy", unit="GB/s")
@@ -142,7 +144,7 @@ def main() -> int:
         for case in cases:
             workload = row_rivals.WORKLOADS[case.name](*case.sizes)
             entrants = {racer.name: workload.rival(racer, libraries[racer]) for racer in case.programs}
-            measurements = workload.race(entrants, bool(options.peers), options.rounds)
+            measurements = workload.race(entrants, case.name in compiled, options.rounds)
             results[case.name].columns.append(tables.Column(case.sizes, 1000 * workload.bytes, measurements))
     finally:
         status = tables.report(race.describe_machine(), list(results.values()), options.json)
