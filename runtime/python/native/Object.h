@@ -41,6 +41,7 @@ inline Object toPython(PyObject *object) { return Object::borrow(object); }
 inline Object toPython(bool value) { return Object(PyBool_FromLong(value)); }
 inline Object toPython(std::integral auto value) { return Object(PyLong_FromLongLong(value)); }
 inline Object toPython(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size goes with it.
   return Object(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 inline Object toPython(const char *text) { return toPython(std::string_view(text)); }
