@@ -177,6 +177,9 @@ void printPrint(Printer &p, const Op &op) {
 }
 
 void printAssert(Printer &p, const Op &op) {
+  // The compiler's own checks have no text, since a call of printf would slow the kernel.
+  if (!op.has(Attr::Text))
+    return p.line("if (!{}) __trap();", p.code(op.operand(0)).at(Code::Unary));
   const Location &at = op.location;
   p.open("if (!{} && threadIdx.x == 0)", p.code(op.operand(0)).at(Code::Unary));
   p.line(R"(printf("%s\n", {});)",

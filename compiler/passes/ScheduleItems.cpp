@@ -112,6 +112,10 @@ private:
   }
 
   Values takeItems(Builder &b, Value *item, Value *earlier) {
+    if (!known_) { // The host could not refuse so many items, and their numbers would wrap.
+      Value *room = exact(b, Sub, b.i32(kOutside / schedule_.cluster), earlier);
+      b.create(Assert, b.elementwise(Le, {total_, room}));
+    }
     Value *limit = b.elementwise(Add, {earlier, total_});
     Op *loop = b.whileLoop(item);
     loop->set(Attr::Items, 1);
