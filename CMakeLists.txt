@@ -17,6 +17,17 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/llvm)
 find_package(fmt REQUIRED)
 
+option(TKC_FUZZ "Build only the fuzzers, with Clang's sanitizers" OFF)
+if(TKC_FUZZ)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -gline-tables-only -DNDEBUG -D_GLIBCXX_ASSERTIONS")
+  add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize=vptr
+                      -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+  add_subdirectory(compiler EXCLUDE_FROM_ALL)
+  add_subdirectory(tests/fuzz)
+  return()
+endif()
+
 add_subdirectory(compiler)
 add_subdirectory(runtime/python)
 include(runtime/cmake/Install.cmake)

@@ -1,0 +1,25 @@
+# One libFuzzer program for each parser. run.py builds and runs them.
+function(tkc_fuzzer name source)
+  add_executable(fuzz_${name} ${source})
+  target_link_libraries(fuzz_${name} PRIVATE ${ARGN})
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  target_compile_definitions(fuzz_${name} PRIVATE TKC_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+endfunction()
+
+tkc_fuzzer(program Program.cpp tkc_check)
+tkc_fuzzer(ir IrText.cpp tkc_ir)
+tkc_fuzzer(ptx Ptx.cpp tkc_sim)
+tkc_fuzzer(tensor TensorFile.cpp tkc_support)
+# Linking tkc_driver would have the whole compiler built with the sanitizers.
+set(tuning_sources tune/TuningFile.cpp tune/HintSettings.cpp Failure.cpp Files.cpp Json.cpp)
+list(TRANSFORM tuning_sources PREPEND ${PROJECT_SOURCE_DIR}/compiler/driver/)
+tkc_fuzzer(tuning "TuningFile.cpp;${tuning_sources}" tkc_ir)
+
+# Most of a file's time goes to these headers, and a second build gets nothing from ccache.
+target_precompile_headers(tkc_support PRIVATE <algorithm> <deque> <functional> <map> <memory>
+                          <variant> <fmt/format.h> <fmt/ranges.h> <llvm/ADT/DenseMap.h>
+                          <llvm/ADT/STLExtras.h> <llvm/ADT/StringExtras.h> <llvm/ADT/StringMap.h>
+                          <llvm/Support/Error.h>)
+foreach(library syntax layout ir check sim)
+  target_precompile_headers(tkc_${library} REUSE_FROM tkc_support)
+endforeach()
