@@ -3,7 +3,14 @@
 
 #include "llvm/Support/MemoryBuffer.h"
 
+#include <sys/resource.h>
+
 int main(int count, char **arguments) {
+  // A header can ask for endless work. A timeout in tkc would take the signals of Python's process.
+  constexpr rlimit kSeconds = {60, 60}, kBytes = {rlim_t{2} << 30, rlim_t{2} << 30};
+  setrlimit(RLIMIT_CPU, &kSeconds);
+  setrlimit(RLIMIT_DATA, &kBytes);
+
   if (count < 2 || arguments[1][0] == '-') {
     llvm::errs() << "tkc runs this program to read the CUDA headers that a .tk file imports.\n";
     return 2;

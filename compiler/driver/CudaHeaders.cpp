@@ -21,8 +21,6 @@ namespace fs = llvm::sys::fs;
 namespace path = llvm::sys::path;
 
 constexpr const char *kProgram = "tkc-cuh", *kStandardHeader = "tk/standard.cuh";
-/// A header can ask Clang for endless work.
-constexpr unsigned kMostSeconds = 60, kMostMebibytes = 2048;
 
 /// It is beside tkc. The Python module is some folders below the one that holds bin/.
 llvm::Expected<std::string> findProgram() {
@@ -71,13 +69,13 @@ llvm::Expected<std::string> runProgram(const std::string &program, const std::st
     std::vector<llvm::StringRef> arguments = {program, input, folder};
     llvm::append_range(arguments, includeFolders);
     std::string problem;
-    const int status = llvm::sys::ExecuteAndWait(program, arguments, std::nullopt,
-                                                 {llvm::StringRef(), output, llvm::StringRef()},
-                                                 kMostSeconds, kMostMebibytes, &problem);
+    const int status =
+        llvm::sys::ExecuteAndWait(program, arguments, std::nullopt,
+                                  {llvm::StringRef(), output, llvm::StringRef()}, 0, 0, &problem);
     if (status == 0) return readFile(output).moveInto(answer);
     return failure(fmt::format("Clang, in `{}`, did not finish: {}", program,
                                problem.empty() ? fmt::format("exit status {}", status) : problem),
-                   fmt::format("it may take {} seconds and {} MiB", kMostSeconds, kMostMebibytes));
+                   "a header may take it a minute and 2 GiB");
   });
   if (error) return error;
   return answer;
