@@ -3,8 +3,8 @@
 #include "codegen/Printer.h"
 #include "support/Diagnostics.h"
 
-#include "llvm/Support/FileSystem.h"
 #include "llvm/ADT/StringSet.h"
+#include "llvm/Support/FileSystem.h"
 
 namespace tkc::codegen {
 namespace {
@@ -98,7 +98,10 @@ void printGrid(Printer &p) {
 /// Absolute, since the code may be compiled in another folder, or come from the cache.
 std::string pathOf(const SourceFile &file) {
   llvm::SmallString<128> path;
-  return llvm::sys::fs::real_path(file.path(), path) ? file.path() : std::string(path);
+  if (llvm::sys::fs::real_path(file.path(), path)) path = file.path();
+  // NVIDIA's compilers copy it into the PTX as it is, where these would end the string.
+  std::ranges::replace_if(path, [](char c) { return c == '"' || c == '\n' || c == '\r'; }, '_');
+  return std::string(path);
 }
 
 /// The compiler counts lines on from each directive, so every line of code needs one.

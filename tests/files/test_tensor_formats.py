@@ -146,3 +146,14 @@ def test_output_keeps_its_link_and_mode(copy: Copy, tmp_path: Path) -> None:
     assert copy("x.npy").stderr == ""
     np.testing.assert_array_equal(np.load(tmp_path / "real.npy"), sample("i4"))
     assert (tmp_path / "real.npy").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("kept", [3, 9, 40, -1])
+def test_a_truncated_array_says_so(copy: Copy, tmp_path: Path, kept: int) -> None:
+    path = tmp_path / "x.npy"
+    np.save(path, np.zeros(SHAPE, "f4"))
+    path.write_bytes(path.read_bytes()[:kept])
+    result = copy("x.npy")
+    assert result.returncode == 1
+    assert "x.npy" in result.stderr
+    assert "truncated" in result.stderr

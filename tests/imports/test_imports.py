@@ -122,7 +122,8 @@ INCLUDES: dict[str, dict[str, str | bytes]] = {
     },
     "not in comments or strings": {
         "f.cuh": '/*\n#include "a.h"\n*/ constexpr char kText[] = R"(\n#include "a.h"\n)";\n'
-        "constexpr int kMany = 1'000; /* */ # include <a.h> // ok\n".replace("; /* */", ";\n/* */") + USE,
+        "constexpr int kMany = 1'000; /* */ # include <a.h> // ok\n".replace("; /* */", ";\n/* */")
+        + USE,
         "a.h": TWICE,
     },
     "asked after": {

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from language.workspace import Workspace
@@ -57,3 +59,19 @@ def test_names_the_cause_once(tkc: Path, tmp_path: Path, source: bytes, cause: s
     assert cause in messages.splitlines()[0]
     assert messages.splitlines()[0].endswith(("[bad-encoding]", "[stray-character]"))
     assert messages.count("error:") == 1
+
+
+@pytest.mark.parametrize("name", ["my kernels", "Größe 漢字", "a=b,c", "it's #1 $(x)", "caf\udce9"])
+def test_paths_are_only_paths(tkc: Path, tmp_path: Path, name: str) -> None:
+    folder = tmp_path / name
+    (folder / name).mkdir(parents=True)
+    (folder / name / "one.tk").write_text("const ONE = 1")
+    program = folder / f"{name}.tk"
+    program.write_text('import "one.tk"\n' + PROGRAM.replace("\t1", "\tONE"), encoding="utf-8")
+    x, y = folder / f"{name}.npy", folder / f"{name} 2.npy"
+    np.save(x, np.arange(3, dtype="f4"))
+    command = [program, "-I", folder / name]
+    subprocess.run([tkc, "run", *command, "--on=ref", "--in", f"x={x}", "--out", f"y={y}"], check=True)
+    assert np.load(y).tolist() == [1, 2, 3]
+    subprocess.run([tkc, *command, "-o", program.with_suffix(".cu")], check=True)
+    assert "tk::Status copy(" in program.with_suffix(".h").read_text()

@@ -97,3 +97,40 @@ LARGE: dict[str, Callable[[], str]] = {
 @pytest.mark.parametrize("form", LARGE)
 def test_large_program(tkc: Path, tmp_path: Path, form: str) -> None:
     Workspace(tkc, tmp_path).accepts(LARGE[form]())
+
+
+@pytest.mark.parametrize(
+    ("pattern", "refusal"),
+    [
+        ("fn f{i}(x) = x", None),
+        ("fn f{i}(x) = f{next}(x)", "nesting-too-deep"),
+        ("const C{i} = C{next}\nfn f{i}(x) = C{i}", "nesting-too-deep"),
+    ],
+)
+def test_a_long_cycle_of_imports(tkc: Path, tmp_path: Path, pattern: str, refusal: str | None) -> None:
+    count = 10_000
+    for i in range(count):
+        text = 'import "{next}.tk"\n' + pattern
+        (tmp_path / f"{i}.tk").write_text(text.format(i=i, next=(i + 1) % count))
+    workspace, source = Workspace(tkc, tmp_path), in_grid("let a = f0(x)", 'import "0.tk"')
+    if refusal:
+        assert f"[{refusal}]" in workspace.refuses(source)
+    else:
+        workspace.accepts(source)
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("tile-too-large", in_grid("let a = f(1024)", "fn f(n) = g(n + 1)\nfn g(n) = zeros(f32[n, n])")),
+        ("tile-too-large", in_grid("let a = arange(2048)[:, None] + arange(1024)[None, :]")),
+        ("tile-too-large", in_grid("let a = zeros(f32[2048, 1]) @ zeros(f32[1, 2048])")),
+        ("tile-too-large", in_grid("const for i in range(40) { let a = arange(2 ** i) }")),
+        ("bad-extent", "kernel k(x: f32[2 ** 31 - 2 ** 20 + 1]) { }"),
+        ("file-too-large", 'import "large.tk"'),
+    ],
+)
+def test_sizes_that_are_reached_by_steps(tkc: Path, tmp_path: Path, name: str, source: str) -> None:
+    with (tmp_path / "large.tk").open("wb") as large:
+        large.truncate(2**33)  # It takes no room, and must not be read whole.
+    assert f"[{name}]" in Workspace(tkc, tmp_path).refuses(source)

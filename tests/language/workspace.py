@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import resource
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,14 @@ from pathlib import Path
 import numpy as np
 
 # Far more than any of these needs, and far less than quadratic work on the large ones would take.
-TIMEOUT_SECONDS = 60
+CPU_SECONDS = 10
+MEMORY_BYTES = 2 << 30
+
+
+def confine() -> None:
+    """Limits time on the CPU and not on the clock, so that a busy machine fails no test."""
+    resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
 
 
 @dataclass
@@ -24,7 +32,7 @@ class Workspace:
             cwd=self.folder,
             capture_output=True,
             encoding="utf-8",
-            timeout=TIMEOUT_SECONDS,
+            preexec_fn=confine,
         )
 
     def accepts(self, source: str | bytes) -> None:
