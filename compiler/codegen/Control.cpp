@@ -63,6 +63,7 @@ void printLoop(Printer &p, const Op &loop) {
     p.line("if (!{}) break;", p.code(loop.body().back()->operand(0)).at(Code::Unary));
   }
   printBlock(p, body);
+  touchHeldOperands(p, loop);
   printYield(p, body, variables);
   p.close();
 }

@@ -123,6 +123,9 @@ std::string streamColumns(Printer &p, const Op &read);
 /// The same for a vector in shared memory.
 std::string streamShared(Printer &p, const Op &read);
 
+/// Ends a trip of `loop`, for the sake of operands that its products hold in registers.
+void touchHeldOperands(Printer &p, const Op &loop);
+
 /// All but the terminator.
 void printBlock(Printer &p, const ir::Block &block);
 

@@ -3,6 +3,8 @@
 
 #include "targets/Fragments.h"
 
+#include "llvm/ADT/MapVector.h"
+
 namespace tkc::codegen {
 namespace {
 
@@ -223,6 +225,32 @@ std::string declareDescriptor(Printer &p, const Product &product, size_t side,
   p.line("const tk::{}<{}{}> {}({});", type, memory.panelBytes,
          descriptor.transposed ? fmt::format(", {}", descriptor.leadingBytes) : "", name, address);
   return name;
+}
+
+/// ptxas 13.0 lets two products that never run at once share the registers of their left operands,
+/// even if the next trip still needs one. It does not if the loop seems to change that one.
+void touchHeldOperands(Printer &p, const Op &loop) {
+  if (!p.target.mma.async) return;
+  struct InRegisters {
+    const Op *product;
+    int waits; ///< Before it, in the loop.
+  };
+  llvm::SmallVector<InRegisters> products;
+  int waits = 0;
+  ir::walk(*loop.blocks().back(), [&](const Op &op) {
+    waits += op.is(OpKind::Await) || op.is(OpKind::If) || ir::isLoop(op);
+    if (op.is(OpKind::Mma) && op.operand(Product::kLeft)->type.isTile())
+      products.push_back({&op, waits});
+  });
+  llvm::MapVector<const Value *, llvm::SmallVector<int>> held; // When each is in use.
+  for (const auto &[product, when] : products)
+    for (const Value *tile : p.fusion.leaves(product->operand(Product::kLeft)))
+      if (!loop.defines(tile)) held[tile].push_back(when);
+  for (const auto &entry : held)
+    if (llvm::any_of(products, [&](InRegisters other) {
+          return !llvm::is_contained(entry.second, other.waits);
+        }))
+      p.line("tk::touch({});", p(entry.first));
 }
 
 bool printProduct(Printer &p, Op &op) {

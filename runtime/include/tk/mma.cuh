@@ -53,6 +53,18 @@ template <class T, int N> TK_DEVICE void pin(Tile<T, N> &tile) {
   }
 }
 
+/// Changes nothing, but not even ptxas can tell.
+template <class T, int N> TK_DEVICE void touch(Tile<T, N> &tile) {
+  const u32 zero = threadIdx.z;
+  TK_UNROLL
+  for (int i = 0; i < N; ++i)
+    if constexpr (!is_packed<T>)
+      tile.values[i].bits ^= zero;
+    else if (i % tile.kPerWord == 0)
+      tile.words[i / tile.kPerWord] ^= zero;
+  pin(tile);
+}
+
 /// Keeps both compilers from leaving the narrow elements loaded so far in a register each.
 template <class T, int N> TK_DEVICE void pack_now(Tile<T, N> &tile, bool now) {
   if (now) pin(tile);
