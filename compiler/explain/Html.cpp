@@ -144,7 +144,7 @@ private:
     findings(grid.findings);
     timeline(grid);
     for (const Memory &memory : grid.memories) {
-      if (memory.used == 0) continue;
+      if (memory.used * 100 < memory.limit) continue; // Too little to see.
       heading("Map of " + memory.name, "");
       write("{}", drawMemory(memory));
     }
@@ -160,7 +160,7 @@ private:
     const std::string picture = drawTimeline(grid.timeline);
     if (picture.empty()) return;
     heading("Timeline",
-            fmt::format("{}, at best, by the planner's costs; not a measurement",
+            fmt::format("{}, on one CTA, at best, by the planner's costs; not a measurement",
                         grid.timeline.loop.known()
                             ? fmt::format("{} trips of the loop at {}", grid.timeline.trips,
                                           spellPlace(grid.timeline.loop))

@@ -224,10 +224,11 @@ private:
     double begin = 0, end = 0;
     for (const Timeline::Bar &bar : timeline_.bars) end = std::max(end, bar.end);
     if (price_.loop) {
-      const auto pacer =
-          llvm::find_if(agents_, [](const Agent &agent) { return !agent.steps.empty(); });
-      if (pacer == agents_.end() || pacer->tripStarts.size() <= kFirstShown + kShown) return shown;
-      begin = pacer->tripStarts[kFirstShown], end = pacer->tripStarts[kFirstShown + kShown];
+      // The last to reach these trips sets the pace. A role with no work in the loop is at time 0.
+      end = 0;
+      for (const Agent &agent : agents_)
+        if (agent.tripStarts.size() > kFirstShown + kShown && agent.tripStarts[kFirstShown] > begin)
+          begin = agent.tripStarts[kFirstShown], end = agent.tripStarts[kFirstShown + kShown];
       shown.loop = survey_.shown(price_.loop->location);
       shown.trips = kShown;
     }

@@ -77,3 +77,9 @@ def test_the_pictures(seen):
     assert "[9, 3]: warp 0, lane 5, register 3" in words("layout", "tips")
     # The 128-byte swizzle exchanges the first two 16-byte chunks of row 1.
     assert "row 1, byte 0: at 144" in words("layout", "tips")
+
+
+def test_the_timeline_follows_the_issuer_where_the_math_role_is_idle(tkc):
+    page = output_of(tkc, "explain", ROOT / "samples/matmul.tk", "--arch", "sm_100a", "--html", "-")
+    (timeline,) = re.findall(r'<svg class="timeline".*?</svg>', page, re.DOTALL)
+    assert timeline.count("<title>product: acc") == 3 and "The map of tensor memory" in page
