@@ -54,7 +54,7 @@ def by_rows(title: str, table: Table, rows: list[int]) -> Plot:
 
 
 def by_columns(title: str, table: Table, columns: list[int]) -> Plot:
-    """The cases are named by the columns before the first figure. An empty cell repeats the one above."""
+    """The cases are named by the columns before the first figure, but `Peer`. An empty cell repeats the one above."""
     heads = table[0]
     width = min(
         *columns, *(i for i, head in enumerate(heads) if re.search(r"/s\b|\b[umµ]s\b", head)), len(heads)
@@ -64,7 +64,7 @@ def by_columns(title: str, table: Table, columns: list[int]) -> Plot:
     for row in table[1:]:
         first = next(index for index, cell in enumerate(row) if cell)
         above = above[:first] + row[first:width]
-        named = [(plain(head), plain(cell)) for head, cell in zip(heads, above) if cell]
+        named = [(plain(head), plain(cell)) for head, cell in zip(heads, above) if cell and head != "Peer"]
         cases.append(", ".join(f"{head} = {cell}" if cell.isdigit() else cell for head, cell in named))
     return Plot(title, cases, {plain(heads[i]): [number_in(row[i]) for row in table[1:]] for i in columns})
 

@@ -5,7 +5,7 @@
     python        runs, after the page's earlier ones
     cpp, c        compiles against the headers that tkc writes
     json          parses
-    cmake         is a part of samples/cpp/CMakeLists.txt, which has a test
+    cmake         configures, as one project with the page's others
     text          is not an example: it is output, or a scheme
 
 The files in context/ give what a page takes for granted, such as the tensors that it calls `q`.
@@ -128,6 +128,24 @@ def test_calls_compile(page, folder, cxx):
             language = ["-xc"] if example.language == "c" else ["-xc++", "-std=c++17"]
             status, output = run(cxx, *language, "-fsyntax-only", "-I.", "call")
             assert status == 0, f"{example.place}\n{output}"
+
+
+@pytest.mark.slow
+@pages_with("cmake")
+def test_projects_configure(page, folder, build_dir, cxx, nvcc):
+    cmake = shutil.which("cmake") or pytest.skip("needs CMake")
+    examples = [example.text for example in examples_in(page) if example.language == "cmake"]
+    Path("main.cpp").write_text("int main() {}\n")
+    Path("CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.22)\nproject(app CXX)\n" + "".join(examples)
+    )
+    options = [
+        f"-DCMAKE_PREFIX_PATH={build_dir}",
+        f"-DCMAKE_CXX_COMPILER={cxx}",
+        f"-DCUDAToolkit_ROOT={nvcc.parents[1]}",
+    ]
+    status, output = run(cmake, "-B", "out", *options)
+    assert status == 0, output
 
 
 def test_shown_output_must_be_printed_in_order():
