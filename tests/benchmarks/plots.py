@@ -65,7 +65,7 @@ def by_columns(title: str, table: Table, columns: list[int]) -> Plot:
         first = next(index for index, cell in enumerate(row) if cell)
         above = above[:first] + row[first:width]
         named = [(plain(head), plain(cell)) for head, cell in zip(heads, above) if cell and head != "Peer"]
-        cases.append(", ".join(f"{head} = {cell}" if cell.isdigit() else cell for head, cell in named))
+        cases.append(", ".join(f"{head} = {cell}" if cell.isdecimal() else cell for head, cell in named))
     return Plot(title, cases, {plain(heads[i]): [number_in(row[i]) for row in table[1:]] for i in columns})
 
 
