@@ -21,8 +21,12 @@ template <class Range> std::string tuple(const Range &values) {
   return fmt::format(fmt::runtime(values.size() == 1 ? "{}" : "({})"), fmt::join(values, ", "));
 }
 
-void decide(Survey &survey, const Op &op, HintKind kind, std::string value) {
-  survey.decisions.push_back({op.location, kind, std::move(value), op.hint(kind) != nullptr});
+void decide(Survey &survey, const Op &op, HintKind kind, std::string value, bool shown = true) {
+  // No hint reaches a product that the compiler made of something else.
+  if (op.is(Mma) && (!op.location.known() || op.location.file->text()[op.location.offset] != '@'))
+    return;
+  survey.decisions.push_back(
+      {op.location, kind, std::move(value), op.hint(kind) != nullptr, shown});
 }
 
 /// Whether its products run on while their warps do other work, with their results in registers.
@@ -259,8 +263,8 @@ void notePlan(Survey &survey) {
   for (auto [product, choice] : llvm::zip(ir::collect(grid.body(), Mma), schedule.products)) {
     decide(survey, *product, HintKind::Swap, flag(choice.swap));
     decide(survey, *product, HintKind::Split, tuple(Ints{choice.rowParts, choice.columnParts}));
-    decide(survey, *product, HintKind::Late, flag(choice.late));
-    survey.decisions.back().shown = rotates(grid) && product->parentOp()->is(For);
+    decide(survey, *product, HintKind::Late, flag(choice.late),
+           rotates(grid) && product->parentOp()->is(For));
   }
   if (schedule.tasks > 1 || (rotates(grid) && passes::proposeTasks(grid).tasks > 1))
     for (auto [product, task] :
@@ -268,6 +272,8 @@ void notePlan(Survey &survey) {
       decide(survey, *product, HintKind::Task, std::to_string(task));
   ir::walk(grid.body(), [&](const Op &access) {
     if (!ir::isAccess(access) || ir::accessShape(access).empty()) return;
+    if (const auto task = access.is(Load) ? passes::loadTask(grid, access) : std::nullopt)
+      decide(survey, access, HintKind::Task, std::to_string(*task));
     const Value *tile = access.is(Load) ? access.result() : access.operands().back();
     survey.accesses.push_back(
         {access.location, access.is(Store), passes::tileBytes(tile->type) > passes::kSmallTileBytes,

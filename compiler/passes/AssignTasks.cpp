@@ -125,6 +125,8 @@ public:
     return owner == kNoTask ? 0 : owner;
   }
 
+  bool isGiven(const Op &op) const { return given_.contains(&op); }
+
   void apply() {
     for (Op *op : ops_) {
       if (op->is(Store) || op->is(Atomic)) {
@@ -283,6 +285,12 @@ Ints productTasks(const GridContext &grid) {
   for (const Op *product : ir::collect(grid.item(), Mma))
     tasks.push_back(grid.schedule.tasks > 1 ? assigner.taskOf(*product) : 0);
   return tasks;
+}
+
+std::optional<int64_t> loadTask(const GridContext &grid, const Op &load) {
+  if (grid.schedule.tasks == 1) return std::nullopt;
+  const TaskAssigner assigner(grid);
+  return assigner.isGiven(load) ? std::optional(assigner.taskOf(load)) : std::nullopt;
 }
 
 void assignTasks(GridContext &grid) {

@@ -20,6 +20,9 @@ TaskCut proposeTasks(const GridContext &grid);
 /// The task of each product in source order, where the item is cut.
 Ints productTasks(const GridContext &grid);
 
+/// The task that makes a load's tile for the others, if there is one.
+std::optional<int64_t> loadTask(const GridContext &grid, const Op &load);
+
 /// The `if` of each task, from task 0; none if the item is not cut.
 std::vector<Op *> taskBranches(const Block &block);
 /// The one that holds `op`, or null.

@@ -8,7 +8,7 @@
     cmake         configures, as one project with the page's others
     text          is not an example: it is output, or a scheme
 
-The files in context/ give what a page takes for granted, such as the tensors that it calls `q`.
+Without a GPU, what needs one is only parsed. The files in context/ give what a page takes for granted, such as the tensors that it calls `q`.
 """
 
 import json
@@ -29,7 +29,7 @@ from environment import ROOT, has_gpu
 CONTEXT = Path(__file__).parent / "context"
 LANGUAGES = {"tk", "tkir", "sh", "console", "python", "cpp", "c", "cmake", "json", "text"}
 EXAMPLES = [example for page in PAGES for example in examples_in(page)]
-NEEDS_GPU = re.compile(r"^tkc (bench|tune)|--on gpu")
+NEEDS_GPU = re.compile(r"^tkc (bench|tune)|--on gpu|\.tune\(")
 
 
 def pages_with(*languages):
@@ -107,7 +107,10 @@ def test_python_runs(page, folder):
     pytest.importorskip("torch")
     context = CONTEXT / f"{page.stem}.py"
     parts = [context.read_text()] if context.exists() else []
-    parts += [example.text for example in examples_in(page) if example.language == "python"]
+    for example in examples_in(page):
+        if example.language == "python":
+            compile(example.text, example.place, "exec")
+            parts += [example.text] if has_gpu() or not NEEDS_GPU.search(example.text) else []
     (folder / "examples.py").write_text("\n".join(parts))
     status, output = run(sys.executable, "examples.py")
     assert status == 0, output
