@@ -95,9 +95,10 @@ bool hasIncludeGuard(llvm::ArrayRef<Directive> directives) {
       directives[0].word() != directives[1].word())
     return false;
   int open = 0;
-  for (const Directive &directive : directives.drop_back())
-    if ((open += directive.nesting()) == 0 || (open == 1 && directive.name.starts_with("el")))
-      return false;
+  for (const Directive &directive : directives.drop_back()) {
+    open += directive.nesting();
+    if (open == 0 || (open == 1 && directive.name.starts_with("el"))) return false;
+  }
   return true;
 }
 

@@ -33,6 +33,7 @@ double roundingError(ElementType type) {
 
 double errorOf(const ir::Op &op) {
   switch (op.kind) {
+  case ir::OpKind::Call:
   case ir::OpKind::Cast: return roundingError(op.result()->type.element);
   case ir::OpKind::FastTanh: return 1e-3;
   // Every addition rounds, in any order.

@@ -37,7 +37,7 @@ private:
     if (binding_ && op->is(Extent))
       return binding_->shapes[op->integer(Attr::Parameter)][op->integer(Attr::Axis)] -
              op->integer(Attr::Offset);
-    if (!op->has(ir::kElementwise)) return std::nullopt;
+    if (!op->has(ir::kElementwise) || op->is(Call)) return std::nullopt;
     llvm::SmallVector<Bits> operands;
     for (const Value *operand : op->operands()) {
       const std::optional<Bits> bits = of(operand, depth);

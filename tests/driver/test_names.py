@@ -24,7 +24,7 @@ GLOBAL = "half float2 uint4 dim3 size_t uint8_t uint timezone signgam nv va_list
 def macros(nvcc: Path, headers: str) -> list[str]:
     """Those that generated code sees, but for the thousands in capitals, of which a few stand in."""
     Path("empty.cu").write_text('#include "tk/call.h"\n#include "tk/device.cuh"\n')
-    command = [nvcc, "-E", "-Xcompiler=-dM", f"-I{headers}", "empty.cu"]
+    command = [str(nvcc), "-E", "-Xcompiler=-dM", f"-I{headers}", "empty.cu"]
     defined = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     names = set(re.findall(r"^#define ([A-Za-z]\w*)", defined, re.MULTILINE)) - set(RESERVED.split())
     assert {"alloca", "stdin", "EOF"} <= names

@@ -77,6 +77,15 @@ def test_generated_files_stand_alone_and_link_together(cli: Cli, nvcc: Path, cxx
     subprocess.run([cxx, "-shared", "one.o", "two.o", "-o", "both.so"], check=True)
 
 
+@pytest.mark.slow
+def test_only_the_device_computes_a_call(cli: Cli) -> None:
+    """Constant arguments invite folding, moving to the host, and estimates."""
+    source = Path("fused.tk").read_text().replace("tiles(K, 64)", "tiles(i32(saturate8(1000)), 64)")
+    write({"k.tk": source})
+    assert "call" in cli("explain k.tk -D M=64 -D N=64 -D K=200 --json")
+    assert "check: c ok" in cli("run k.tk --on sim -D M=64 -D N=64 -D K=200 --check")
+
+
 def test_ir_text_carries_the_header(cli: Cli) -> None:
     write({"k.tk": APPLY, "f.cuh": '__device__ float f(float x) { return x + sizeof("a\\n"); } // é'})
     cli("k.tk -o k.tkir")

@@ -70,7 +70,7 @@ def test_paths_are_only_paths(tkc: Path, tmp_path: Path, name: str) -> None:
     program.write_text('import "one.tk"\n' + PROGRAM.replace("\t1", "\tONE"), encoding="utf-8")
     x, y = folder / f"{name}.npy", folder / f"{name} 2.npy"
     np.save(x, np.arange(3, dtype="f4"))
-    command = [program, "-I", folder / name]
+    command: list[str | Path] = [program, "-I", folder / name]
     subprocess.run([tkc, "run", *command, "--on=ref", "--in", f"x={x}", "--out", f"y={y}"], check=True)
     assert np.load(y).tolist() == [1, 2, 3]
     subprocess.run([tkc, *command, "-o", program.with_suffix(".cu")], check=True)

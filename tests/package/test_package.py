@@ -81,6 +81,24 @@ def test_dispatch_namespaces_and_rebuilds(configure, tmp_path: Path) -> None:
     assert f"{tuning}:1:" in run("cmake", "--build", build, "--", "tkc/kernels/by/two/offset.o")
 
 
+def test_from_c_with_the_static_runtime(configure, tmp_path: Path) -> None:
+    (tmp_path / "k.tk").write_text("kernel k<D>(x: f32[D]) { }\nkernel other<E>() { }")
+    (tmp_path / "named.jsonl").write_text("damaged\n")
+    (tmp_path / "main.c").write_text(
+        '#include "k.h"\n#include <stdio.h>\n'
+        "int main(void) { tk_report report; tk_k(NULL, 0, NULL, &report); puts(report.message); }"
+    )
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.22)\nproject(p C)\nfind_package(tkc REQUIRED)\n"
+        "add_executable(app main.c)\n"
+        "tkc_add_kernels(app SOURCES k.tk KERNEL k DEFINES D=4 TUNING named.jsonl RUNTIME static)"
+    )
+    configure(tmp_path, tmp_path / "build")
+    assert "named.jsonl:1:" in run("cmake", "--build", tmp_path / "build")
+    assert run(tmp_path / "build" / "app").startswith("k: ")
+    assert "cudart" not in run("ldd", tmp_path / "build" / "app")
+
+
 @pytest.mark.parametrize(
     ("calls", "message"),
     [

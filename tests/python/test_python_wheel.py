@@ -45,3 +45,7 @@ def test_the_wheel_runs_the_readme(source_dir, build_dir, tmp_path):
     assert output == f"torch.Size([1, 4, 100, 64])\n{version} {packages}/tkc/__init__.py\n"
     softmax = packages / "tkc/stdlib/softmax.tk", "--kernel=softmax", "-DF=f32", "-DM=4", "-DN=10"
     assert "check: y ok" in run(command, "run", *softmax, "--check")
+
+    if (build_dir / "bin" / "tkc-cuh").exists():  # The module finds it without PATH.
+        load = f"import tkc; tkc.load({str(source_dir / 'samples/cpp/linear.tk')!r}).linear"
+        run(python, "-I", "-c", load)
