@@ -31,7 +31,10 @@ void finishRegisters(const GridContext &grid, const Trial &trial, Schedule &sche
               : "only the one TMA store of a persistent grid, after a loop of products, can wait");
   }
   Schedule roomy = schedule;
-  budgetRegisters(*grid.target, roomy, kRoomyLoaderRegisters);
+  const bool gathers = llvm::any_of(ir::collect(grid.body(), OpKind::Load),
+                                    [](const Op *load) { return Access::of(*load).gathers(); });
+  // A loader that gathers also holds an address for each of its rows.
+  budgetRegisters(*grid.target, roomy, kRoomyLoaderRegisters + (gathers ? 2 * kRegisterUnit : 0));
   const int64_t peak = std::max(trial.tileRegisters, schedule.lateStores ? trial.withLateStore : 0);
   if (peak + kRegistersBesideTiles + 2 * kRegisterUnit <= roomy.registers) schedule = roomy;
 }
