@@ -62,7 +62,7 @@ std::string onlyFor(const Target &target) {
 std::string warpIndex(const Printer &p) {
   if (p.multiplies) return "tk::uniform(threadIdx.x / 32)";
   const int64_t warps = p.grid.integer(Attr::Threads) / kLanes;
-  const std::string own = fmt::format("threadIdx.x / 32 % {}", warps);
+  std::string own = fmt::format("threadIdx.x / 32 % {}", warps);
   if (!p.grid.has(Attr::Spread)) return own;
   return fmt::format("blockIdx.x % {} * {} + {}", p.grid.integer(Attr::Spread), warps, own);
 }
