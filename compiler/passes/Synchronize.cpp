@@ -149,9 +149,27 @@ void fenceAfter(Op &write) {
   if (!last->is(Fence)) Builder::after(last).create(Fence);
 }
 
+/// A release does not wait for the reads before it, which TMA might then overtake. Any op that
+/// takes a read's tile to a product, to memory or to other lanes does wait.
+void fenceAfterReads(Op &release) {
+  const Op *channel = release.operand(0)->def();
+  if (release.has(Attr::Issuer) ||
+      llvm::none_of(channel->result()->uses(), [](ir::Use use) { return use.op->is(BulkLoad); }))
+    return;
+  for (const Op *op = release.previous();
+       op && !ir::isLoop(*op) &&
+       !llvm::is_contained({Mma, Await, Write, TmemWrite, Store, Reduce, Fence}, op->kind);
+       op = op->previous())
+    if (op->is(Read) && ir::channelOf(op->operand(0)) == channel) {
+      Builder(&release).create(Fence);
+      return;
+    }
+}
+
 } // namespace
 
 void synchronize(GridContext &grid) {
+  for (Op *release : ir::collect(grid.body(), Release)) fenceAfterReads(*release);
   llvm::SmallPtrSet<const Op *, 8> multiplied;
   for (const Op *product : ir::collect(grid.body(), grid.schedule.tensorMemory ? Issue : Mma))
     for (const Value *operand : product->operands())
