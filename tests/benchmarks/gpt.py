@@ -2,22 +2,23 @@
 """Trains GPT-2 124M with the sample's kernels and in plain PyTorch, each eagerly and under torch.compile.
 
 All four start from the same weights and see the same batches. Each has a process of its own, so that they
-compile side by side and their peak memory is their own. For timing, they take turns on the GPU.
+compile side by side and their peak memory is their own. For timing, they take turns on the GPU,
+which they need to themselves, with about 60 GiB for all four.
 """
 
 from __future__ import annotations
 
 import argparse
 import collections
+import faulthandler
 import functools
 import json
-import multiprocessing
 import re
 import statistics
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from threading import Barrier
@@ -68,20 +69,13 @@ def profile(step: Callable[[], object], steps: int = 2) -> dict[str, float]:
     return dict(sorted(times.items(), key=lambda item: -item[1]))
 
 
-def compete(name: str, options: argparse.Namespace, together: Barrier) -> Outcome:
-    def take_turns() -> Iterator[str]:
-        for whose in options.rivals * options.rounds:
-            together.wait()
-            yield whose
-
-    turns = take_turns()
-    try:
-        return measure(name, options, turns)
-    finally:
-        list(turns)  # The others go on without one that failed.
+def compete(index: int, options: argparse.Namespace, together: Barrier, folder: Path) -> None:
+    faulthandler.dump_traceback_later(options.patience, exit=True)  # Shows where it is stuck.
+    outcome = measure(options.rivals[index], options, together)
+    (folder / str(index)).write_text(json.dumps(asdict(outcome)))
 
 
-def measure(name: str, options: argparse.Namespace, turns: Iterator[str]) -> Outcome:
+def measure(name: str, options: argparse.Namespace, together: Barrier) -> Outcome:
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = GPT(Config(VOCABULARY))
@@ -97,6 +91,7 @@ def measure(name: str, options: argparse.Namespace, turns: Iterator[str]) -> Out
 
     step()
     step()
+    torch.cuda.synchronize()
     print(f"{name} is ready after {time.time() - options.started:.0f} s", file=sys.stderr, flush=True)
     torch.cuda.reset_peak_memory_stats()  # Compiling is not counted.
     while len(losses) < options.steps and not name.endswith("compiled"):
@@ -104,7 +99,8 @@ def measure(name: str, options: argparse.Namespace, turns: Iterator[str]) -> Out
     torch.cuda.synchronize()
 
     seconds, kernels = [], {}
-    for whose in turns:
+    for whose in options.rivals * options.rounds:
+        together.wait()
         if whose != name:
             continue
         step()  # The host gets ahead of the GPU, as it is in a long run.
@@ -161,6 +157,7 @@ def main() -> int:
     parser.add_argument("--rivals", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--steps", type=int, default=200, help="of the eager loss curves")
+    parser.add_argument("--patience", type=float, default=600, help="seconds, after which a rival is stuck")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--profile", type=int, default=0, metavar="N", help="lists each rival's N longest kernels"
@@ -170,17 +167,17 @@ def main() -> int:
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs a GPU, and a PyTorch built for CUDA")
 
-    spawn = multiprocessing.get_context("spawn")
-    with multiprocessing.Manager() as manager, ProcessPoolExecutor(len(options.rivals), spawn) as pool:
-        together = manager.Barrier(len(options.rivals))
-        futures = {name: pool.submit(compete, name, options, together) for name in options.rivals}
-        failures = {name: each.exception() for name, each in futures.items() if each.exception()}
-    for name, failure in failures.items():
-        print(f"{name} FAILED: {failure!r}\n{failure and failure.__cause__}", file=sys.stderr)
-    outcomes = {name: future.result() for name, future in futures.items() if name not in failures}
+    together = torch.multiprocessing.get_context("spawn").Barrier(len(options.rivals))
+    with tempfile.TemporaryDirectory() as folder:
+        # If one fails, this stops the others and says why.
+        torch.multiprocessing.spawn(compete, (options, together, Path(folder)), len(options.rivals))
+        outcomes = {
+            name: Outcome(**json.loads(Path(folder, str(index)).read_text()))
+            for index, name in enumerate(options.rivals)
+        }
     if options.json:
         options.json.write_text(json.dumps({name: asdict(each) for name, each in outcomes.items()}))
-    return 0 if outcomes and report(outcomes, options) and not failures else 1
+    return 0 if report(outcomes, options) else 1
 
 
 if __name__ == "__main__":

@@ -26,13 +26,15 @@ template <typename T> CUresult give(T *to, T value) {
 void *host(CUdeviceptr address) { return reinterpret_cast<void *>(address); }
 
 constexpr size_t kMemoryBytes = 16 << 20;
-int allowedSharedBytes = 48 << 10;
 float milliseconds = 0;
 int loads = 0;
 unsigned char *lastFilled = nullptr;
 
 /// The context of card `n` is the number `n + 1`. The last of the stack is current.
 thread_local std::vector<CUcontext> contexts = {nullptr};
+
+/// A function is only the number of shared bytes that it is allowed.
+int &allowedSharedBytes(CUfunction function) { return *reinterpret_cast<int *>(function); }
 
 template <typename Word>
 CUresult setRows(CUdeviceptr address, size_t pitch, Word word, size_t words, size_t rows) {
@@ -55,7 +57,9 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxSetCurrent(CUcontext context) { return give(&contexts.back(), context); }
 CUresult cuCtxGetCurrent(CUcontext *context) { return give(context, contexts.back()); }
 CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
-CUresult cuModuleGetFunction(CUfunction *, CUmodule, const char *) { return CUDA_SUCCESS; }
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *) {
+  return give(function, reinterpret_cast<CUfunction>(new int(48 << 10)));
+}
 CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
@@ -171,13 +175,13 @@ CUresult cuModuleLoadData(CUmodule *, const void *image) {
   return std::memcmp(image, "\177ELF", 4) == 0 ? outcome("MOCK_LOAD") : CUDA_ERROR_INVALID_IMAGE;
 }
 
-CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute attribute, int value) {
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
   if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_ERROR_INVALID_VALUE;
-  return give(&allowedSharedBytes, value);
+  return give(&allowedSharedBytes(function), value);
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction, void **, void **) {
-  if (static_cast<int>(config->sharedMemBytes) > allowedSharedBytes || !contexts.back())
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **, void **) {
+  if (static_cast<int>(config->sharedMemBytes) > allowedSharedBytes(function) || !contexts.back())
     return CUDA_ERROR_INVALID_VALUE;
   const int threads = static_cast<int>(config->blockDimX);
   if (threads == setting("MOCK_REFUSED_THREADS", 0)) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;

@@ -1,9 +1,9 @@
 #include "driver/calls/PreparedCall.h"
 
 #include "driver/Arguments.h"
+#include "driver/Interpret.h"
 #include "driver/SimulatedGpu.h"
 #include "driver/calls/Simulation.h"
-#include "driver/Interpret.h"
 #include "interp/Messages.h"
 
 #include "llvm/ADT/STLExtras.h"
