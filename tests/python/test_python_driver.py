@@ -1,6 +1,7 @@
 """What a call from Python asks of the CUDA driver, with a mock in the driver's place."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,14 @@ print([np.unique(result.array).tolist() for result in kernels.fills(ones(0, 2, 3
 def test_a_small_workspace_is_allocated_only_for_a_graph(run, capturing):
     output = run("kernels.two_steps(ones(0, 8), 2); print(cupy.allocations)", MOCK_CAPTURING=capturing)
     assert ("(512,)" in output) == bool(capturing)
+
+
+def test_a_program_that_has_moved_is_not_compiled_again(run, tmp_path):
+    for folder in tmp_path / "here", tmp_path / "there":
+        folder.mkdir()
+        program = shutil.copy(Path(__file__).with_name("programs.tk"), folder)
+        run(f"tkc.load({program!r}).copy(ones(0, 8))", TKC_CACHE_DIR=tmp_path / "cache")
+        assert len(list(tmp_path.glob("cache/*"))) == 1
 
 
 def test_tuning(run, tmp_path):
