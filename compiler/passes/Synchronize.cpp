@@ -4,6 +4,7 @@
 // touched since the last one, if either writes. Each warp's outgoing buffers have their own order,
 // and so have channels, unless the warps run in step: then a release counts as a read of the ring.
 #include "layout/Algebra.h"
+#include "passes/FenceReleases.h"
 #include "passes/Overlap.h"
 #include "passes/Passes.h"
 #include "passes/Staging.h"
@@ -149,27 +150,9 @@ void fenceAfter(Op &write) {
   if (!last->is(Fence)) Builder::after(last).create(Fence);
 }
 
-/// A release does not wait for the reads before it, which TMA might then overtake. Any op that
-/// takes a read's tile to a product, to memory or to other lanes does wait.
-void fenceAfterReads(Op &release) {
-  const Op *channel = release.operand(0)->def();
-  if (release.has(Attr::Issuer) ||
-      llvm::none_of(channel->result()->uses(), [](ir::Use use) { return use.op->is(BulkLoad); }))
-    return;
-  for (const Op *op = release.previous();
-       op && !ir::isLoop(*op) &&
-       !llvm::is_contained({Mma, Await, Write, TmemWrite, Store, Reduce, Fence}, op->kind);
-       op = op->previous())
-    if (op->is(Read) && ir::channelOf(op->operand(0)) == channel) {
-      Builder(&release).create(Fence);
-      return;
-    }
-}
-
 } // namespace
 
 void synchronize(GridContext &grid) {
-  for (Op *release : ir::collect(grid.body(), Release)) fenceAfterReads(*release);
   llvm::SmallPtrSet<const Op *, 8> multiplied;
   for (const Op *product : ir::collect(grid.body(), grid.schedule.tensorMemory ? Issue : Mma))
     for (const Value *operand : product->operands())
@@ -179,6 +162,7 @@ void synchronize(GridContext &grid) {
 
   Touches open;
   Synchronizer(grid).visit(grid.body(), open);
+  fenceReleases(grid);
 }
 
 } // namespace tkc::passes

@@ -101,6 +101,7 @@ struct Line {
 /// Without the empty ones.
 std::vector<Line> parseLines(llvm::StringRef text) {
   std::vector<Line> lines;
+  text.consume_front("\xEF\xBB\xBF"); // Some editors add a byte-order mark.
   while (!text.empty()) {
     Line line;
     std::tie(line.text, text) = text.split('\n');
