@@ -1,21 +1,10 @@
 // Prints loops, branches, roles and the debugging statements.
 #include "codegen/Printer.h"
 
-#include "llvm/ADT/StringExtras.h"
-
 namespace tkc::codegen {
 namespace {
 
 using enum OpKind;
-
-bool mentions(llvm::StringRef text, llvm::StringRef name) {
-  const auto inWord = [&](size_t at) {
-    return at < text.size() && (llvm::isAlnum(text[at]) || text[at] == '_');
-  };
-  for (size_t at = text.find(name); at != llvm::StringRef::npos; at = text.find(name, at + 1))
-    if (!inWord(at - 1) && !inWord(at + name.size())) return true;
-  return false;
-}
 
 /// Assigns what `block` yields to `variables`, all at once.
 void printYield(Printer &p, const ir::Block &block, llvm::ArrayRef<std::string> variables) {

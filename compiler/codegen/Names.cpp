@@ -121,4 +121,13 @@ std::string Names::fresh(std::string_view wanted) {
   return name;
 }
 
+bool mentions(llvm::StringRef text, llvm::StringRef name) {
+  const auto inWord = [&](size_t at) {
+    return at < text.size() && (llvm::isAlnum(text[at]) || text[at] == '_');
+  };
+  for (size_t at = text.find(name); at != llvm::StringRef::npos; at = text.find(name, at + 1))
+    if (!inWord(at - 1) && !inWord(at + name.size())) return true;
+  return false;
+}
+
 } // namespace tkc::codegen

@@ -32,4 +32,7 @@ private:
   llvm::StringMap<int> taken_; ///< With the last suffix tried.
 };
 
+/// Whether `name` stands in `text` as a whole word.
+bool mentions(llvm::StringRef text, llvm::StringRef name);
+
 } // namespace tkc::codegen

@@ -8,8 +8,6 @@
 #include "passes/Prefetch.h"
 #include "passes/Pressure.h"
 
-#include "llvm/ADT/StringExtras.h"
-
 #include <map>
 
 namespace tkc::explain {
@@ -18,15 +16,6 @@ namespace {
 using enum OpKind;
 
 std::string plain(const ir::Type &type) { return ir::Type::tile(type.element, type.shape).str(); }
-
-bool mentions(llvm::StringRef text, llvm::StringRef name) {
-  const auto inWord = [&](size_t at) {
-    return at < text.size() && (llvm::isAlnum(text[at]) || text[at] == '_');
-  };
-  for (size_t at = text.find(name); at != llvm::StringRef::npos; at = text.find(name, at + 1))
-    if (!inWord(at - 1) && !inWord(at + name.size())) return true;
-  return false;
-}
 
 bool isCarried(const Value *value) {
   return llvm::any_of(value->uses(),
@@ -362,8 +351,8 @@ private:
     for (const Value *value : op.results()) {
       if (!value->type.isTile() || !place.known()) continue;
       // Passes name tiles too, and hand the program's names on to other lines.
-      const bool written =
-          !value->name.empty() && mentions(place.file->lineText(place.line()), value->name);
+      const bool written = !value->name.empty() &&
+                           codegen::mentions(place.file->lineText(place.line()), value->name);
       if (fusion_.fused(value) && written)
         noteTile(op, {value->name, ir::Type::tile(value->type.element, value->type.shape)});
       else if ((fusion_.stored(value) || (op.is(Splat) && isCarried(value))) &&

@@ -167,6 +167,13 @@ def test_a_damaged_file_is_read_but_not_written(card: Cli, line: str) -> None:
     assert FILE.read_text() == damaged
 
 
+def test_a_byte_order_mark_is_no_damage(card: Cli) -> None:
+    store(card)
+    FILE.write_text(FILE.read_text(), encoding="utf-8-sig")
+    card(f"{CHOICES} -D N=512")
+    assert len(FILE.read_text().splitlines()) == 2
+
+
 def test_mistakes(card: Cli) -> None:
     assert "is left alone" in card(f"{CHOICES} -D N=8 --tuning twice.tk", status=1)
     assert Path("twice.tk").read_text() == SOURCE
