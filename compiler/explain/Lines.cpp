@@ -261,7 +261,7 @@ private:
                   "make them multiples of 16 bytes; the tensor clips what is over"};
     else if (access.gathers() && registerRun(*tile.layout, dim) > 1)
       obstacle = {"its indices may vary along the rows",
-                  "gather whole rows, by a scalar index or a column of them"};
+                  "gather one row at a time, by a scalar index"};
     else if (access.mask && registerRun(*tile.layout, dim) > 1)
       obstacle = {"its mask varies along the rows",
                   "move whole rows, and apply `where` to the tile"};

@@ -47,8 +47,8 @@ def position(heads: list[str], name: str) -> int | None:
 
 
 def by_rows(title: str, table: Table, rows: list[int]) -> Plot:
-    """The cases are named by the header, and by the rows under it whose heads are bold."""
-    naming = [table[0], *(row for row in table[1:] if row[0].startswith("**"))]
+    """The cases are named by the header, and by the rows of whole numbers whose heads are bold."""
+    naming = [table[0], *(row for row in table[1:] if row[0].startswith("**") and "." not in row[1])]
     cases = [" x ".join(filter(None, map(plain, column))) for column in list(zip(*naming))[1:]]
     return Plot(title, cases, {plain(table[row][0]): [*map(number_in, table[row][1:])] for row in rows})
 

@@ -10,7 +10,7 @@ from explain.reports import explain, line_with, paste_hints
 
 PROGRAMS = {
     "samples/matmul.tk": "",
-    "samples/softmax.tk": "-D F=bf16 -D N=1000",
+    "samples/softmax.tk": "-D F=bf16 -D N=65536",
     "samples/attention.tk": "-D D=128 -D CAUSAL=true",
     "tests/conformance/gemm/swiglu.tk": "",
     "tests/conformance/gemm/split_k.tk": "",
