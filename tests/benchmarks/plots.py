@@ -54,7 +54,7 @@ def by_rows(title: str, table: Table, rows: list[int]) -> Plot:
 
 
 def by_columns(title: str, table: Table, columns: list[int]) -> Plot:
-    """The cases are named by the columns before the first figure, but `Peer`. An empty cell repeats the one above."""
+    """The columns before the first figure, but `Peer`, name the cases. An empty cell repeats upwards."""
     heads = table[0]
     width = min(
         *columns, *(i for i, head in enumerate(heads) if re.search(r"/s\b|\b[umµ]s\b", head)), len(heads)

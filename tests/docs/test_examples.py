@@ -8,7 +8,8 @@
     cmake         configures, as one project with the page's others
     text          is not an example: it is output, or a scheme
 
-Without a GPU, what needs one is only parsed. The files in context/ give what a page takes for granted, such as the tensors that it calls `q`.
+Without a GPU, what needs one is only parsed. The files in context/ give what a page takes for granted,
+such as the tensors that it calls `q`.
 """
 
 import json

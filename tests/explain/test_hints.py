@@ -65,7 +65,8 @@ def test_changed_hints_are_followed_and_printed_back(tkc, tmp_path):
 
 def test_tasks_are_printed_back(tkc, tmp_path):
     program = tmp_path / "recurrence.tk"
-    program.write_text("""kernel f(q: bf16[B, N, 64], k: bf16[B, N, 64], v: bf16[B, N, 64]) -> (o: bf16[B, N, 64]) {
+    program.write_text("""kernel f(q: bf16[B, N, 64], k: bf16[B, N, 64], v: bf16[B, N, 64])
+        -> (o: bf16[B, N, 64]) {
       grid b in range(B) {
         var state = zeros(f32[64, 64])
         for n in tiles(N, 64) {
