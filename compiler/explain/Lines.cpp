@@ -2,6 +2,7 @@
 //
 // The passes copy ops for roles, for masked trips and for a loop's ends. So like ops are added up
 // within a block, and of the blocks, the one with the most stands for all.
+#include "codegen/Names.h"
 #include "explain/Survey.h"
 #include "ir/Product.h"
 #include "layout/Algebra.h"
