@@ -101,6 +101,10 @@ std::vector<std::string> candidateRoots() {
     llvm::append_range(installed,
                        entriesStartingWith(joinPath(folder, ".venv/recent-cuda/nvidia"), "cu1"));
   }
+  for (const std::string &packages :
+       packageFolders) // The Python module's own program lies elsewhere.
+    llvm::append_range(
+        installed, entriesStartingWith(joinPath(packages, "../../../recent-cuda/nvidia"), "cu1"));
   addPythonPackages(prefixOf("python3", false), roots);
   llvm::append_range(roots, installed);
 

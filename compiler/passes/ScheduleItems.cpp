@@ -114,7 +114,9 @@ private:
   Values takeItems(Builder &b, Value *item, Value *earlier) {
     if (!known_) { // The host could not refuse so many items, and their numbers would wrap.
       Value *room = exact(b, Sub, b.i32(kOutside / schedule_.cluster), earlier);
-      b.create(Assert, b.elementwise(Le, {total_, room}));
+      Op *check = b.create(Assert, b.elementwise(Le, {total_, room}));
+      if (schedule_.hasLoader())
+        check->set(Attr::Loader, 1); // Near products, ptxas would serialise them.
     }
     Value *limit = b.elementwise(Add, {earlier, total_});
     Op *loop = b.whileLoop(item);

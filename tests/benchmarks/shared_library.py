@@ -179,4 +179,5 @@ def build(
 
 
 def load(path: Path, kernel: str) -> Kernel:
-    return Kernel(ctypes.CDLL(str(Path(path).resolve()))[f"tk_{kernel}"])
+    """It keeps to the runtime that it was linked with, even where PyTorch has loaded another."""
+    return Kernel(ctypes.CDLL(str(Path(path).resolve()), os.RTLD_DEEPBIND)[f"tk_{kernel}"])

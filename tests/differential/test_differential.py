@@ -46,8 +46,9 @@ def test_a_wrong_result_is_noticed(tkc, tmp_path):
 
 
 def test_reducer_keeps_only_what_the_failure_needs():
-    text, _ = generate(1000)
-    assert text == generate(1000)[0]
+    seed = next(seed for seed in range(1000, 1100) if generate(seed)[0].count(" @ ") > 3)
+    text, _ = generate(seed)
+    assert text == generate(seed)[0]
     reduced = reduce(text, lambda candidate: " @ " in candidate)
     assert reduced.count(" @ ") == 1
     assert len(reduced) < len(text) / 2

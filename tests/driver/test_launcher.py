@@ -1,6 +1,7 @@
 """Generated launchers, through their C entry points and from C++, on libtksim and on a card."""
 
 import ctypes
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -51,7 +52,7 @@ class Device:
     """Mirrors NumPy buffers, so that any view of one can be an argument."""
 
     def __init__(self, library: Path) -> None:
-        self.library, self.cuda = library, ctypes.CDLL(str(library))
+        self.library, self.cuda = library, ctypes.CDLL(str(library), os.RTLD_DEEPBIND)
         self.buffers: dict[int, tuple[np.ndarray, int]] = {}
 
     def allocate(self, size: int) -> int:

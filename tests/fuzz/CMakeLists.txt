@@ -1,4 +1,4 @@
-# One libFuzzer program for each parser. run.py builds and runs them.
+# One libFuzzer program for each parser. run_fuzzers.py builds and runs them.
 function(tkc_fuzzer name source)
   add_executable(fuzz_${name} ${source})
   target_link_libraries(fuzz_${name} PRIVATE ${ARGN})

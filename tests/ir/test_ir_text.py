@@ -45,6 +45,6 @@ def test_the_ir_reads_back_after_every_pass(
 
 
 def test_the_example_in_the_docs_is_as_tkc_prints_it(tkc: Path, source_dir: Path, tmp_path: Path) -> None:
-    example = (source_dir / "docs" / "ir.md").read_text().split("```\n")[1]
+    example = (source_dir / "docs" / "ir.md").read_text().split("```tkir\n")[1].split("```")[0]
     (tmp_path / "twice.tkir").write_text(example)
     assert emit_ir(tkc, tmp_path / "twice.tkir").stdout.strip() == example.strip()

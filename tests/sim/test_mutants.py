@@ -118,7 +118,7 @@ MUTANTS = [
     ("groups", "      __syncthreads();", drop("bar.sync"), "unwritten-read"),
     ("groups", "load_tile(base", last_operand("cp.async.cg", 16), WRONG),
     ("mbarriers", "await_phase(full", SKIP_WAIT, "unwritten-read"),
-    ("mbarriers", "await_phase(empty", SKIP_WAIT, "shared-race"),
+    ("mbarriers", "await_phase(empty", SKIP_WAIT, "missing-wait"),
     ("mbarriers", "cp.async.mbarrier", change(".noinc", ""), "deadlock"),
     # Attention.
     ("forward", "mma_wait<!FIRST", drop("wgmma.wait_group"), "register-race"),
