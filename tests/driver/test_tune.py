@@ -112,7 +112,7 @@ def test_the_file_is_sorted_and_keeps_what_is_not_its_own(card: Cli) -> None:
 
 def test_processes_can_share_a_file(card: Cli) -> None:
     sizes = [512, 1024, 1536, 2048]
-    command = [card.program, *CHOICES.split(), "--json"]
+    command: list[str | Path] = [card.program, *CHOICES.split(), "--json"]
     running = [
         subprocess.Popen([*command, f"-DN={n}"], env=card.environment, stdout=subprocess.DEVNULL)
         for n in sizes
@@ -207,7 +207,15 @@ def test_a_launcher_uses_the_file(card: Cli, cxx: Path, build_dir: Path) -> None
     others += [own | {"sizes": {"N": 512}, "hints": {}}, own | {"sizes": {"N": 256}, "sms": 999}]
     FILE.write_text("".join(json.dumps(entry) + "\n" for entry in [own, *others]))
     card("twice.tk --arch sm_90a -o twice.o --nvcc-option=-no-compress")
-    link = [cxx, "-shared", "twice.o", runtime, f"-Wl,-rpath,{runtime.parent}", "-o", "twice.so"]
+    link: list[str | Path] = [
+        cxx,
+        "-shared",
+        "twice.o",
+        runtime,
+        f"-Wl,-rpath,{runtime.parent}",
+        "-o",
+        "twice.so",
+    ]
     subprocess.run(link, check=True)
     kernel = shared_library.load(Path("twice.so").resolve(), "twice")
 

@@ -62,7 +62,7 @@ def test_scrambling_is_undone_and_the_ir_is_the_same(tkc: Path) -> None:
     assert [line for line in result.decode().splitlines() if line] == [
         line for line in text.splitlines() if line
     ]
-    command = [tkc, "-", "--emit", "ir", "-D", "D=64"]
+    command: list[str | Path] = [tkc, "-", "--emit", "ir", "-D", "D=64"]
     before, after = (subprocess.check_output(command, input=each) for each in (text.encode(), result))
     assert before == after
 
