@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <unistd.h>
 #include <vector>
 
 namespace {
@@ -171,7 +172,10 @@ CUresult cuMemsetD2D32Async(CUdeviceptr address, size_t pitch, unsigned word, si
 }
 
 CUresult cuModuleLoadData(CUmodule *, const void *image) {
-  if (++loads == setting("MOCK_INTERRUPT_AT_LOAD", 0)) std::raise(SIGINT);
+  if (++loads == setting("MOCK_INTERRUPT_AT_LOAD", 0)) {
+    kill(getpid(), SIGINT);
+    usleep(500'000); // Another thread takes the signal.
+  }
   return std::memcmp(image, "\177ELF", 4) == 0 ? outcome("MOCK_LOAD") : CUDA_ERROR_INVALID_IMAGE;
 }
 

@@ -1,6 +1,7 @@
 // `tkc tune`
 #include "driver/Json.h"
 #include "driver/commands/Invocation.h"
+#include "driver/tune/Interruption.h"
 #include "driver/tune/Tuner.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -9,22 +10,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <csignal>
-
 namespace tkc::driver {
 namespace {
 
 constexpr size_t kShownTrials = 8;
-
-volatile std::sig_atomic_t caughtSignal = 0;
-
-/// The first signal ends the search in good order, and a second ends the process.
-void catchInterruptions() {
-  struct sigaction action{};
-  action.sa_handler = [](int number) { caughtSignal = number; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
-}
 
 /// One line that changes on a terminal; elsewhere, a line for each stage.
 class ProgressLine {
@@ -152,7 +141,7 @@ llvm::Error tuneCase(const TuneCommandOptions &options, const std::string &path,
       {path, options.search != "choices", options.jobs, static_cast<double>(options.seconds),
        [&](const TuneProgress &progress) {
          line->show(progress);
-         return caughtSignal == 0;
+         return !wasInterrupted();
        }},
       session.diagnostics);
   line.reset();
@@ -175,6 +164,7 @@ llvm::Expected<Assignments> definesOf(const TuneCommandOptions &options, llvm::S
 } // namespace
 
 llvm::Error execute(const TuneCommandOptions &options, Session &session) {
+  watchForInterruption();
   llvm::Expected<Selection> program = openProgram(options.source, session);
   if (!program) return program.takeError();
   const std::string path = options.dryRun ? "" : tuningPath(options.source, options.tuning);
@@ -200,12 +190,12 @@ llvm::Error execute(const TuneCommandOptions &options, Session &session) {
   auto keeper = openGpu(*card, *program->target);
   if (!keeper) return keeper.takeError();
 
-  catchInterruptions();
+  deferInterruption();
   for (const Invocation &call : calls) {
     if (llvm::Error error = tuneCase(options, path, *program, call, *card, session)) return error;
-    if (caughtSignal == 0) continue;
+    if (!wasInterrupted()) continue;
     llvm::errs() << "interrupted" << (path.empty() ? "\n" : "; what was measured is saved\n");
-    std::raise(caughtSignal); // So that a shell's loop stops too.
+    endByInterruption();
   }
   return llvm::Error::success();
 }
