@@ -4,6 +4,7 @@
 #include "targets/Fragments.h"
 
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/StringExtras.h"
 
 namespace tkc::codegen {
 namespace {
@@ -14,7 +15,16 @@ std::string ptxType(ElementType type) {
   return isSigned(type) ? fmt::format("s{}", bitWidth(type)) : std::string(name(type));
 }
 
+/// How many steps along K go into one asm statement. NVVM spends its time on each statement's
+/// operands, so a chain of them saves a sixth of attention's compilation, for the same machine
+/// code. A chain from shared memory would save little, and NVVM would zero its accumulator twice.
+int64_t chainedSteps(const Product &product) {
+  const bool single = product.tiling().slabs * product.tiling().strips == 1;
+  return single && product.operand(Product::kLeft)->type.isTile() ? product.steps() : 1;
+}
+
 /// A `fresh` one overwrites its accumulator, which tells the compiler that the old values are dead.
+/// The wrapper of a chain takes an array for each operand.
 std::string defineWgmma(Printer &p, const Product &product, bool fresh) {
   const ElementType left = product.operand(Product::kLeft)->type.element,
                     right = product.operand(Product::kRight)->type.element;
@@ -22,43 +32,58 @@ std::string defineWgmma(Printer &p, const Product &product, bool fresh) {
   const bool fromRegisters = product.operand(Product::kLeft)->type.isTile();
   const bool leftTransposed = isTransposed(product, Product::kLeft),
              rightTransposed = isTransposed(product, Product::kRight);
-  const int64_t registers = product.tiling().columns / 2;
+  const int64_t registers = product.tiling().columns / 2, steps = chainedSteps(product);
   const std::string shape = fmt::format("m64n{}k{}", product.tiling().columns, product.stepDepth());
-  const std::string wrapper = fmt::format("wgmma_{}_{}{}_{}{}{}", shape, name(left),
-                                          left == right ? "" : fmt::format("_{}", name(right)),
-                                          fromRegisters    ? 'r'
-                                          : leftTransposed ? 't'
-                                                           : 'n',
-                                          rightTransposed ? 't' : 'n', fresh ? "_fresh" : "");
+  const std::string wrapper =
+      fmt::format("wgmma_{}_{}{}_{}{}{}{}", shape, name(left),
+                  left == right ? "" : fmt::format("_{}", name(right)),
+                  fromRegisters    ? 'r'
+                  : leftTransposed ? 't'
+                                   : 'n',
+                  rightTransposed ? 't' : 'n', steps > 1 ? fmt::format("_x{}", steps) : "",
+                  fresh ? "_fresh" : "");
 
   std::string options = isInteger(left) ? "" : ", 1, 1";
   if (bitWidth(left) == 16)
     options += fmt::format("{}, {:d}", fromRegisters ? "" : fmt::format(", {:d}", leftTransposed),
                            rightTransposed);
+  std::vector<std::string> instructions, inputs;
+  for (int64_t step = 0; step < steps; ++step) {
+    const int64_t b = registers + 5 * step;
+    instructions.push_back(
+        fmt::format(R"(TK_WGMMA "{}, %{}, {:d}{};)",
+                    fromRegisters ? "{" + operandNumbers(b + 1, 4) + "}" : operandNumbers(b + 1, 1),
+                    b, !fresh || step > 0, options));
+    inputs.push_back(fmt::format(
+        fmt::runtime(fromRegisters ? R"("l"(b{0}), TK_WORDS(a{0}))" : R"("l"(b), "l"(a))"),
+        steps > 1 ? fmt::format("[{}]", step) : ""));
+  }
+  const auto parameter = [&](std::string_view type, char name) {
+    return steps > 1 ? fmt::format("const Tile<{}, {}> &{}", type, steps, name)
+                     : fmt::format("{} {}", type, name);
+  };
   p.instructions[wrapper] = fmt::format(
-      R"(TK_DEVICE void {wrapper}({type} *d, {leftType} a, tk::u64 b) {{
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.{shape}.{result}.{left}.{right} "
+      R"(TK_DEVICE void {wrapper}({type} *d, {a}, {b}) {{
+#define TK_WGMMA "wgmma.mma_async.sync.aligned.{shape}.{result}.{left}.{right} " \
       "{{{accumulators}}}, "
-      "{a}, %{b}, {adds}{options};"
+  asm volatile(
+      {instructions}"
       : {outputs}
-      : "l"(b), {inputs});
+      : {inputs});
+#undef TK_WGMMA
 }}
 )",
       fmt::arg("wrapper", wrapper), fmt::arg("type", spellType(result)),
-      fmt::arg("leftType", fromRegisters ? "tk::Packet" : "tk::u64"), fmt::arg("shape", shape),
+      fmt::arg("a", parameter(fromRegisters ? "Packet" : "u64", 'a')),
+      fmt::arg("b", parameter("u64", 'b')), fmt::arg("shape", shape),
       fmt::arg("result", ptxType(result)), fmt::arg("left", ptxType(left)),
-      fmt::arg("right", ptxType(right)), fmt::arg("accumulators", operandNumbers(0, registers)),
-      fmt::arg("a", fromRegisters ? "{" + operandNumbers(registers + 1, 4) + "}"
-                                  : operandNumbers(registers + 1, 1)),
-      fmt::arg("b", registers), fmt::arg("adds", fresh ? 0 : 1), fmt::arg("options", options),
+      fmt::arg("right", ptxType(right)),
+      fmt::arg("accumulators", operandNumbers(0, registers, " \\\n")),
+      fmt::arg("instructions", llvm::join(instructions, "\\n\\t\"\n      ")),
       fmt::arg("outputs", registerOperands(fmt::format(R"("{}{}")", fresh ? '=' : '+',
                                                        isFloat(result) ? 'f' : 'r'),
                                            registers)),
-      fmt::arg("inputs",
-               fromRegisters
-                   ? R"("r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]))"
-                   : R"("l"(a))"));
+      fmt::arg("inputs", llvm::join(inputs, ",\n        ")));
   return "tk::" + wrapper;
 }
 
@@ -111,6 +136,30 @@ bool isRunning(const Value *accumulator) {
          ir::Carried{loop, accumulator->index() - 1}.next()->definedBy(OpKind::Mma);
 }
 
+/// `left` and `right` are the operands of instruction `i`.
+void printEach(Printer &p, const Product &product, bool fresh, const std::string &sums,
+               const std::string &left, const std::string &right) {
+  const MmaTiling tiling = product.tiling();
+  const Table firsts = forEachInstruction(product, [&](Instruction at) {
+    return (at.slab * tiling.strips + at.strip) * tiling.columns / 2;
+  });
+  const std::string arguments =
+      fmt::format("({}, {}, {});", sum({sums + ".values", formula(firsts, "i")}), left, right);
+  const int64_t firstStep = fresh ? tiling.slabs * tiling.strips : 0;
+  if (fresh) p.unrolled(firstStep, 1, defineWgmma(p, product, true) + arguments);
+  if (firstStep < static_cast<int64_t>(firsts.size())) {
+    p.line("TK_UNROLL for (int i = {}; i < {}; ++i)", firstStep, firsts.size());
+    p.line("  {}{}", defineWgmma(p, product, false), arguments);
+  }
+}
+
+void printChain(Printer &p, const Product &product, bool fresh, const std::string &sums,
+                const std::string &left, const std::string &right) {
+  p.line("{}({}.values,", defineWgmma(p, product, fresh), sums);
+  p.line("    tk::tile<tk::Packet, {}>([&](int i) {{ return {}; }}),", product.steps(), left);
+  p.line("    tk::tile<tk::u64, {}>([&](int i) {{ return {}; }}));", product.steps(), right);
+}
+
 void printWgmma(Printer &p, const Product &product) {
   const Value *result = product.op.result(), *accumulator = product.accumulator();
   const bool fresh = !accumulator || ir::constantBits(accumulator) == Bits{0};
@@ -128,19 +177,8 @@ void printWgmma(Printer &p, const Product &product) {
                                : sharedOperand(p, product, Product::kLeft);
   const std::string right = sharedOperand(p, product, Product::kRight);
 
-  const MmaTiling tiling = product.tiling();
-  const Table firsts = forEachInstruction(product, [&](Instruction at) {
-    return (at.slab * tiling.strips + at.strip) * tiling.columns / 2;
-  });
-  const std::string arguments =
-      fmt::format("({}, {}, {});", sum({name + ".values", formula(firsts, "i")}), left, right);
-  const int64_t firstStep = fresh ? tiling.slabs * tiling.strips : 0;
   p.line("tk::wgmma_fence();");
-  if (fresh) p.unrolled(firstStep, 1, defineWgmma(p, product, true) + arguments);
-  if (firstStep < static_cast<int64_t>(firsts.size())) {
-    p.line("TK_UNROLL for (int i = {}; i < {}; ++i)", firstStep, firsts.size());
-    p.line("  {}{}", defineWgmma(p, product, false), arguments);
-  }
+  (chainedSteps(product) > 1 ? printChain : printEach)(p, product, fresh, name, left, right);
   p.line("tk::wgmma_commit();");
 }
 
@@ -188,10 +226,12 @@ void printAwait(Printer &p, const Op &op) {
 
 } // namespace
 
-std::string operandNumbers(int64_t first, int64_t count) {
+std::string operandNumbers(int64_t first, int64_t count, std::string_view lineEnd) {
   std::string text;
-  for (int64_t i = 0; i < count; ++i)
-    text += fmt::format("{}%{}", i == 0 ? "" : i % 16 == 0 ? ",\"\n      \"" : ",", first + i);
+  for (int64_t i = 0; i < count; ++i) {
+    if (i > 0) text += i % 16 == 0 ? fmt::format(",\"{}      \"", lineEnd) : ",";
+    text += fmt::format("%{}", first + i);
+  }
   return text;
 }
 

@@ -7,7 +7,7 @@
 namespace tkc::codegen {
 
 /// `%first, ...` in lines of a string literal.
-std::string operandNumbers(int64_t first, int64_t count);
+std::string operandNumbers(int64_t first, int64_t count, std::string_view lineEnd = "\n");
 /// `d[0]` and on, as operands of an asm statement.
 std::string registerOperands(const std::string &constraint, int64_t count);
 
