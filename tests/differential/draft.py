@@ -54,14 +54,23 @@ class Tensor:
     dtype: str
     shape: Shape
     bound: int
-    role: str  # "in", "inout" or "temp"
+    role: str  # "in", "inout", "result" or "temp"
     extents: list[str]
+    blocked: bool = False
+
+    @property
+    def values(self) -> Sequence[int]:
+        """Those from which an input is drawn."""
+        if self.dtype == "e8m0" or self.blocked:
+            return (1, 2)
+        return range(0 if self.dtype.startswith(("u", "bool")) else -SMALL, SMALL + 1)
 
 
 @dataclass
 class Scope:
     tiles: list[Tile] = field(default_factory=list)
     counters: list[Counter] = field(default_factory=list)
+    scalars: list[str] = field(default_factory=list)  # Variables from 0 to 7.
 
 
 class Draft:
@@ -112,7 +121,7 @@ class Draft:
     @contextmanager
     def block(self, header: str, *counters: Counter) -> Iterator[None]:
         outer = self.scope
-        self.scope = Scope([*outer.tiles], [*outer.counters, *counters])
+        self.scope = Scope([*outer.tiles], [*outer.counters, *counters], [*outer.scalars])
         self.line(header + " {")
         self.depth += 1
         yield
@@ -123,11 +132,12 @@ class Draft:
     def tensor(self, dtype: str, shape: Sequence[int], role: str, bound: int = SMALL) -> Tensor:
         """Half of the tensors have run-time extents, and most have rows that a bulk copy can move."""
         if not self.quirk(0.25):
-            shape = (*shape[:-1], -(-shape[-1] // 16) * 16)
+            multiple = 32 if dtype == "e2m1" else 16
+            shape = (*shape[:-1], -(-shape[-1] // multiple) * multiple)
         elif dtype == "e2m1":
             shape = (*shape[:-1], shape[-1] + shape[-1] % 2)
-        fixed = role == "temp" or self.chance(0.5)
-        if not fixed and dtype != "e2m1" and self.chance(0.06):
+        fixed = role in ("temp", "result") or self.chance(0.5)
+        if not fixed and dtype not in ("e2m1", "e8m0") and self.chance(0.06):
             shape = [self.pick(0, 1, extent) for extent in shape]
         extents = [str(extent) if fixed else self.name("N") for extent in shape]
         self.tensors.append(Tensor(self.name("t"), dtype, tuple(shape), bound, role, extents))
@@ -136,13 +146,18 @@ class Draft:
         return self.tensors[-1]
 
     def text(self) -> str:
-        def declare(tensor: Tensor) -> str:
-            return f"{tensor.name}: {tensor.dtype}[{', '.join(tensor.extents)}]"
+        def declared(*roles: str) -> list[str]:
+            return [
+                f"{'inout ' * (t.role == 'inout')}{t.name}: {t.dtype}[{', '.join(t.extents)}]"
+                + " blocked" * t.blocked
+                for t in self.tensors
+                if t.role in roles
+            ]
 
-        head = ["kernel generated("]
+        head = ["kernel generated(", *(f"    {text}," for text in declared("in", "inout"))]
         head += [
-            f"    {'inout ' * (t.role == 'inout')}{declare(t)}," for t in self.tensors if t.role != "temp"
+            "    zero: i32 = 0, two: i32 = 2) -> (",
+            *(f"    {text} = 1," for text in declared("result")),
         ]
-        head += ["    zero: i32 = 0, two: i32 = 2) {"]
-        head += [f"  temp {declare(t)} = 0" for t in self.tensors if t.role == "temp"]
+        head += ["    unwritten: i32[1] = 0) {", *(f"  temp {text} = 0" for text in declared("temp"))]
         return "\n".join([*head, *self.lines, "}", ""])

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from draft import EXACT, SMALL, STORAGE, TERM, Draft, Shape, Tile
+from arithmetic import DETOURS
+from draft import EXACT, SMALL, STORAGE, TERM, TOTAL, Draft, Shape, Tile
 from places import along, condition, index_mask, integer, load
 
 LARGEST = 128 * 256  # Elements in an operand, so that most programs fit the target.
@@ -103,6 +104,10 @@ def elementwise(draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
     return draft.let(text, dtype, shape, bound)
 
 
+def detour(draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
+    return draft.weighted(DETOURS)(draft, tile(draft, shape, draft.pick("f32", "i32"), depth))
+
+
 def reduced(draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
     """Reduces an axis to extent 1, and combines that with the operand or spreads it."""
     units = [axis for axis, extent in enumerate(shape) if extent == 1]
@@ -110,7 +115,7 @@ def reduced(draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
     whole = resized(shape, axis, draft.extent()) if units else shape
     if math.prod(whole) > LARGEST:
         return load(draft, shape, dtype)
-    x = tile(draft, whole, number(draft, dtype), depth)
+    x = tile(draft, whole, number(draft, dtype), depth, min(TERM, TOTAL // whole[axis]))
     wide = "f32" if "f" in x.dtype else "i64" if x.dtype == "i64" else "i32"
     text, kind, bound = draft.pick(
         (f"sum({x.name}, {axis})", wide, x.bound * whole[axis]),
@@ -130,7 +135,7 @@ def reduced(draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
 
 def scanned(draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
     axis = draft.random.randrange(len(shape))
-    x = tile(draft, shape, draft.pick("f32", "i32"), depth)
+    x = tile(draft, shape, draft.pick("f32", "i32"), depth, min(TERM, TOTAL // shape[axis]))
     tail = f"{x.name}, {axis}, reverse = {draft.chance(0.4)})"
     if draft.chance(0.25):
         signs = f"{x.dtype}(where({x.name} > 1, -1, 1))"
@@ -207,6 +212,7 @@ RULES: dict[Callable[[Draft, Shape, str, int], Tile], float] = {
     chained: 1.5,
     block_scaled: 0.4,
     elementwise: 5,
+    detour: 2.5,
     reduced: 3,
     scanned: 1,
     transposed: 1.5,

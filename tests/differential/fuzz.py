@@ -5,22 +5,26 @@ from __future__ import annotations
 
 import argparse
 import collections
+import functools
+import random
 import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from draft import SMALL, Tensor
+from draft import Tensor
 from generator import generate
 from reducer import reduce
 
-INTEGERS = {"i8": np.int8, "i16": np.int16, "i32": np.int32, "i64": np.int64}
+INTEGERS = {f"{sign[0]}{bits}": f"{sign}{bits}" for sign in ("int", "uint") for bits in (8, 16, 32, 64)}
+INTEGERS["bool"] = "bool"
 OUTGROWN = re.compile(r"error: .*\[out-of-(shared-memory|tensor-memory|registers)\]")
 
 
@@ -36,6 +40,10 @@ class Verdict:
         return self.kind not in ("agrees", "compiles", "outgrown")
 
 
+def target_of(seed: int, options: argparse.Namespace) -> str:
+    return str(random.Random(-seed).choice(options.arch.split(","))) if options.arch else options.on
+
+
 class Trial:
     """One seed's inputs and options, on which its program and reductions of it are run."""
 
@@ -43,21 +51,21 @@ class Trial:
         self.text, tensors = generate(seed)
         self.tensors: list[Tensor] = tensors
         self.folder, self.options = folder, options
-        self.target = ["--arch", options.arch] if options.arch else []
+        self.target = ["--arch", target_of(seed, options)] if options.arch else []
         self.target += ["--variant", "general"] if seed % 7 == 0 else []
         self.flags = ["--on", options.on, *self.target]
         if options.on == "sim":  # With few SMs, each one takes several items.
             self.flags += ["--seed", str(seed % 3), "--sms", "4" if seed % 5 == 0 else "2"]
         rng = np.random.default_rng(seed)
         for tensor in tensors:
-            values = rng.integers(-SMALL, SMALL + 1, tensor.shape)
-            np.save(folder / f"{tensor.name}.npy", values.astype(INTEGERS.get(tensor.dtype, np.float32)))
+            values = rng.choice(tensor.values, tensor.shape)
+            np.save(folder / f"{tensor.name}.npy", values.astype(INTEGERS.get(tensor.dtype, "float32")))
 
     def run(self, tensors: list[Tensor], flags: list[str], label: str) -> tuple[int, str]:
         command = ["run", "program.tk", *flags]
         for tensor in tensors:
-            command += ["--in", f"{tensor.name}={tensor.name}.npy"]
-            command += ["--out", f"{tensor.name}={label}_{tensor.name}.npy"] * (tensor.role == "inout")
+            command += ["--in", f"{tensor.name}={tensor.name}.npy"] * (tensor.role != "result")
+            command += ["--out", f"{tensor.name}={label}_{tensor.name}.npy"] * (tensor.role != "in")
         return self.tkc(command, label)
 
     def tkc(self, arguments: list[str], label: str) -> tuple[int, str]:
@@ -85,7 +93,7 @@ class Trial:
             status, messages = self.tkc(["program.tk", "-o", "program.cubin", *self.target], "assemble")
         if status:
             return refusal(status, messages)
-        for name in (tensor.name for tensor in tensors if tensor.role == "inout"):
+        for name in (tensor.name for tensor in tensors if tensor.role != "in"):
             found, expected = (
                 np.load(self.folder / f"{label}_{name}.npy") for label in ("found", "expected")
             )
@@ -123,7 +131,8 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("seeds", nargs="+", metavar="SEED or FIRST:STOP")
     parser.add_argument("--tkc", default="build/bin/tkc", metavar="PATH")
     parser.add_argument("--on", choices=["sim", "gpu"], default="sim")
-    parser.add_argument("--arch", metavar="A")
+    parser.add_argument("--arch", metavar="A[,B...]", help="each seed picks one")
+    parser.add_argument("--jobs", type=int, default=1, help="programs that run at once")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each run of tkc")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="saves each failure in DIR/SEED")
     parser.add_argument("--assemble", action="store_true", help="also has ptxas accept the simulated code")
@@ -134,15 +143,19 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options(sys.argv[1:])
-    verdicts = []
-    for first, _, stop in (seeds.partition(":") for seeds in options.seeds):
-        for seed in range(int(first), int(stop or int(first) + 1)):
-            verdicts.append(try_seed(seed, options))
-            if verdicts[-1].details:
-                print(f"{seed}: {verdicts[-1].kind}: {verdicts[-1].details}", flush=True)
-    counts = collections.Counter(verdict.kind for verdict in verdicts)
-    print(", ".join(f"{kind}: {count}" for kind, count in counts.most_common()))
-    return any(verdict.failed for verdict in verdicts)
+    ranges = (text.partition(":") for text in options.seeds)
+    seeds = [seed for first, _, stop in ranges for seed in range(int(first), int(stop or int(first) + 1))]
+    counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    failed = False
+    with ProcessPoolExecutor(options.jobs) as pool:
+        for seed, verdict in zip(seeds, pool.map(functools.partial(try_seed, options=options), seeds)):
+            counts[target_of(seed, options)][verdict.kind] += 1
+            failed |= verdict.failed
+            if verdict.details:
+                print(f"{seed} on {target_of(seed, options)}: {verdict.kind}: {verdict.details}", flush=True)
+    for target, kinds in sorted(counts.items()):
+        print(f"{target}:", ", ".join(f"{count} {kind}" for kind, count in kinds.most_common()))
+    return failed
 
 
 if __name__ == "__main__":

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from draft import Draft, Tensor
 from pipelines import PipelineWriter
+from rows import RowWriter
+from softmax import SoftmaxWriter
 from statements import GridWriter
 from tasks import TaskWriter
 
 FUNCTIONS = """fn last_positive(earlier, later) = where(later > 0, later, earlier)
 fn compose(earlier, later) = (earlier[0] * later[0], earlier[1] * later[0] + later[1])
 """
+WRITERS = [GridWriter, PipelineWriter] * 5 + [GridWriter, SoftmaxWriter] * 2 + [RowWriter, TaskWriter]
 
 
 def generate(seed: int) -> tuple[str, list[Tensor]]:
-    """A program, and the tensors that it is to be run on. Odd seeds give pipelines, or tasks."""
-    writer = TaskWriter if seed % 16 == 15 else PipelineWriter if seed % 2 else GridWriter
+    """A program, and the tensors that it is to be run on."""
+    writer = WRITERS[seed % len(WRITERS)]
     draft = Draft(seed)
     for _ in range(draft.pick(1, 1, 2)):
         writer(draft).write()

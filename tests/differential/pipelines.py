@@ -6,6 +6,10 @@ from draft import SMALL, TOTAL, Draft, Shape, Tile
 from expressions import chained, elementwise, product
 from statements import GridWriter
 
+FLAGS = ("pair", "wide_steps", "collector", "loader", "persistent", "dynamic")
+# Elements, scales, the elements along K that share one, and the rows that do.
+SCALED = [("e4m3", "e8m0", 32, 1), ("e2m1", "e8m0", 32, 1), ("e2m1", "e4m3", 16, 1), ("e4m3", "f32", 128, 64)]
+
 
 class PipelineWriter(GridWriter):
     def write(self) -> None:
@@ -19,6 +23,7 @@ class PipelineWriter(GridWriter):
         ranges = [self.grid_range(), self.grid_range()]
         clusters = ((2, 1), (1, 2), (2, 1), (1, 2), (4, 1), (1, 4), (2, 2), (2, 4))
         hints = draft.hints(0.4, warps=(8, 8, 8, 12), cluster=clusters, ctas=(1,), early_release=(True,))
+        hints = hints or draft.hints(0.15, **dict.fromkeys(FLAGS, (True, False)))
         with draft.block(f"grid {', '.join(ranges)}{hints}", *self.variables):
             self.recurrence()
         draft.readable += [output.tensor for output in self.outputs]
@@ -39,7 +44,7 @@ class PipelineWriter(GridWriter):
         if draft.chance(0.12):
             (super().body if draft.depth > 3 else draft.pick(super().body, self.loop, self.branch))(variables)
             return
-        rule = draft.pick(product, chained, self.of_loads, self.of_loads)
+        rule = draft.pick(product, chained, self.of_loads, self.of_loads, self.of_scaled_loads)
         for x in variables:
             term = rule(draft, x.shape, "f32", 0)
             if term.bound < TOTAL // 256:
@@ -58,3 +63,18 @@ class PipelineWriter(GridWriter):
             wanted = (inner, extent) if side else (extent, inner)
             names.append(draft.let(text + ".T" * (side == (order > 0)), kind, wanted, SMALL).name)
         return draft.let(" @ ".join(names), dtype, shape, SMALL * SMALL * inner)
+
+    def of_scaled_loads(self, draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
+        kind, scale_kind, block, rows = draft.pick(*SCALED)
+        inner, trip, operands = 256 if kind == "e2m1" else 128, draft.scope.counters[-1], []
+        for variable, extent in zip(self.variables, shape):
+            height = draft.pick(1, rows)
+            sizes = [extent * variable.count - draft.pick(0, 0, 64), inner * trip.count]
+            elements = draft.tensor(kind, sizes, "in")
+            scales = draft.tensor(scale_kind, [sizes[0] // height, sizes[1] // block], "in")
+            scales.blocked = scale_kind != "f32" and (scale_kind == "e4m3" or draft.chance(0.8))
+            draft.readable.remove(scales)
+            down, across = variable.span(extent), trip.span(inner)
+            place = f"{scales.name}[{down} // {height}, {across} // {block}]"
+            operands.append(f"scaled({elements.name}[{down}, {across}], {place})")
+        return draft.let(" @ ".join(operands) + ".T", dtype, shape, 4 * SMALL * SMALL * inner)

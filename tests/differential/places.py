@@ -13,6 +13,8 @@ def along(vector: str, axis: int, rank: int) -> str:
 def integer(draft: Draft) -> str:
     """A run-time integer from 0 to 7."""
     counter = draft.pick(*draft.scope.counters[-3:]).ordinal
+    if draft.scope.scalars and draft.chance(0.3):
+        return draft.pick(*draft.scope.scalars)
     kind = draft.weighted({"counter": 6, "parameter": 1, "loaded": 1.5, "wrapped": 1.5})
     if kind == "loaded":
         return f"abs({source(draft, 'i32', (8,)).name}[{counter}] % 4)"
@@ -56,15 +58,31 @@ def axis_index(draft: Draft, size: int) -> str:
     return f"span({integer(draft)} * {draft.pick(1, 3, 8, 16, -16)} + {draft.pick(0, -1, -16, 5)}, {size})"
 
 
-def window(draft: Draft, tensor: str, extents: Shape, kept: int = 0) -> str:
-    """A view with run-time bounds, which may be empty or reach outside. `kept` axes stay whole."""
+def window(draft: Draft, tensor: str, extents: Shape) -> str:
+    """A view with run-time bounds, which may be empty or reach outside."""
     cuts = [":"] * len(extents)
     for _ in range(draft.pick(1, 1, 2)):
-        axis = draft.random.randrange(kept, len(extents))
+        axis = draft.random.randrange(len(extents))
         low = f"{integer(draft)} * {draft.pick(0, 1, 8, 16)} - {draft.pick(0, 0, 0, 3, 16)}"
         cuts[axis] = f"{low}:{extents[axis]} - {integer(draft)} * {draft.pick(1, 8, 16, -3)}"
     name = draft.name("w")
     draft.line(f"view {name} = {tensor}[{', '.join(cuts)}]")
+    return name
+
+
+def viewed(draft: Draft, dtype: str, extents: Shape, depth: int = 2) -> str:
+    """A tensor of about these extents, or a view: a window, one place of an axis, or a transpose."""
+    kind = draft.weighted({"whole": 8, "window": 1.2, "place": 0.4, "turned": 0.4 * (len(extents) > 1)})
+    if depth == 0 or kind == "whole":
+        return source(draft, dtype, extents).name
+    if kind == "window":
+        return window(draft, viewed(draft, dtype, extents, depth - 1), extents)
+    if kind == "place":
+        text = f"{viewed(draft, dtype, (3, *extents), depth - 1)}[{integer(draft)}]"
+    else:
+        text = f"{viewed(draft, dtype, (*extents[:-2], extents[-1], extents[-2]), depth - 1)}[:].T"
+    name = draft.name("w")
+    draft.line(f"view {name} = {text}")
     return name
 
 
@@ -76,16 +94,24 @@ def load(draft: Draft, shape: Shape, dtype: str) -> Tile:
         axis = draft.random.randrange(rank)
         rows = source(draft, "i32", (shape[axis],)).name
         indices[axis] = f"{rows}[0:{shape[axis]}] % 5 * 3 - 1 + arange({shape[axis]})"
+    elif rank > 1 and draft.quirk(0.06):  # Two tiles of indices pair up, or one has two axes.
+        axis = draft.random.randrange(rank - 1)
+        rows, columns = shape[axis : axis + 2]
+        table = f"{source(draft, 'i32', (rows, columns)).name}[0:{rows}, 0:{columns}]"
+        pair = [f"{table} + arange({rows})[:, None]", f"arange({columns})[None, :] * {draft.pick(1, 1, 2)}"]
+        kept = draft.pick(1, 2)
+        indices[axis : axis + 2], extents[axis : axis + 2] = pair[:kept], extents[axis : axis + kept]
     if draft.chance(0.25):
         axis = draft.pick(0, 0, draft.random.randrange(rank + 1))
+        axis *= not any("[None, :]" in index for index in indices)  # A pair stays side by side.
         indices.insert(axis, integer(draft))
         extents.insert(axis, 3)
-    tensor = source(draft, dtype, tuple(extents))
-    name = window(draft, tensor.name, tensor.shape) if draft.chance(0.12) else tensor.name
-    text = f"{name}[{', '.join(indices)}]"
-    if draft.quirk(0.15):
+    text = f"{viewed(draft, dtype, tuple(extents))}[{', '.join(indices)}]"
+    if dtype != "bool" and draft.quirk(0.15):
         mask = f", mask = {draft.pick(index_mask(draft, shape), condition(draft))}"
         text = f"load({text}, fill = {draft.pick(0, 1, -2)}{draft.pick('', mask)})"
     if draft.chance(0.08):
         text = f"{draft.pick('shared', 'registers')}({text})"
-    return draft.let(text + draft.hints(0.05, bulk=(True, False)), dtype, shape, SMALL)
+    return draft.let(
+        text + draft.hints(0.05, bulk=(True, False), prefetch=(True, False)), dtype, shape, SMALL
+    )

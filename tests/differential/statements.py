@@ -45,6 +45,7 @@ class GridWriter:
             persistent=either,
             dynamic=either,
             group=(1, 2, 3, 100),
+            spread=(2, 4),
             **dict.fromkeys(["pair", "tensor_memory", "exclusive", "oversized", "early_release"], either),
             cluster=[tuple(draft.pick(1, 2, 2, 3) for _ in range(rank))],
             descending=[tuple(draft.pick(*either) for _ in range(rank))],
@@ -58,10 +59,17 @@ class GridWriter:
         draft = self.draft
         counter = Counter(draft.name("k"), count, draft.pick(None, draft.extent()))
         stop = f"min({ragged}, {count})" if ragged else draft.pick(f"{count}", f"zero + {count}")
-        steps = f"range({stop})"
-        if counter.size:
-            steps = f"tiles(({stop}) * {counter.size} - {draft.pick(0, counter.size // 2)}, {counter.size})"
-        return counter, f"{counter.name} in " + (f"reversed({steps})" if draft.chance(0.15) else steps)
+        name, size, steps = counter.name, counter.size, f"range({stop})"
+        start = draft.pick("16", "5", "two", "-32") if draft.chance(0.15) else None
+        if size:
+            end = f"({stop}) * {size} - {draft.pick(0, size // 2)}"
+            steps = f"tiles({start}, {start} + {end}, {size})" if start else f"tiles({end}, {size})"
+            counter = Counter(f"({name} - {start})", count, size) if start else counter
+        elif start:
+            step = draft.pick("1", "3", "two")
+            steps = f"range({start}, {start} + ({stop}) * {step}, {step})"
+            counter = Counter(f"(({name} - {start}) // {step})", count)
+        return counter, f"{name} in " + (f"reversed({steps})" if draft.chance(0.15) else steps)
 
     def grid_range(self) -> str:
         draft, ragged = self.draft, None
@@ -96,7 +104,7 @@ class GridWriter:
             if variable not in stepping.values() and not shared_by_items:
                 indices.insert(0, variable.ordinal)
                 extents.insert(0, variable.count)
-        role = "temp" if bound == SMALL and draft.chance(0.3) else "inout"
+        role = draft.weighted({"inout": 6, "result": 1, "temp": 3 * (bound == SMALL)})
         self.outputs.append(
             Output(draft.tensor(dtype, extents, role, bound), indices, shape, shared_by_items)
         )
@@ -115,9 +123,14 @@ class GridWriter:
     def store(self, x: Tile | None = None) -> None:
         draft = self.draft
         x = x or tile(draft, self.shape(), draft.weighted(NUMBERS), draft.pick(1, 2, 3))
-        kind = draft.weighted({"plain": 6, "masked": 1, "view": 1, "add": 1, "atomic": 1.5})
+        kind = draft.weighted({"plain": 6, "masked": 1, "view": 1, "add": 1, "atomic": 1.5, "cast": 1})
+        if kind == "cast":
+            self.store_as_other_type(x)
+            return
         if kind in ("add", "atomic"):
-            x = convert(draft, x, draft.pick("f32", "f32", "i32", "i64"), TERM)
+            narrow = draft.depth == 2 and draft.chance(0.3)  # Few terms meet outside loops.
+            dtype = draft.pick("bf16", "f16") if narrow else draft.pick("f32", "f32", "i32", "i64")
+            x = convert(draft, x, dtype, SMALL if narrow else TERM)
             place = self.place(self.output(x.shape, x.dtype, TOTAL, kind == "atomic"))
             atomic = f"atomic_{draft.pick('add', 'add', 'add', 'max', 'min')}({place}, {x.name})"
             draft.line(atomic if kind == "atomic" else f"{place} += {x.name}")
@@ -135,6 +148,15 @@ class GridWriter:
         text = f"store({place}, {x.name}, mask = {index_mask(draft, x.shape)})"
         text = text if kind == "masked" else f"{place} = {x.name}"
         draft.line(text + draft.hints(0.08, late=(True, False), bulk=(True, False)))
+
+    def store_as_other_type(self, x: Tile) -> None:
+        """The cast may round, saturate or wrap."""
+        draft = self.draft
+        packed = ["e2m1"] * (x.shape[-1] % 2 == 0)
+        dtype = draft.pick("u8", "u16", "u32", "u64", "i8", "bool", "e4m3", "e5m2", "tf32", *packed)
+        output = self.output(x.shape, dtype, TOTAL)
+        value = f"{x.name} > 0" if dtype == "bool" else f"{dtype}({x.name})"
+        draft.line(f"{output.tensor.name}[{', '.join(output.indices)}] = {value}")
 
     def count_up(self) -> None:
         """Takes the old values of an atomic on the item's own place, or reads one element of it."""
@@ -158,7 +180,8 @@ class GridWriter:
                 x = tile(draft, output.shape, output.tensor.dtype, draft.pick(1, 2), SMALL)
                 draft.line(f"{self.place(output)} = {x.name}")
             else:
-                x = draft.let(self.place(output), output.tensor.dtype, output.shape, SMALL)
+                text = self.place(output) + draft.hints(0.5, bulk=(False,))  # A hint keeps the load.
+                x = draft.let(text, output.tensor.dtype, output.shape, SMALL)
                 self.consume(x)
 
     def consume(self, x: Tile) -> None:
@@ -215,6 +238,10 @@ class GridWriter:
     def recurrence(self) -> None:
         draft = self.draft
         variables = [self.variable() for _ in range(draft.pick(1, 1, 2, 2, 3))]
+        if draft.chance(0.25):
+            name = draft.name("a")
+            draft.line(f"var {name} = {integer(draft)}")
+            draft.scope.scalars.append(name)
         for _ in range(draft.pick(1, 1, 1, 2)):
             draft.pick(self.loop, self.loop, self.loop, self.loop, self.branch)(variables)
         for x in variables:
@@ -231,6 +258,10 @@ class GridWriter:
                 self.update(x)
             else:
                 (self.loop if kind == "loop" else self.branch)([x])
+        if draft.scope.scalars and draft.chance(0.7):
+            step = draft.pick("1", integer(draft), integer(draft), f"i32(amax({variables[0].name}))")
+            name = draft.pick(*draft.scope.scalars)
+            draft.line(f"{name} = ({name} + {step}) % {draft.pick(3, 4, 8)}")
         if draft.chance(0.15):
             self.through_memory()
         if draft.chance(0.04):
@@ -249,6 +280,10 @@ class GridWriter:
             with draft.block(f"while {counter.name} < min({ragged or count}, {count}){hints}", counter):
                 self.body(variables)
                 draft.line(f"{counter.name} += 1")
+        elif count <= 3 and draft.chance(0.1):
+            name = draft.name("k")
+            with draft.block(f"const for {name} in range({count})", Counter(f"i32({name})", count)):
+                self.body(variables)
         else:
             counter, text = self.counter(count, ragged)
             with draft.block(f"for {text}{hints}", counter):

@@ -1,0 +1,46 @@
+"""Grids with an online softmax. Its weights are a few powers of two, so every sum is exact."""
+
+from __future__ import annotations
+
+from draft import TOTAL, Tile
+from expressions import convert, tile
+from pipelines import PipelineWriter
+from places import index_mask, load
+
+
+class SoftmaxWriter(PipelineWriter):
+    def recurrence(self) -> None:
+        draft = self.draft
+        rows, columns = draft.extents[0], draft.pick(64, 64, 128, 80, 32)
+        self.held = load(draft, (rows, draft.extents[2]), draft.pick("bf16", "bf16", "f16"))
+        shapes = (rows, 1), (rows, 1), (rows, columns)
+        states = [Tile(draft.name("a"), "f32", shape, TOTAL, mutable=True) for shape in shapes]
+        for x in states:
+            draft.line(f"var {x.name} = zeros(f32{list(x.shape)})")
+        for _ in range(draft.pick(1, 1, 1, 2)):
+            self.loop(states)
+        top, total, weighted = (x.name for x in states)
+        self.store(draft.let(f"{weighted} * 8 + {top}", "f32", shapes[2], TOTAL))
+        self.store(draft.let(f"{total} * 8", "f32", shapes[1], TOTAL))
+
+    def body(self, variables: list[Tile]) -> None:
+        draft = self.draft
+        if draft.depth < 4 and draft.chance(0.12):
+            draft.pick(self.loop, self.branch)(variables)
+            return
+        top, total, weighted = (x.name for x in variables)
+        (rows, columns), keys, kind = variables[2].shape, draft.extents[1], self.held.dtype
+        other = tile(draft, (draft.extents[2], keys), kind, 0)
+        scores = f"f32(i32({self.held.name} @ {convert(draft, other, kind, 3).name}) % 4)"
+        if draft.chance(0.7):
+            scores = f"where({index_mask(draft, (rows, keys))}, {scores}, -inf)"
+        s = draft.let(scores + draft.hints(0.1, swap=(True, False)), "f32", (rows, keys), 3).name
+        new = draft.let(f"max({top}, rowmax({s}))", "f32", (rows, 1), 3).name
+        fade = draft.let(f"exp2({top} - {new})", "f32", (rows, 1), 1).name
+        weights = draft.let(f"exp2({s} - {new})", "f32", (rows, keys), 1).name
+        del draft.scope.tiles[-4:]  # They are not all integers.
+        values = load(draft, (keys, columns), kind).name
+        draft.line(f"{top} = {new}")
+        draft.line(f"{total} = {total} * {fade} + rowsum({weights})")
+        text = f"{weighted} = {weighted} * {fade} + {kind}({weights}) @ {values}"
+        draft.line(text + draft.hints(0.3, late=(True, False)))
