@@ -49,7 +49,7 @@ Obstacle whyNotBulk(const GridContext &grid, const Op &op, const SharedLayout &m
   if (hinted(op, HintKind::Bulk) == 0) return {"a hint says not to", "remove `bulk = False`"};
   if (access.mask || access.gathers())
     return {"it is masked or gathered", "index with spans, and cut the tensor with a `view`"};
-  if (bits != memory.elementBits || access.tensor->type.element == ElementType::Bool)
+  if (bits != memory.elementBits)
     return {"TMA does not move its type", "keep the tensor in a number type of 8 bits or more"};
   // A vector would make the whole kernel depend on its length's alignment, so it must ask.
   const bool asks = op.is(Load) && hinted(op, HintKind::Bulk) == 1;

@@ -6,8 +6,11 @@
 // ragged.
 #include "passes/Hoist.h"
 
+#include "ir/Product.h"
 #include "passes/Origins.h"
 #include "passes/Passes.h"
+
+#include "llvm/ADT/SetVector.h"
 
 namespace tkc::passes {
 namespace {
@@ -35,16 +38,34 @@ void hoistToHost(GridContext &grid) {
   }
 }
 
-/// A scalar that every trip would read again is read once. Reads cannot fault, so it is safe to do
-/// so for a loop of no trips.
-void hoistScalarLoads(const GridContext &grid) {
+/// Collects, in order, the scalar arithmetic in `loop` that `op` needs. False if it needs anything
+/// else from there.
+bool collectInvariant(const Op &loop, const Op &op, llvm::SmallSetVector<Op *, 8> &steps,
+                      int depth = 0) {
+  constexpr int kDeepest = 8;
+  return depth <= kDeepest && llvm::all_of(op.operands(), [&](const Value *value) {
+           Op *step = value->def();
+           if (!loop.defines(value) || steps.contains(step)) return true;
+           return step && isScalarArithmetic(*step) &&
+                  collectInvariant(loop, *step, steps, depth + 1) && steps.insert(step);
+         });
+}
+
+/// A scalar or an operand of a product that every trip would read again is read once. Reads cannot
+/// fault, so it is safe to do so for a loop of no trips. Other tiles would hold registers.
+void hoistLoads(const GridContext &grid) {
   for (Op *load : ir::collect(grid.item(), OpKind::Load)) {
-    if (!load->result()->type.isScalar() || grid.writes(load->operand(0))) continue;
-    for (Op *loop = enclosingLoop(*load);
-         loop &&
-         llvm::none_of(load->operands(), [&](const Value *value) { return loop->defines(value); });
-         loop = enclosingLoop(*loop))
+    const bool operand =
+        !load->has(Attr::Packed) && llvm::all_of(load->result()->uses(), [](ir::Use use) {
+          return use.op->is(OpKind::Mma) && use.index != ir::Product::kAccumulator;
+        });
+    if (!(operand || load->result()->type.isScalar()) || grid.writes(load->operand(0))) continue;
+    for (Op *loop = enclosingLoop(*load); loop; loop = enclosingLoop(*loop)) {
+      llvm::SmallSetVector<Op *, 8> steps;
+      if ((operand && load->parentOp() != loop) || !collectInvariant(*loop, *load, steps)) break;
+      for (Op *step : steps) step->moveBefore(loop);
       load->moveBefore(loop);
+    }
   }
 }
 
@@ -88,7 +109,7 @@ bool countsOnHost(const GridContext &grid) {
 void hoist(GridContext &grid) {
   nameCounts(grid);
   hoistToHost(grid);
-  hoistScalarLoads(grid);
+  hoistLoads(grid);
   hoistConstantOperands(grid);
   const Origins origins(grid);
   const llvm::SmallVector<Op *> variables = grid.variables();

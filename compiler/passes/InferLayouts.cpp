@@ -56,7 +56,7 @@ private:
     for (Value *copy : copies_.lookup(tile))
       if (copy->type.layout && *copy->type.layout == layout) return copy;
     Value *copy = nullptr;
-    if (isFree(tile)) {
+    if (isFree(tile) || tile->definedBy(Broadcast)) { // Less moves before it is stretched.
       ir::ValueMap map;
       Op *rebuilt = Builder(tile->def()).clone(*tile->def(), map);
       copy = rebuilt->result();
@@ -173,7 +173,8 @@ private:
     const int inner = grid_.contiguousDim(op);
     const int64_t run = warpRun(layout, inner);
     // With no TMA to store it, a tile that would fill only half of each sector takes the same way.
-    const bool staged = op.is(Store) && grid_.schedule.bulkStores && !grid_.target->hasTma;
+    const bool staged = op.is(Store) && (grid_.schedule.products.empty() ||
+                                         (grid_.schedule.bulkStores && !grid_.target->hasTma));
     return product(ir::accessShape(op)) >= kLeastElements && warpRun(best, inner) >= 4 * run &&
            run * bitWidth(op.operand(0)->type.element) < kLeastRunBits * (staged ? 2 : 1);
   }

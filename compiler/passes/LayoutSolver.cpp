@@ -277,10 +277,14 @@ void LayoutSolver::seedFromMemory(llvm::ArrayRef<Op *> ops) {
   }
   llvm::erase_if(seeds, [&](Seed seed) { return !seed.tile->type.isTile() || isFree(seed.tile); });
   std::ranges::stable_sort(seeds, [](Seed a, Seed b) { return a.rank() < b.rank(); });
-  for (const auto [tile, access] : seeds)
+  for (const auto [tile, access] : seeds) {
     if (!isSet(tile))
       anchor(tile, access ? layoutForParts(grid_, *access, edges_.lookup(classes_.leader(tile)))
                           : memoryLayout(grid_, tile->type.shape, tile->type.element));
+    if (!access) continue;
+    // Its indices and its mask follow.
+    for (const Value *operand : access->operands()) anchor(operand, layoutOf(tile));
+  }
 }
 
 } // namespace tkc::passes

@@ -15,6 +15,7 @@ namespace {
 Obstacle whyNotByPieces(const GridContext &grid, const Op &op) {
   const Type &tile = op.operands().back()->type;
   const int inner = grid.contiguousDim(op);
+  if (grid.schedule.products.empty()) return "only a grid with products stores by TMA";
   if (!grid.schedule.bulkStores)
     return {"shared memory is kept for other uses", "smaller tiles leave room for it"};
   if (op.is(OpKind::Atomic) && !(isBlindAddition(op) && bitWidth(tile.element) <= 32))
@@ -94,13 +95,13 @@ void chooseBulkStores(const GridContext &grid) {
     if (!op->is(OpKind::Store) && !op->is(OpKind::Atomic)) continue;
     const Type &tile = op->operands().back()->type;
     const bool asked = hinted(*op, HintKind::Bulk) == 1;
-    if (!asked && (tileBytes(tile) <= kSmallTileBytes ||
+    if (!asked && (grid.schedule.products.empty() || tileBytes(tile) <= kSmallTileBytes ||
                    coalescedBits(tile, grid.contiguousDim(*op)) >= kCoalescedBits))
       continue;
     const Obstacle obstacle = whyNotByPieces(grid, *op);
     if (!obstacle)
       markBulk(*op);
-    else if (asked && grid.target->hasTma)
+    else if (asked)
       grid.refuse(*op->hint(HintKind::Bulk), obstacle.why);
     else
       grid.remark(*op, "not-bulk",

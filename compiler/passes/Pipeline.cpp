@@ -12,6 +12,7 @@ namespace {
 
 constexpr Pass kPasses[] = {
     {"simplify", simplify},
+    {"reuse-loads", reuseLoads},
     {"factor-scales", factorScales},
     {"legalize", legalize},
     {"slice", slice},

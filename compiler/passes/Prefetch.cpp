@@ -24,8 +24,7 @@ Obstacle whyNotPrefetch(const GridContext &grid, const Origins &origins, const O
   const ir::Parameter *parameter = grid.kernel->parameterOf(load.operand(0));
   const ElementType element = load.operand(0)->type.element;
   if (const Obstacle obstacle = whyNotAhead(grid, origins, load)) return obstacle;
-  if (!load.has(Attr::Packed) &&
-      (bitWidth(element) < 8 || element == ElementType::Bool || (parameter && parameter->blocked)))
+  if (!load.has(Attr::Packed) && (bitWidth(element) < 8 || (parameter && parameter->blocked)))
     return {"its elements are packed", "keep the tensor in a number type of 8 bits or more"};
   return {};
 }

@@ -8,15 +8,15 @@ namespace {
 
 constexpr int64_t kStreamed = 8;
 
-/// With no products to fix the order of its work, the assembler computes a reduction's terms as it
-/// adds them, and its results as they are used; and fetches what is cached as it is needed.
-bool passesThrough(const Value *tile) {
+/// The assembler computes a reduction's terms as it adds them. With no products to fix the order of
+/// its work, it also computes the results as they are used, and fetches what is cached as needed.
+bool passesThrough(const Value *tile, bool plain) {
   if (tile->uses().size() != 1) return false;
   const Op *def = tile->def(), *user = tile->uses().front().op;
-  if (isCommonLoad(tile)) return user->parent() == def->parent();
+  if (isCommonLoad(tile)) return plain && user->parent() == def->parent();
   return def && user == def->next() &&
          ((def->has(ir::kElementwise) && user->is(OpKind::Reduce)) ||
-          (def->is(OpKind::Reduce) && user->has(ir::kElementwise)));
+          (plain && def->is(OpKind::Reduce) && user->has(ir::kElementwise)));
 }
 
 } // namespace
@@ -64,7 +64,7 @@ int64_t registersOf(const Value *tile) {
 }
 
 int64_t Pressure::Live::size(const Value *tile) const {
-  return plain && passesThrough(tile) ? std::min(registersOf(tile), kStreamed) : registersOf(tile);
+  return passesThrough(tile, plain) ? std::min(registersOf(tile), kStreamed) : registersOf(tile);
 }
 
 Pressure::Pressure(const Block &block, const ir::Fusion &fusion) : fusion_(fusion) {

@@ -38,7 +38,8 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
   const int64_t spilled = trial.tileRegisters + kRegistersBesideTiles - schedule.registers;
   if (isTight(trial) && copy.mma().async) trial.cycles *= 1.08;
   if (spilled > 0) trial.cycles *= 1.3 + static_cast<double>(spilled) / 24;
-  if (!trial.fitsShared) trial.cycles = 1e30 * static_cast<double>(trial.sharedBytes);
+  if (!trial.fitsShared)
+    trial.cycles = 1e30 * static_cast<double>(trial.sharedBytes * schedule.ctas);
 
   // The copy, and what its passes put on the host.
   while (grid.op->previous() != before) grid.op->previous()->erase();

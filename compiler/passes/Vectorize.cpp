@@ -39,7 +39,7 @@ void widen(const GridContext &grid, Facts &facts, Op &op) {
   const Access access = Access::of(op);
   const Type &tile = (op.is(Load) ? op.result() : access.data)->type;
   const ir::TensorFacts tensor = grid.facts(access.tensor);
-  if (!tile.isTile() || tile.element == ElementType::Bool || tensor.unitAxis < 0) return;
+  if (!tile.isTile() || tensor.unitAxis < 0) return;
   if (op.is(Atomic) &&
       !(isBlindAddition(op) && tile.element == ElementType::F32 && grid.target->hasVectorAtomics))
     return;
