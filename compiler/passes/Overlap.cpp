@@ -1,5 +1,6 @@
 #include "passes/Overlap.h"
 
+#include "layout/Algebra.h"
 #include "passes/Facts.h"
 
 namespace tkc::passes {
@@ -102,7 +103,20 @@ bool liesApart(const Op &a, const Op &b) {
   return false;
 }
 
+const Layout &layoutOf(const Op &access) {
+  return *(access.is(Load) ? access.result() : access.operands().back())->type.layout;
+}
+
 } // namespace
+
+bool sameThreadsTouch(const Op &a, const Op &b) {
+  const Access first = Access::of(a), second = Access::of(b);
+  const auto same = [](const ir::AxisIndex &x, const ir::AxisIndex &y) {
+    return !x.gathers() && x.index == y.index && x.dim == y.dim && x.offset == y.offset;
+  };
+  return bitWidth(first.tensor->type.element) >= 8 && llvm::equal(first.axes, second.axes, same) &&
+         layoutOf(a) == layoutOf(b) && layoutOf(a) == exclusive(layoutOf(a));
+}
 
 bool neverReturns(const Op &op) { return neverMeet(op, op); }
 

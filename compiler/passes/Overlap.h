@@ -9,6 +9,9 @@ namespace tkc::passes {
 /// is a fault.
 bool neverReturns(const Op &op);
 
+/// Whether they have the same place, and each element is touched by one thread, the same for both.
+bool sameThreadsTouch(const Op &a, const Op &b);
+
 /// An atomic addition whose old values are not wanted. Any two of these commute.
 bool isBlindAddition(const Op &op);
 

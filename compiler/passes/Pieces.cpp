@@ -12,6 +12,22 @@
 namespace tkc::passes {
 namespace {
 
+bool isMadeFrom(const Value *tile, const Value *source, int &budget) {
+  const Op *op = tile->def();
+  return tile == source || (op && op->has(ir::kElementwise) && !op->is(OpKind::Select) &&
+                            --budget > 0 && llvm::any_of(op->operands(), [&](const Value *operand) {
+                              return isMadeFrom(operand, source, budget);
+                            }));
+}
+
+/// As in `c[m, n] += acc`. Each element has then arrived before its thread can send it back.
+bool updatesInPlace(const Op &store, const Op &load) {
+  int budget = 64;
+  return load.is(OpKind::Load) && load.parent() == store.parent() &&
+         isMadeFrom(store.operands().back(), load.result(), budget) &&
+         sameThreadsTouch(store, load) && neverReturns(store);
+}
+
 Obstacle whyNotByPieces(const GridContext &grid, const Op &op) {
   const Type &tile = op.operands().back()->type;
   const int inner = grid.contiguousDim(op);
@@ -23,7 +39,7 @@ Obstacle whyNotByPieces(const GridContext &grid, const Op &op) {
             "use `atomic_add` as a statement, on at most 32 bits"};
   // TMA's writes are ordered with nothing else that the item does.
   for (const ir::Use use : op.operand(0)->uses())
-    if (grid.op->contains(use.op) && mayConflict(op, *use.op))
+    if (grid.op->contains(use.op) && mayConflict(op, *use.op) && !updatesInPlace(op, *use.op))
       return {"the item may touch those elements again",
               "keep the tile in a `var`, and store it once"};
   const std::optional<Pieces> pieces = cutIntoPieces(tile, inner);

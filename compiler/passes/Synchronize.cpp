@@ -3,7 +3,6 @@
 // A barrier goes before an op that touches a buffer or a tensor which another thread may have
 // touched since the last one, if either writes. Each warp's outgoing buffers have their own order,
 // and so have channels, unless the warps run in step: then a release counts as a read of the ring.
-#include "layout/Algebra.h"
 #include "passes/FenceReleases.h"
 #include "passes/Overlap.h"
 #include "passes/Passes.h"
@@ -24,20 +23,6 @@ struct Touch {
   bool operator==(const Touch &) const = default;
 };
 using Touches = llvm::SmallVector<Touch>;
-
-const Layout &layoutOf(const Op &access) {
-  return *(access.is(Load) ? access.result() : access.operands().back())->type.layout;
-}
-
-/// Each element is then touched by one thread, the same for both.
-bool sameThreadsTouch(const Op &a, const Op &b) {
-  const Access first = Access::of(a), second = Access::of(b);
-  const auto same = [](const ir::AxisIndex &x, const ir::AxisIndex &y) {
-    return !x.gathers() && x.index == y.index && x.dim == y.dim && x.offset == y.offset;
-  };
-  return bitWidth(first.tensor->type.element) >= 8 && llvm::equal(first.axes, second.axes, same) &&
-         layoutOf(a) == layoutOf(b) && layoutOf(a) == exclusive(layoutOf(a));
-}
 
 bool conflict(const Touch &earlier, const Touch &later) {
   if (!earlier.op || !later.op)

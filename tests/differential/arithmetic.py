@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from draft import SMALL, Draft, Shape, Tile
+from draft import SMALL, Draft, Tile
 from places import index_mask, integer, load
 
 # On 1, 2 and 3, four times each of these is far from a tie, so any accuracy rounds it alike.

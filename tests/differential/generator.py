@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from draft import Draft, Tensor
 from pipelines import PipelineWriter
-from rows import RowWriter
 from softmax import SoftmaxWriter
 from statements import GridWriter
 from tasks import TaskWriter
+from wide_rows import RowWriter
 
 FUNCTIONS = """fn last_positive(earlier, later) = where(later > 0, later, earlier)
 fn compose(earlier, later) = (earlier[0] * later[0], earlier[1] * later[0] + later[1])

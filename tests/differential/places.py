@@ -92,8 +92,8 @@ def load(draft: Draft, shape: Shape, dtype: str) -> Tile:
     extents = [size * draft.pick(2, 3, 4) - draft.pick(0, 0, 1, size // 2) for size in shape]
     if draft.quirk(0.12):
         axis = draft.random.randrange(rank)
-        rows = source(draft, "i32", (shape[axis],)).name
-        indices[axis] = f"{rows}[0:{shape[axis]}] % 5 * 3 - 1 + arange({shape[axis]})"
+        table = source(draft, "i32", (shape[axis],)).name
+        indices[axis] = f"{table}[0:{shape[axis]}] % 5 * 3 - 1 + arange({shape[axis]})"
     elif rank > 1 and draft.quirk(0.06):  # Two tiles of indices pair up, or one has two axes.
         axis = draft.random.randrange(rank - 1)
         rows, columns = shape[axis : axis + 2]

@@ -25,7 +25,7 @@ def simpler(lines: list[str], at: int) -> Iterator[list[str]]:
     """The programs in which the statement at that line is gone or plainer."""
     line, before = lines[at], lines[:at]
     indent = line[: len(line) - len(line.lstrip())]
-    if len(indent) < 2 or line.endswith((",", "}")) or line.endswith((") -> (", "= 0) {")):
+    if len(indent) < 2 or line.endswith((",", "}", ") -> (", "= 0) {")):
         return
     if line.endswith("{"):
         end = lines.index(indent + "}", at)
