@@ -19,12 +19,13 @@ std::string ptxType(ElementType type) {
 /// operands, so a chain of them saves a sixth of attention's compilation, for the same machine
 /// code. A chain from shared memory would save little, and NVVM would zero its accumulator twice.
 int64_t chainedSteps(const Product &product) {
+  const ir::Type &left = product.operand(Product::kLeft)->type;
   const bool single = product.tiling().slabs * product.tiling().strips == 1;
-  return single && product.operand(Product::kLeft)->type.isTile() ? product.steps() : 1;
+  return single && left.isTile() && bitWidth(left.element) < 32 ? product.steps() : 1;
 }
 
 /// A `fresh` one overwrites its accumulator, which tells the compiler that the old values are dead.
-/// The wrapper of a chain takes an array for each operand.
+/// The wrapper of a chain takes the left tile's words, and a descriptor for each step.
 std::string defineWgmma(Printer &p, const Product &product, bool fresh) {
   const ElementType left = product.operand(Product::kLeft)->type.element,
                     right = product.operand(Product::kRight)->type.element;
@@ -47,21 +48,17 @@ std::string defineWgmma(Printer &p, const Product &product, bool fresh) {
   if (bitWidth(left) == 16)
     options += fmt::format("{}, {:d}", fromRegisters ? "" : fmt::format(", {:d}", leftTransposed),
                            rightTransposed);
-  std::vector<std::string> instructions, inputs;
+  std::vector<std::string> instructions, inputs, parameters;
   for (int64_t step = 0; step < steps; ++step) {
     const int64_t b = registers + 5 * step;
     instructions.push_back(
         fmt::format(R"(TK_WGMMA "{}, %{}, {:d}{};)",
                     fromRegisters ? "{" + operandNumbers(b + 1, 4) + "}" : operandNumbers(b + 1, 1),
                     b, !fresh || step > 0, options));
-    inputs.push_back(fmt::format(
-        fmt::runtime(fromRegisters ? R"("l"(b{0}), TK_WORDS(a{0}))" : R"("l"(b), "l"(a))"),
-        steps > 1 ? fmt::format("[{}]", step) : ""));
+    const std::string words = fmt::format("TK_FOUR({}, {})", steps > 1 ? "a" : "a.words", 4 * step);
+    inputs.push_back(fmt::format(R"("l"(b{}), {})", step, fromRegisters ? words : R"("l"(a))"));
+    parameters.push_back(fmt::format("u64 b{}", step));
   }
-  const auto parameter = [&](std::string_view type, char name) {
-    return steps > 1 ? fmt::format("const Tile<{}, {}> &{}", type, steps, name)
-                     : fmt::format("{} {}", type, name);
-  };
   p.instructions[wrapper] = fmt::format(
       R"(TK_DEVICE void {wrapper}({type} *d, {a}, {b}) {{
 #define TK_WGMMA "wgmma.mma_async.sync.aligned.{shape}.{result}.{left}.{right} " \
@@ -74,8 +71,10 @@ std::string defineWgmma(Printer &p, const Product &product, bool fresh) {
 }}
 )",
       fmt::arg("wrapper", wrapper), fmt::arg("type", spellType(result)),
-      fmt::arg("a", parameter(fromRegisters ? "Packet" : "u64", 'a')),
-      fmt::arg("b", parameter("u64", 'b')), fmt::arg("shape", shape),
+      fmt::arg("a", steps > 1       ? "const u32 *a"
+                    : fromRegisters ? "Packet a"
+                                    : "u64 a"),
+      fmt::arg("b", llvm::join(parameters, ", ")), fmt::arg("shape", shape),
       fmt::arg("result", ptxType(result)), fmt::arg("left", ptxType(left)),
       fmt::arg("right", ptxType(right)),
       fmt::arg("accumulators", operandNumbers(0, registers, " \\\n")),
@@ -101,7 +100,8 @@ Table forEachInstruction(const Product &product, llvm::function_ref<int64_t(Inst
   return table;
 }
 
-std::string sharedOperand(Printer &p, const Product &product, size_t side) {
+/// Declares a descriptor of this warpgroup's share of the operand, and gives its name.
+std::string declareShare(Printer &p, const Product &product, size_t side) {
   const MmaTiling tiling = product.tiling();
   const bool left = side == Product::kLeft;
   Table groups = identityTable(tiling.rowParts * tiling.columnParts * tiling.copies);
@@ -110,23 +110,23 @@ std::string sharedOperand(Printer &p, const Product &product, size_t side) {
                          left ? group % tiling.rowParts * tiling.slabs
                               : group / tiling.rowParts % tiling.columnParts * tiling.strips,
                          0);
-  const std::string name = declareDescriptor(
+  return declareDescriptor(
       p, product, side, "Descriptor",
       sum({p.code(product.operand(side)).at(Code::Sum), formula(groups, "warp / 4")}));
-  const Table offsets = forEachInstruction(product, [&](Instruction at) {
-    return operandBytes(product, side, left ? at.slab : at.strip, at.step);
-  });
-  return fmt::format("{}.at({})", name, formula(offsets, "i"));
 }
 
-std::string registerOperand(Printer &p, const Product &product) {
-  const Value *tile = product.operand(Product::kLeft);
-  const std::string name = p.whole(tile);
-  const int64_t each = product.stepDepth() / 2;
-  p.line("tk::pin({});", name);
-  const Table firsts = forEachInstruction(
-      product, [&](Instruction at) { return (at.slab * product.steps() + at.step) * each; });
-  return fmt::format("tk::take<{}>({}, {})", each, name, formula(firsts, "i"));
+/// The operand of instruction `i`, of the tile or the descriptor `name`.
+std::string operandOf(const Product &product, size_t side, const std::string &name) {
+  if (product.operand(side)->type.isTile()) {
+    const int64_t each = product.stepDepth() / 2;
+    const Table firsts = forEachInstruction(
+        product, [&](Instruction at) { return (at.slab * product.steps() + at.step) * each; });
+    return fmt::format("tk::take<{}>({}, {})", each, name, formula(firsts, "i"));
+  }
+  const Table offsets = forEachInstruction(product, [&](Instruction at) {
+    return operandBytes(product, side, side == Product::kLeft ? at.slab : at.strip, at.step);
+  });
+  return fmt::format("{}.at({})", name, formula(offsets, "i"));
 }
 
 bool isRunning(const Value *accumulator) {
@@ -136,15 +136,15 @@ bool isRunning(const Value *accumulator) {
          ir::Carried{loop, accumulator->index() - 1}.next()->definedBy(OpKind::Mma);
 }
 
-/// `left` and `right` are the operands of instruction `i`.
 void printEach(Printer &p, const Product &product, bool fresh, const std::string &sums,
                const std::string &left, const std::string &right) {
   const MmaTiling tiling = product.tiling();
   const Table firsts = forEachInstruction(product, [&](Instruction at) {
     return (at.slab * tiling.strips + at.strip) * tiling.columns / 2;
   });
-  const std::string arguments =
-      fmt::format("({}, {}, {});", sum({sums + ".values", formula(firsts, "i")}), left, right);
+  const std::string arguments = fmt::format(
+      "({}, {}, {});", sum({sums + ".values", formula(firsts, "i")}),
+      operandOf(product, Product::kLeft, left), operandOf(product, Product::kRight, right));
   const int64_t firstStep = fresh ? tiling.slabs * tiling.strips : 0;
   if (fresh) p.unrolled(firstStep, 1, defineWgmma(p, product, true) + arguments);
   if (firstStep < static_cast<int64_t>(firsts.size())) {
@@ -155,9 +155,12 @@ void printEach(Printer &p, const Product &product, bool fresh, const std::string
 
 void printChain(Printer &p, const Product &product, bool fresh, const std::string &sums,
                 const std::string &left, const std::string &right) {
-  p.line("{}({}.values,", defineWgmma(p, product, fresh), sums);
-  p.line("    tk::tile<tk::Packet, {}>([&](int i) {{ return {}; }}),", product.steps(), left);
-  p.line("    tk::tile<tk::u64, {}>([&](int i) {{ return {}; }}));", product.steps(), right);
+  std::vector<std::string> descriptors;
+  for (int64_t step = 0; step < product.steps(); ++step)
+    descriptors.push_back(
+        fmt::format("{}.at({})", right, operandBytes(product, Product::kRight, 0, step)));
+  p.line("{}({}.values, {}.words,", defineWgmma(p, product, fresh), sums, left);
+  p.line("    {});", fmt::join(descriptors, ", "));
 }
 
 void printWgmma(Printer &p, const Product &product) {
@@ -172,10 +175,11 @@ void printWgmma(Printer &p, const Product &product) {
     if (!isRunning(accumulator)) p.line("tk::pin({});", name);
     p.bind(result, {name});
   }
-  const std::string left = product.operand(Product::kLeft)->type.isTile()
-                               ? registerOperand(p, product)
-                               : sharedOperand(p, product, Product::kLeft);
-  const std::string right = sharedOperand(p, product, Product::kRight);
+  const Value *leftValue = product.operand(Product::kLeft);
+  const std::string left =
+      leftValue->type.isTile() ? p.whole(leftValue) : declareShare(p, product, Product::kLeft);
+  if (leftValue->type.isTile()) p.line("tk::pin({});", left);
+  const std::string right = declareShare(p, product, Product::kRight);
 
   p.line("tk::wgmma_fence();");
   (chainedSteps(product) > 1 ? printChain : printEach)(p, product, fresh, name, left, right);

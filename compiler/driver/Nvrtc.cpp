@@ -80,6 +80,9 @@ std::vector<std::string> flagsFor(const DeviceSource &source, const std::string 
     flags.emplace_back("-default-device");   // NVRTC refuses even an unused host function.
     flags.emplace_back("-diag-suppress=47"); // Two headers define a macro in different words.
     for (const std::string &folder : cudaIncludeFolders(library)) flags.push_back("-I" + folder);
+  } else {
+    flags.emplace_back(
+        "--minimal"); // Spares it the built-in declarations of textures and the like.
   }
   return flags;
 }

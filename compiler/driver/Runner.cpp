@@ -94,7 +94,7 @@ llvm::Expected<Device::ModuleId> Runner::compile(const Variant &variant, Diagnos
   if (const auto known = modules_.find(&variant); known != modules_.end()) return known->second;
   append(diagnostics, variant.diagnostics);
   const ir::Kernel *kernel = variant.kernel.get();
-  // Line information changes no instruction and takes no time, so profilers can always have it.
+  // Line information changes no instruction and takes little time, so profilers can always have it.
   const auto sourceOf = [&](bool lineDirectives) {
     return DeviceSource{
         kernel->name + ".cu",

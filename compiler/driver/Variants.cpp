@@ -5,6 +5,7 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/ThreadPool.h"
 
 #include <fmt/core.h>
 
@@ -93,13 +94,24 @@ llvm::Expected<std::vector<Variant>> lowerChoices(const Choices &choices, const 
                                                   const LoweringOptions &options,
                                                   Diagnostics &diagnostics) {
   if (llvm::Error error = checkChoice(choices, options.choice)) return error;
-  std::vector<Variant> variants, misfits;
-  for (int choice = 0; choice < std::ssize(choices); ++choice) {
-    if (options.choice.value_or(choice) != choice) continue;
-    const std::string suffix = choices.size() > 1 ? fmt::format("_choice{}", choice) : "";
-    Variant variant = lowerVariant(choices[choice]->clone(), choice, facts, suffix, options);
-    (variant.diagnostics.hasErrors() ? misfits : variants).push_back(std::move(variant));
+  std::vector<Variant> all;
+  for (int choice = 0; choice < std::ssize(choices); ++choice)
+    if (options.choice.value_or(choice) == choice)
+      all.push_back({choice, choices[choice]->clone()});
+  const auto lower = [&](Variant &variant) {
+    const std::string suffix = choices.size() > 1 ? fmt::format("_choice{}", variant.choice) : "";
+    variant = lowerVariant(std::move(variant.kernel), variant.choice, facts, suffix, options);
+  };
+  if (options.concurrent && all.size() > 1) {
+    llvm::DefaultThreadPool pool;
+    for (Variant &variant : all) pool.async([&] { lower(variant); });
+  } else {
+    llvm::for_each(all, lower);
   }
+
+  std::vector<Variant> variants, misfits;
+  for (Variant &variant : all)
+    (variant.diagnostics.hasErrors() ? misfits : variants).push_back(std::move(variant));
   reportMisfits(misfits, choices.size(), variants.empty(), diagnostics);
   if (variants.empty()) return diagnosed();
   return variants;

@@ -25,6 +25,8 @@ struct LoweringOptions {
   /// The IR goes to standard error after these passes, or after "all".
   std::vector<std::string> printAfter;
   passes::GridObserver observer;
+  /// Each choice has a thread. Not for use with `printAfter` or `observer`.
+  bool concurrent = false;
 };
 
 struct Variant {

@@ -92,7 +92,7 @@ llvm::Expected<Callable::Instance &> Callable::instanceFor(const Call &call,
   if (executor.kind != Executor::Kind::Interpreter)
     instance->recorder.emplace(
         instance->choices, instance->gpu ? instance->gpu->model() : *instance->simulator,
-        RunnerOptions{.lowering = {&target, program_->debug},
+        RunnerOptions{.lowering = {.target = &target, .debug = program_->debug, .concurrent = true},
                       .lineInfo = program_->debug,
                       .tuning = program_->tuning,
                       .card = instance->gpu ? instance->gpu->card().name : ""});

@@ -8,8 +8,8 @@
 #define TK_EIGHT(constraint, d, i)                                                                 \
   constraint(d[i]), constraint(d[i + 1]), constraint(d[i + 2]), constraint(d[i + 3]),              \
       constraint(d[i + 4]), constraint(d[i + 5]), constraint(d[i + 6]), constraint(d[i + 7])
-/// A `Packet` as inputs.
-#define TK_WORDS(a) "r"((a).words[0]), "r"((a).words[1]), "r"((a).words[2]), "r"((a).words[3])
+/// Four words as inputs.
+#define TK_FOUR(a, i) "r"((a)[i]), "r"((a)[i + 1]), "r"((a)[i + 2]), "r"((a)[i + 3])
 
 namespace tk {
 
