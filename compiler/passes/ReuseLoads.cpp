@@ -41,11 +41,9 @@ Value *readBack(Op &load, Value *stored) {
   for (auto [index, axis] : llvm::enumerate(access.axes)) {
     Shape line(shape.size(), 1);
     if (axis.dim >= 0) line[axis.dim] = shape[axis.dim];
-    Value *at = b.broadcast(axis.index, line);
-    if (axis.dim >= 0) { // What wraps becomes negative, and so stays outside.
-      at = b.elementwise(Add, {at, b.iota(line, axis.dim)});
-      at->def()->set(Attr::Wrap, 1);
-    }
+    // No element's index overflows from there.
+    Value *at = b.broadcast(b.elementwise(Min, {axis.index, b.i32(kOutside)}), line);
+    if (axis.dim >= 0) at = b.elementwise(Add, {at, b.iota(line, axis.dim)});
     for (const auto &[compare, bound] : {std::pair(Ge, axis.windowed() ? axis.begin : b.i32(0)),
                                          {Lt, axis.windowed() ? axis.end : access.extent(index)}}) {
       Value *test = b.broadcast(b.elementwise(compare, {at, b.broadcast(bound, line)}), shape);
