@@ -87,6 +87,19 @@ Code spell(OpKind kind, ElementType type, llvm::ArrayRef<Code> operands, bool ex
   }
 }
 
+/// `1 / (1 + exp(x))`, whose divisor is never small.
+bool isLogistic(const ir::Op &op) {
+  const auto isOne = [](const ir::Value *value) {
+    return ir::constantBits(value) == fromDouble(1, ElementType::F32);
+  };
+  const auto isPower = [](const ir::Value *value) {
+    return value->definedBy(OpKind::Exp) || value->definedBy(OpKind::Exp2);
+  };
+  const ir::Op *sum = op.is(OpKind::Div) ? op.operand(1)->definedBy(OpKind::Add) : nullptr;
+  return sum && isOne(op.operand(0)) && llvm::any_of(sum->operands(), isOne) &&
+         llvm::any_of(sum->operands(), isPower);
+}
+
 } // namespace
 
 std::string spellType(ElementType type) {
@@ -116,6 +129,7 @@ Code spellConstant(ElementType type, Bits bits) {
 
 Code spellElementwise(const ir::Op &op, llvm::ArrayRef<Code> operands) {
   if (op.is(OpKind::Call)) return call(op.text(ir::Attr::Symbol), operands, "");
+  if (isLogistic(op)) return call("reciprocal", operands.back());
   return spell(op.kind, op.result()->type.element, operands, op.has(ir::Attr::Exact));
 }
 

@@ -15,6 +15,12 @@ bool endsReads(const Op &op) {
   return !op.blocks().empty() || llvm::is_contained({Release, TmemWrite, Write, Barrier}, op.kind);
 }
 
+/// Such a cast makes two elements with each instruction, and so a tile of its own.
+bool roundsInPairs(const Op &op) {
+  return op.is(OpKind::Cast) && op.operand(0)->type.element == ElementType::F32 &&
+         llvm::is_contained({ElementType::BF16, ElementType::F16}, op.result()->type.element);
+}
+
 bool takesElements(Use use) {
   if (use.op->is(OpKind::TmemWrite))
     return use.index == 1 && bitWidth(use.op->operand(1)->type.element) == 32;
@@ -50,7 +56,8 @@ void Fusion::analyse(const Block &block) {
       if (!root) root = end;
       return root == end;
     });
-    if (endsInOne && root && (!reads || reachable.contains(root)) && ++sizes[root] < kMostFused)
+    if (endsInOne && root && !roundsInPairs(op) && (!reads || reachable.contains(root)) &&
+        ++sizes[root] < kMostFused)
       roots_[op.result()] = root;
     else
       reachable.insert(&op);

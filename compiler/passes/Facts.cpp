@@ -57,6 +57,9 @@ std::optional<Fact> binary(OpKind kind, const Fact &a, const Fact &b) {
   case OpKind::Mod:
     if (b.least < 0) return std::nullopt;
     return Fact{0, std::max<Wide>(b.most - 1, 0), common, natural};
+  case OpKind::Shr:
+    if (b.least != b.most || b.least < 0 || b.least >= 64) return std::nullopt;
+    return Fact{a.least >> b.least, a.most >> b.least};
   case OpKind::And:
     if (a.least < 0 && b.least < 0) return std::nullopt;
     return Fact{0, a.least < 0 ? b.most : a.most, std::max(a.divisor, b.divisor)};

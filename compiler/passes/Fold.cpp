@@ -55,6 +55,30 @@ Value *foldExponent(Op &op) {
                                                       builder.number(op.result()->type, factor)}));
 }
 
+/// Whether `value` is an integer tile whose magnitudes are at most 2 to that power.
+bool isIntegerWithin(const Value *value, int bits) {
+  if (!value->type.isTile() || !isInteger(value->type.element)) return false;
+  const Fact fact = Facts().of(value);
+  return std::max(-fact.least, fact.most) <= Wide{1} << bits;
+}
+
+/// An integer that f32 holds goes to a narrower float by way of it, since such casts are made in
+/// pairs. If the narrower one holds it too, the way back is skipped.
+Value *foldCast(Op &op) {
+  using enum ElementType;
+  Value *from = op.operand(0);
+  const ElementType to = op.result()->type.element;
+  Builder builder(&op);
+  if (isFloat(to) && to != F32 && isIntegerWithin(from, 24))
+    return builder.cast(builder.cast(from, F32), to);
+  const Op *narrow = from->definedBy(OpKind::Cast);
+  const Op *wide = narrow ? narrow->operand(0)->definedBy(OpKind::Cast) : nullptr;
+  const bool exact = wide && to == F32 && wide->result()->type.element == F32 &&
+                     llvm::is_contained({BF16, F16}, from->type.element) &&
+                     isIntegerWithin(wide->operand(0), from->type.element == BF16 ? 8 : 11);
+  return exact ? wide->result() : nullptr;
+}
+
 Value *foldIdentity(Op &op) {
   const Type &type = op.result()->type;
   const bool integer = isInteger(type.element);
@@ -78,6 +102,7 @@ Value *foldIdentity(Op &op) {
     Builder builder(&op);
     return builder.elementwise(OpKind::Mul, {a, builder.number(type, reciprocal)});
   }
+  case OpKind::Cast: return foldCast(op);
   case OpKind::Exp: return foldExponent(op);
   case OpKind::FloorDiv:
   case OpKind::CeilDiv: return equals(b, 1) ? a : nullptr;

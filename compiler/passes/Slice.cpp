@@ -85,8 +85,13 @@ bool sliceAlongDepth(const Product &product, size_t side) {
   const int64_t bytes = tileBytes(large->type), depth = product.depth(side);
   if (bytes < kLargeBytes || large->uses().size() > 1 || !isGrown(large, large->type.elements()))
     return false;
-  const int64_t step =
-      std::max<int64_t>(depth * kPartBytes / bytes / product.stepDepth(), 1) * product.stepDepth();
+  // A loaded operand is read in place only from the start of a panel.
+  constexpr int64_t kPanelSteps = 4;
+  const int64_t unit =
+      product.stepDepth() *
+      (product.operand(1 - side)->definedBy(Load) && product.depthDim(1 - side) == 1 ? kPanelSteps
+                                                                                     : 1);
+  const int64_t step = std::max<int64_t>(depth * kPartBytes / bytes / unit, 1) * unit;
   if (depth % step != 0 || depth == step) return false;
 
   Builder b(&product.op);

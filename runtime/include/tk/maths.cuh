@@ -184,6 +184,9 @@ TK_HOST_DEVICE f32 max(f32 a, f32 b) {
 #endif
 }
 
+/// 1 / x for an x of at least 1, where a subnormal result may become 0.
+TK_HOST_DEVICE f32 reciprocal(f32 x) { return detail::approx_reciprocal(x); }
+
 /// Good to 2 units in the last place for all operands.
 TK_HOST_DEVICE f32 div(f32 a, f32 b) {
 #ifdef __CUDA_ARCH__

@@ -273,12 +273,12 @@ template <class To> TK_HOST_DEVICE To narrow(f32 x) {
     return from_bits<e8m0>(is_nan(x) ? 0xff : up < 0xfe ? up : 0xfe);
 #ifdef __CUDA_ARCH__
   } else if constexpr (is_one_of<To, f16, bf16>) {
-    To result;
+    u32 pair; // The instruction for one value has a quarter of the rate.
     if constexpr (is_same<To, f16>)
-      asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
+      asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.0F), "f"(x));
     else
-      asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(x));
-    return result;
+      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.0F), "f"(x));
+    return from_bits<To>(pair);
 #endif
   } else {
     return from_bits<To>(cast_pair<To>(x, 0));
@@ -328,6 +328,13 @@ template <class From> TK_HOST_DEVICE f32 round_to_odd(From x) {
   return negative ? -value : value;
 }
 
+/// Puts a short integer in the last places of a large float, and takes that away. `cvt` has an
+/// eighth of an addition's rate, which would hold up a product of quantised weights.
+template <class From> TK_HOST_DEVICE f32 widen_short(From x) {
+  constexpr f32 kAnchor = 0x1.8p23F;
+  return from_bits<f32>(to_bits(kAnchor) + u32(i32(x))) - kAnchor;
+}
+
 } // namespace detail
 
 /// The language's cast between any two element types. It rounds once.
@@ -344,6 +351,8 @@ template <class To, class From> TK_HOST_DEVICE To cast(From x) {
     return detail::truncate<To>(detail::widen(x));
   } else if constexpr (!from_whole) {
     return detail::narrow<To>(detail::widen(x));
+  } else if constexpr (sizeof(From) <= 2 && detail::is_integer<From>) {
+    return detail::narrow<To>(detail::widen_short(x));
   } else if constexpr (sizeof(From) >= 4 && detail::is_one_of<To, tf32, bf16, e8m0>) {
     return detail::narrow<To>(detail::round_to_odd(x));
   } else {
