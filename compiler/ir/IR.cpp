@@ -2,6 +2,7 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/SmallPtrSet.h"
 
 namespace tkc::ir {
 namespace {
@@ -250,10 +251,12 @@ std::vector<Op *> collect(const Block &block, OpKind kind) {
 
 Values capturedValues(const Op &op) {
   llvm::SmallSetVector<Value *, 8> captured;
+  llvm::SmallPtrSet<const Block *, 8> inside(llvm::from_range, op.blocks());
   for (const Block *block : op.blocks())
     walk(*block, [&](const Op &inner) {
+      inside.insert_range(inner.blocks());
       for (Value *value : inner.operands())
-        if (!op.defines(value)) captured.insert(value);
+        if (!inside.contains(value->block())) captured.insert(value);
     });
   return {captured.begin(), captured.end()};
 }

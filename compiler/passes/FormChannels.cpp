@@ -12,6 +12,7 @@
 #include "passes/Passes.h"
 #include "passes/Pieces.h"
 #include "passes/Prefetch.h"
+#include "passes/ShareRings.h"
 #include "passes/SharedMemory.h"
 #include "passes/SlotFiller.h"
 #include "passes/Staging.h"
@@ -100,7 +101,14 @@ public:
 private:
   /// Loads that are first and last read together share a channel.
   void formInBlock(Block &block, llvm::ArrayRef<Op *> loads) {
-    const bool together = onlyMultiplies(block);
+    int64_t bytes = 0;
+    for (const Op *load : loads) bytes += slotBytes(load->result());
+    // Where two trips would not fit, as in an unrolled loop, the products take turns at one ring.
+    const bool multiplies = onlyMultiplies(block);
+    const bool inTurn = multiplies && grid_.schedule.hasLoader() && grid_.schedule.tasks == 1 &&
+                        2 * bytes > grid_.target->sharedBytesPerCta &&
+                        llvm::count_if(block, [](const Op &op) { return op.is(Mma); }) > 1;
+    const bool together = multiplies && !inTurn;
     if (together)
       for (Op *op : block.snapshot())
         if (op->is(Mma) || op->is(Subview)) op->moveBefore(block.back());
@@ -120,10 +128,11 @@ private:
       groups[{first, last, grid_.schedule.earlyRelease && onlyLeft(load->result())}].push_back(
           load);
     }
+    llvm::SmallVector<Op *> channels;
     for (auto [index, group] : llvm::enumerate(groups)) {
       const auto [first, last, early] = group.first;
-      Op *channel = formChannel(group.second, first, last, early != 0);
-      channel->set(Attr::Most, together                       ? kDeepRing
+      Op *channel = channels.emplace_back(formChannel(group.second, first, last, early != 0));
+      channel->set(Attr::Most, multiplies                     ? kDeepRing
                                : enclosingLoop(*block.back()) ? kShallowRing
                                                               : 2);
       if (const Op *loop = enclosingLoop(*block.back()))
@@ -132,6 +141,7 @@ private:
           channel->set(Attr::Most, stages).hints.push_back({hint->kind, {stages}, hint->location});
         }
     }
+    if (inTurn) mergeRings(grid_, channels, true);
   }
 
   Op *newChannel(const Op &about, const std::string &name, int64_t producers, int64_t consumers) {

@@ -29,6 +29,7 @@ void issueAhead(GridContext &grid);
 void splitTasks(GridContext &grid);
 void rotate(GridContext &grid);
 void order(GridContext &grid);
+void shareRings(GridContext &grid);
 
 void spreadItems(GridContext &grid);
 void prefetchTiles(GridContext &grid);

@@ -33,6 +33,7 @@ constexpr Pass kPasses[] = {
     {"split-tasks", splitTasks},
     {"rotate", rotate},
     {"order", order},
+    {"share-rings", shareRings}, // Once no step of a ring moves any more.
 
     {"estimate", estimate},
     {"vectorize", vectorize}, // While the grid's variables still show their divisors.
@@ -74,7 +75,7 @@ void finish(GridContext &grid) {
   markExact(grid.body());
 }
 
-llvm::ArrayRef<Pass> itemPasses() { return {findPass(assignTasks), findPass(order) + 1}; }
+llvm::ArrayRef<Pass> itemPasses() { return {findPass(assignTasks), findPass(shareRings) + 1}; }
 
 llvm::ArrayRef<std::string_view> passNames() {
   static const auto names =

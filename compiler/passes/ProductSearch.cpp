@@ -36,7 +36,8 @@ public:
       classes[tiles.leader(op->result())].push_back(index);
     for (auto &[leader, members] : classes) classes_.push_back(members);
     scaled_ = llvm::any_of(products_, [](Op *op) { return isScaled(*op); });
-    constexpr int64_t kOpsToLower = 400'000;
+    // A long program gets fewer trials, so that planning it takes no longer.
+    constexpr int64_t kOpsToLower = 150'000;
     trialsLeft_ = kOpsToLower / static_cast<int64_t>(ir::collect(grid.body()).size());
   }
 
@@ -261,7 +262,10 @@ private:
           llvm::any_of(llvm::zip(products_, best.schedule.products), [&](auto other) {
             return std::get<0>(other)->parent() == op.parent() && std::get<1>(other).late;
           });
-      if (op.parentOp()->is(OpKind::For) && !op.hint(HintKind::Late) && !taken &&
+      const bool followsAnother =
+          llvm::any_of(llvm::ArrayRef(products_).take_front(index),
+                       [&](const Op *other) { return op.parentOp()->contains(other); });
+      if (op.parentOp()->is(OpKind::For) && !op.hint(HintKind::Late) && !taken && followsAnother &&
           rotates(grid_, best.schedule))
         attempt(best, [&](Schedule &schedule) { schedule.products[index].late = true; });
     }

@@ -34,10 +34,19 @@ class PipelineWriter(GridWriter):
         for x in sums:
             draft.line(f"var {x.name} = zeros(f32{list(shape)})")
         draft.scope.tiles += sums
-        for _ in range(draft.pick(1, 1, 1, 2)):
-            self.loop(sums)
+        self.loops(sums)
         for x in sums:
             self.store(elementwise(draft, shape, "f32", 0) if draft.chance(0.2) else x)
+
+    def loops(self, variables: list[Tile]) -> None:
+        """One or two. The second often repeats the first one's choices, and so its kinds of tile."""
+        draft = self.draft
+        count, repeats = draft.pick(1, 1, 2), draft.chance(0.7)
+        start = draft.random.getstate()
+        for _ in range(count):
+            if repeats:
+                draft.random.setstate(start)
+            self.loop(variables)
 
     def body(self, variables: list[Tile]) -> None:
         draft = self.draft
@@ -45,7 +54,10 @@ class PipelineWriter(GridWriter):
             (super().body if draft.depth > 3 else draft.pick(super().body, self.loop, self.branch))(variables)
             return
         rule = draft.pick(product, chained, self.of_loads, self.of_loads, self.of_scaled_loads)
-        for x in variables:
+        start, unrolled = draft.random.getstate(), rule == self.of_loads and draft.depth == 3
+        for x in variables * (5 if unrolled and draft.chance(0.2) else 1):
+            if unrolled:
+                draft.random.setstate(start)
             term = rule(draft, x.shape, "f32", 0)
             if term.bound < TOTAL // 256:
                 draft.line(f"{x.name} += {term.name}")

@@ -17,8 +17,7 @@ class SoftmaxWriter(PipelineWriter):
         states = [Tile(draft.name("a"), "f32", shape, TOTAL, mutable=True) for shape in shapes]
         for x in states:
             draft.line(f"var {x.name} = zeros(f32{list(x.shape)})")
-        for _ in range(draft.pick(1, 1, 1, 2)):
-            self.loop(states)
+        self.loops(states)
         top, total, weighted = (x.name for x in states)
         self.store(draft.let(f"{weighted} * 8 + {top}", "f32", shapes[2], TOTAL))
         self.store(draft.let(f"{total} * 8", "f32", shapes[1], TOTAL))
