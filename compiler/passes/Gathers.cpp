@@ -2,6 +2,7 @@
 
 #include "layout/Algebra.h"
 #include "passes/Facts.h"
+#include "passes/Indices.h"
 #include "passes/LayoutSolver.h"
 
 #include <numeric>
@@ -24,14 +25,6 @@ int64_t copyWidth(const GridContext &grid, const Op &load) {
   const ir::AxisIndex &along = access.axes[facts.unitAxis];
   const bool fits = !along.windowed() && Facts().of(along.index).divisor % width == 0;
   return fits && width * bits >= kLeastBits ? width : 0;
-}
-
-bool addsUnitDims(const Op &op) {
-  const auto longDims = [](Shape shape) {
-    llvm::erase(shape, 1);
-    return shape;
-  };
-  return op.is(Reshape) && longDims(op.operand(0)->type.shape) == longDims(op.result()->type.shape);
 }
 
 class Tracer {

@@ -1,6 +1,7 @@
 #include "passes/LayoutSolver.h"
 
 #include "layout/Algebra.h"
+#include "passes/Indices.h"
 #include "targets/Fragments.h"
 
 #include <deque>
@@ -13,14 +14,6 @@ using ir::Product;
 
 bool changesShape(const Op &op) {
   return llvm::is_contained({Broadcast, Reshape, Permute, Slice, Insert, Reduce, Convert}, op.kind);
-}
-
-bool keepsLongDims(const Op &reshape) {
-  const auto longDims = [](Shape shape) {
-    llvm::erase(shape, 1);
-    return shape;
-  };
-  return longDims(reshape.operand(0)->type.shape) == longDims(reshape.result()->type.shape);
 }
 
 /// A sum over an accumulator's rows leaves every warp with all of its columns. Unless it is
@@ -93,7 +86,7 @@ void TileClasses::join(const Value *a, const Value *b) {
 void TileClasses::visit(Op &op) {
   constexpr int kDeepestFree = 256; // Rebuilding recurses.
   if (op.results().size() == 1 && op.result()->type.isTile() &&
-      (op.has(ir::kElementwise) || (op.is(Reshape) && keepsLongDims(op)) ||
+      (op.has(ir::kElementwise) || addsUnitDims(op) ||
        llvm::is_contained({Splat, Iota, Undefined, Read, Broadcast, Permute}, op.kind))) {
     int depth = 0;
     for (const Value *operand : op.operands())

@@ -3,6 +3,7 @@
 // for the whole tile; so vectors, whose lengths are often odd, never call for another variant.
 #include "layout/Algebra.h"
 #include "passes/Facts.h"
+#include "passes/Indices.h"
 #include "passes/Origins.h"
 #include "passes/Overlap.h"
 #include "passes/Passes.h"
@@ -13,17 +14,6 @@ namespace tkc::passes {
 namespace {
 
 using enum OpKind;
-
-bool constantAlong(const Value *value, int dim, int depth = 0) {
-  constexpr int kDeepest = 8;
-  if (!value || !value->type.isTile() || value->type.shape[dim] == 1) return true;
-  const Op *op = value->def();
-  if (!op || depth > kDeepest) return false;
-  if (op->is(Iota)) return op->integer(Attr::Axis) != dim;
-  return (op->has(ir::kElementwise) || op->is(Broadcast) || op->is(Splat)) &&
-         llvm::all_of(op->operands(),
-                      [&](const Value *operand) { return constantAlong(operand, dim, depth + 1); });
-}
 
 /// Whether the launcher should fall back to another variant if the tensor is not aligned. For one
 /// row of a tensor that is worth it only where that row is the grid's main work.

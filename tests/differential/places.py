@@ -86,10 +86,28 @@ def viewed(draft: Draft, dtype: str, extents: Shape, depth: int = 2) -> str:
     return name
 
 
+def written_out(draft: Draft, shape: Shape, tensor: Tensor) -> Tile:
+    """As in Triton: a tile of indices for each axis, and a mask that mostly repeats the bounds."""
+    axes = draft.random.sample(range(len(shape)), len(shape))
+    starts = [f"{integer(draft)} * {draft.pick(1, 16, 16)} - {draft.pick(0, 0, 16)}" for _ in shape]
+    indices = [along(f"({start} + arange({shape[d]}))", d, len(shape)) for start, d in zip(starts, axes)]
+    tests = [
+        f"({index} {draft.pick('<', '<', '<', '<=')} {tensor.name}.shape[{draft.pick(axis, axis, axis, 0)}])"
+        for axis, index in enumerate(indices)
+    ]
+    tests += [f"({draft.pick(*indices)} {draft.pick('>=', '>=', '>')} 0)"] * draft.chance(0.3)
+    text = (
+        f"load({tensor.name}[{', '.join(indices)}], fill = {draft.pick(0, 0, 1)}, mask = {' & '.join(tests)})"
+    )
+    return draft.let(text, tensor.dtype, shape, SMALL)
+
+
 def load(draft: Draft, shape: Shape, dtype: str) -> Tile:
     rank = len(shape)
     indices = [axis_index(draft, size) for size in shape]
     extents = [size * draft.pick(2, 3, 4) - draft.pick(0, 0, 1, size // 2) for size in shape]
+    if dtype != "bool" and draft.chance(0.06):
+        return written_out(draft, shape, source(draft, dtype, tuple(extents)))
     if draft.quirk(0.12):
         axis = draft.random.randrange(rank)
         table = source(draft, "i32", (shape[axis],)).name
