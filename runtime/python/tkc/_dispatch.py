@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,17 @@ def _is_watched() -> bool:
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
     )
+
+
+def _introduce_to_inductor(overload: Any) -> None:
+    """If it is loaded, Inductor learns to call the operator as it is, as it would on meeting it.
+
+    On meeting it, though, Inductor first formats the arguments for its log, with all that they come from.
+    After a chain of custom operators, that takes time exponential in the model's depth.
+    """
+    lowering = sys.modules.get("torch._inductor.lowering")
+    if lowering and overload not in lowering.lowerings:
+        lowering.make_fallback(overload, lowering.constrain_to_fake_tensors, warn=False)
 
 
 def _autograd_function(name: str, function: Callable[..., Any], rule: Rule) -> Any:
@@ -54,7 +66,12 @@ class Dispatcher:
         schema: str | None = None,
     ) -> None:
         definition = torch.library.custom_op(name, function, mutates_args=mutated, schema=schema)
-        definition.register_fake(fake)
+
+        @definition.register_fake
+        def trace(*arguments: object, **keywords: object) -> Any:
+            _introduce_to_inductor(self.overload)
+            return fake(*arguments, **keywords)
+
         if rule:
             rule.register(definition)
         namespace, _, own_name = name.partition("::")
