@@ -102,7 +102,6 @@ void surveyTensorMemory(Survey &survey) {
 }
 
 void surveyOccupancy(Survey &survey) {
-  constexpr int64_t kMostCtas = 32;
   const Target &target = *survey.grid.target;
   const passes::Schedule &schedule = survey.grid.schedule;
   explain::Grid &report = survey.report;
@@ -118,15 +117,14 @@ void surveyOccupancy(Survey &survey) {
       report.assembledRegisters
           ? roundUp(std::max<int64_t>(*report.assembledRegisters, 1), passes::kRegisterUnit)
           : estimate;
-  const int64_t warpsPerSm = llvm::is_contained({80, 90, 100, 107}, target.capability) ? 64 : 48;
   const int64_t columns = survey.grid.op->integer(Attr::Columns);
   const std::pair<int64_t, const char *> limits[] = {
       {target.sharedBytesPerSm / (report.memories.front().used + target.reservedSharedBytes),
        "shared memory"},
       {target.registersPerSm / (registers * kLanes * warps), "registers"},
-      {columns > 0 ? report.memories.back().limit / columns : kMostCtas + 1, "tensor memory"},
-      {warpsPerSm / warps, "warps"},
-      {kMostCtas, "CTAs"}};
+      {columns > 0 ? report.memories.back().limit / columns : INT64_MAX, "tensor memory"},
+      {target.maxWarpsPerSm / warps, "warps"},
+      {target.maxCtasPerSm, "CTAs"}};
   const auto [fit, limit] = *llvm::min_element(limits, llvm::less_first());
   // Oversized shared memory is more than an SM usually has.
   const int64_t ctas = std::max<int64_t>(fit, 1);

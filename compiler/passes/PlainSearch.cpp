@@ -158,10 +158,9 @@ private:
 Trial searchPlain(const GridContext &grid) { return PlainSearch(grid).run(); }
 
 int64_t residentCtas(const GridContext &grid, int64_t tileRegisters) {
-  constexpr int64_t kMostWarpsPerSm = 64;
   const int64_t registers = roundUp(tileRegisters + kRegistersBesideTiles, kRegisterUnit);
-  const int64_t warps =
-      std::min(grid.target->registersPerSm / (registers * kLanes), kMostWarpsPerSm);
+  const int64_t warps = std::min<int64_t>(grid.target->registersPerSm / (registers * kLanes),
+                                          grid.target->maxWarpsPerSm);
   return std::max(warps * grid.schedule.spread / grid.schedule.warps, grid.schedule.ctas);
 }
 

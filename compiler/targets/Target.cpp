@@ -10,8 +10,9 @@ constexpr ElementType kOperandsWithFp8[] = {F16, BF16, TF32, E4M3, E5M2, I8, U8}
 constexpr ElementType kFloatOperands[] = {F16, BF16, TF32, E4M3, E5M2};
 
 /// The `mma.sync` targets differ only in these.
-Target warpLevel(std::string_view name, int capability, int sms, int64_t sharedKib, int64_t l2Mib,
-                 llvm::ArrayRef<ElementType> operands, double macs) {
+Target warpLevel(std::string_view name, int capability, int sms, int warps, int ctas,
+                 int64_t sharedKib, int64_t l2Mib, llvm::ArrayRef<ElementType> operands,
+                 double macs) {
   return {.name = name,
           .arch = 80,
           .capability = capability,
@@ -21,6 +22,8 @@ Target warpLevel(std::string_view name, int capability, int sms, int64_t sharedK
           .sharedBytesPerSm = sharedKib << 10,
           .reservedSharedBytes = 1 << 10,
           .l2Bytes = l2Mib << 20,
+          .maxWarpsPerSm = warps,
+          .maxCtasPerSm = ctas,
           .mma = {.groupWarps = 1, .rows = 16, .maxColumns = 8, .operandTypes = operands},
           .rates = {.cyclesPerMicrosecond = 1400,
                     .tensorMacs16Bit = macs,
@@ -86,6 +89,8 @@ Target rubin() {
   target.arch = target.capability = 107;
   target.leastToolkit = 134;
   target.typicalSms = 224;
+  target.maxWarpsPerSm = 32; // ptxas 13.4 refuses launch bounds beyond these.
+  target.maxCtasPerSm = 16;
   target.oversizedSharedBytes = 327 << 10;
   target.tensorMemory.exclusiveColumns = 576;
   target.tensorMemory.hasWideSteps = true;
@@ -98,13 +103,13 @@ Target rubin() {
 
 // By rising capability.
 const Target kTargets[] = {
-    warpLevel("sm_80", 80, 108, 164, 40, kAmpereOperands, 1024),
-    warpLevel("sm_86", 86, 82, 100, 6, kAmpereOperands, 256),
-    warpLevel("sm_89", 89, 128, 100, 72, kOperandsWithFp8, 256),
+    warpLevel("sm_80", 80, 108, 64, 32, 164, 40, kAmpereOperands, 1024),
+    warpLevel("sm_86", 86, 82, 48, 16, 100, 6, kAmpereOperands, 256),
+    warpLevel("sm_89", 89, 128, 48, 24, 100, 72, kOperandsWithFp8, 256),
     kHopper,
     blackwell(),
     rubin(),
-    warpLevel("sm_120", 120, 170, 100, 96, kOperandsWithFp8, 256),
+    warpLevel("sm_120", 120, 170, 48, 24, 100, 96, kOperandsWithFp8, 256),
 };
 
 } // namespace

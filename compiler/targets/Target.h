@@ -35,6 +35,8 @@ struct Target {
   int registersPerSm = 65536;
   int maxRegistersPerThread = 255;
   int maxWarpsPerCta = 32;
+  int maxWarpsPerSm = 64;
+  int maxCtasPerSm = 32;
 
   bool hasTma = false;
   bool hasClusters = false;
