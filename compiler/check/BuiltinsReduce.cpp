@@ -100,7 +100,13 @@ Object checkReduce(BuiltinCall &call) {
     return builder.cast(builder.reshape(x, {}), type);
   }
   const std::optional<int> axis = call.axis(call[1], call[0]);
-  return axis ? builder.cast(builder.reduce(x, *axis, combine), type) : nullptr;
+  if (!axis) return {};
+  ir::Value *reduced = builder.reduce(x, *axis, combine);
+  // A sum may become a product, which has a task.
+  for (const ir::Hint &hint : call.emitter.statementHints)
+    if (hint.kind == ir::HintKind::Task && combine == Add && reduced != x)
+      reduced->def()->hints.push_back(hint);
+  return builder.cast(reduced, type);
 }
 
 Object checkArgmax(BuiltinCall &call) {

@@ -1,56 +1,10 @@
 #include "explain/Explainer.h"
 
 #include "explain/Survey.h"
-#include "ir/Evaluate.h"
 #include "passes/Passes.h"
 
 namespace tkc::explain {
 namespace {
-
-using enum OpKind;
-
-class TypicalValues {
-public:
-  explicit TypicalValues(const Survey &survey)
-      : binding_(survey.binding), target_(*survey.grid.target) {}
-
-  std::optional<Bits> of(const Value *value, int depth = 0) {
-    constexpr int kDeepest = 200;
-    if (const auto known = known_.find(value); known != known_.end()) return known->second;
-    const std::optional<Bits> bits =
-        depth < kDeepest && value->type.isScalar() ? compute(value, depth + 1) : std::nullopt;
-    return known_[value] = bits;
-  }
-
-private:
-  std::optional<Bits> compute(const Value *value, int depth) {
-    const Op *op = value->def();
-    if (!op) {
-      const Op &owner = *value->block()->parent();
-      if (value->index() != 0 || !(owner.is(For) || owner.is(Parallel))) return std::nullopt;
-      const std::optional<Bits> count = of(owner.operand(0), depth);
-      return count ? std::optional<Bits>(static_cast<int64_t>(*count) / 2) : std::nullopt;
-    }
-    if (op->is(Const)) return ir::constantBits(value);
-    if (op->is(SmCount)) return target_.typicalSms;
-    if (binding_ && op->is(Parameter)) return binding_->scalars[op->integer(Attr::Parameter)];
-    if (binding_ && op->is(Extent))
-      return binding_->shapes[op->integer(Attr::Parameter)][op->integer(Attr::Axis)] -
-             op->integer(Attr::Offset);
-    if (!op->has(ir::kElementwise) || op->is(Call)) return std::nullopt;
-    llvm::SmallVector<Bits> operands;
-    for (const Value *operand : op->operands()) {
-      const std::optional<Bits> bits = of(operand, depth);
-      if (!bits) return std::nullopt;
-      operands.push_back(*bits);
-    }
-    return ir::evaluate(*op, operands).bits;
-  }
-
-  const interp::Binding *binding_;
-  const Target &target_;
-  llvm::DenseMap<const Value *, std::optional<Bits>> known_;
-};
 
 /// Whether `place` is that of one of the grid's ops, or on one of its lines.
 bool concerns(const Survey &survey, const Location &place) {
@@ -61,10 +15,27 @@ bool concerns(const Survey &survey, const Location &place) {
 }
 
 void adopt(Survey &survey, const Diagnostic &said) {
+  if (said.id == "tasks") { // A choice, not a miss.
+    survey.line(said.location).actions.push_back({"note", "", said.text});
+    return;
+  }
   Diagnostic &finding = survey.find(said.location, said.id, said.text);
   finding.severity = said.severity;
   finding.notes = said.notes;
   finding.fix = said.fix;
+}
+
+/// The program cannot mend the bank conflicts of an exchange, except by doing without it.
+void foldConflictsIntoExchanges(std::vector<Diagnostic> &findings) {
+  for (Diagnostic &conflict : findings) {
+    const auto exchange = llvm::find_if(findings, [&](const Diagnostic &other) {
+      return other.id == "exchange" && other.location.file == conflict.location.file &&
+             other.location.offset == conflict.location.offset;
+    });
+    if (conflict.id == "bank-conflict" && exchange != findings.end())
+      exchange->note(std::exchange(conflict.text, ""));
+  }
+  llvm::erase_if(findings, [](const Diagnostic &finding) { return finding.text.empty(); });
 }
 
 } // namespace
@@ -81,15 +52,10 @@ Diagnostic &Survey::find(const Location &place, std::string id, std::string text
   const Location where = place.known() ? shown(place) : report.location;
   for (Diagnostic &earlier : report.findings)
     if (earlier.text == text && earlier.location.file == where.file &&
-        earlier.location.offset == where.offset)
+        earlier.location.line() == where.line())
       return earlier;
   return report.findings.emplace_back(
       Diagnostic{Severity::Remark, where, std::move(id), std::move(text)});
-}
-
-std::optional<int64_t> Survey::typical(const Value *value) const {
-  const std::optional<Bits> bits = TypicalValues(*this).of(value);
-  return bits ? std::optional(static_cast<int64_t>(*bits)) : std::nullopt;
 }
 
 std::string nameOf(const Value *value) {
@@ -102,20 +68,22 @@ std::string nameOf(const Value *value) {
   return stem.str();
 }
 
-Explainer::Explainer(const interp::Binding *binding) : binding_(binding) {}
+Explainer::Explainer(const Call *call) : call_(call) {}
 Explainer::~Explainer() = default;
 
 passes::GridObserver Explainer::observer() {
   return [this](std::string_view pass, const GridContext &grid) {
     if (pass == "plan") {
-      Survey &survey = *surveys_.emplace_back(std::make_unique<Survey>(grid, binding_));
+      Survey &survey = *surveys_.emplace_back(std::make_unique<Survey>(grid, call_));
       survey.report.location = grid.op->location;
+      findWaste(survey);
       return notePlan(survey);
     }
     for (const std::unique_ptr<Survey> &survey : surveys_) {
       if (survey->grid.op != grid.op) continue;
       survey->grid = grid;
       if (!survey->rings && passes::containsOp(grid.body(), OpKind::Channel)) noteRings(*survey);
+      if (pass == "vectorize") surveyAccesses(*survey);
       if (pass != passes::itemPasses().back().name) continue;
       noteSkippedMasks(*survey);
       noteOrder(*survey);
@@ -154,6 +122,7 @@ std::vector<explain::Grid> Explainer::report(const ir::Kernel &kernel, const Dia
   std::vector<explain::Grid> grids;
   for (Survey &survey : surveys) {
     explain::Grid &grid = grids.emplace_back(std::move(survey.report));
+    foldConflictsIntoExchanges(grid.findings);
     const auto order = [&](const SourceFile *file, int line) {
       return std::tuple(file != grid.location.file, std::string_view(file->path()), line);
     };

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "explain/Report.h"
-#include "interp/Binding.h"
+#include "explain/Sample.h"
 #include "passes/Pipeline.h"
 
 namespace tkc::explain {
@@ -12,8 +12,8 @@ struct Survey;
 
 class Explainer {
 public:
-  /// With a `binding`, loops and items are counted. It must outlive the explainer.
-  explicit Explainer(const interp::Binding *binding);
+  /// With a `call`, loops and items are counted. It must outlive the explainer.
+  explicit Explainer(const Call *call);
   ~Explainer();
 
   /// For `passes::LowerOptions`.
@@ -25,7 +25,7 @@ public:
                            const llvm::StringMap<int64_t> &registers);
 
 private:
-  const interp::Binding *binding_;
+  const Call *call_;
   std::vector<std::unique_ptr<Survey>> surveys_;
 };
 

@@ -22,11 +22,13 @@ template <class Range> std::string tuple(const Range &values) {
 }
 
 void decide(Survey &survey, const Op &op, HintKind kind, std::string value, bool shown = true) {
-  // No hint reaches a product that the compiler made of something else.
-  if (op.is(Mma) && (!op.location.known() || op.location.file->text()[op.location.offset] != '@'))
+  // Only `task` reaches a product that the compiler made of a sum.
+  if (op.is(Mma) && (!op.location.known() || (op.location.file->text()[op.location.offset] != '@' &&
+                                              kind != HintKind::Task)))
     return;
-  survey.decisions.push_back(
-      {op.location, kind, std::move(value), op.hint(kind) != nullptr, shown});
+  survey.decisions.push_back({op.location, kind, std::move(value),
+                              ir::isAccess(op) ? "`" + op.operand(0)->name + "`" : "a product",
+                              op.hint(kind) != nullptr, shown});
 }
 
 /// Whether its products run on while their warps do other work, with their results in registers.
@@ -77,12 +79,12 @@ void decideAccesses(Survey &survey) {
   for (const Survey::Access &access : survey.accesses) {
     const bool byTma =
         llvm::any_of(bulk, [&](const Location &place) { return samePlace(place, access.place); });
-    survey.decisions.push_back({access.place, HintKind::Bulk, flag(byTma), access.bulkGiven,
-                                byTma || (access.large && multiplies)});
+    survey.decisions.push_back({access.place, HintKind::Bulk, flag(byTma), access.tensor,
+                                access.bulkGiven, byTma || (access.large && multiplies)});
     if (access.stores)
       survey.decisions.push_back(
-          {access.place, HintKind::Late, flag(byTma && grid.schedule.lateStores), access.lateGiven,
-           byTma && multiplies && grid.schedule.persistent && rotates(grid)});
+          {access.place, HintKind::Late, flag(byTma && grid.schedule.lateStores), access.tensor,
+           access.lateGiven, byTma && multiplies && grid.schedule.persistent && rotates(grid)});
   }
 }
 
@@ -139,7 +141,8 @@ void decideStages(Survey &survey) {
     }
     if (stages.empty() || !expressible) continue;
     if (llvm::all_equal(stages)) stages.resize(1);
-    survey.decisions.push_back({first.loop, HintKind::Stages, tuple(stages), first.given});
+    survey.decisions.push_back(
+        {first.loop, HintKind::Stages, tuple(stages), "the loop", first.given});
   }
 }
 
@@ -174,12 +177,13 @@ private:
     }
   }
 
-  bool disputed(size_t index) const {
-    return llvm::any_of(llvm::zip(decisions_, homes_), [&](const auto &entry) {
-      const auto &[other, home] = entry;
-      return other.kind == decisions_[index].kind && samePlace(home, homes_[index]) &&
-             other.value != decisions_[index].value;
-    });
+  /// A decision of the same kind on the same statement, with another value; or null.
+  const Decision *disputed(size_t index) const {
+    for (auto [other, home] : llvm::zip(decisions_, homes_))
+      if (other.kind == decisions_[index].kind && samePlace(home, homes_[index]) &&
+          other.value != decisions_[index].value)
+        return &other;
+    return nullptr;
   }
 
   static bool reachesThroughCalls(HintKind kind) {
@@ -218,11 +222,14 @@ private:
     const Decision &decision = decisions_[index];
     const std::string name(ir::spelling(decision.kind));
     Line &line = survey_.report.line(homes_[index]);
-    if (disputed(index)) {
-      const std::string text =
-          fmt::format("`{}` differs within this statement; split it to give a hint", name);
-      if (llvm::none_of(line.actions, [&](const Action &action) { return action.text == text; }))
-        line.actions.push_back({"note", "", text});
+    if (const Decision *other = disputed(index)) {
+      const std::string start = fmt::format("`{}` is ", name);
+      if (llvm::none_of(line.actions,
+                        [&](const Action &action) { return action.text.starts_with(start); }))
+        line.actions.push_back(
+            {"note", "",
+             fmt::format("{}{} for {}, but {} for {}; split the statement to give a hint", start,
+                         decision.value, decision.subject, other->value, other->subject)});
     } else if (llvm::none_of(line.hints, [&](const Hint &hint) { return hint.name == name; })) {
       line.hints.push_back({name, decision.value, decision.given});
     }
@@ -271,12 +278,14 @@ void notePlan(Survey &survey) {
          llvm::zip(ir::collect(grid.body(), Mma), passes::productTasks(grid)))
       decide(survey, *product, HintKind::Task, std::to_string(task));
   ir::walk(grid.body(), [&](const Op &access) {
+    survey.asksForShared |= access.is(Place) && access.integer(Attr::Shared) == 1;
     if (!ir::isAccess(access) || ir::accessShape(access).empty()) return;
     if (const auto task = access.is(Load) ? passes::loadTask(grid, access) : std::nullopt)
       decide(survey, access, HintKind::Task, std::to_string(*task));
     const Value *tile = access.is(Load) ? access.result() : access.operands().back();
     survey.accesses.push_back(
-        {access.location, access.is(Store), passes::tileBytes(tile->type) > passes::kSmallTileBytes,
+        {access.location, "`" + access.operand(0)->name + "`", access.is(Store),
+         passes::tileBytes(tile->type) > passes::kSmallTileBytes,
          access.hint(HintKind::Bulk) != nullptr, access.hint(HintKind::Late) != nullptr});
   });
 }

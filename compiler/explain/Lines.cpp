@@ -235,45 +235,17 @@ private:
     const ir::Access access = ir::Access::of(op);
     const ir::Type &tile = (op.is(Load) ? op.result() : access.data)->type;
     const int64_t vector = op.integer(Attr::Vector, 1);
+    const bool doubtful = llvm::any_of(survey_.doubtfulAccesses, [&](const Location &place) {
+      return samePlace(place, op.location);
+    });
     const char *instruction = op.is(Load)            ? "ld.global"
                               : op.is(Store)         ? "st.global"
                               : op.results().empty() ? "red.global"
                                                      : "atom.global";
     add(op, {op.is(Load) ? "load" : "store", instruction,
              fmt::format("{} of `{}`{}", bytes(vector, tile), access.tensor->name,
-                         op.has(Attr::Guarded) ? ", if a test finds them aligned" : ""),
+                         doubtful ? " where they are aligned, else an element at a time" : ""),
              tile.isTile() ? tile.layout->registers() / vector : 1});
-    if (!tile.isTile() || passes::tileBytes(tile) <= passes::kSmallTileBytes || op.is(Atomic))
-      return;
-
-    constexpr int64_t kWordBits = 32;
-    const int unit = grid_.facts(access.tensor).unitAxis;
-    const int dim = unit < 0 ? -1 : access.axes[unit].dim;
-    passes::Obstacle obstacle;
-    if (unit < 0)
-      obstacle = {"nothing is known of its strides", "pass a tensor that has an axis of stride 1"};
-    else if (dim < 0 || tile.shape[dim] == 1)
-      obstacle = {"the tile does not run along its contiguous axis",
-                  "index that axis with a span, or store the tensor transposed"};
-    else if (vector > 1 || ir::heldBits(tile.element) >= kWordBits)
-      return;
-    else if (tile.shape[dim] % 2 != 0)
-      obstacle = {"the tile's rows are of odd length",
-                  "make them multiples of 16 bytes; the tensor clips what is over"};
-    else if (access.gathers() && registerRun(*tile.layout, dim) > 1)
-      obstacle = {"its indices may vary along the rows",
-                  "gather one row at a time, by a scalar index"};
-    else if (access.mask && registerRun(*tile.layout, dim) > 1)
-      obstacle = {"its mask varies along the rows",
-                  "move whole rows, and apply `where` to the tile"};
-    else
-      obstacle = {"no thread holds neighbours along its contiguous axis",
-                  "use a tile that is wider along that axis"};
-    survey_
-        .find(op.location, "narrow-access",
-              fmt::format("`{}` is {} an element at a time: {}", access.tensor->name,
-                          op.is(Load) ? "loaded" : "stored", obstacle.why))
-        .help(obstacle.fix);
   }
 
   void noteMove(const Op &op) {
@@ -300,15 +272,35 @@ private:
                      subject, op.is(Read) ? "from" : "to",
                      ways > 1 ? fmt::format("{}-way bank conflicts", ways) : "no bank conflicts"),
          tile.layout->registers() / access.width});
-    if (ways > 1 && passes::tileBytes(tile) > passes::kSmallTileBytes)
+    if (passes::tileBytes(tile) <= passes::kSmallTileBytes) return;
+    const char *moved = op.is(Read) ? "read from" : "written to";
+    if (ways > 1)
       survey_
           .find(op.location, "bank-conflict",
-                fmt::format("{} is {} shared memory with {}-way bank conflicts", subject,
-                            op.is(Read) ? "read from" : "written to", ways))
-          .help(shared->type.sharedLayout->swizzled()
-                    ? "leave out any `shared(...)`, keep the tile in a 16-bit type, or transpose "
-                      "it where it is loaded"
-                    : "make its rows a multiple of 32 bytes, so that they can be swizzled");
+                fmt::format("{} is {} shared memory with {}-way bank conflicts", subject, moved,
+                            ways))
+          .help(remedyForConflicts(op));
+    if (vector && access.width * ir::heldBits(tile.element) == 8 && ir::channelOf(shared) &&
+        registerRun(*tile.layout, shared->type.sharedLayout->inner) == 1)
+      survey_
+          .find(op.location, "narrow-access",
+                fmt::format("{} is {} shared memory a byte at a time: no thread holds neighbours "
+                            "along its contiguous axis",
+                            subject, moved))
+          .help(
+              "store the tensor transposed, so that the axis that the product sums is contiguous");
+  }
+
+  /// Empty if the program has no say in it.
+  std::string remedyForConflicts(const Op &move) const {
+    constexpr int64_t kLeastPanelBits = 256;
+    const ir::Type &shared = move.operand(0)->type;
+    if (shared.shape[shared.sharedLayout->inner] * bitWidth(shared.element) % kLeastPanelBits != 0)
+      return "make its rows a multiple of 32 bytes, so that they can be swizzled";
+    if (!survey_.asksForShared) return "";
+    return bitWidth(shared.element) > 16
+               ? "keep the tile in a 16-bit type, or compare the cycles without `shared(...)`"
+               : "compare the cycles without `shared(...)`";
   }
 
   void noteReduction(const Op &op) {

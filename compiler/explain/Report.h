@@ -105,6 +105,7 @@ struct Grid {
   std::vector<Memory> memories;
   Occupancy occupancy;
   std::vector<Cost> costs; ///< The costliest first.
+  std::string advice;      ///< About what bounds it; may be empty.
   Timeline timeline;
   std::vector<Line> lines;
   /// The warnings, and each missed fast path.
@@ -126,6 +127,7 @@ struct Kernel {
   const Target *target = nullptr;
   std::vector<std::pair<std::string, std::string>> constants;
   std::vector<std::pair<std::string, int64_t>> extents;
+  bool lacksExtents = false;
   std::string assumes;         ///< Of the tensors.
   std::vector<Choice> choices; ///< Those that fit.
   int choice = 0;

@@ -156,7 +156,36 @@ void rankCosts(Survey &survey) {
   for (Cost &cost : report.costs) cost.share = cost.cycles * cost.runs / std::max(total, 1.0);
   llvm::erase_if(report.costs,
                  [](const Cost &cost) { return cost.units.empty() || cost.runs == 0; });
-  llvm::stable_sort(report.costs, [](const Cost &a, const Cost &b) { return a.share > b.share; });
+  std::ranges::stable_sort(report.costs, std::greater(), &Cost::share);
+}
+
+/// What would relieve the busiest unit of the costliest part.
+std::string adviceFor(const Survey &survey) {
+  if (survey.report.costs.empty()) return "";
+  const passes::Schedule &schedule = survey.grid.schedule;
+  const std::string &unit = survey.report.costs.front().units.front().name;
+  const bool multiplies = !schedule.products.empty();
+  if (unit == "L2" && !multiplies)
+    return survey.report.findings.empty()
+               ? "that is all traffic to and from tensors, and the aim of a grid without products"
+               : "that is all traffic to and from tensors; the remarks below may lessen it";
+  if (unit == "L2")
+    return survey.grid.target->hasClusters && schedule.cluster == 1
+               ? "larger tiles, or a `cluster`, would load each byte less often"
+               : "larger tiles would load each byte less often";
+  if (unit == "issue") return "do less for each element, on the lines with the largest share";
+  if (unit == "special functions")
+    return "these are div, exp, log and roots; multiply by a reciprocal, or use `fast_tanh`";
+  if (unit == "shared memory")
+    return multiplies ? "wider products, and fewer conversions, would read less of it"
+                      : "tiles pass through it between threads; see the `convert` rows";
+  if (unit == "dependent work")
+    return multiplies ? "do less between products, or give the warps more rows to work on"
+                      : "smaller tiles would let more items run side by side";
+  if (unit == "latency")
+    return multiplies ? "more stages, or larger loads, would keep more on its way"
+                      : "give each item or trip more to load at once";
+  return "";
 }
 
 void findShortages(Survey &survey) {
@@ -184,7 +213,7 @@ void findShortages(Survey &survey) {
 
   // A grid without products seldom needs every slot of an SM, so only whole SMs count.
   const int64_t sms = survey.grid.target->typicalSms;
-  if (!survey.binding || survey.binding->extents.empty() || report.items.value_or(0) == 0 ||
+  if (!survey.call || survey.call->binding.extents.empty() || report.items.value_or(0) == 0 ||
       schedule.dynamic)
     return;
   const int64_t items = *report.items * schedule.spread, waves = ceilDiv(items, sms);
@@ -209,6 +238,7 @@ void surveyResources(Survey &survey) {
   if (op.has(Attr::Columns)) surveyTensorMemory(survey);
   surveyOccupancy(survey);
   rankCosts(survey);
+  survey.report.advice = adviceFor(survey);
   findShortages(survey);
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "explain/Report.h"
-#include "interp/Binding.h"
+#include "explain/Sample.h"
 #include "passes/Price.h"
 
 #include <fmt/format.h>
@@ -23,23 +23,28 @@ struct Decision {
   Location place;
   HintKind kind;
   std::string value;
+  std::string subject; ///< "a product", or the tensor that is accessed.
   bool given = false;
   bool shown = true; ///< If not, it only keeps a different value off its statement.
 };
 
 struct Survey {
-  Survey(const GridContext &grid, const interp::Binding *binding) : grid(grid), binding(binding) {}
+  Survey(const GridContext &grid, const Call *call) : grid(grid), call(call) {}
 
   GridContext grid; ///< After the latest pass.
-  const interp::Binding *binding;
+  const Call *call; ///< Null without the extents.
   Grid report;
 
   std::vector<Decision> decisions;
   struct Access {
     Location place;
+    std::string tensor;
     bool stores, large, bulkGiven, lateGiven;
   };
   std::vector<Access> accesses;
+  /// Those that test their alignment, and may fail that test on the tensors that are assumed.
+  std::vector<Location> doubtfulAccesses;
+  bool asksForShared = false; ///< The program has a `shared(...)`.
   /// A channel that a loop's `stages` governs, and which of the hint's values does.
   struct Ring {
     const Op *channel;
@@ -53,7 +58,8 @@ struct Survey {
   Line &line(const Location &place) { return report.line(shown(place)); }
   Diagnostic &find(const Location &place, std::string id, std::string text);
   /// An integer's value at the middle item and trip; nothing if the extents do not give it.
-  std::optional<int64_t> typical(const Value *value) const;
+  std::optional<int64_t> typical(const Value *value) const { return sample().integer(value); }
+  Sample sample() const { return {call, *grid.target}; }
 };
 
 inline bool samePlace(const Location &a, const Location &b) {
@@ -70,10 +76,16 @@ void noteOrder(Survey &survey);
 /// Puts the hints on their statements, and gives each line of the grid an entry.
 void placeHints(Survey &survey);
 
+/// Reads the item as it is planned.
+void findWaste(Survey &survey);
+
 // These read the ordered item.
 void noteSkippedMasks(Survey &survey);
 void surveyCosts(Survey &survey);
 Timeline playOut(const Survey &survey, const passes::Price &price);
+
+/// Reads it once vectors are chosen.
+void surveyAccesses(Survey &survey);
 
 // These read the finished grid.
 void surveyResources(Survey &survey);

@@ -3,7 +3,6 @@
 #include "support/Printable.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/Path.h"
 
 #include <fmt/format.h>
@@ -24,29 +23,13 @@ struct Section {
   void add(std::string text) { rows.emplace_back(std::exchange(label, ""), std::move(text)); }
 };
 
-/// Null if the grid is bound by what it should be.
-const char *adviceFor(const Grid &grid) {
-  const std::vector<Cost::Unit> &units = grid.costs.front().units;
-  const bool multiplies =
-      llvm::any_of(units, [](const Cost::Unit &unit) { return unit.name == "tensor cores"; });
-  return llvm::StringSwitch<const char *>(units.front().name)
-      .Case("L2",
-            multiplies ? "larger tiles, or a `cluster`, would load each byte less often" : nullptr)
-      .Case("issue", "do less for each element, on the lines with the largest share")
-      .Case("special functions", "multiply by a reciprocal instead of dividing, or use `fast_tanh`")
-      .Case("shared memory", "wider products, and fewer conversions, would read less of it")
-      .Case("dependent work", "do less between products, or give the warps more rows to work on")
-      .Case("latency", "more stages, or larger loads, would keep more on its way")
-      .Default(nullptr);
-}
-
 void addCosts(Rows &rows, const Grid &grid) {
   constexpr size_t kMostParts = 4;
   if (grid.costs.empty()) return;
   const Cost &most = grid.costs.front();
   rows.emplace_back("bound by",
                     fmt::format("{}, in {}", most.units.front().name, spellPart(most, grid)));
-  if (const char *advice = adviceFor(grid)) rows.emplace_back("", advice);
+  if (!grid.advice.empty()) rows.emplace_back("", grid.advice);
   Section time{rows, "cycles"};
   for (const Cost &cost : llvm::ArrayRef(grid.costs).take_front(kMostParts)) {
     time.add(
@@ -216,6 +199,8 @@ Rows summarise(const Kernel &kernel) {
   for (const auto &[name, value] : kernel.extents)
     values.push_back(fmt::format("{}={}", name, value));
   if (!values.empty()) rows.emplace_back("with", llvm::join(values, " "));
+  if (kernel.lacksExtents)
+    rows.emplace_back("extents", "not given, so items and trips are neither counted nor checked");
   Section choices{rows, "choices"};
   for (const Kernel::Choice &choice : kernel.choices)
     if (kernel.choices.size() > 1)

@@ -146,6 +146,7 @@ void sumByProduct(Op &op) {
   Value *ones = b.number(Type::tile(type.element, {kLeastRows, type.shape[0]}), 1);
   Value *sums =
       b.value(Matmul, {ones, tile}, Type::tile(ElementType::F32, {kLeastRows, type.shape[1]}));
+  sums->def()->hints = op.hints;
   op.replaceWith(b.reduce(sums, 0, Max)); // Its rows are all alike.
 }
 
@@ -230,6 +231,7 @@ void expandDebugging(Op &op) {
 void legalize(GridContext &grid) {
   if (grid.target->mma.async)
     for (Op *op : ir::collect(grid.body(), Reduce)) sumByProduct(*op);
+  for (Op *op : ir::collect(grid.body(), Reduce)) op->hints.clear();
   const llvm::DenseMap<const Op *, Values> packed = packScaledProducts(grid);
   for (Op *op : ir::collect(grid.body(), Matmul)) {
     if (packed.contains(op)) continue;

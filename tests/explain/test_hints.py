@@ -7,6 +7,7 @@ import pytest
 
 from environment import ROOT
 from explain.reports import explain, line_with, paste_hints
+from run import find_programs, load_cases
 
 PROGRAMS = {
     "samples/matmul.tk": "",
@@ -22,22 +23,52 @@ PROGRAMS = {
 def lowered(tkc, program, options):
     command = [tkc, program, "--stop-after", "finish", *options]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "hint-not-followed" not in done.stderr and "stages-do-not-fit" not in done.stderr
-    return re.sub(r" with \w+ = (\([^)]*\)|\w+)(, \w+ = (\([^)]*\)|\w+))*", "", done.stdout)
+    code = re.sub(r" with \w+ = (\([^)]*\)|\w+)(, \w+ = (\([^)]*\)|\w+))*", "", done.stdout)
+    return code, len(re.findall("hint-not-followed|stages-do-not-fit", done.stderr))
+
+
+def pin(tkc, program, options, folder):
+    """Pastes the hints into a copy, which must lower as the program does. Gives it, and its options."""
+    report = explain(tkc, program, *options)
+    options = [*options, "--choice", str(report["choice"]), "-I", program.parent]
+    pinned = folder / program.name
+    pinned.write_text(paste_hints(report, program))
+    assert "warps = " in pinned.read_text()
+    (code, refusals), (pinned_code, pinned_refusals) = (
+        lowered(tkc, each, options) for each in (program, pinned)
+    )
+    assert pinned_code == code and pinned_refusals <= refusals
+    return pinned, options
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a", "sm_100a", "sm_107a"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_printed_hints_give_the_same_code(tkc, tmp_path, name, arch):
-    program, options = ROOT / name, [*PROGRAMS[name].split(), "--arch", arch]
-    report = explain(tkc, program, *options)
-    options += ["--choice", str(report["choice"])]
-    pinned = tmp_path / program.name
-    pinned.write_text(paste_hints(report, program))
-    assert "warps = " in pinned.read_text()
-    assert lowered(tkc, pinned, options) == lowered(tkc, program, options)
+    pinned, options = pin(tkc, ROOT / name, [*PROGRAMS[name].split(), "--arch", arch], tmp_path)
     again = explain(tkc, pinned, *options)
     assert all(hint["given"] for grid in again["grids"] for line in grid["lines"] for hint in line["hints"])
+
+
+def constants_of(case):
+    """The case's `<>` constants: those that it defines, and those that its inputs' shapes give."""
+    pattern = rf"kernel {case.kernel or '[a-z_0-9]+'}\s*(?:<(.*?)>)?\((.*?)\)\s*(?:->|\{{)"
+    declared, parameters = re.search(pattern, case.program.read_text(), re.DOTALL).groups("")
+    values = {"T": "f32"}  # The one type that a case leaves to its inputs.
+    for name, extents in re.findall(r"(\w+): \w+\[(.*?)\]", parameters):
+        if name in case.inputs:
+            values |= dict(zip(map(str.strip, extents.split(",")), case.inputs[name].shape, strict=False))
+    values |= case.defines
+    return [f"-D{name}={values[name]}" for name in re.findall(r"(?:^|,)\s*(\w+)", declared) if name in values]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "program", find_programs([ROOT / "tests/conformance"], ""), ids=lambda path: path.stem
+)
+def test_they_do_for_each_conformance_program(tkc, tmp_path, program):
+    for kernel, case in {case.kernel: case for case in reversed(load_cases(program, 0))}.items():
+        options = [*constants_of(case), "--arch", "sm_90a", *(["--kernel", kernel] if kernel else [])]
+        pin(tkc, program, options, tmp_path)
 
 
 def hints_of(grid, text):

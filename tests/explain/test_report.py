@@ -96,11 +96,44 @@ NEAREST = """kernel f<GIVEN = True>(x: bf16[M, 128], c: bf16[K, 128], norms: f32
   }
 }"""
 
+SHIFTED = """kernel f<STEP = 8>(x: bf16[M, N]) -> (y: bf16[M, N]) {
+  grid m in tiles(M, 8), n in tiles(N, 256) {
+    var acc = zeros(f32[8, 256])
+    for j in range(4) { acc += x[m, n + j * STEP] }
+    y[m, n] = acc
+  }
+}"""
+WEIGHTS = """kernel f<ALONG_K = True>(x: bf16[M, K], w: i8[K, K]) -> (y: f32[M, K]) {
+  grid m in tiles(M, 16), n in tiles(K, 64) {
+    var acc = zeros(f32[16, 64])
+    for k in tiles(K, 128) { acc += x[m, k] @ bf16(w[n, k].T if ALONG_K else w[k, n]) }
+    y[m, n] = acc
+  }
+}"""
+BANDED = """kernel f<EXACT = True, WINDOW = 4096, ONCE = True>(
+    q: bf16[N, 64], k: bf16[N, 64], bias: f32[N, 64]) -> (o: f32[N, 64]) {
+  grid m in tiles(N, 64) {
+    let own = bias[m]
+    var acc = zeros(f32[64, 64])
+    for n in tiles(max(m.start - WINDOW, 0) if EXACT else 0, m.end if EXACT else N, 64) {
+      let seen = (n.cols <= m.rows) & (m.rows - n.cols < WINDOW)
+      acc += exp(where(seen, q[m] @ k[n].T + (own if ONCE else bias[m]), -inf))
+    }
+    o[m] = acc
+  }
+}"""
+
 
 @pytest.mark.parametrize(
     ("finding", "source", "bad", "good"),
     [
         ("narrow-access", COLUMN, "ALONG=false", ""),
+        ("narrow-access", SHIFTED, "STEP=1", ""),
+        ("narrow-access", SHIFTED, "M=4096 N=4095", "M=4096 N=4096"),
+        ("narrow-access", WEIGHTS, "ALONG_K=false", ""),
+        ("repeated-load", BANDED, "ONCE=false", ""),
+        ("masked-trips", BANDED, "N=4096 EXACT=false", "N=4096"),
+        ("masked-trips", BANDED, "N=4096 EXACT=false WINDOW=5", "N=4096 WINDOW=5"),
         ("padded-product", PRODUCT, "BM=80", ""),
         ("barrier-in-loop", NEAREST, "GIVEN=false", ""),
         ("one-stage", PRODUCT, "STAGES=1", ""),
@@ -122,6 +155,28 @@ def test_a_missed_fast_path_is_found_until_it_is_mended(tkc, tmp_path, finding, 
 
     assert findings(bad) and all(found["fix"] and found["line"] for found in findings(bad))
     assert not findings(good)
+
+
+def test_an_access_is_in_doubt_only_if_its_test_can_fail(tkc, tmp_path):
+    program = tmp_path / "f.tk"
+    program.write_text("""kernel f(x: f32[N], shift: i32, seed: i32) -> (y: f32[N]) {
+      grid i in tiles(N, 1024) {
+        let moved = x[i + shift]
+        y[i] = moved * seed
+      }
+    }""")
+    (grid,) = explain(tkc, program, *HOPPER, "-DN=1000000")["grids"]  # No count needs the scalars.
+    assert "where they are aligned" in line_with(grid, "let moved")["actions"][0]["text"]
+    assert line_with(grid, "y[i] =")["actions"][0]["text"] == "16 bytes of `y`"
+    assert grid["items"] == 977 and grid["findings"] == []
+
+
+@pytest.mark.parametrize(("arch", "ctas"), [("sm_80", 32), ("sm_86", 16), ("sm_120", 24), ("sm_107a", 16)])
+def test_an_sm_holds_what_its_target_says(tkc, tmp_path, arch, ctas):
+    program = tmp_path / "f.tk"
+    program.write_text("kernel f() -> (y: f32[N]) { grid i in tiles(N, 32) with warps = 1 { y[i] = 0 } }")
+    (grid,) = explain(tkc, program, "--arch", arch)["grids"]
+    assert grid["occupancy"] == {"ctas": ctas, "warps": ctas, "limit": "CTAs"}
 
 
 def test_each_grid_gets_its_own_findings(tkc, tmp_path):

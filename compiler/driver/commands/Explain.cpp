@@ -2,10 +2,12 @@
 #include "driver/Files.h"
 #include "driver/Nvrtc.h"
 #include "driver/PtxasReport.h"
+#include "driver/commands/Invocation.h"
 #include "driver/commands/Session.h"
 #include "explain/Explainer.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Process.h"
 
@@ -24,6 +26,22 @@ Facts factsFor(const ir::Kernel &kernel, const interp::Binding &binding) {
     if (parameter.type.isTensor())
       tensor.geometry = TensorGeometry::dense(parameter.type.element, shape, parameter.blocked);
   return factsOfTensors(kernel, tensors);
+}
+
+/// Whether a shape, a `require` or a count depends on a scalar.
+bool decidesLaunch(const ir::Value *scalar) {
+  using enum ir::OpKind;
+  llvm::SetVector<const ir::Value *> reached;
+  reached.insert(scalar);
+  for (size_t next = 0; next < reached.size(); ++next)
+    for (const ir::Use use : reached[next]->uses()) {
+      const ir::Op &user = *use.op;
+      if (user.has(ir::kElementwise))
+        reached.insert(user.result());
+      else if (!user.enclosing(Grid) || user.is(Parallel) || (user.is(For) && use.index == 0))
+        return true;
+    }
+  return false;
 }
 
 std::string describeTuned(const ir::Kernel &kernel, llvm::ArrayRef<std::string> tuned) {
@@ -54,7 +72,7 @@ public:
 
     explain::Kernel report{
         .name = signature.name, .location = signature.location, .target = &target()};
-    explain::Explainer explainer(binding_ ? &*binding_ : nullptr);
+    explain::Explainer explainer(call_ ? &*call_ : nullptr);
     const LoweringOptions lowering{
         .target = &target(), .choice = options_.build.choice, .observer = explainer.observer()};
     Diagnostics aboutChoices;
@@ -66,10 +84,11 @@ public:
     llvm::Expected<Variant &> estimated = pick(*variants, signature.tuned, report);
     if (!estimated) return estimated.takeError();
     TunedVariants tuned(tuning_, *choices, lowering);
-    const Variant *measured = binding_ && options_.build.variant != "general"
-                                  ? tuned.variantFor(*binding_, factsFor(first, *binding_),
-                                                     target().typicalSms, "", aboutChoices)
-                                  : nullptr;
+    const Variant *measured =
+        call_ && options_.build.variant != "general"
+            ? tuned.variantFor(call_->binding, factsFor(first, call_->binding), target().typicalSms,
+                               "", aboutChoices)
+            : nullptr;
     const Variant &variant = measured ? *measured : *estimated;
     llvm::append_range(report.findings, aboutChoices.all());
 
@@ -79,7 +98,8 @@ public:
       if (llvm::Error error = assemble(variant.kernel.get(), registers, said)) return error;
     report.choice = variant.choice;
     report.constants = variant.kernel->constants;
-    if (binding_) report.extents = binding_->extents;
+    if (call_) report.extents = call_->binding.extents;
+    report.lacksExtents = !call_;
     report.grids = explainer.report(*variant.kernel, said, registers);
     return report;
   }
@@ -89,20 +109,29 @@ private:
 
   /// The extents are optional, but one calls for all.
   llvm::Error bind(const ir::Kernel &kernel) {
-    binding_.reset();
+    call_.reset();
     interp::Given given;
     if (llvm::Error error = addRunTimeValues(program_.defines, kernel, given)) return error;
-    // A float seldom decides a count.
-    for (const ir::Parameter &parameter : kernel.parameters)
-      if (parameter.type.isScalar() && isFloat(parameter.type.element) && !parameter.initial)
-        given.scalars.try_emplace(parameter.name, *parseScalar("1", parameter.type.element));
+    llvm::DenseSet<int64_t> unknown;
+    for (const ir::Op *op : ir::collect(kernel.body, ir::OpKind::Parameter)) {
+      const int64_t index = op->integer(ir::Attr::Parameter);
+      const ir::Parameter &parameter = kernel.parameters[index];
+      // A float seldom decides a count, and a 1 passes most tests of it.
+      if (!parameter.type.isScalar() || parameter.initial ||
+          (!isFloat(parameter.type.element) && decidesLaunch(op->result())))
+        continue;
+      const Bits one = isFloat(parameter.type.element) ? fromDouble(1, parameter.type.element) : 1;
+      if (given.scalars.try_emplace(parameter.name, one).second) unknown.insert(index);
+    }
     Diagnostics found;
-    binding_ = interp::bind(kernel, given, found);
-    if (binding_ || given.extents.empty()) return llvm::Error::success();
+    if (std::optional<interp::Binding> binding = interp::bind(kernel, given, found))
+      call_ = {std::move(*binding), std::move(unknown)};
+    if (call_ || given.extents.empty()) return llvm::Error::success();
     bool onlyTooLittle = true;
     for (Diagnostic diagnostic : found.all()) {
       if (diagnostic.id == "missing-extent" || diagnostic.id == "missing-scalar")
-        diagnostic.help("give it as `-D NAME=VALUE`, or leave out all the run-time extents");
+        diagnostic.help(fmt::format("add `-D {}=VALUE`, or leave out all the run-time extents",
+                                    nameMissing(diagnostic)));
       else
         onlyTooLittle = false;
       diagnostics_.add(std::move(diagnostic));
@@ -122,7 +151,7 @@ private:
       return variants;
     }
     const ir::Kernel &kernel = *choices.front();
-    const Facts facts = binding_ ? factsFor(kernel, *binding_) : usualFacts(kernel);
+    const Facts facts = call_ ? factsFor(kernel, call_->binding) : usualFacts(kernel);
     std::vector<std::string> odd;
     for (auto [parameter, fact] : llvm::zip_equal(kernel.parameters, facts))
       if (parameter.type.rank() > 1 && !fact.aligned) odd.push_back(parameter.name);
@@ -140,7 +169,7 @@ private:
     for (Variant &variant : variants) {
       Diagnostics refusal;
       const std::optional<double> time =
-          binding_ ? interp::dryRun(*variant.kernel, *binding_, target().typicalSms, refusal) : 0;
+          call_ ? interp::dryRun(*variant.kernel, call_->binding, target().typicalSms, refusal) : 0;
       if (!firstRefusal.hasErrors()) firstRefusal = std::move(refusal);
       if (!time) continue;
       report.choices.push_back(
@@ -168,7 +197,7 @@ private:
   Diagnostics &diagnostics_;
   const Selection &program_;
   std::vector<TuningEntry> tuning_;
-  std::optional<interp::Binding> binding_;
+  std::optional<explain::Call> call_;
 };
 
 } // namespace

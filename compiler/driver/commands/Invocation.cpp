@@ -53,9 +53,11 @@ llvm::Error Invocation::bind(const Selection &program, Diagnostics &diagnostics)
   bool onlyTooLittle = true;
   for (Diagnostic diagnostic : found.all()) {
     if (diagnostic.id == "missing-extent")
-      diagnostic.fix += " (`-D NAME=VALUE`, or `--in NAME=FILE`)";
+      diagnostic.help(
+          fmt::format("add `-D {}=VALUE`, or read a tensor that has it with `--in NAME=FILE`",
+                      nameMissing(diagnostic)));
     else if (diagnostic.id == "missing-scalar")
-      diagnostic.help("give it as `-D NAME=VALUE`");
+      diagnostic.help(fmt::format("add `-D {}=VALUE`", nameMissing(diagnostic)));
     else if (diagnostic.severity == Severity::Error)
       onlyTooLittle = false;
     diagnostics.add(std::move(diagnostic));
@@ -106,6 +108,10 @@ llvm::Expected<interp::DeviceTensor> uploadTensor(Device &device, const HostTens
   if (!address) return address.takeError();
   if (llvm::Error error = device.upload(*address, tensor.data(), bytes)) return error;
   return interp::DeviceTensor{tensor.geometry(), *address};
+}
+
+std::string nameMissing(const Diagnostic &missing) {
+  return llvm::StringRef(missing.text).split('`').second.split('`').first.str();
 }
 
 llvm::Expected<Card> findCardToTime(const Target &target) {
