@@ -67,10 +67,36 @@ constexpr Advice kNames[] = {
     {"enumerate zip", "loop over `range(n)`, and index"},
     {"contiguous clone copy detach cuda",
      "remove it: tiles are values, and their layout is the compiler's work"},
-    {"masked_fill select", "write `where(c, a, b)`"},
+    {"select", "write `where(c, a, b)`"},
+    {"masked_fill masked_fill_", "write `where(mask, value, x)`"},
     {"associative_scan", "write `scan(f, x, axis)`"},
     {"argmin", "write `argmax(-x, axis)`"},
-    {"pow powf power", "write `x ** exponent`"},
+    {"pow powf power", "write `x ** y` if `y` is a constant, else `exp2(y * log2(x))`"},
+    {"topk kthvalue",
+     "take `amax` and `argmax`, hide that element with `where`, and repeat in a `const for`"},
+    {"sort argsort",
+     "there is no sort; for the first few, repeat `argmax`, and hide each with `where`"},
+    {"gather index_select take take_along_dim embedding",
+     "index the tensor with a tile of integers: `table[ids[m], n]`"},
+    {"scatter scatter_", "index the tensor with a tile of integers: `table[ids[m], n] = value`"},
+    {"scatter_add scatter_add_ index_add index_add_",
+     "write `atomic_add(table[ids[m], n], value)`"},
+    {"roll pad", "shift the span, as in `x[m, n - 1]`: reads outside a tensor give zero"},
+    {"chunk split unbind", "slice it: `x[:, :HALF]` and `x[:, HALF:]`"},
+    {"repeat tile repeat_interleave", "add an axis with `None`, then `broadcast_to` and `reshape`"},
+    {"one_hot", "compare indices: `n.cols == ids[m, None]`"},
+    {"eye", "compare indices: `arange(N)[:, None] == arange(N)[None, :]`"},
+    {"outer", "write `a[:, None] * b[None, :]`"},
+    {"linear", "write `x @ w.T`"},
+    {"norm", "write `sqrt(sum(x * x, axis))`"},
+    {"std variance", "subtract `mean(x, axis)`, and take the `mean` of the squares"},
+    {"logsumexp log_softmax",
+     "with `peak = amax(x, axis)`, the log of the sum is `peak + log(sum(exp(x - peak), axis))`"},
+    {"prod cumprod", "write `scan(f, x, axis)`, with `fn f(a, b) = a * b`"},
+    {"sign", "write `i32(x > 0) - i32(x < 0)`"},
+    {"leaky_relu", "write `where(x > 0, x, x * slope)`"},
+    {"logical_and logical_or logical_not", "write `&`, `|` or `~`"},
+    {"dropout randn rand_like", "`rand(seed, index)` gives uniform numbers in [0, 1)"},
     {"square", "write `x * x`"},
     {"reciprocal", "write `1 / x`"},
     {"fma fmaf", "write `a * b + c`, which the compiler fuses"},
@@ -129,8 +155,9 @@ std::string adviceForKeyword(std::string_view keyword) { return lookUp(kKeywords
 std::string adviceForHint(std::string_view hint) { return lookUp(kHints, hint); }
 
 bool isForeignModule(std::string_view name) {
-  return llvm::is_contained(
-      {"tl", "triton", "torch", "np", "numpy", "jnp", "math", "libdevice", "std"}, name);
+  return llvm::is_contained({"tl", "triton", "torch", "np", "numpy", "jnp", "math", "libdevice",
+                             "std", "F", "nn", "jax", "lax"},
+                            name);
 }
 
 } // namespace tkc::check

@@ -159,6 +159,14 @@ ir::Op *Checker::assignTo(const Target &target, const Operand &value) {
   const ir::Type type = variable.value->type;
   ir::Value *converted =
       convertForVariable(emitter_, value, type.element, fmt::format("`{}`", variable.name));
+  if (converted && type.isScalar() && product(value.shape()) > 1) {
+    emitter_
+        .error(value.location, "rank-mismatch", "`{}` is {}, but `{}` is a scalar", brief(value),
+               spellShape(value.shape()), variable.name)
+        .note(locate(target.variable->name.range), "a `var` keeps the shape that it starts with")
+        .help("start it as a tile, such as `zeros({})`", spellType(type.element, value.shape()));
+    return nullptr;
+  }
   ir::Value *assigned =
       broadcastToPlace(emitter_, converted, value.location,
                        target.part ? target.part->shape : type.shape, target.location);

@@ -70,6 +70,8 @@ Failure wrongKind(Emitter &emitter, const Operand &operand, std::string_view rol
   if (operand.tensor() && wantsTile)
     return failure.help(
         "a tensor is memory; read a tile of it by indexing, as in `{}[m]` for a span `m`", base);
+  if (operand.is<Span>() && role == "an argument of `tiles`")
+    return failure.help("to walk along it, write `tiles({0}.start, {0}.end, SIZE)`", base);
   if (operand.is<Span>())
     return wantsTile
                ? failure.help("its indices as a tile are `{0}.index`, `{0}.rows` or `{0}.cols`; "
@@ -136,8 +138,10 @@ bool checkCondition(Emitter &emitter, const Operand &operand, std::string_view r
   const Failure failure = emitter.error(operand.location, "bad-condition",
                                         "{} must be one bool, but {}", role, whatIs(operand));
   if (operand.isTile())
-    return failure.help("combine tiles with `&`, `|` and `~`, select with `where(c, a, b)`, or "
-                        "reduce with `any` or `all`");
+    return failure.help("combine tiles with `&`, `|` and `~`, select with `where(c, a, b)`, {}or "
+                        "reduce with `any` or `all`",
+                        role == "a condition" ? "write with `store(place, value, mask = c)`, "
+                                              : "");
   if (operand.isNumber() || operand.isScalar())
     return failure.help("compare it: `{} != 0`", asBase(operand.location));
   if (operand.tensor() || operand.is<None>())

@@ -110,7 +110,7 @@ Failure Checker::refuseUnknownName(const syntax::Identifier &name, std::string_v
     return failure.note(locate(*ended), "this `{}` ended with its block", name.text)
         .help("declare it with `var` before the block, and assign it inside");
   for (const syntax::KernelDecl &kernel : frame_->module.file->kernels)
-    if (kernel.name.text == name.text)
+    if (kernel.name.text == name.text && adviceForName(name.text).empty())
       return failure
           .note(locate(kernel.name.range), "this is a kernel, which only the host can call")
           .help("move what they share into a `fn`");

@@ -1,6 +1,7 @@
 #include "check/Operators.h"
 
 #include "check/Conversions.h"
+#include "check/CrossedAxes.h"
 #include "check/Spans.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -57,13 +58,22 @@ ir::Value *floatPower(ir::Builder &builder, ir::Value *base, double exponent) {
   return exponent < 0 ? builder.elementwise(Div, {builder.number(base->type, 1), power}) : power;
 }
 
+std::string adviceForPower(const Operand &base, const Operand &exponent) {
+  if (!base.isNumber() || base.real() != 2)
+    return fmt::format("for a positive base, write `exp2({} * log2({}))`",
+                       asBase(exponent.location), brief(base));
+  return isInteger(exponent.element()) ? fmt::format("write `1 << {0}`, or `exp2({0})` for a float",
+                                                     asBase(exponent.location))
+                                       : fmt::format("write `exp2({})`", brief(exponent));
+}
+
 Object power(Emitter &emitter, const Operation &operation, const Operand &base,
              const Operand &exponent) {
   if (!exponent.isNumber())
     return emitter
         .error(exponent.location, "not-constant", "the exponent of `**` must be a constant, but {}",
                whatIs(exponent))
-        .help("write `exp2(y * log2(x))`, or `1 << n` for an integer power of two");
+        .helpText(adviceForPower(base, exponent));
   const ElementType type = base.element();
   ir::Builder &builder = emitter.at(operation.location);
   if (!isFloat(type) && !exponent.is<double>() && exponent.integer() >= 0)
@@ -167,6 +177,7 @@ Object matmul(Emitter &emitter, Location where, const Operand &a, const Operand 
   Shape shape(a.shape());
   shape.back() = b.shape().back();
   if (!emitter.checkTileShape(shape, where)) return {};
+  warnOfCrossedProduct(emitter, where, a, b);
   ir::Op *op = emitter.at(where).create(Matmul, {a.value(), b.value()},
                                         ir::Type::tile(isFloat(a.element()) ? F32 : I32, shape));
   op->hints = emitter.statementHints;

@@ -1,6 +1,7 @@
 #include "check/Tensors.h"
 
 #include "check/Conversions.h"
+#include "check/CrossedAxes.h"
 #include "check/Spans.h"
 #include "check/Views.h"
 
@@ -51,6 +52,16 @@ private:
     place_.shape.push_back(size);
   }
 
+  /// The 64 of `k : k + 64`.
+  static std::string sizeOf(const Index &slice) {
+    const ir::Op *sum =
+        slice.high.value() ? slice.high.value()->definedBy(ir::OpKind::Add) : nullptr;
+    const std::optional<int64_t> size = sum && sum->operand(0) == slice.low.value()
+                                            ? ir::constantInt(sum->operand(1))
+                                            : std::nullopt;
+    return size > 0 ? std::to_string(*size) : "SIZE";
+  }
+
   bool addSlice(const Index &slice, const Tensor::Axis &axis) {
     const Location where = slice.item.location;
     for (const Operand *bound : {&slice.low, &slice.high}) {
@@ -63,9 +74,9 @@ private:
             .error(bound->location, "not-constant",
                    "the bounds of a slice must be constants, since they size a tile, but {}",
                    whatIs(*bound))
-            .help("write `span({}, SIZE)` for a constant size from a run-time start, or name the "
+            .help("write `span({}, {})` for a constant size from a run-time start, or name the "
                   "window with `view`",
-                  slice.low.is<None>() ? "0" : brief(slice.low));
+                  slice.low.is<None>() ? "0" : brief(slice.low), sizeOf(slice));
     }
     if (!checkNoStep(emitter_, slice)) return false;
     if (slice.high.is<None>() && axis.extent.value()) return refuseWholeAxis(where, axis);
@@ -224,6 +235,7 @@ ir::Op *write(Emitter &emitter, ir::OpKind kind, Place place, const Operand &val
   place.access.data =
       broadcastToPlace(emitter, converted, value.location, place.shape, place.location);
   if (!place.access.data) return nullptr;
+  warnOfCrossedWrite(emitter, place, value);
   ir::Op *op = emitter.at(place.location).access(kind, place.access);
   op->hints = emitter.statementHints;
   emitter.countOperation(place.location);

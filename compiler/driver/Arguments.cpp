@@ -41,6 +41,16 @@ private:
   std::optional<float> spare_;
 };
 
+/// Wider integers are indices or lengths, for which a random value means nothing.
+bool canBeRandom(ElementType type) { return isFloat(type) || byteWidth(type) == 1; }
+
+/// A quantised value spans its type at four deviations.
+float quantise(float normal, ElementType type) {
+  if (type == ElementType::Bool) return normal > 0 ? 1 : 0;
+  if (isFloat(type)) return normal;
+  return std::clamp(std::round(normal * 32), -128.0F, 127.0F) + (isSigned(type) ? 0.0F : 128.0F);
+}
+
 llvm::Expected<HostTensor> randomTensor(const ir::Parameter &parameter, const Shape &shape,
                                         uint64_t seed) {
   constexpr int64_t kPiece = 1 << 16;
@@ -54,7 +64,7 @@ llvm::Expected<HostTensor> randomTensor(const ir::Parameter &parameter, const Sh
   const auto fillPiece = [&](int64_t first) {
     Normals normals(stream, first);
     std::vector<float> piece(std::min(kPiece, elements - first));
-    std::ranges::generate(piece, [&] { return normals.next(); });
+    std::ranges::generate(piece, [&] { return quantise(normals.next(), parameter.type.element); });
     convertElements(reinterpret_cast<std::byte *>(piece.data()), ElementType::F32,
                     tensor->data() + first * byteWidth(type), type, std::ssize(piece));
   };
@@ -119,10 +129,11 @@ llvm::Expected<InputFiles> openInputs(const Assignments &inputs) {
 llvm::Error checkInputsGiven(const ir::Kernel &kernel, const InputFiles &files) {
   for (const ir::Parameter &parameter : kernel.parameters)
     if (parameter.type.isTensor() && parameter.direction != Direction::Result &&
-        !isFloat(parameter.type.element) && !files.contains(parameter.name))
+        !canBeRandom(parameter.type.element) && !files.contains(parameter.name))
       return usageError(
-          fmt::format("the input `{}` holds {}, and only floats are made up at random",
-                      parameter.name, name(parameter.type.element)),
+          fmt::format(
+              "the input `{}` holds {}, and only floats, bytes and bools are made up at random",
+              parameter.name, name(parameter.type.element)),
           fmt::format("give it as `--in {0}={0}.npy`", parameter.name));
   return llvm::Error::success();
 }

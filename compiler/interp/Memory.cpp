@@ -30,6 +30,21 @@ std::string describeAccess(const ir::Op &op, const std::string &element) {
   return fmt::format("{} `{}`", op.is(ir::OpKind::Load) ? "reads" : "writes", element);
 }
 
+/// The tail of a tile of indices reads as zeros, which all point at the first row.
+void noteZeroIndices(Diagnostic &race, const ir::Op &op, llvm::ArrayRef<int64_t> element) {
+  using enum ir::OpKind;
+  const ir::Access access = ir::Access::of(op);
+  for (auto [axis, coordinate] : llvm::zip(access.axes, element)) {
+    const ir::Op *source = axis.gathers() && coordinate == 0 ? axis.index->def() : nullptr;
+    while (source && (source->is(Broadcast) || source->is(Reshape) || source->is(Cast)))
+      source = source->operand(0)->def();
+    if (source && source->is(Load) && !ir::Access::of(*source).data)
+      race.note(source->location, fmt::format("past the end of `{}`, this gives indices of 0; with "
+                                              "`load(..., fill = -1)` they would point nowhere",
+                                              source->operand(0)->name));
+  }
+}
+
 /// Gives nothing if a signed sum overflows.
 std::optional<Bits> combine(Touch touch, Bits a, Bits b, ElementType type) {
   if (isFloat(type)) {
@@ -103,13 +118,13 @@ MaybeFault Memory::record(const Request &request) {
   const Event &earlier = *conflict->earlier;
   const ir::Op &other =
       earlier.alsoOp && touchOf(*earlier.op) == touchOf(request.op) ? *earlier.alsoOp : *earlier.op;
-  return ElementFault{
-      errorAt(request.op.location, "race", "race between work items: this " + access)
-          .note(other.location,
-                request.describeItem(earlier.item) + " " + describeAccess(other, element) + " here")
-          .help("give each element to one work item, use the same atomic in both places, or move "
-                "one access to a later `grid`"),
-      conflict->position};
+  Diagnostic race = errorAt(request.op.location, "race", "race between work items: this " + access);
+  race.note(other.location,
+            request.describeItem(earlier.item) + " " + describeAccess(other, element) + " here")
+      .help("give each element to one work item, use the same atomic in both places, or move "
+            "one access to a later `grid`");
+  noteZeroIndices(race, request.op, unravel(conflict->offset, working_.shape()));
+  return ElementFault{std::move(race), conflict->position};
 }
 
 MaybeFault Memory::checkRepeats(const Request &request, const void *data) const {
@@ -132,6 +147,7 @@ MaybeFault Memory::checkRepeats(const Request &request, const void *data) const 
         .note(fmt::format("element {} of the tile goes there first",
                           formatIndex(unravel(first, request.shape))))
         .help("an atomic, such as `atomic_add`, applies every repeat");
+    noteZeroIndices(diagnostic, request.op, unravel(offset, working_.shape()));
     fault = {std::move(diagnostic), position};
     return false;
   });

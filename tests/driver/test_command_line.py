@@ -39,7 +39,7 @@ STEPS = "run host.tk --on ref --kernel two_steps -D N=3"
         ("axpy.tk -D x=1", "`x` is a tensor"),
         ("axpy.tk -D bias=yes", "true or false, not `yes`"),
         ("run host.tk", "several kernels: `fills`, `two_steps`"),
-        ("run axpy.tk --on ref -D M=3", "`N`"),
+        ("run axpy.tk --on ref -D M=3", "add `-D N=VALUE`"),
         ("run axpy.tk --on ref -D M=3 -D N=-1", "from 0 to 2146435072, not `-1`"),
         (f"{RUN} -D alpha=much", "`alpha` has type f32, which cannot hold `much`"),
         (f"{RUN} --in out=x.npy", "`out` is a result"),
@@ -173,6 +173,14 @@ def test_random_inputs_are_seeded_normals(cli: Cli) -> None:
     assert abs(draw("-D alpha=-1").var() - 2) < 0.05  # x and y are independent.
     np.testing.assert_array_equal(draw("-D alpha=0 --seed 0"), y)
     assert (draw("-D alpha=0 --seed 1") != y).mean() > 0.99
+
+
+def test_bytes_and_bools_are_random_too(cli: Cli) -> None:
+    Path("bytes.tk").write_text("kernel f(inout a: i8[N], inout b: u8[N], inout c: bool[N]) { }")
+    cli("run bytes.tk --on ref -D N=20000 --out a=a.npy --out b=b.npy --out c=c.npy")
+    a, b, c = (np.load(f"{name}.npy") for name in "abc")
+    assert abs(a.mean()) < 1 and abs(b.mean() - 128) < 1 and abs(c.mean() - 0.5) < 0.02
+    assert abs(a.std() - 32) < 1 and abs(b.std() - 32) < 1
 
 
 def test_headers_are_the_runtime(cli: Cli, source_dir: Path) -> None:

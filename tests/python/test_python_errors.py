@@ -42,6 +42,7 @@ def test_a_wrong_program():
         (lambda: tkc.compile("", arch="sm_1"), tkc.ArgumentError, "no target `sm_1`\nhelp: `arch` takes"),
         (lambda: tkc.library("absent"), tkc.ArgumentError, "no `absent`; it has attention"),
         (lambda: kernels.absent, AttributeError, "no kernel `absent`; it has axpy"),
+        (lambda: kernels.axpy[(4,)], TypeError, "`grid` sets its launch"),
         (lambda: kernels["absent"], KeyError, "no kernel `absent`"),
     ],
 )

@@ -7,7 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from . import _native
 from ._bridge import LIBRARY_FOLDER
@@ -50,6 +50,11 @@ class Kernel:
         `device` says where a kernel that takes no tensor runs.
         """
         return _native.call(self._handle, arguments, keywords)
+
+    def __getitem__(self, grid: object) -> NoReturn:
+        raise TypeError(
+            f"a kernel's `grid` sets its launch, so call it directly: `{self.signature.name}(...)`"
+        )
 
     def tune(
         self, /, *arguments: object, schedules: bool = True, seconds: float | None = None, **keywords: object
