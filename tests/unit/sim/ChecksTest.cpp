@@ -208,6 +208,7 @@ TEST(Addresses, AreCheckedInEverySpace) {
       HasSubstr("by lane 31 of warp 1 of block 0, is at offset 256 of `out`, which has 256"));
   EXPECT_EQ(faultOf({"ld.global.u32 r0, [out+-4];"}), "out-of-bounds");
   EXPECT_EQ(faultOf({"ld.u32 r0, [0];"}), "out-of-bounds");
+  EXPECT_EQ(faultOf({"red.global.or.b32 [out+256], 0;"}), "out-of-bounds");
   EXPECT_EQ(faultOf({"st.shared.u32 [base+8192], 0;"}), "out-of-bounds");
   EXPECT_EQ(faultOf({".local .align 4 .b8 frame[16]; st.local.u32 [frame+16], 0;"}),
             "out-of-bounds");
