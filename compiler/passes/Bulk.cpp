@@ -70,7 +70,8 @@ Obstacle whyNotBulk(const GridContext &grid, const Op &op, const SharedLayout &m
   const ir::AxisIndex &inner = access.axes[tensor.unitAxis];
   if (inner.windowed() || facts.of(inner.index).divisor * bits % kAlignmentBits != 0)
     return {"its rows may not start and end on multiples of 16 bytes",
-            "start at a constant multiple of 16 bytes along the last axis, with no `view` on it"};
+            "start at a known multiple of 16 bytes along the last axis, as after `require N % 8 == "
+            "0`, with no `view` on it"};
   const int64_t ragged = llvm::count_if(access.axes, isRagged);
   if (ragged > 1 || static_cast<int64_t>(access.axes.size()) + ragged * kRaggedAxes > kMostRank)
     return {"the tensor has too many axes", "merge axes, and cut only one with a `view`"};

@@ -61,7 +61,8 @@ std::optional<Fact> binary(OpKind kind, const Fact &a, const Fact &b) {
     if (b.least != b.most || b.least < 0 || b.least >= 64) return std::nullopt;
     return Fact{a.least >> b.least, a.most >> b.least};
   case OpKind::And:
-    if (a.least < 0 && b.least < 0) return std::nullopt;
+    if (a.least < 0 && b.least < 0) // Either's low zeros stay.
+      return Fact{-(Wide{1} << 64), Wide{1} << 64, std::max(a.divisor, b.divisor)};
     return Fact{0, a.least < 0 ? b.most : a.most, std::max(a.divisor, b.divisor)};
   default: return std::nullopt;
   }
@@ -86,6 +87,34 @@ const Op *rangeOf(const Op &op) {
              : nullptr;
 }
 
+/// Whether the host refuses to launch anything unless `condition` holds.
+bool isRequired(const Value *condition, int depth = 0) {
+  constexpr int kDeepest = 8;
+  return depth <= kDeepest && llvm::any_of(condition->uses(), [&](ir::Use use) {
+           return !use.op->parentOp() &&
+                  (use.op->is(OpKind::Require) ||
+                   (use.op->is(OpKind::And) && isRequired(use.op->result(), depth + 1)));
+         });
+}
+
+/// What `require x % 64 == 0` says of a value of the host.
+int64_t requiredDivisor(const Value *value) {
+  int64_t divisor = 1;
+  if (value->block()->parent() || value->definedBy(OpKind::Const)) return divisor;
+  for (const ir::Use use : value->uses()) {
+    const int64_t modulus = use.op->is(OpKind::Mod) && use.index == 0
+                                ? ir::constantInt(use.op->operand(1)).value_or(0)
+                                : 0;
+    if (modulus > 0 && llvm::any_of(use.op->result()->uses(), [](ir::Use test) {
+          return test.op->is(OpKind::Eq) &&
+                 ir::constantInt(test.op->operand(1 - test.index)) == 0 &&
+                 isRequired(test.op->result());
+        }))
+      divisor = std::max(divisor, divisorOf(modulus));
+  }
+  return divisor;
+}
+
 } // namespace
 
 Fact Facts::of(const Value *value) {
@@ -96,6 +125,7 @@ Fact Facts::of(const Value *value) {
   ++depth_;
   Fact fact = compute(value);
   --depth_;
+  fact.divisor = std::max(fact.divisor, requiredDivisor(value));
   if (const Op *op = value->def(); op && op->has(Attr::Exact)) {
     const bool divides = op->is(OpKind::FloorDiv) || op->is(OpKind::Mod);
     fact = {std::max(fact.least, divides ? 0 : limits.least), std::min(fact.most, limits.most),
@@ -107,11 +137,24 @@ Fact Facts::of(const Value *value) {
   return known_[value] = fact;
 }
 
+int64_t Facts::carriedDivisor(const Value *argument) {
+  Op *loop = argument->block()->parent();
+  const ir::Carried carried{loop, argument->index() - loop->is(OpKind::For)};
+  const Op *step = carried.next()->def();
+  if (!step || !(step->is(OpKind::Add) || step->is(OpKind::Sub)) ||
+      step->operand(0) != carried.argument())
+    return 1;
+  known_[argument] = anyValue(argument->type.element); // The step may depend on it.
+  return std::min(of(carried.initial()).divisor, of(step->operand(1)).divisor);
+}
+
 Fact Facts::compute(const Value *value) {
   const Fact limits = anyValue(value->type.element);
   const Op *op = value->def();
   if (!op) {
     const Op *owner = value->block()->parent();
+    if (owner->is(OpKind::While) || (owner->is(OpKind::For) && value->index() > 0))
+      return {limits.least, limits.most, carriedDivisor(value)};
     if (value->index() > 0 || !(owner->is(OpKind::For) || owner->is(OpKind::Parallel)))
       return limits;
     return {0, std::max<Wide>(of(owner->operand(0)).most - 1, 0)};

@@ -26,6 +26,8 @@ public:
 
 private:
   Fact compute(const ir::Value *value);
+  /// Of a variable that a loop only adds to.
+  int64_t carriedDivisor(const ir::Value *argument);
 
   llvm::DenseMap<const ir::Value *, Fact> known_;
   int depth_ = 0;

@@ -87,17 +87,36 @@ void chooseOperandType(Op &op, const Target &target) {
   }
 }
 
+/// A loaded matrix is loaded on its own, so that it can go straight to shared memory.
+Value *matrixOf(Builder &b, Value *batches, int64_t batch) {
+  const int64_t rows = batches->type.shape[1], columns = batches->type.shape[2];
+  Op *source = batches->def();
+  if (source && source->is(Permute) && source->integers(Attr::Axes)[0] == 0)
+    return b.permute(matrixOf(b, source->operand(0), batch),
+                     {source->integers(Attr::Axes)[1] - 1, source->integers(Attr::Axes)[2] - 1});
+  Access access = source && source->is(Load) ? Access::of(*source) : Access();
+  if (!access.tensor || access.mask || access.gathers() || batches->uses().size() > 1)
+    return b.reshape(b.slice(batches, {batch, 0, 0}, {1, rows, columns}), {rows, columns});
+  Builder there(source);
+  for (ir::AxisIndex &axis : access.axes) {
+    if (axis.dim == 0) {
+      axis.index = there.elementwise(Add, {axis.index, there.i32(batch)});
+      axis.index->def()->set(Attr::Wrap, 1);
+    }
+    axis.dim = std::max(axis.dim - 1, -1);
+  }
+  Op *load = there.access(Load, access, Type::tile(batches->type.element, {rows, columns}));
+  load->hints = source->hints;
+  return load->result();
+}
+
 void unrollBatches(Op &op) {
   Builder b(&op);
   const Type &type = op.result()->type;
   Values parts;
   for (int64_t batch = 0; batch < type.shape[0]; ++batch) {
     Values operands;
-    for (Value *operand : op.operands()) {
-      const int64_t rows = operand->type.shape[1], columns = operand->type.shape[2];
-      operands.push_back(
-          b.reshape(b.slice(operand, {batch, 0, 0}, {1, rows, columns}), {rows, columns}));
-    }
+    for (Value *operand : op.operands()) operands.push_back(matrixOf(b, operand, batch));
     Op *product =
         b.create(Matmul, operands, Type::tile(type.element, {type.shape[1], type.shape[2]}));
     product->hints = op.hints;

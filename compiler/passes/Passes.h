@@ -8,6 +8,7 @@ namespace tkc::passes {
 void dropDebugging(GridContext &grid);
 void simplify(GridContext &grid);
 void simplifyHost(ir::Kernel &kernel);
+void countByTrips(GridContext &grid);
 void simplifyAccesses(GridContext &grid);
 void reuseLoads(GridContext &grid);
 void factorScales(GridContext &grid);

@@ -14,10 +14,11 @@ namespace {
 
 bool isMadeFrom(const Value *tile, const Value *source, int &budget) {
   const Op *op = tile->def();
-  return tile == source || (op && op->has(ir::kElementwise) && !op->is(OpKind::Select) &&
-                            --budget > 0 && llvm::any_of(op->operands(), [&](const Value *operand) {
-                              return isMadeFrom(operand, source, budget);
-                            }));
+  if (tile == source) return true;
+  if (!op || !op->has(ir::kElementwise) || op->is(OpKind::Select) || budget == 0) return false;
+  --budget;
+  return llvm::any_of(op->operands(),
+                      [&](const Value *operand) { return isMadeFrom(operand, source, budget); });
 }
 
 /// As in `c[m, n] += acc`. Each element has then arrived before its thread can send it back.

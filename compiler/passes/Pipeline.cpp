@@ -12,6 +12,7 @@ namespace {
 
 constexpr Pass kPasses[] = {
     {"simplify", simplify},
+    {"count-by-trips", countByTrips},
     {"simplify-accesses", simplifyAccesses},
     {"reuse-loads", reuseLoads},
     {"factor-scales", factorScales},

@@ -14,8 +14,12 @@ bool wantedInShared(const Value *tile) {
   return llvm::any_of(tile->uses(), [](ir::Use use) {
     if (use.op->is(OpKind::Mma)) return use.index != ir::Product::kAccumulator;
     if (use.op->is(OpKind::Place) && use.op->integer(Attr::Shared)) return true;
-    return (use.op->is(OpKind::Slice) || use.op->is(OpKind::Permute) ||
-            use.op->is(OpKind::Place)) &&
+    const bool mergesRows =
+        use.op->is(OpKind::Reshape) &&
+        use.op->result()->type.rank() < use.op->operand(0)->type.rank() &&
+        use.op->result()->type.shape.back() == use.op->operand(0)->type.shape.back();
+    return (use.op->is(OpKind::Slice) || use.op->is(OpKind::Permute) || use.op->is(OpKind::Place) ||
+            mergesRows) &&
            wantedInShared(use.op->result());
   });
 }

@@ -54,10 +54,19 @@ Value *readBack(Op &load, Value *stored) {
   return b.elementwise(Select, {inside, stored, b.broadcast(fill, shape)});
 }
 
+/// The hints that say how a load runs.
+constexpr std::array kManners = {HintKind::Bulk, HintKind::Prefetch, HintKind::Task};
+
+bool runsAsAsked(const Op &earlier, const Op &load) {
+  return llvm::all_of(kManners, [&](HintKind kind) {
+    return !load.hint(kind) || (earlier.is(Load) && hinted(earlier, kind) == hinted(load, kind));
+  });
+}
+
 Value *knownTile(Op &load, llvm::ArrayRef<Op *> earlier) {
   const Access access = Access::of(load);
   for (const Op *op : earlier) {
-    if (!samePlace(*op, load)) continue;
+    if (!samePlace(*op, load) || !runsAsAsked(*op, load)) continue;
     if (op->is(Load) && Access::of(*op).data == access.data) return op->result();
     if (op->is(Store) && hasPlainIndices(access)) return readBack(load, Access::of(*op).data);
   }
@@ -76,10 +85,7 @@ bool reuseIn(const Block &block) {
     llvm::SmallVector<Op *> &earlier = known[op->operand(0)];
     if (!op->is(Load)) earlier.clear();
     if (op->is(Atomic) || ir::accessShape(*op).empty()) continue;
-    // A load that is told how to run stays as it is.
-    if (op->is(Load) &&
-        (op->hint(HintKind::Bulk) || op->hint(HintKind::Prefetch) || op->hint(HintKind::Task)))
-      continue;
+
     if (Value *tile = op->is(Load) ? knownTile(*op, earlier) : nullptr) {
       op->replaceWith(tile);
       dropped = true;

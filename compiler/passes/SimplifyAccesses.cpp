@@ -25,15 +25,18 @@ Ints ownDims(const Value *value) {
 }
 
 /// Here and below, `dims` gives the access's dim for each of a value's.
-Ints dimsBefore(const Op &reshape, const Ints &dims) {
-  const Shape &to = reshape.result()->type.shape;
+Ints dimsBefore(const Shape &from, const Shape &to, const Ints &dims) {
   Ints before;
   size_t next = 0;
-  for (const int64_t extent : reshape.operand(0)->type.shape) {
+  for (const int64_t extent : from) {
     while (extent > 1 && to[next] == 1) ++next;
     before.push_back(extent > 1 ? dims[next++] : -1);
   }
   return before;
+}
+
+Ints dimsBefore(const Op &reshape, const Ints &dims) {
+  return dimsBefore(reshape.operand(0)->type.shape, reshape.result()->type.shape, dims);
 }
 
 class RampFinder {
@@ -151,6 +154,32 @@ bool dropBounds(Op &op) {
   return access.mask != mask;
 }
 
+/// Moves a matrix as such, where it is only reshaped from or to more dims of extent 1.
+bool dropUnitDims(Op &op) {
+  Access access = Access::of(op);
+  const Shape shape = ir::accessShape(op);
+  const bool loads = op.is(Load);
+  if (access.mask || access.gathers() || shape.size() < 3 ||
+      (loads ? op.result()->uses().size() != 1 : !op.results().empty()))
+    return false;
+  const Op *reshape = loads ? op.result()->uses().front().op : access.data->def();
+  if (!loads && reshape && reshape->is(Cast)) reshape = reshape->operand(0)->def();
+  if (!reshape || !addsUnitDims(*reshape)) return false;
+  Value *tile = loads ? reshape->result() : reshape->operand(0);
+  if (tile->type.rank() != 2) return false;
+  const Ints dims = dimsBefore(shape, tile->type.shape, ownDims(tile));
+  for (ir::AxisIndex &axis : access.axes)
+    if (axis.dim >= 0) axis.dim = static_cast<int>(dims[axis.dim]);
+  if (loads) {
+    op.result()->type = tile->type;
+    tile->replaceUsesWith(op.result());
+  } else {
+    access.data = Builder(&op).cast(tile, access.data->type.element);
+  }
+  access.applyTo(op);
+  return true;
+}
+
 } // namespace
 
 void simplifyAccesses(GridContext &grid) {
@@ -159,6 +188,7 @@ void simplifyAccesses(GridContext &grid) {
     if (!ir::isAccess(*op)) continue;
     changed |= indexWithSpans(*op);
     changed |= dropBounds(*op);
+    changed |= dropUnitDims(*op);
   }
   if (changed) simplify(grid);
 }

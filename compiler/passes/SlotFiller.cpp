@@ -35,18 +35,67 @@ std::optional<int> SlotFiller::multicastVariable(const Op &load) const {
 
 void SlotFiller::fill(Builder &b, const Op &load, Value *to, Op &commit, bool multiplied) {
   const SharedLayout &memory = *to->type.sharedLayout;
-  if (const Obstacle obstacle = whyNotBulk(grid_, load, memory)) {
-    if (hinted(load, HintKind::Bulk) == 1 && grid_.target->hasTma)
-      grid_.refuse(*load.hint(HintKind::Bulk), obstacle.why);
-    else if (tileBytes(to->type) > kSmallTileBytes && grid_.target->hasTma)
-      grid_
-          .remark(load, "not-bulk",
-                  fmt::format("`{}` is not loaded by TMA: {}", load.operand(0)->name, obstacle.why))
-          .help(obstacle.fix);
-    if (copy(b, load, to, multiplied, true)) commit.set(Attr::Async, 1);
-    return;
+  const Obstacle obstacle = whyNotBulk(grid_, load, memory);
+  if (!obstacle) return fillInBulk(b, load, to, commit, multiplied, false);
+  const bool tests = fillIfAligned(b, load, to, commit, multiplied);
+  if (!tests && copy(b, load, to, multiplied, true)) commit.set(Attr::Async, 1);
+  if (!grid_.target->hasTma) return;
+  if (hinted(load, HintKind::Bulk) == 1 && !tests)
+    grid_.refuse(*load.hint(HintKind::Bulk), obstacle.why);
+  else if (tileBytes(to->type) > kSmallTileBytes)
+    grid_
+        .remark(load, "not-bulk",
+                fmt::format("`{}` is {}: {}", load.operand(0)->name,
+                            tests ? "loaded fast only if a test at run time allows"
+                                  : "not loaded by TMA",
+                            obstacle.why))
+        .help(obstacle.fix);
+}
+
+bool SlotFiller::fillIfAligned(Builder &b, const Op &load, Value *to, Op &commit, bool multiplied) {
+  constexpr int kAlignmentBits = 128;
+  const SharedLayout &memory = *to->type.sharedLayout;
+  Access access = Access::of(load);
+  const ir::TensorFacts tensor = grid_.facts(access.tensor);
+  const int64_t unit = kAlignmentBits / memory.elementBits, length = memory.shape[memory.inner];
+  if (!tensor.aligned || tensor.unitAxis < 0 || access.axisOf(memory.inner) != tensor.unitAxis ||
+      access.gathers() || memory.rows() == 1 || length % unit != 0 ||
+      tileBytes(to->type) <= kSmallTileBytes)
+    return false;
+  ir::AxisIndex &along = access.axes[tensor.unitAxis];
+  if (!along.windowed() && Facts().of(along.index).divisor % unit == 0) return false;
+
+  Value *start = along.index;
+  if (along.windowed()) {
+    start = b.elementwise(Add, {along.offset, start});
+    start->def()->set(Attr::Wrap, 1);
   }
-  const std::optional<int> variable = multicastVariable(load);
+  Value *aligned = b.elementwise(And, {start, b.i32(-unit)});
+  Value *fits = b.elementwise(Eq, {aligned, start});
+  if (along.windowed()) {
+    Value *last = b.elementwise(Sub, {along.end, b.i32(length)});
+    fits =
+        b.elementwise(And, {fits, b.elementwise(And, {b.elementwise(Ge, {along.index, along.begin}),
+                                                      b.elementwise(Le, {along.index, last})})});
+  }
+  along = {aligned, along.dim};
+  Op *branch = branchOn(b, fits);
+  Builder fast(branch->body(0).back()), slow(branch->body(1).back());
+  Op *plain = fast.access(Load, access, load.result()->type);
+  plain->hints = load.hints;
+  if (!whyNotBulk(grid_, *plain, memory))
+    fillInBulk(fast, *plain, to, commit, multiplied, true);
+  else if (copy(fast, *plain, to, multiplied, true))
+    commit.set(Attr::Async, 1);
+  plain->erase();
+  if (copy(slow, load, to, multiplied, true)) commit.set(Attr::Async, 1);
+  return true;
+}
+
+void SlotFiller::fillInBulk(Builder &b, const Op &load, Value *to, Op &commit, bool multiplied,
+                            bool alone) {
+  const SharedLayout &memory = *to->type.sharedLayout;
+  const std::optional<int> variable = alone ? std::nullopt : multicastVariable(load);
   const int64_t parts = variable ? grid_.schedule.clusterAlong(*variable) : 1,
                 rows = boxRows(memory, parts);
   const BulkAccess bulk(grid_, b, load, memory, rows);
@@ -62,14 +111,18 @@ void SlotFiller::fill(Builder &b, const Op &load, Value *to, Op &commit, bool mu
     issuer =
         Builder(branchOn(issuer, issuer.elementwise(Eq, {warp, issuer.i32(0)}))->body(0).back());
   }
-  Op *first = issueBoxes(issuer, load, bulk, to, commit, variable, rows);
+  // Neighbours read at the same time.
+  Value *once = alone ? grid_.host().constant(ElementType::Bool, 0)
+                      : readOnce(load, std::max<int64_t>(parts, 2));
+  Op *first = issueBoxes(issuer, load, bulk, to, commit, variable, rows, once);
   Op &announcer = first->parent() == commit.parent() ? commit : *first;
   announcer.set(Attr::Bytes,
                 announcer.integer(Attr::Bytes) + product(memory.shape) * memory.elementBits / 8);
 }
 
 Op *SlotFiller::issueBoxes(Builder &b, const Op &load, const BulkAccess &bulk, Value *to,
-                           const Op &commit, std::optional<int> variable, int64_t rows) {
+                           const Op &commit, std::optional<int> variable, int64_t rows,
+                           Value *once) {
   const Schedule &schedule = grid_.schedule;
   const int64_t parts = variable ? schedule.clusterAlong(*variable) : 1;
   const SharedLayout &memory = *to->type.sharedLayout;
@@ -83,7 +136,7 @@ Op *SlotFiller::issueBoxes(Builder &b, const Op &load, const BulkAccess &bulk, V
         bulk.shifted(b, origin, dim, b.elementwise(Mul, {rank, b.i32(memory.shape[dim] / parts)}));
     if (parts > 1) to = slot(b, to, rank, share * rowBytes, to->type);
   }
-  Value *once = readOnce(load, std::max<int64_t>(parts, 2)); // Neighbours read at the same time.
+
   Op *first = nullptr;
   for (int64_t panel = 0; panel < memory.panels(); ++panel)
     for (int64_t row = 0; row < share; row += rows) {

@@ -19,9 +19,14 @@ public:
   void fill(Builder &b, const Op &load, Value *to, Op &commit, bool multiplied);
 
 private:
+  /// Where a tile's start, or a `view` along its rows, is all that keeps it from the fast way,
+  /// tests for that at run time. Returns whether it did.
+  bool fillIfAligned(Builder &b, const Op &load, Value *to, Op &commit, bool multiplied);
+  /// With `alone`, the tile is shared with no other CTA.
+  void fillInBulk(Builder &b, const Op &load, Value *to, Op &commit, bool multiplied, bool alone);
   /// In a cluster, each CTA fetches its share of the rows for all; in a pair, its half for itself.
   Op *issueBoxes(Builder &b, const Op &load, const BulkAccess &bulk, Value *to, const Op &commit,
-                 std::optional<int> variable, int64_t rows);
+                 std::optional<int> variable, int64_t rows, Value *once);
   /// Whether a tensor is too large for L2 to keep, and no other item wants the same tile of it. It
   /// should then not displace what is read again.
   Value *readOnce(const Op &load, int64_t sharers);

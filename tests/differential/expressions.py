@@ -28,6 +28,9 @@ def tile(draft: Draft, shape: Shape, dtype: str, depth: int, bound: int = TERM) 
     if known and draft.chance(0.5 if depth <= 0 else 0.15):
         return convert(draft, draft.pick(*known, *(x for x in known if x.mutable)), dtype, bound)
     if depth <= 0 or math.prod(shape) > LARGEST:
+        if len(shape) == 2 and draft.chance(0.05):
+            x = load(draft, draft.pick((1, *shape), (shape[0], 1, shape[1])), dtype)
+            return draft.let(f"reshape({x.name}, {shape})", dtype, shape, x.bound)
         if len(shape) > 1 and draft.chance(0.25):
             return transposed(draft, shape, dtype, 0)
         return load(draft, shape, dtype)

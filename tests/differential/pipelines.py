@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from draft import SMALL, TOTAL, Draft, Shape, Tile
 from expressions import chained, elementwise, product
+from places import integer, window
 from statements import GridWriter
 
 FLAGS = ("pair", "wide_steps", "collector", "loader", "persistent", "dynamic")
@@ -71,7 +72,9 @@ class PipelineWriter(GridWriter):
             tensor = draft.tensor(
                 kind, [size * counter.count - draft.pick(0, 16) for counter, size in axes], "in"
             )
-            text = f"{tensor.name}[{', '.join(counter.span(size) for counter, size in axes)}]"
+            name = window(draft, tensor.name, tensor.shape) if draft.chance(0.08) else tensor.name
+            shift = f" + {integer(draft)} * {draft.pick(1, 4, -4)}" if draft.chance(0.08) else ""
+            text = f"{name}[{', '.join(counter.span(size) for counter, size in axes)}{shift}]"
             wanted = (inner, extent) if side else (extent, inner)
             names.append(draft.let(text + ".T" * (side == (order > 0)), kind, wanted, SMALL).name)
         return draft.let(" @ ".join(names), dtype, shape, SMALL * SMALL * inner)

@@ -127,7 +127,8 @@ def load(draft: Draft, shape: Shape, dtype: str) -> Tile:
     text = f"{viewed(draft, dtype, tuple(extents))}[{', '.join(indices)}]"
     if dtype != "bool" and draft.quirk(0.15):
         mask = f", mask = {draft.pick(index_mask(draft, shape), condition(draft))}"
-        text = f"load({text}, fill = {draft.pick(0, 1, -2)}{draft.pick('', mask)})"
+        fill = draft.pick(0, 1, 2 if dtype.startswith("u") else -2)
+        text = f"load({text}, fill = {fill}{draft.pick('', mask)})"
     if draft.chance(0.08):
         text = f"{draft.pick('shared', 'registers')}({text})"
     return draft.let(

@@ -284,6 +284,14 @@ class GridWriter:
             name = draft.name("k")
             with draft.block(f"const for {name} in range({count})", Counter(f"i32({name})", count)):
                 self.body(variables)
+        elif draft.chance(0.1):
+            name, step = draft.name("a"), draft.pick("1", "16", "-3", "two")
+            draft.line(f"var {name} = 0")
+            with draft.block(
+                f"for {draft.name('k')} in range({count}){hints}", Counter(f"({name} // {step})", count)
+            ):
+                self.body(variables)
+                draft.line(f"{name} += {step}")
         else:
             counter, text = self.counter(count, ragged)
             with draft.block(f"for {text}{hints}", counter):
