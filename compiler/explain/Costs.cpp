@@ -1,4 +1,4 @@
-// Where an item's time goes, by the planner's price.
+// Where an item's time goes, by the planner's price, and what bounds it.
 #include "explain/Survey.h"
 #include "passes/Hoist.h"
 #include "passes/Pressure.h"
@@ -60,6 +60,66 @@ std::optional<int64_t> countItems(const Survey &survey) {
   return items;
 }
 
+/// The planner prices the CTAs that it plans for. Without products it plans for one, and leaves the
+/// others that an SM holds to hide that one's waiting.
+void rankCosts(Survey &survey) {
+  explain::Grid &report = survey.report;
+  const auto planned = static_cast<double>(survey.grid.schedule.ctas);
+  double total = 0;
+  for (Cost &cost : report.costs) {
+    if (survey.grid.schedule.products.empty()) {
+      cost.cycles = 0;
+      for (Cost::Unit &unit : cost.units) {
+        const bool waits = unit.name == "latency" || unit.name == "dependent work";
+        unit.cycles /=
+            waits ? std::max(planned, static_cast<double>(report.occupancy.ctas)) : planned;
+        cost.cycles = std::max(cost.cycles, unit.cycles);
+      }
+    }
+    llvm::erase_if(cost.units, [](const Cost::Unit &unit) { return unit.cycles < 0.5; });
+    llvm::sort(cost.units, [](const Cost::Unit &a, const Cost::Unit &b) {
+      return std::tie(b.cycles, a.name) < std::tie(a.cycles, b.name);
+    });
+    total += cost.cycles * cost.runs;
+  }
+  for (Cost &cost : report.costs) cost.share = cost.cycles * cost.runs / std::max(total, 1.0);
+  llvm::erase_if(report.costs,
+                 [](const Cost &cost) { return cost.units.empty() || cost.runs == 0; });
+  std::ranges::stable_sort(report.costs, std::greater(), &Cost::share);
+}
+
+/// What would relieve the busiest unit of the costliest part.
+std::string adviceFor(const Survey &survey) {
+  if (survey.report.costs.empty()) return "";
+  const passes::Schedule &schedule = survey.grid.schedule;
+  const std::string &unit = survey.report.costs.front().units.front().name;
+  const bool multiplies = !schedule.products.empty();
+  const bool movesTooMuch = llvm::any_of(survey.report.findings, [](const Diagnostic &finding) {
+    return finding.id == "narrow-access" || finding.id == "repeated-load";
+  });
+  if (unit == "L2" && !multiplies)
+    return !movesTooMuch
+               ? "that is all traffic to and from tensors, and the aim of a grid without products"
+               : "that is all traffic to and from tensors; the remarks below may lessen it";
+  if (unit == "L2")
+    return survey.grid.target->hasClusters && schedule.cluster == 1
+               ? "larger tiles, or a `cluster`, would load each byte less often"
+               : "larger tiles would load each byte less often";
+  if (unit == "issue") return "do less for each element, on the lines with the largest share";
+  if (unit == "special functions")
+    return "these are div, exp, log and roots; multiply by a reciprocal, or use `fast_tanh`";
+  if (unit == "shared memory")
+    return multiplies ? "wider products, and fewer conversions, would read less of it"
+                      : "tiles pass through it between threads; see the `convert` rows";
+  if (unit == "dependent work")
+    return multiplies ? "do less between products, or give the warps more rows to work on"
+                      : "smaller tiles would let more items run side by side";
+  if (unit == "latency")
+    return multiplies ? "more stages, or larger loads, would keep more on its way"
+                      : "give each item or trip more to load at once";
+  return "";
+}
+
 } // namespace
 
 void surveyCosts(Survey &survey) {
@@ -74,6 +134,11 @@ void surveyCosts(Survey &survey) {
   report.tileRegisters = grid.schedule.tasks > 1
                              ? passes::taskPressure(grid)
                              : passes::Pressure(grid.body(), ir::Fusion(grid.body())).peak();
+}
+
+void findBound(Survey &survey) {
+  rankCosts(survey);
+  survey.report.advice = adviceFor(survey);
 }
 
 } // namespace tkc::explain

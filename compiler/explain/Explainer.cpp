@@ -104,7 +104,9 @@ std::vector<explain::Grid> Explainer::report(const ir::Kernel &kernel, const Dia
       grid.assembledRegisters = known->second;
     grid.cuda = codegen::listGrid(kernel, *op, *survey.grid.target);
     surveyResources(survey);
+    findBound(survey);
     surveyLines(survey);
+    noteFinished(survey);
     placeHints(survey);
   }
   for (const Diagnostic &diagnostic : said.all()) {

@@ -73,6 +73,7 @@ std::string nameOf(const Value *value);
 void notePlan(Survey &survey);
 void noteRings(Survey &survey);
 void noteOrder(Survey &survey);
+void noteFinished(Survey &survey);
 /// Puts the hints on their statements, and gives each line of the grid an entry.
 void placeHints(Survey &survey);
 
@@ -89,6 +90,7 @@ void surveyAccesses(Survey &survey);
 
 // These read the finished grid.
 void surveyResources(Survey &survey);
+void findBound(Survey &survey); ///< Needs the occupancy.
 void surveyLines(Survey &survey);
 
 } // namespace tkc::explain
