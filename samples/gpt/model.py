@@ -32,10 +32,10 @@ class Attention(nn.Module):
         self.c_attn = nn.Linear(config.width, 3 * config.width)
         self.c_proj = nn.Linear(config.width, config.width)
 
-    def forward(self, x: Tensor) -> Tensor:
-        qkv = ops.linear(x, self.c_attn.weight, self.c_attn.bias).unflatten(-1, (3, self.heads, -1))
-        mixed = ops.attention_packed(qkv, causal=True).flatten(-2)
-        return ops.linear(mixed, self.c_proj.weight, self.c_proj.bias)
+    def forward(self, x: Tensor, length: int) -> Tensor:
+        qkv = ops.linear(x, self.c_attn.weight, self.c_attn.bias)
+        mixed = ops.attention_packed(qkv.view(x.shape[0] // length, length, 3, self.heads, -1), causal=True)
+        return ops.linear(mixed.view_as(x), self.c_proj.weight, self.c_proj.bias)
 
 
 class MLP(nn.Module):
@@ -55,10 +55,10 @@ class Block(nn.Module):
         self.ln_1, self.attn = nn.LayerNorm(config.width), Attention(config)
         self.ln_2, self.mlp = nn.LayerNorm(config.width), MLP(config)
 
-    def forward(self, update: Tensor, stream: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, update: Tensor, stream: Tensor, length: int) -> tuple[Tensor, Tensor]:
         """A layer's update joins the residual stream in the next layer's norm, which reads both anyway."""
         x, stream = ops.add_layer_norm(update, stream, self.ln_1.weight, self.ln_1.bias)
-        x, stream = ops.add_layer_norm(self.attn(x), stream, self.ln_2.weight, self.ln_2.bias)
+        x, stream = ops.add_layer_norm(self.attn(x, length), stream, self.ln_2.weight, self.ln_2.bias)
         return self.mlp(x), stream
 
 
@@ -79,11 +79,13 @@ class GPT(nn.Module):
                 nn.init.zeros_(module.bias)
 
     def features(self, tokens: Tensor) -> Tensor:
-        update = self.wte(tokens)
-        stream = self.wpe.weight[: tokens.shape[1]].expand_as(update)
+        """From [batch, length] to [batch, length, width]. In between, each token is a row of one matrix."""
+        batch, length = tokens.shape
+        update, stream = self.wte(tokens.flatten()), self.wpe.weight[:length].repeat(batch, 1)
         for block in self.h:
-            update, stream = block(update, stream)
-        return ops.add_layer_norm(update, stream, self.ln_f.weight, self.ln_f.bias)[0]
+            update, stream = block(update, stream, length)
+        x, _ = ops.add_layer_norm(update, stream, self.ln_f.weight, self.ln_f.bias)
+        return x.view(batch, length, -1)
 
     def logits(self, features: Tensor) -> Tensor:
         return ops.linear(features, self.wte.weight)[..., : self.config.vocabulary]

@@ -109,6 +109,14 @@ def test_constants_that_change_under_compile():
         assert_close(torch.autograd.grad(compiled(x, p).sum(), x)[0], p * x ** (p - 1))
 
 
+@pytest.mark.slow
+def test_inductor_knows_an_operator_before_it_meets_it():
+    """Meeting an unknown one at the end of a long chain would take it exponential time."""
+    copy, x = tkc.custom_op("tests::copy", programs.copy), torch.randn(70)
+    with torch._inductor.config.patch(implicit_fallbacks=False, fx_graph_cache=False):
+        assert_close(torch.compile(lambda x: copy(x), fullgraph=True)(x), x)
+
+
 def test_packed_results_of_fake_tensors():
     pack, x = tkc.custom_op("tests::pack", programs.pack), torch.ones(130, 192)
     for fake, real in zip(pack(x.to("meta")), pack(x)):

@@ -50,6 +50,15 @@ def test_it_compiles_to_one_graph():
 
 
 @pytest.mark.slow
+def test_the_benchmark_compares_the_curves(python):
+    options = "--device=cpu", "--size=tiny", "--batch=2", "--steps=10", "--text", TEXT, "--rivals"
+    output = python(
+        environment.ROOT / "tests/benchmarks/gpt.py", *options, "PyTorch", "tkc", OMP_NUM_THREADS=1
+    )
+    assert "tkc: step 10, loss" in output and "of PyTorch's speed" in output
+
+
+@pytest.mark.slow
 def test_distilgpt2_agrees_with_transformers(capsys):
     from transformers import GPT2LMHeadModel
 

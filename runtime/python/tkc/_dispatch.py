@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -35,19 +36,41 @@ def _introduce_to_inductor(overload: Any) -> None:
         lowering.make_fallback(overload, lowering.constrain_to_fake_tensors, warn=False)
 
 
-def _autograd_function(name: str, function: Callable[..., Any], rule: Rule) -> Any:
-    """It takes the arguments, then a dictionary of the keywords."""
+@functools.cache
+def _is_plain(keys: int) -> bool:
+    """Whether nothing lies between autograd and the device, in this set of the dispatcher's keys."""
+    rest = torch._C.DispatchKeySet.from_raw_repr(keys) & torch._C._after_autograd_keyset
+    return rest.highestPriorityTypeId() in (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
 
-    def forward(ctx: Any, *arguments: Any) -> Any:
-        output = function(*arguments[:-1], **arguments[-1])
-        rule.keep(ctx, arguments[:-1], arguments[-1], output)
+
+def _add_shortcut(definition: Any, overload: Any, function: Callable[..., Any], key: str) -> None:
+    """Compiled code calls through the dispatcher. With no gradient to record, one visit to Python will do."""
+    usual = torch.library.get_kernel(overload, key)
+
+    def call(keys: Any, *arguments: object, **keywords: object) -> Any:
+        records = torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
+        if records or not _is_plain(keys.raw_repr()):
+            return usual.call_boxed(keys, *arguments, **keywords)
+        return function(*arguments, **keywords)
+
+    definition._lib.impl(overload, call, key, with_keyset=True)
+
+
+def _autograd_function(name: str, function: Callable[..., Any], rule: Rule) -> Any:
+    """Gives its `apply`, which takes the arguments, then a dictionary of the keywords."""
+
+    def forward(ctx: Any, *given: Any) -> Any:
+        arguments, keywords = given[:-1], given[-1]
+        output = function(*arguments, **keywords)
+        rule.keep(ctx, arguments, keywords, output)
         return output
 
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         return *rule.differentiate(ctx, *gradients), None
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    return type(name.replace("::", "_"), (torch.autograd.Function,), methods)
+    kind: Any = type(name.replace("::", "_"), (torch.autograd.Function,), methods)
+    return super(torch.autograd.Function, kind).apply  # The class's own only adds what transforms need.
 
 
 class Dispatcher:
@@ -76,6 +99,9 @@ class Dispatcher:
             rule.register(definition)
         namespace, _, own_name = name.partition("::")
         self.overload = getattr(getattr(torch.ops, namespace), own_name).default
+        if not mutated and hasattr(torch.library, "get_kernel"):  # From PyTorch 2.9 on.
+            for key in "AutogradCPU", "AutogradCUDA":
+                _add_shortcut(definition, self.overload, function, key)
         self._function = function
         self._differentiable = _autograd_function(name, function, rule) if rule else None
         self._mutates = bool(mutated)  # The dispatcher has to tell autograd of that.
@@ -84,14 +110,12 @@ class Dispatcher:
         """All the tensors, and all else that is no keyword of the schema, go by position."""
         if torch.compiler.is_compiling() or self._mutates or _is_watched():
             return self.overload(*arguments, **keywords)
-        requires_grad = False
         for argument in arguments:
-            if type(argument) in _PLAIN_TENSORS and not argument.is_meta:
-                requires_grad = requires_grad or argument.requires_grad
-            elif argument is not None and isinstance(argument, Tensor):
+            kind = type(argument)
+            if argument.is_meta if kind in _PLAIN_TENSORS else issubclass(kind, Tensor):
                 return self.overload(*arguments, **keywords)
-        if not requires_grad or not torch.is_grad_enabled():
+        if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)):
             return self._function(*arguments, **keywords)
         if self._differentiable is None:
             return self.overload(*arguments, **keywords)  # It objects if a gradient is asked for.
-        return self._differentiable.apply(*arguments, keywords)
+        return self._differentiable(*arguments, keywords)

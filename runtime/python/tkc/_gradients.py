@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -75,9 +76,11 @@ class Rule:
 
     def __init__(self, forward: Forward, backward: Backward) -> None:
         self.forward, self.backward = forward, backward
-        self.kept, self.incoming = _match(forward, backward)
-        self.constant_results = [name for name in forward.results if name not in self.incoming.values()]
+        self.kept, incoming = _match(forward, backward)
+        self.incoming = {name: forward.results.index(result) for name, result in incoming.items()}
+        self.constant_results = [name for name in forward.results if name not in incoming.values()]
         self.input_of = functools.cache(functools.partial(gradient_of, candidates=forward.inputs))
+        self.takes_needs = "needs" in backward.required
 
     def register(self, definition: Any) -> None:
         def keep_positional(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -89,37 +92,40 @@ class Rule:
     def keep(
         self, ctx: Any, inputs: Sequence[Any], keyword_only_inputs: Mapping[str, Any], output: Any
     ) -> None:
+        results = output if isinstance(output, tuple) else (output,)
         values = dict(zip(self.forward.inputs, inputs), **keyword_only_inputs)
-        wanted = zip(self.forward.inputs, ctx.needs_input_grad)
-        ctx.needs = {name: values[name].dtype for name, needed in wanted if needed}
-        values.update(zip(self.forward.results, output if isinstance(output, tuple) else [output]))
-        ctx.others = {name: values.get(name) for name in self.kept}
-        ctx.tensor_names = [name for name, value in ctx.others.items() if isinstance(value, Tensor)]
-        ctx.save_for_backward(*[ctx.others.pop(name) for name in ctx.tensor_names])
-        ctx.layouts = {
-            name: (values[name].shape, values[name].dtype, values[name].device)
-            for name in self.incoming.values()
-        }
-        ctx.mark_non_differentiable(*[values[name] for name in self.constant_results])
+        values.update(zip(self.forward.results, results))
+        wanted = itertools.compress(self.forward.inputs, ctx.needs_input_grad)
+        needs = {name: values[name].dtype for name in wanted}
+        tensors, others = {}, {"needs": needs} if self.takes_needs else {}
+        for name in self.kept:
+            value: Any = values.get(name)
+            if isinstance(value, Tensor):
+                tensors[name] = value
+            else:
+                others[name] = value
+        forms = [(results[i].shape, results[i].dtype, results[i].device) for i in self.incoming.values()]
+        ctx.kept = list(tensors), others, needs, forms
+        ctx.save_for_backward(*tensors.values())
+        ctx.mark_non_differentiable(*map(values.get, self.constant_results))
         ctx.set_materialize_grads(False)
 
     def differentiate(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         forward, backward = self.forward, self.backward
-        arguments = dict(zip(ctx.tensor_names, ctx.saved_tensors), **ctx.others)
-        for name, result in self.incoming.items():
-            gradient = gradients[forward.results.index(result)]
+        tensor_names, others, needs, forms = ctx.kept
+        arguments = dict(zip(tensor_names, ctx.saved_tensors), **others)
+        for (name, position), (shape, dtype, device) in zip(self.incoming.items(), forms):
+            gradient = gradients[position]
             if gradient is None and name in backward.required:
-                shape, dtype, device = ctx.layouts[result]
                 gradient = torch.zeros(shape, dtype=dtype, device=device)
             elif gradient is not None and 0 in gradient.stride():
                 # That of a sum is one element stretched out, which would need a slow variant of its own.
                 gradient = gradient.contiguous()
             arguments[name] = gradient
-        if "needs" in backward.required:
-            arguments["needs"] = ctx.needs
-        found = {self.input_of(name): gradient for name, gradient in backward.run(**arguments).items()}
-        if missing := ctx.needs.keys() - found.keys():
+        given = backward.run(**arguments)
+        found = dict(zip(map(self.input_of, given), given.values()))
+        if missing := needs.keys() - found.keys():
             raise RuntimeError(f"`{forward.name}` has no gradient for {', '.join(sorted(missing))}")
         # The dispatcher drops trailing arguments that have their defaults.
         needed = zip(forward.inputs, ctx.needs_input_grad)
-        return tuple(found[name] if wanted else None for name, wanted in needed)
+        return tuple([found[name] if wanted else None for name, wanted in needed])

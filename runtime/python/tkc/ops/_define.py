@@ -37,7 +37,7 @@ def composite(
 
 
 def has_elements(tensor: Tensor) -> bool:
-    return not isinstance(tensor, FakeTensor) and not tensor.is_meta
+    return not (issubclass(type(tensor), FakeTensor) or tensor.is_meta)
 
 
 def launch(kernel: Kernel, first: Tensor, *rest: object, **keywords: object) -> Any:
@@ -74,13 +74,19 @@ def operand(weight: Tensor, copy: Tensor) -> Tensor:
     return weight if copy.dtype == weight.dtype else copy
 
 
+def or_empty(result: Tensor | None, like: Tensor) -> Tensor:
+    """An operator's result cannot be None."""
+    return like.new_empty(0) if result is None else result
+
+
 def as_rows(tensor: Tensor) -> Tensor:
-    return tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
+    """A matrix stays itself, since each view costs the host a step of the backward pass."""
+    return tensor if tensor.dim() == 2 else tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
 
 
 def like_rows(rows: Tensor, original: Tensor) -> Tensor:
     """Gives `rows` the leading axes of `original`."""
-    return rows.view(*original.shape[:-1], rows.shape[-1])
+    return rows if original.dim() == 2 else rows.view(*original.shape[:-1], rows.shape[-1])
 
 
 def trains(*tensors: Tensor | None) -> bool:

@@ -20,6 +20,7 @@ from ._define import (
     lowered,
     operand,
     operator,
+    or_empty,
     trains,
 )
 
@@ -28,7 +29,6 @@ Activation = Literal["relu", "silu", "gelu", "gelu_tanh"]
 _GEMM, _KERNELS = library("gemm"), library("linear")
 input_gradient = operator(_KERNELS.linear_input_gradient)
 weight_gradient = operator(_KERNELS.linear_weight_gradient)
-_bias_gradient = operator(_KERNELS.linear_bias_gradient)
 _activation_backward = operator(_KERNELS.activation_backward)
 _swiglu_backward = operator(_KERNELS.swiglu_backward)
 _gate_backward = operator(_KERNELS.gate_backward)
@@ -48,13 +48,31 @@ def _matmul_gradients(a: Tensor, b: Tensor, dc: Tensor, needs: Needs) -> Gradien
     }
 
 
-def _layer_gradients(x: Tensor, w: Tensor, dy: Tensor, needs: Needs, **epilogue: object) -> Gradients:
-    # The bias goes first, while dy may still be in the cache.
-    return {
-        "dbias": _bias_gradient(dy, V=needs["bias"]) if "bias" in needs else None,
-        "dx": input_gradient(dy, w, **epilogue) if "x" in needs else None,
-        "dw": weight_gradient(dy, x, W=needs["w"]) if "w" in needs else None,
-    }
+@composite()
+def _layer_backward(
+    x: Tensor,
+    w: Tensor,
+    dy: Tensor,
+    sums: Tensor | None,
+    slope: str | None,
+    needs_dx: bool,
+    dw_type: torch.dtype | None,
+    dbias_type: torch.dtype | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """One operator for three kernels spares the host. A gradient that is not needed is empty."""
+    dbias = dx = dw = None
+    if dbias_type:  # It goes first, while dy may still be in the cache.
+        dbias = launch(_KERNELS.linear_bias_gradient, dy, V=dbias_type)
+    if needs_dx:
+        dx = launch(_KERNELS.linear_input_gradient, dy, w, sums, SLOPE=slope or "None")
+    if dw_type:
+        dw = launch(_KERNELS.linear_weight_gradient, dy, x, W=dw_type)
+    return or_empty(dx, dy), or_empty(dw, dy), or_empty(dbias, dy)
+
+
+def _layer_gradients(x: Tensor, w: Tensor, dy: Tensor, needs: Needs) -> Gradients:
+    dx, dw, dbias = _layer_backward(x, w, dy, None, None, "x" in needs, needs.get("w"), needs.get("bias"))
+    return {"dx": dx, "dw": dw, "dbias": dbias}
 
 
 def _split_k_gradients(a: Tensor, b: Tensor, dc: Tensor) -> Gradients:
@@ -117,16 +135,13 @@ def _mlp_gradients(
     dy: Tensor,
     needs: Needs,
 ) -> Gradients:
-    needs_down = {
-        name.removesuffix("_down"): needs[name] for name in ("w_down", "bias_down") if name in needs
-    }
-    if len(needs) > len(needs_down):  # The first layer needs something too.
-        needs_down["x"] = hidden.dtype
-    down = _layer_gradients(
-        hidden, operand(w_down, copy_down), dy, needs_down, sums=sums, SLOPE=f"{activation}_slope"
+    goes_on = not needs.keys().isdisjoint(("x", "w", "bias"))
+    types = needs.get("w_down"), needs.get("bias_down")
+    dsums, dw_down, dbias_down = _layer_backward(
+        hidden, operand(w_down, copy_down), dy, sums, f"{activation}_slope", goes_on, *types
     )
-    up = _layer_gradients(x, operand(w, copy), down["dx"], needs)
-    return {**up, "dw_down": down["dw"], "dbias_down": down["dbias"]}
+    up = _layer_gradients(x, operand(w, copy), dsums, needs) if goes_on else {}
+    return {**up, "dw_down": dw_down, "dbias_down": dbias_down}
 
 
 _matmul = operator(_GEMM.matmul, _matmul_gradients)

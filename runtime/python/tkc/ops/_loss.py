@@ -23,10 +23,11 @@ def _head_gradients(
     x: Tensor, w: Tensor, slopes: Tensor, copy: Tensor, dloss: Tensor, needs: Needs
 ) -> Gradients:
     # Each row's factor goes on the narrow side of a product, which spares a pass over the slopes.
+    # Memory is at its fullest here, so the weight's gradient is as narrow as the logits until they are gone.
     factors = dloss[:, None]
     return {
         "dx": (input_gradient(slopes, operand(w, copy)) * factors).to(x.dtype) if "x" in needs else None,
-        "dw": weight_gradient(slopes, (x * factors).to(x.dtype), W=w.dtype) if "w" in needs else None,
+        "dw": weight_gradient(slopes, (x * factors).to(x.dtype)) if "w" in needs else None,
     }
 
 
