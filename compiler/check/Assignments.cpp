@@ -48,7 +48,8 @@ void Checker::executeUpdate(const AssignStmt &assign) {
   if (target && target->place) {
     old = load(emitter_, *target->place);
   } else if (target) {
-    ir::Value *whole = regions_.read(target->variable->variable);
+    ir::Value *whole = read(target->variable->variable, target->location);
+    if (!whole) return;
     old = target->part ? readPart(emitter_.at(target->location), whole, *target->part) : whole;
   }
   const size_t writes = emitter_.writes;
@@ -170,10 +171,10 @@ ir::Op *Checker::assignTo(const Target &target, const Operand &value) {
   ir::Value *assigned =
       broadcastToPlace(emitter_, converted, value.location,
                        target.part ? target.part->shape : type.shape, target.location);
-  if (!assigned) return nullptr;
+  ir::Value *whole = read(variable, target.location);
+  if (!assigned || !whole) return nullptr;
   if (target.part) {
-    assigned =
-        replacePart(emitter_.at(target.location), regions_.read(variable), *target.part, assigned);
+    assigned = replacePart(emitter_.at(target.location), whole, *target.part, assigned);
     emitter_.countOperation(target.location);
   }
   nameValue(assigned, variable.name);

@@ -12,6 +12,8 @@ namespace {
 constexpr unsigned kStackBytes = 256U << 20;
 /// Over all `tune` choices of a kernel.
 constexpr int64_t kMaxTotalSteps = 4 * kMaxSteps;
+/// Making an op takes about as long as this many steps.
+constexpr int64_t kStepsPerOp = 8;
 
 /// The checker recurses as deep as the program nests, whatever stack its caller has.
 void runOnLargeStack(llvm::function_ref<void()> work) {
@@ -27,9 +29,15 @@ public:
 
   /// Comes first. False if it was cut short, so that kernels would find constants missing.
   bool checkConstants(const Request &request) {
+    std::shared_ptr<const FileConstants> &known = session_.modules.constants[request.arch];
+    if (known && !request.observer) {
+      session_.constants = known;
+      return true;
+    }
     TuneChoices none;
     Attempt attempt = Checker(session_, request, none).checkConstants();
     const bool complete = !attempt.exhausted && !attempt.rejected;
+    if (complete && attempt.diagnostics.empty()) known = session_.constants;
     record(std::move(attempt));
     return complete;
   }
@@ -43,7 +51,7 @@ public:
     do {
       Attempt attempt = Checker(session_, request, choices).checkKernel(kernel);
       ++attempts;
-      steps += attempt.steps;
+      steps += attempt.steps + (kStepsPerOp * attempt.size);
       if (attempt.rejected) {
         ++rejections;
         // A failed `require` under a choice that matches the pins says more than a mismatch.
@@ -62,6 +70,7 @@ public:
                 "the `tune` choices of `{}` are too many, or too large together; stopped after {}",
                 kernel.name.text, attempts)
             .help("list fewer, or pin some with `-D`");
+        exhausted_ = true;
         break;
       }
     } while (choices.advance());
@@ -80,11 +89,16 @@ public:
       reporter_.add(std::move(diagnostic));
     }
     wrongUsage_ |= attempt.wrongUsage;
-    if (attempt.kernel) kernels_.push_back(std::move(attempt.kernel));
+    exhausted_ |= attempt.exhausted;
+    if (!attempt.kernel) return;
+    session_.keptSize += attempt.size;
+    kernels_.push_back(std::move(attempt.kernel));
   }
 
   /// After too many errors.
   bool stopped() const { return reporter_.stopped(); }
+  /// Reaching a limit takes seconds, so once is enough.
+  bool exhausted() const { return exhausted_; }
 
   Instances finish(Diagnostics &diagnostics) {
     for (Diagnostic &diagnostic : reporter_.diagnostics) diagnostics.add(std::move(diagnostic));
@@ -96,7 +110,7 @@ private:
   Session session_;
   Reporter reporter_;
   std::vector<std::unique_ptr<ir::Kernel>> kernels_;
-  bool wrongUsage_ = false;
+  bool wrongUsage_ = false, exhausted_ = false;
 };
 
 /// Checks a kernel with none of its optional tensors and with all, unless the request gives some.
@@ -113,6 +127,7 @@ void checkKernel(Verdict &verdict, const syntax::KernelDecl &kernel, const Signa
 
   std::optional<Attempt> rejection = verdict.search(kernel, request);
   const auto tryWith = [&](llvm::ArrayRef<std::string> given) {
+    if (verdict.exhausted()) return;
     Request other = request;
     for (const std::string &name : given) other.arguments[name] = {};
     if (!verdict.search(kernel, other)) rejection.reset();
@@ -188,7 +203,7 @@ Outcome Program::check(const Signature *kernel, const Request &request, Diagnost
   runOnLargeStack([&] {
     if (!verdict.checkConstants(request)) return;
     for (const Signature &each : kernel ? llvm::ArrayRef(*kernel) : kernels())
-      if (!verdict.stopped())
+      if (!verdict.stopped() && !verdict.exhausted())
         checkKernel(verdict, modules_->main().file->kernels[indexOf(each)], each, request);
   });
   return verdict.finish(diagnostics).outcome;

@@ -18,7 +18,7 @@ bool TuneChoices::advance() {
 
 Checker::Checker(Session &session, const Request &request, TuneChoices &choices)
     : session_(session), modules_(session.modules), request_(request), choices_(choices),
-      attempt_{std::make_unique<ir::Kernel>()}, emitter_(attempt_.kernel->body),
+      attempt_{std::make_unique<ir::Kernel>()}, emitter_(attempt_.kernel->body, session.keptSize),
       topFrame_(modules_.main(), nullptr, 0) {
   emitter_.prelude = modules_.prelude->file->source;
 }
@@ -26,7 +26,7 @@ Checker::Checker(Session &session, const Request &request, TuneChoices &choices)
 Attempt Checker::checkConstants() {
   for (const syntax::BindStmt *constant : modules_.main().file->constants)
     if (!fileConstants_.contains(constant)) evaluateFileConstant(modules_.main(), *constant);
-  session_.constants = std::move(fileConstants_);
+  session_.constants = std::make_shared<FileConstants>(std::move(fileConstants_));
   attempt_.kernel.reset();
   return finish();
 }
@@ -50,6 +50,7 @@ Attempt Checker::checkKernel(const syntax::KernelDecl &kernel) {
 Attempt Checker::finish() {
   attempt_.exhausted = emitter_.stopped() && !attempt_.rejected;
   attempt_.steps = emitter_.steps();
+  attempt_.size = emitter_.size() - session_.keptSize;
   attempt_.diagnostics = std::move(emitter_.diagnostics);
   return std::move(attempt_);
 }

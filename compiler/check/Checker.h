@@ -32,7 +32,7 @@ private:
   size_t next_ = 0;
 };
 
-using FileConstants = llvm::DenseMap<const syntax::BindStmt *, std::vector<Operand>>;
+struct FileConstants : llvm::DenseMap<const syntax::BindStmt *, std::vector<Operand>> {};
 
 /// What stays the same from one run of the checker to the next.
 struct Session {
@@ -40,7 +40,9 @@ struct Session {
   /// A `<>` constant that has no value gets a note instead of an error, and no IR is kept.
   bool skipsMissing = false;
   /// Those of the main file, and what they needed of its imports.
-  FileConstants constants = FileConstants();
+  std::shared_ptr<const FileConstants> constants = std::make_shared<FileConstants>();
+  /// Of the IR that earlier choices have left.
+  int64_t keptSize = 0;
 };
 
 /// What one run of the checker found.
@@ -54,7 +56,7 @@ struct Attempt {
   /// It ran into a limit, as other choices would.
   bool exhausted = false;
   std::string choice; ///< "BM = 128, BN = 64"
-  int64_t steps = 0;
+  int64_t steps = 0, size = 0;
 };
 
 class Checker {
@@ -132,7 +134,8 @@ private:
   void evaluateFileConstant(const Module &module, const syntax::BindStmt &statement);
   Object smCount(Location where);
   Local &declare(Local::Kind kind, const syntax::Identifier &name, Object object);
-  void nameValue(const Object &object, std::string_view name) const;
+  void nameValue(const Object &object, std::string_view name);
+  ir::Value *read(Variable &variable, Location where);
 
   // Expressions.cpp
   Operand evaluate(const syntax::Expr &expr);

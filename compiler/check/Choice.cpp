@@ -43,7 +43,7 @@ public:
       if (!value) return false;
       sides_[side].push_back(emitter_.at(branch_.location).broadcast(value, *shape));
     }
-    return true;
+    return emitter_.grow(1, branch_.location);
   }
 
   void merge() {
@@ -92,7 +92,7 @@ private:
         merged_.push_back(builder.elementwise(Select, {condition, a, b}));
       }
     }
-    branch_.erase();
+    emitter_.erase(branch_);
   }
 
   Emitter &emitter_;

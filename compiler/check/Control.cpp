@@ -101,8 +101,9 @@ std::optional<Checker::LoopRange> Checker::evaluateRange(const Expr &expr) {
   const Location where = locate(expr.range);
   const auto *call = expr.as<CallExpr>();
   const auto *callee = call ? call->callee->as<NameExpr>() : nullptr;
-  const std::string_view name = callee ? callee->name.text : "";
-  if (!descent) return std::nullopt;
+  const auto *method = call ? call->callee->as<MemberExpr>() : nullptr;
+  const std::string_view name = callee ? callee->name.text : method ? method->member.text : "";
+  if (!descent || (method && refuseForeignModule(*method))) return std::nullopt;
   if (name != "range" && name != "tiles" && name != "reversed") {
     const Operand other = evaluate(expr);
     if (!other.valid()) return std::nullopt;
@@ -116,9 +117,12 @@ std::optional<Checker::LoopRange> Checker::evaluateRange(const Expr &expr) {
     return other.isIntegerScalar() ? failure.help("write `range({})`", brief(other)) : failure;
   }
 
-  const size_t count = call->arguments.size();
+  llvm::SmallVector<NamedExpr, 3> arguments;
+  if (method) arguments.push_back({{}, method->base});
+  llvm::append_range(arguments, call->arguments);
+  const size_t count = arguments.size();
   const size_t least = name == "tiles" ? 2 : 1, most = name == "reversed" ? 1 : 3;
-  if (count < least || count > most || !call->arguments.back().name.text.empty()) {
+  if (count < least || count > most || !arguments.back().name.text.empty()) {
     const char *forms = name == "range"
                             ? "`range(stop)`, `range(start, stop)` or `range(start, stop, step)`"
                             : "`tiles(stop, SIZE)` or `tiles(start, stop, SIZE)`";
@@ -127,14 +131,14 @@ std::optional<Checker::LoopRange> Checker::evaluateRange(const Expr &expr) {
                                              : forms);
   }
   if (name == "reversed") {
-    std::optional<LoopRange> range = evaluateRange(*call->arguments[0].value);
+    std::optional<LoopRange> range = evaluateRange(*arguments[0].value);
     if (range) range->reversed = !range->reversed;
     return range;
   }
 
   llvm::SmallVector<Operand, 3> bounds;
   bool valid = true;
-  for (const NamedExpr &argument : call->arguments)
+  for (const NamedExpr &argument : arguments)
     valid &=
         checkIntegerScalar(emitter_, bounds.emplace_back(evaluate(*argument.value)),
                            name == "range" ? "an argument of `range`" : "an argument of `tiles`");

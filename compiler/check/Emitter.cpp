@@ -2,6 +2,36 @@
 
 namespace tkc::check {
 
+Emitter::Into::Into(Emitter &emitter, ir::Block &block)
+    : emitter_(emitter), outer_(emitter.builder_) {
+  emitter_.moveTo(ir::Builder(block));
+}
+
+Emitter::Into::~Into() { emitter_.moveTo(outer_); }
+
+void Emitter::moveTo(const ir::Builder &builder) {
+  weighNewOps();
+  builder_ = builder;
+  weighed_ = builder.block().back();
+}
+
+void Emitter::weighNewOps() {
+  const ir::Block &block = builder_.block();
+  for (const ir::Op *op = weighed_ ? weighed_->next() : block.front(); op; op = op->next()) {
+    size_t textBytes = 0;
+    for (const auto &[attr, value] : op->attrs)
+      if (const auto *text = std::get_if<std::string>(&value)) textBytes += text->size();
+    size_ += static_cast<int64_t>(1 + op->blocks().size() + (op->operands().size() / 4) +
+                                  op->hints.size() + (textBytes / kBytesPerOp));
+  }
+  weighed_ = block.back();
+}
+
+void Emitter::erase(ir::Op &op) {
+  if (weighed_ == &op) weighed_ = op.previous();
+  op.erase();
+}
+
 Object Emitter::admit(Object result, Location where) {
   if (!result.valid() || result.isConstant()) return result;
   countOperation(where);
@@ -14,11 +44,21 @@ Object Emitter::admit(Object result, Location where) {
 
 void Emitter::countOperation(Location where) {
   if (++operations_ > kMaxOperations) refuseSize(where, "a million operations");
+  grow(0, where);
 }
 
 bool Emitter::spend(size_t steps, Location where) {
   steps_ += static_cast<int64_t>(steps);
   if (steps_ > kMaxSteps) refuseSize(where, "the work that a million operations may take");
+  return grow(0, where);
+}
+
+bool Emitter::grow(size_t ops, Location where) {
+  weighNewOps();
+  size_ += static_cast<int64_t>(ops);
+  if (size_ > kMaxSize)
+    refuseSize(where, "three million operations, counting conversions, the arithmetic of indices "
+                      "and all `tune` choices");
   return !stopped();
 }
 

@@ -16,16 +16,16 @@ enum class Stage : uint8_t {
 
 class Emitter : public Reporter {
 public:
-  explicit Emitter(ir::Block &block) : builder_(block) {}
+  /// `size` is that of the IR that is kept beside what this makes.
+  explicit Emitter(ir::Block &block, int64_t size = 0) : builder_(block), size_(size) {}
 
   /// Sends ops to the end of another block while it lives.
   class Into {
   public:
-    Into(Emitter &emitter, ir::Block &block)
-        : emitter_(emitter), outer_(std::exchange(emitter.builder_, ir::Builder(block))) {}
+    Into(Emitter &emitter, ir::Block &block);
     Into(const Into &) = delete;
     Into &operator=(const Into &) = delete;
-    ~Into() { emitter_.builder_ = outer_; }
+    ~Into();
 
   private:
     Emitter &emitter_;
@@ -44,6 +44,11 @@ public:
   /// For work on anything, constants too. False once the checker has stopped.
   bool spend(size_t steps, Location where);
   int64_t steps() const { return steps_; }
+  /// For IR other than the ops that `at` appends, which are weighed without it. Gives the same.
+  bool grow(size_t ops, Location where);
+  int64_t size() const { return size_; }
+  /// The only way to erase an op while the checker runs.
+  void erase(ir::Op &op);
 
   /// A tuple within the limits, or invalid.
   Object makeTuple(std::vector<Object> elements, Location where);
@@ -58,9 +63,12 @@ public:
 
 private:
   void refuseSize(Location where, std::string_view what);
+  void weighNewOps();
+  void moveTo(const ir::Builder &builder);
 
   ir::Builder builder_;
-  int64_t operations_ = 0, steps_ = 0;
+  const ir::Op *weighed_ = nullptr; ///< The last op of the builder's block that `size_` holds.
+  int64_t operations_ = 0, steps_ = 0, size_;
 };
 
 } // namespace tkc::check

@@ -1,5 +1,6 @@
 #include "check/Modules.h"
 
+#include "support/Files.h"
 #include "syntax/Limits.h"
 #include "syntax/Parse.h"
 
@@ -19,27 +20,8 @@ namespace {
 
 namespace fs = llvm::sys::fs;
 
-/// Stops a little past the size limit, so that even an endless file is refused quickly.
-llvm::Expected<std::string> readSource(const std::string &path) {
-  llvm::Expected<fs::file_t> file = fs::openNativeFileForRead(path);
-  if (!file) return file.takeError();
-  constexpr size_t kChunkBytes = size_t{1} << 16;
-  std::string text;
-  llvm::Error failure = llvm::Error::success();
-  for (size_t count = 1;
-       !failure && count > 0 && text.size() < syntax::kMaxSourceBytes + kChunkBytes;) {
-    const size_t filled = text.size();
-    text.resize(filled + kChunkBytes);
-    count = 0;
-    failure = fs::readNativeFile(*file, {text.data() + filled, kChunkBytes}).moveInto(count);
-    text.resize(filled + count);
-  }
-  failure = llvm::joinErrors(std::move(failure), llvm::errorCodeToError(fs::closeFile(*file)));
-  if (failure) return failure;
-  return text;
-}
-
-std::string joinPath(llvm::StringRef folder, llvm::StringRef path) {
+/// Without `.` parts, and `path` alone if that is absolute.
+std::string pathFrom(llvm::StringRef folder, llvm::StringRef path) {
   llvm::SmallString<128> joined(llvm::sys::path::is_absolute(path) ? "" : folder);
   llvm::sys::path::append(joined, path);
   llvm::sys::path::remove_dots(joined);
@@ -114,10 +96,9 @@ private:
     llvm::SmallString<128> real;
     const SourceFile *&file = read_[fs::real_path(path, real) ? llvm::StringRef(path) : real.str()];
     if (file) return file;
-    llvm::Expected<std::string> text = readSource(path);
+    llvm::Expected<std::string> text = readFile(path, syntax::kMaxSourceBytes);
     if (!text) {
-      diagnostics_.error(askedAt, "unreadable-file",
-                         fmt::format("cannot read {}: {}", path, llvm::toString(text.takeError())));
+      diagnostics_.error(askedAt, "unreadable-file", llvm::toString(text.takeError()));
       return nullptr;
     }
     file = &modules_.sources.add(path, std::move(*text));
@@ -172,13 +153,13 @@ private:
       folders.insert(folders.begin(),
                      llvm::sys::path::parent_path(importer.file->source->path()).str());
     } else if (const Module *beside = fromLibrary(
-                   joinPath(llvm::sys::path::parent_path(importer.libraryPath), name))) {
+                   pathFrom(llvm::sys::path::parent_path(importer.libraryPath), name))) {
       return beside;
     }
     for (const std::string &folder : folders)
-      if (fs::is_regular_file(joinPath(folder, name)))
-        return fromDisk(joinPath(folder, name), where);
-    if (const Module *module = fromLibrary(joinPath("", name))) return module;
+      if (fs::is_regular_file(pathFrom(folder, name)))
+        return fromDisk(pathFrom(folder, name), where);
+    if (const Module *module = fromLibrary(pathFrom("", name))) return module;
 
     std::string searched;
     for (const std::string &folder : folders) searched += (folder.empty() ? "." : folder) + ", ";

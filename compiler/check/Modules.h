@@ -9,6 +9,7 @@
 
 namespace tkc::check {
 
+struct FileConstants;
 struct Module;
 
 /// A function, or one of the names of a `const`.
@@ -54,6 +55,8 @@ public:
   std::deque<Module> all;
   std::vector<const SourceFile *> filesFromDisk;
   const Module *prelude = nullptr;
+  /// By `arch`, once they have been found without a diagnostic, so that each kernel need not.
+  std::map<int, std::shared_ptr<const FileConstants>> constants;
 };
 
 } // namespace tkc::check

@@ -26,7 +26,8 @@ bool looksLikeComment(Location name) {
 
 Object Checker::lookUp(const syntax::Identifier &name) {
   if (Local *local = frame_->find(name.text))
-    return local->variable.value ? Object(regions_.read(local->variable)) : local->object;
+    return local->variable.value ? Object(read(local->variable, locate(name.range)))
+                                 : local->object;
   if (std::optional<Object> global = lookUpGlobal(name, false)) return std::move(*global);
   return refuseUnknownName(name, "name");
 }
@@ -145,8 +146,8 @@ Failure Checker::refuseUnknownName(const syntax::Identifier &name, std::string_v
 Object Checker::valueOf(const Declaration &declaration, Location use) {
   if (!declaration.constant)
     return Function{nullptr, declaration.function, declaration.module, declaration.imported};
-  if (const auto known = session_.constants.find(declaration.constant);
-      known != session_.constants.end())
+  if (const auto known = session_.constants->find(declaration.constant);
+      known != session_.constants->end())
     return known->second[declaration.position];
   if (evaluating_.contains(declaration.constant))
     return emitter_
@@ -203,10 +204,19 @@ Local &Checker::declare(Local::Kind kind, const syntax::Identifier &name, Object
   return local;
 }
 
-void Checker::nameValue(const Object &object, std::string_view name) const {
+void Checker::nameValue(const Object &object, std::string_view name) {
   ir::Value *value = object.is<Span>() ? object.as<Span>()->start : object.value();
   if (!value || !value->name.empty() || value->definedBy(ir::OpKind::Const)) return;
-  if (name != "_" && !frame_->module.isPrelude()) value->name = name;
+  if (name == "_" || frame_->module.isPrelude()) return;
+  value->name = name;
+  if (value->def()) emitter_.grow(name.size() / kBytesPerOp, value->def()->location);
+}
+
+ir::Value *Checker::read(Variable &variable, Location where) {
+  // Each loop or branch on the way may have to carry it in and out.
+  const size_t crossed = regions_.depth() - variable.depth;
+  const bool fits = emitter_.grow(crossed * 2 * (1 + (variable.name.size() / kBytesPerOp)), where);
+  return fits ? regions_.read(variable) : nullptr;
 }
 
 } // namespace tkc::check

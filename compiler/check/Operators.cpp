@@ -194,7 +194,9 @@ Object compareTuples(Emitter &emitter, const Operation &operation, const Operand
   for (auto [x, y] : llvm::zip(a.tuple()->elements, b.tuple()->elements)) {
     const Operand one(binary(emitter, operation, {x, a.location}, {y, b.location}),
                       operation.location);
-    if (!checkCondition(emitter, one, "a comparison of tuples")) return {};
+    if (!checkCondition(emitter, one, "a comparison of tuples") ||
+        !emitter.spend(1, operation.location))
+      return {};
     if (one.is<bool>() && *one.as<bool>() != equality) return !equality;
     if (!one.is<bool>())
       all = {all.is<bool>() ? Object(one) : binary(emitter, join, all, one), operation.location};

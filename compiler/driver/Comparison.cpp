@@ -69,8 +69,8 @@ std::string describe(const Misses &misses, const HostTensor &result, const HostT
   return fmt::format("{} of {} elements differ; [{}] is {}, not {}", misses.count,
                      result.geometry().elements(),
                      fmt::join(unravel(misses.firstPosition, result.shape()), ", "),
-                     formatElement(result.getAt(misses.firstOffset), result.element()),
-                     formatElement(reference.getAt(misses.firstOffset), result.element()));
+                     formatRounded(result.getAt(misses.firstOffset), result.element()),
+                     formatRounded(reference.getAt(misses.firstOffset), result.element()));
 }
 
 } // namespace
@@ -120,7 +120,7 @@ Comparison compare(const HostTensor &result, const HostTensor &reference, double
   return comparison;
 }
 
-std::string formatElement(Bits bits, ElementType type) {
+std::string formatRounded(Bits bits, ElementType type) {
   if (type == ElementType::Bool) return bits ? "true" : "false";
   if (isFloat(type)) return fmt::format("{:.6g}", toDouble(bits, type));
   return isSigned(type) ? std::to_string(static_cast<int64_t>(bits)) : std::to_string(bits);

@@ -20,7 +20,7 @@ struct Comparison {
 /// `tolerance` in the 2-norm, and no single one far off. The tensors have the same geometry.
 Comparison compare(const HostTensor &result, const HostTensor &reference, double tolerance);
 
-/// An element as `-D` would spell it.
-std::string formatElement(Bits bits, ElementType type);
+/// An element as `-D` would spell it, to six digits.
+std::string formatRounded(Bits bits, ElementType type);
 
 } // namespace tkc::driver

@@ -5,6 +5,7 @@
 #include "driver/Files.h"
 #include "interp/Binding.h"
 #include "ir/Text.h"
+#include "syntax/Limits.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -59,7 +60,7 @@ llvm::Expected<Input> Input::load(const std::string &path,
                                   const std::vector<std::string> &includeFolders, Sources &sources,
                                   Diagnostics &diagnostics) {
   if (path == "-") {
-    llvm::Expected<std::string> text = readFile("/dev/stdin");
+    llvm::Expected<std::string> text = readFile("/dev/stdin", syntax::kMaxSourceBytes);
     if (!text) return text.takeError();
     return fromText("stdin.tk", std::move(*text), includeFolders, sources, diagnostics);
   }

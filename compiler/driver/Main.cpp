@@ -1,5 +1,5 @@
-#include "driver/Files.h"
 #include "driver/commands/Session.h"
+#include "support/Files.h"
 
 #include "llvm/Support/Signals.h"
 
@@ -40,6 +40,6 @@ struct Execute {
 
 int main(int argc, char **argv) {
   handleCrashes(argv[0]);
-  removeUnfinishedFilesOnSignals();
+  tkc::removeUnfinishedFilesOnSignals();
   return std::visit(Execute(), parseCommandLine({argv + 1, argv + argc}));
 }

@@ -1,10 +1,10 @@
 // The .safetensors format: the header's length in 8 bytes, a JSON object that gives each tensor's
 // type, shape and range of bytes, and those bytes.
+#include "support/Json.h"
 #include "support/TensorFormats.h"
 
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/EndianStream.h"
-#include "llvm/Support/JSON.h"
 
 #include <fmt/format.h>
 
@@ -28,23 +28,6 @@ constexpr std::pair<llvm::StringLiteral, ElementType> kTypes[] = {
 
 llvm::Error malformed(const std::string &why) {
   return createStringError("its .safetensors header is malformed: " + why);
-}
-
-/// The JSON parser recurses, so it must not see what nests without bound.
-bool nestsDeeply(StringRef header) {
-  constexpr int kMaxDepth = 16;
-  int depth = 0;
-  bool inString = false;
-  for (size_t i = 0; i < header.size() && depth <= kMaxDepth; ++i) {
-    const char c = header[i];
-    if (c == '"')
-      inString = !inString;
-    else if (inString)
-      i += c == '\\';
-    else
-      depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-  }
-  return depth > kMaxDepth;
 }
 
 bool readSizes(const json::Array *list, Ints &sizes) {
@@ -83,8 +66,8 @@ llvm::Expected<Safetensors> Safetensors::parse(StringRef contents) {
     return createStringError(fmt::format(
         "it is truncated: its header takes {} bytes, but only {} are there", length, rest.size()));
   const StringRef header = rest.take_front(length), data = rest.drop_front(length);
-  if (nestsDeeply(header)) return malformed("it nests too deeply");
-  llvm::Expected<json::Value> parsed = json::parse(header);
+
+  llvm::Expected<json::Value> parsed = parseJson(header);
   if (!parsed) return malformed(toString(parsed.takeError()));
 
   std::map<std::string, const json::Object *> inOrder;

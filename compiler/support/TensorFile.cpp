@@ -1,6 +1,7 @@
 #include "support/TensorFile.h"
 
 #include "support/Elements.h"
+#include "support/Files.h"
 #include "support/TensorFormats.h"
 
 #include "llvm/Support/FileSystem.h"
@@ -22,7 +23,7 @@ using llvm::StringRef;
 static_assert(std::endian::native == std::endian::little, "as the GPUs and both formats are");
 
 llvm::Error cannot(const char *verb, const std::string &path, const std::string &why) {
-  return createStringError(fmt::format("cannot {} {}: {}", verb, path, why));
+  return createStringError(fmt::format("cannot {} `{}`: {}", verb, path, why));
 }
 
 int storedBits(const StoredArray &array) { return array.float64 ? 64 : bitWidth(array.element); }
@@ -35,7 +36,7 @@ std::string typeName(const StoredArray &array) {
 
 using Contents = llvm::ErrorOr<std::unique_ptr<llvm::MemoryBuffer>>;
 
-Contents readFile(const std::string &path) {
+Contents mapFile(const std::string &path) {
   return llvm::MemoryBuffer::getFile(path, /*IsText=*/false, /*RequiresNullTerminator=*/false);
 }
 
@@ -93,13 +94,7 @@ llvm::Error convertEach(const StoredArray &array, const HostTensor &target) {
 
 bool isSafetensors(StringRef path) { return path.ends_with_insensitive(".safetensors"); }
 
-/// A pipe or a device, such as /dev/null.
-bool isStream(const std::string &path) {
-  fs::file_status status;
-  return !fs::status(path, status) && fs::is_other(status);
-}
-
-/// One spelling for each file, with links followed so that they stay links.
+/// One spelling for each file.
 std::string resolve(const std::string &path) {
   llvm::SmallString<256> resolved;
   if (!fs::real_path(path, resolved)) return resolved.str().str();
@@ -107,17 +102,6 @@ std::string resolve(const std::string &path) {
   if (fs::real_path(folder.empty() ? "." : folder, resolved)) return path;
   llvm::sys::path::append(resolved, llvm::sys::path::filename(path));
   return resolved.str().str();
-}
-
-/// Why `path` cannot be written; empty if it can.
-std::string obstacle(const std::string &path) {
-  if (path.empty()) return "the path is empty";
-  if (fs::is_directory(path) || path.back() == '/') return "it names a folder";
-  if (fs::exists(path) && !fs::can_write(path)) return "it is read-only";
-  if (isStream(path)) return "";
-  const std::string resolved = resolve(path), folder = llvm::sys::path::parent_path(resolved).str();
-  if (!fs::is_directory(folder)) return "there is no folder " + folder;
-  return fs::can_write(folder) ? "" : "the folder " + folder + " is read-only";
 }
 
 llvm::Expected<HostTensor> denseAs(const HostTensor &tensor, ElementType element) {
@@ -136,7 +120,7 @@ llvm::Error writeNpy(const HostTensor &tensor, llvm::raw_ostream &out) {
 llvm::Error writeSafetensors(llvm::ArrayRef<const TensorOutput *> outputs, llvm::raw_ostream &out) {
   const std::string &path = outputs.front()->path;
   const Contents old = fs::is_regular_file(path)
-                           ? readFile(path)
+                           ? mapFile(path)
                            : std::make_error_code(std::errc::no_such_file_or_directory);
   Safetensors file;
   if (old && Safetensors::recognise((*old)->getBuffer()))
@@ -154,54 +138,6 @@ llvm::Error writeSafetensors(llvm::ArrayRef<const TensorOutput *> outputs, llvm:
   return llvm::Error::success();
 }
 
-/// A file written beside its place, and removed unless it is then committed.
-class StagedFile {
-public:
-  explicit StagedFile(std::string path) : path_(std::move(path)) {}
-  StagedFile(const StagedFile &) = delete;
-  StagedFile &operator=(const StagedFile &) = delete;
-  ~StagedFile() {
-    if (temporary_) llvm::consumeError(temporary_->discard());
-  }
-
-  std::vector<const TensorOutput *> outputs;
-
-  llvm::Error stage() {
-    std::error_code code;
-    // A stream cannot be replaced, and has nothing to lose.
-    if (isStream(path_)) {
-      llvm::raw_fd_ostream out(path_, code);
-      return code ? llvm::errorCodeToError(code) : writeTo(out);
-    }
-    llvm::SmallString<256> model(llvm::sys::path::parent_path(path_));
-    llvm::sys::path::append(model, ".tkc-%%%%%%%%.tmp");
-    if (llvm::Error error = fs::TempFile::create(model).moveInto(temporary_)) return error;
-    if (const llvm::ErrorOr<fs::perms> mode = fs::getPermissions(path_))
-      code = fs::setPermissions(temporary_->FD, *mode);
-    llvm::raw_fd_ostream out(temporary_->FD, /*shouldClose=*/false);
-    return code ? llvm::errorCodeToError(code) : writeTo(out);
-  }
-
-  llvm::Error commit() {
-    return temporary_ ? std::exchange(temporary_, std::nullopt)->keep(path_)
-                      : llvm::Error::success();
-  }
-
-private:
-  llvm::Error writeTo(llvm::raw_fd_ostream &out) const {
-    llvm::Error error = isSafetensors(outputs.front()->path)
-                            ? writeSafetensors(outputs, out)
-                            : writeNpy(outputs.front()->tensor, out);
-    out.flush();
-    const std::error_code code = out.error();
-    out.clear_error();
-    return llvm::joinErrors(std::move(error), llvm::errorCodeToError(code));
-  }
-
-  std::string path_;
-  std::optional<fs::TempFile> temporary_;
-};
-
 } // namespace
 
 llvm::Error checkLength(const StoredArray &array) {
@@ -217,7 +153,7 @@ llvm::Error checkLength(const StoredArray &array) {
 }
 
 llvm::Expected<TensorFile> TensorFile::open(const std::string &path, const std::string &name) {
-  Contents contents = readFile(path);
+  Contents contents = mapFile(path);
   if (!contents) return cannot("read", path, contents.getError().message());
   TensorFile file;
   file.path_ = path;
@@ -245,8 +181,9 @@ llvm::Expected<HostTensor> TensorFile::read(ElementType element, bool blocked) c
 llvm::Error checkTensorOutputs(llvm::ArrayRef<TensorOutput> outputs) {
   std::map<std::string, const TensorOutput *> firstAt;
   for (const TensorOutput &output : outputs) {
-    if (const std::string why = obstacle(output.path); !why.empty())
-      return cannot("write", output.path, why);
+    if (output.path == "-")
+      return cannot("write", output.path, "a tensor needs a file, not standard output");
+    if (llvm::Error error = OutputFiles::checkWritable(output.path)) return error;
     const TensorOutput *first = firstAt.try_emplace(resolve(output.path), &output).first->second;
     if (first->name != output.name && !isSafetensors(first->path) && !isStream(output.path))
       return cannot("write", output.path,
@@ -259,16 +196,18 @@ llvm::Error checkTensorOutputs(llvm::ArrayRef<TensorOutput> outputs) {
 
 llvm::Error writeTensorFiles(llvm::ArrayRef<TensorOutput> outputs) {
   if (llvm::Error error = checkTensorOutputs(outputs)) return error;
-  std::map<std::string, StagedFile> files;
-  for (const TensorOutput &output : outputs) {
-    const std::string path = resolve(output.path);
-    files.try_emplace(path, path).first->second.outputs.push_back(&output);
+  std::map<std::string, std::vector<const TensorOutput *>> byFile;
+  for (const TensorOutput &output : outputs) byFile[resolve(output.path)].push_back(&output);
+  OutputFiles files;
+  for (const std::vector<const TensorOutput *> &together : llvm::make_second_range(byFile)) {
+    const TensorOutput &first = *together.front();
+    const auto write = [&](llvm::raw_ostream &out) {
+      return isSafetensors(first.path) ? writeSafetensors(together, out)
+                                       : writeNpy(first.tensor, out);
+    };
+    if (llvm::Error error = files.add(first.path, write)) return error;
   }
-  for (const auto step : {&StagedFile::stage, &StagedFile::commit})
-    for (auto &[path, file] : files)
-      if (llvm::Error error = (file.*step)())
-        return cannot("write", file.outputs.front()->path, toString(std::move(error)));
-  return llvm::Error::success();
+  return files.commit();
 }
 
 } // namespace tkc

@@ -11,7 +11,7 @@ tkc_fuzzer(ir IrText.cpp tkc_ir)
 tkc_fuzzer(ptx Ptx.cpp tkc_sim)
 tkc_fuzzer(tensor TensorFile.cpp tkc_support)
 # Linking tkc_driver would have the whole compiler built with the sanitizers.
-set(tuning_sources tune/TuningFile.cpp tune/HintSettings.cpp Failure.cpp Files.cpp Json.cpp)
+set(tuning_sources tune/TuningFile.cpp tune/HintSettings.cpp Failure.cpp JsonLine.cpp)
 list(TRANSFORM tuning_sources PREPEND ${PROJECT_SOURCE_DIR}/compiler/driver/)
 tkc_fuzzer(tuning "TuningFile.cpp;${tuning_sources}" tkc_ir)
 

@@ -3,12 +3,7 @@
 
 #include "Fuzzer.h"
 
-#include "driver/Embedded.h"
-
 using namespace tkc;
-
-// driver/Files.cpp names it, for a job that is not done here.
-llvm::ArrayRef<driver::EmbeddedFile> driver::runtimeHeaders() { return {}; }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   Sources sources;

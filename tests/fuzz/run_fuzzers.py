@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from seeds import ROOT, SEEDS
+from seeds import ROOT, SEEDS, dictionary
 
 
 def build(main: Path, folder: Path, names: list[str]) -> None:
@@ -30,14 +30,23 @@ def fuzz(name: str, tkc: Path, folder: Path, seconds: int) -> bool:
         corpus.mkdir(parents=True)
         for number, seed in enumerate(seeds):
             (corpus / f"seed{number}").write_bytes(seed)
-    options = [f"-max_total_time={seconds}", "-max_len=16384", f"-artifact_prefix={folder}/{name}-"]
+    words = folder / f"{name}.dict"
+    words.write_text(dictionary(name))
+    options = [
+        f"-dict={words}",
+        f"-max_total_time={seconds}",
+        "-max_len=16384",
+        f"-artifact_prefix={folder}/{name}-",
+    ]
     # Work up to the language's limits takes minutes under the sanitizers.
     options += ["-timeout=300", "-rss_limit_mb=4096", "-print_final_stats=1"]
     with log.open("w") as output:
         done = subprocess.run([folder / "bin" / f"fuzz_{name}", corpus, *options], stderr=output, check=False)
     text = log.read_text(errors="replace")
     runs = re.findall(r"number_of_executed_units: (\d+)", text) or ["0"]
-    print(f"{name}: {runs[0]} inputs, " + (f"FAILED; see {log}" if done.returncode else "clean"), flush=True)
+    edges = re.findall(r"cov: (\d+)", text) or ["0"]
+    outcome = f"FAILED; see {log}" if done.returncode else "clean"
+    print(f"{name}: {runs[0]} inputs, {edges[-1]} edges, {outcome}", flush=True)
     for line in re.findall(r"(?m)^.*(?:ERROR: |runtime error: |Test unit written).*", text):
         print(" ", line)
     return done.returncode == 0

@@ -1,4 +1,4 @@
-"""First inputs for each fuzzer, from the project's tests, samples and manual."""
+"""First inputs for each fuzzer, from the project's tests and manual, and words for it to insert."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import io
 import json
 import re
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -23,7 +24,9 @@ def compiled(tkc: Path, program: Path, *options: str) -> bytes:
 def programs(_: Path) -> Iterator[bytes]:
     for pattern in "*.tk", "*.cuh":
         for path in sorted(TESTS.rglob(pattern)):
-            yield re.sub(rb"(?m)^ *# .*\n", b"", path.read_bytes())
+            # One error hides the rest of a program, so the parts of a lit test go apart.
+            for part in re.split(rb"(?m)^(?:#|//) ?--- .*\n", path.read_bytes()):
+                yield re.sub(rb"(?m)^ *# .*\n", b"", part)
 
 
 def ir_texts(tkc: Path) -> Iterator[bytes]:
@@ -34,16 +37,29 @@ def ir_texts(tkc: Path) -> Iterator[bytes]:
         yield compiled(tkc, program, "--arch", arch, "--choice=0", "--stop-after=finish")
 
 
+def probed_modules() -> Iterator[bytes]:
+    """A small kernel for each form of instruction on which the simulator is compared with a card."""
+    sys.path.append(str(TESTS / "sim"))
+    from probes import module_of
+    from scalar_probes import scalar_probes
+    from tile_probes import tile_probes
+
+    for probe in *scalar_probes(), *tile_probes():
+        yield module_of([probe]).encode()
+
+
 def ptx_modules(tkc: Path) -> Iterator[bytes]:
-    for name, arch in ("axpy", "sm_80"), ("gemm", "sm_80"), ("gemm", "sm_90a"), ("gemm", "sm_100a"):
-        program = TESTS / "driver" / "programs" / f"{name}.tk"
-        options = "--emit=ptx", "--variant=aligned", "--choice=0", "--arch", arch
+    yield from probed_modules()
+    gemm, lit = TESTS / "driver" / "programs" / "gemm.tk", TESTS / "lit" / "blackwell"
+    cases = [(gemm, arch) for arch in ("sm_80", "sm_90a", "sm_100a")]
+    for program, arch in *cases, (lit / "scales.tk", "sm_100a"), (lit / "several-pairs.tk", "sm_100a"):
+        options = "--emit=ptx", "--variant=aligned", "--choice=0", "--line-info", "--arch", arch
         ptx = compiled(tkc, program, *options).decode()
         # One line of each instruction keeps a seed short, and so its mutations telling.
         seen: set[str] = set()
         kept = []
         for line in ptx.splitlines():
-            opcode = re.match(r"\s*(?:@\S+ )?([a-z]\S*)\s.*;$", line)
+            opcode = re.match(r"\s*(?:@\S+ )?([a-z]\S*(?=\s.*;$)|\.loc\b)", line)
             if not line.lstrip().startswith("//") and not (opcode and opcode[1] in seen):
                 kept.append(line)
             seen.add(opcode[1] if opcode else "")
@@ -74,3 +90,21 @@ SEEDS: dict[str, Callable[[Path], Iterator[bytes]]] = {
     "tensor": tensor_files,
     "tuning": tuning_files,
 }
+
+PARSERS = {
+    "program": ["syntax/Tokens.def", "support/ElementType.cpp", "check/Builtins.cpp", "ir/Hints.def"],
+    "ir": ["ir/*.def", "ir/Pars*.cpp", "support/ElementType.cpp"],
+    "ptx": ["sim/ptx/*.cpp", "sim/isa/*.cpp"],
+    "tensor": ["support/Npy.cpp", "support/Safetensors.cpp"],
+    "tuning": ["driver/tune/TuningFile.cpp", "driver/tune/HintSettings.cpp", "ir/Hints.def"],
+}
+EDGES = [str(2**bits + step) for bits in (8, 16, 20, 31, 32, 63, 64) for step in (-1, 0)] + ["-1", "1e999"]
+
+
+def dictionary(name: str) -> str:
+    """In libFuzzer's format: the words that the parser's source quotes, and numbers at the edges of types."""
+    words = set(EDGES)
+    for pattern in PARSERS[name]:
+        for path in (ROOT / "compiler").glob(pattern):
+            words.update(re.findall(r'(?<!#include )"([^\s"\\]{1,40})"', path.read_text()))
+    return "".join(f'"{word}"\n' for word in sorted(words) if word.isascii())

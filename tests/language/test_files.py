@@ -61,7 +61,7 @@ def test_names_the_cause_once(tkc: Path, tmp_path: Path, source: bytes, cause: s
     assert messages.count("error:") == 1
 
 
-@pytest.mark.parametrize("name", ["my kernels", "Größe 漢字", "a=b,c", "it's #1 $(x)", "caf\udce9"])
+@pytest.mark.parametrize("name", ["my kernels", "Größe 漢字", "a=b,c", "it's #1 $(x)", "caf\udce9", "100%"])
 def test_paths_are_only_paths(tkc: Path, tmp_path: Path, name: str) -> None:
     folder = tmp_path / name
     (folder / name).mkdir(parents=True)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
-from language.workspace import Workspace
+from language.workspace import Workspace, confine
 
 
 def in_grid(body: str, before: str = "") -> str:
@@ -73,6 +74,50 @@ def test_refusal(tkc: Path, tmp_path: Path, form: str) -> None:
     messages = Workspace(tkc, tmp_path).refuses(source)
     assert f"[{name}]" in messages
     assert len(messages) < 30_000
+
+
+def unrolled(statement: str, before: str = "") -> str:
+    """Fewer than a million times, so that what stops it is the size of its IR."""
+    return in_grid(f"{before}\nconst for i in range(900000) {{ {statement} }}")
+
+
+HUNDRED_CHOICES = "tune A in " + ", ".join(map(str, range(100)))
+ENDLESS = "grid _ in range(1) {{ const for i in range(1000) {{ const for j in range(1000000) {{ }} }} }}"
+
+AMPLIFIED = {
+    "powers": unrolled("let a = x ** (2 ** 63 - 1)"),
+    "a long text": unrolled('assert x > i, "' + "a" * 10**5 + '"'),
+    "a long name": unrolled("let " + "a" * 10**4 + " = x + i"),
+    "variables in deep loops": in_grid(
+        lines("var a{i} = x", 50_000) + "for _ in range(x) {\n" * 250 + lines("a{i} += 1", 50_000) + "}" * 250
+    ),
+    "large choices": f"kernel k(x: i32) {{ {HUNDRED_CHOICES}\n"
+    "grid _ in range(1) { const for i in range(5000) { print(x ** (2 ** 63 - 1)) } } }",
+    "many kernels": lines("kernel k{i}() {{ " + ENDLESS + " }}", 100),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", AMPLIFIED)
+def test_few_operations_that_take_much_room(tkc: Path, tmp_path: Path, form: str) -> None:
+    result = Workspace(tkc, tmp_path).command("--emit=cuda", AMPLIFIED[form])
+    assert result.returncode == 1
+    assert result.stderr.count("error:") == result.stderr.count("[program-too-large]") == 1
+
+
+def test_endless_standard_input(tkc: Path) -> None:
+    with Path("/dev/zero").open("rb") as zeros:
+        result = subprocess.run(
+            [tkc, "check", "-"], stdin=zeros, capture_output=True, text=True, preexec_fn=confine
+        )
+    assert "[file-too-large]" in result.stderr
+
+
+def test_kernels_share_the_constants_of_their_file(tkc: Path, tmp_path: Path) -> None:
+    source = lines("const C{i} = {i}", 10**5) + lines("kernel k{i}() {{ require C{i} == {i} }}", 1000)
+    result = Workspace(tkc, tmp_path).command("--emit=ir", source)
+    assert result.returncode == 0
+    assert result.stdout.count("kernel ") == 1000
 
 
 N = 100_000

@@ -238,3 +238,12 @@ def test_an_update_reads_before_its_amount_writes(tkc: Path, tmp_path: Path) -> 
     fn overwrite(t) { t[0] = 100; return 1 }
     kernel order(inout t: i32[1]) { grid _ in range(1) { t[0] += overwrite(t) } }"""
     assert Workspace(tkc, tmp_path).run(source, ["t"], t=np.array([5], np.int32))[0] == [6]
+
+
+def test_ranges_may_be_written_as_methods(tkc: Path, tmp_path: Path) -> None:
+    source = """kernel k() -> (y: i32[1]) { grid _ in (1).range() {
+      var digits = 0
+      for s in (7).tiles(3).reversed() { digits = 10 * digits + s.start }
+      y[0] = digits
+    } }"""
+    assert Workspace(tkc, tmp_path).run(source, ["y"])[0].tolist() == [630]

@@ -1,5 +1,5 @@
 // `tkc bench`
-#include "driver/Json.h"
+#include "driver/JsonLine.h"
 #include "driver/Runner.h"
 #include "driver/commands/Invocation.h"
 #include "driver/tune/Work.h"

@@ -79,6 +79,10 @@ bool sameInterface(const ir::Parameter &a, const ir::Parameter &b) {
   return a.type.element == b.type.element && a.type.shape == b.type.shape && a.initial == b.initial;
 }
 
+bool reachedLimit(const Diagnostic &diagnostic) {
+  return diagnostic.id == "program-too-large" || diagnostic.id == "too-many-choices";
+}
+
 /// As Make and Ninja read it.
 std::string depfileName(llvm::StringRef path) {
   llvm::SmallString<128> absolute(path);
@@ -130,10 +134,12 @@ private:
       if (!lowering) return lowering.takeError();
       Build &build = builds_.emplace_back(program_, options_.build, form_.form == Form::Ir,
                                           std::move(*lowering), tuning_, diagnostics_);
-      // Every kernel gets its turn, so that one run shows all the errors.
+      // Every kernel gets its turn, so that one run shows all the errors, until one takes too long.
       llvm::Error errors = llvm::Error::success();
-      for (const check::Signature &kernel : program_.kernels)
+      for (const check::Signature &kernel : program_.kernels) {
         errors = llvm::joinErrors(std::move(errors), build.add(kernel));
+        if (diagnostics_.hasErrors() && reachedLimit(diagnostics_.all().back())) break;
+      }
       if (errors) return errors;
       if (targets_.size() > 1) build.suffixSymbols();
       built_.push_back(build.kernels());

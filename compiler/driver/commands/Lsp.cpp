@@ -1,9 +1,9 @@
 // `tkc lsp`: the Language Server Protocol, on standard input and output.
 #include "driver/Cache.h"
 #include "driver/Files.h"
-#include "driver/Json.h"
 #include "driver/commands/Session.h"
 #include "driver/lsp/Document.h"
+#include "support/Json.h"
 #include "syntax/Format.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -53,7 +53,8 @@ public:
   bool isEndOfInput() const override { return input_.isEndOfInput(); }
   llvm::LogicalResult readDelimitedMessage(std::string &) override { return llvm::failure(); }
   llvm::LogicalResult readStandardMessage(std::string &text) override {
-    return llvm::success(llvm::succeeded(input_.readMessage(text)) && parseJson(text));
+    return llvm::success(llvm::succeeded(input_.readMessage(text)) &&
+                         !llvm::errorToBool(parseJson(text).takeError()));
   }
 
 private:

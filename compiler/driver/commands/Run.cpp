@@ -31,7 +31,7 @@ std::string preview(const std::string &tensorName, const HostTensor &tensor) {
   const int64_t elements = tensor.geometry().elements();
   for (int64_t i = 0; i < std::min(elements, kShownElements); ++i)
     text += (i == 0 ? " = " : ", ") +
-            formatElement(tensor.get(unravel(i, tensor.shape())), tensor.element());
+            formatRounded(tensor.get(unravel(i, tensor.shape())), tensor.element());
   return elements > kShownElements ? text + ", ..." : text;
 }
 

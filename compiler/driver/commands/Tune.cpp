@@ -1,5 +1,5 @@
 // `tkc tune`
-#include "driver/Json.h"
+#include "driver/JsonLine.h"
 #include "driver/commands/Invocation.h"
 #include "driver/tune/Interruption.h"
 #include "driver/tune/Tuner.h"

@@ -1,12 +1,14 @@
 #include "driver/tune/TuningFile.h"
 
-#include "driver/Files.h"
+#include "driver/Failure.h"
 #include "ir/Text.h"
+#include "support/Files.h"
+#include "support/Json.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/JSON.h"
+
 #include "llvm/Support/Path.h"
 #include "llvm/Support/xxhash.h"
 
@@ -106,7 +108,7 @@ std::vector<Line> parseLines(llvm::StringRef text) {
     Line line;
     std::tie(line.text, text) = text.split('\n');
     if (line.text.trim().empty()) continue;
-    const std::optional<json::Value> value = parseJson(line.text);
+    const std::optional<json::Value> value = llvm::expectedToOptional(parseJson(line.text));
     line.damaged = !value || !value->getAsObject() || !value->getAsObject()->get("version");
     if (!line.damaged) line.entry = parseEntry(*value);
     lines.push_back(std::move(line));

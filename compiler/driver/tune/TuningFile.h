@@ -2,7 +2,7 @@
 #pragma once
 
 #include "driver/Failure.h"
-#include "driver/Json.h"
+#include "driver/JsonLine.h"
 #include "driver/tune/HintSettings.h"
 #include "support/Diagnostics.h"
 

@@ -2,17 +2,65 @@
 
 #include <cstring>
 #include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 namespace tkc::sim {
+namespace {
+
+using Bytes = decltype(GlobalMemory::Buffer::host);
+
+/// All ones is a NaN in every float format.
+constexpr int kPoison = 0xff;
+/// A buffer of this size or more takes memory only where it is touched.
+constexpr size_t kLazyBytes = size_t{1} << 30;
+constexpr size_t kPieceBytes = size_t{1} << 24;
+
+Bytes filledBytes(size_t count, int byte) {
+  Bytes bytes(static_cast<uint8_t *>(std::malloc(std::max<size_t>(count, 1))), &std::free);
+  if (bytes) std::memset(bytes.get(), byte, count);
+  return bytes;
+}
+
+/// A file in memory that holds one piece of poison; -1 if there is none.
+int poisonFile() {
+  static const int kFile = [] {
+    const int file = memfd_create("poison", MFD_CLOEXEC);
+    const std::vector<uint8_t> piece(kPieceBytes, kPoison);
+    return write(file, piece.data(), piece.size()) == std::ssize(piece) ? file : -1;
+  }();
+  return kFile;
+}
+
+/// Private mappings of that file, side by side. One more piece before them holds the whole size.
+Bytes lazilyPoisonedBytes(size_t count) {
+  const auto unmap = [](void *bytes) noexcept {
+    void *start = static_cast<uint8_t *>(bytes) - kPieceBytes;
+    munmap(start, *static_cast<size_t *>(start));
+  };
+  constexpr int kAccess = PROT_READ | PROT_WRITE, kFlags = MAP_PRIVATE | MAP_NORESERVE;
+  const size_t total = ((count / kPieceBytes) + 2) * kPieceBytes;
+  void *start = mmap(nullptr, total, kAccess, kFlags | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) return {nullptr, unmap};
+  *static_cast<size_t *>(start) = total;
+  Bytes bytes(static_cast<uint8_t *>(start) + kPieceBytes, unmap);
+  for (size_t offset = 0; bytes && offset < count; offset += kPieceBytes)
+    if (mmap(bytes.get() + offset, kPieceBytes, kAccess, kFlags | MAP_FIXED, poisonFile(), 0) ==
+        MAP_FAILED)
+      bytes.reset();
+  return bytes;
+}
+
+} // namespace
 
 Address GlobalMemory::allocate(size_t bytes, std::string name, bool isVariable) {
   constexpr uint64_t halfSlot = uint64_t{1} << (slotBits - 1);
   if (bytes > halfSlot) return 0;
   Buffer buffer;
-  buffer.host.reset(static_cast<uint8_t *>(std::malloc(std::max<size_t>(bytes, 1))));
+  buffer.host = isVariable           ? filledBytes(bytes, 0)
+                : bytes < kLazyBytes ? filledBytes(bytes, kPoison)
+                                     : lazilyPoisonedBytes(bytes);
   if (!buffer.host) return 0;
-  // All ones is a NaN in every float format.
-  std::memset(buffer.host.get(), isVariable ? 0 : 0xff, bytes);
   // No more aligned than `cudaMalloc` promises, and just below a carry into the high word.
   buffer.base = ((buffers.size() + 1) << slotBits) + halfSlot - 256;
   buffer.bytes = bytes;

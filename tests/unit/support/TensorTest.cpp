@@ -123,13 +123,16 @@ TEST_F(TensorFiles, SurviveCorruptHeaders) {
       const std::string complaint = complaintAbout(bad);
       if (complaint.empty()) continue;
       ++refused;
-      EXPECT_THAT(complaint, testing::StartsWith("cannot read " + path("bad") + ": "));
+      EXPECT_THAT(complaint, testing::StartsWith("cannot read `" + path("bad") + "`: "));
     }
     EXPECT_GT(refused, 400) << file;
   }
   const std::string deep = "{\"x\":" + std::string(65531, '[');
   EXPECT_THAT(complaintAbout(std::string("\0\0\1\0\0\0\0\0", 8) + deep),
               HasSubstr("nests too deeply"));
+  const std::string huge = R"({"x":{"shape":[9223372036854775807.5]}})";
+  EXPECT_THAT(complaintAbout(char(huge.size()) + std::string(7, 0) + huge),
+              HasSubstr("a number is too large"));
 }
 
 TEST_F(TensorFiles, RefuseValuesThatWouldChange) {

@@ -1,19 +1,11 @@
-// What LLVM's JSON library lacks: a limit on nesting, and objects that keep their order.
+// What LLVM's JSON library lacks: objects that keep their order.
 #pragma once
 
 #include "llvm/ADT/StringRef.h"
 
-#include <optional>
 #include <string>
 
-namespace llvm::json {
-class Value;
-} // namespace llvm::json
-
 namespace tkc::driver {
-
-/// Nothing if it is not JSON, or nests so deep that parsing could overflow the stack.
-std::optional<llvm::json::Value> parseJson(llvm::StringRef text);
 
 /// An object on one line, with its fields in the order given.
 class JsonLine {

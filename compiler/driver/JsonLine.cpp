@@ -1,4 +1,4 @@
-#include "driver/Json.h"
+#include "driver/JsonLine.h"
 
 #include "llvm/Support/JSON.h"
 
@@ -15,23 +15,6 @@ std::string quote(llvm::StringRef text) {
 }
 
 } // namespace
-
-std::optional<llvm::json::Value> parseJson(llvm::StringRef text) {
-  constexpr int kDeepest = 128;
-  int depth = 0;
-  bool quoted = false;
-  for (size_t i = 0; i < text.size() && depth <= kDeepest; ++i) {
-    const char c = text[i];
-    if (c == '"')
-      quoted = !quoted;
-    else if (quoted)
-      i += c == '\\';
-    else
-      depth += (c == '[' || c == '{') - (c == ']' || c == '}');
-  }
-  if (depth > kDeepest) return std::nullopt;
-  return llvm::expectedToOptional(llvm::json::parse(text));
-}
 
 JsonLine &JsonLine::add(llvm::StringRef name, llvm::StringRef text) {
   return addRaw(name, quote(text));

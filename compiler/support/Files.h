@@ -1,0 +1,54 @@
+// Reading files, and writing them so that a failure loses nothing.
+#pragma once
+
+#include "llvm/ADT/STLFunctionalExtras.h"
+#include "llvm/Support/Error.h"
+
+#include <vector>
+
+namespace tkc {
+
+/// Stops a little past `enoughBytes`, so that even an endless file can be refused as too large.
+llvm::Expected<std::string> readFile(const std::string &path, size_t enoughBytes = SIZE_MAX);
+
+/// Whether it is "-" for standard output, a pipe or a device.
+bool isStream(const std::string &path);
+
+/// `folder/name`
+std::string joinPath(llvm::StringRef folder, llvm::StringRef name);
+
+/// From now on, a signal that ends the process also removes files that are half written. That takes
+/// over the signals' handlers, so it is for tkc's own process, not for one such as Python's.
+void removeUnfinishedFilesOnSignals();
+
+/// Output files that appear together, each whole, or not at all. Each is written beside its place
+/// and then renamed. A stream is written at the commit.
+class OutputFiles {
+public:
+  using Writer = llvm::function_ref<llvm::Error(llvm::raw_ostream &)>;
+
+  OutputFiles() = default;
+  OutputFiles(const OutputFiles &) = delete;
+  OutputFiles &operator=(const OutputFiles &) = delete;
+  ~OutputFiles();
+
+  /// Fails if `add` plainly would, so that a long run does not end in a typing mistake.
+  static llvm::Error checkWritable(const std::string &path);
+
+  llvm::Error add(const std::string &path, Writer write, bool executable = false);
+  llvm::Error add(const std::string &path, llvm::StringRef contents, bool executable = false);
+  llvm::Error commit();
+
+private:
+  struct Pending {
+    std::string path;
+    std::string staged;   ///< Empty for a stream.
+    std::string contents; ///< Only for a stream.
+  };
+  std::vector<Pending> pending_;
+};
+
+/// One file, whole or not at all.
+llvm::Error writeFile(const std::string &path, llvm::StringRef contents);
+
+} // namespace tkc
