@@ -1,8 +1,8 @@
 // Why a tile moves between registers and its tensor in narrow pieces.
 #include "explain/Survey.h"
 #include "layout/Algebra.h"
-#include "passes/Facts.h"
-#include "passes/Prefetch.h"
+#include "passes/analysis/Facts.h"
+#include "passes/analysis/Prefetch.h"
 
 namespace tkc::explain {
 namespace {

@@ -1,8 +1,8 @@
 // Where an item's time goes, by the planner's price, and what bounds it.
 #include "explain/Survey.h"
-#include "passes/Hoist.h"
-#include "passes/Pressure.h"
-#include "passes/Tasks.h"
+#include "passes/plan/Pressure.h"
+#include "passes/rewrite/Hoist.h"
+#include "passes/roles/Tasks.h"
 
 namespace tkc::explain {
 namespace {

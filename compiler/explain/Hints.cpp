@@ -1,9 +1,9 @@
 // Spells each choice as the hint that would pin it.
 #include "explain/Survey.h"
-#include "passes/Hoist.h"
-#include "passes/ItemOrder.h"
-#include "passes/Prefetch.h"
-#include "passes/Tasks.h"
+#include "passes/analysis/Prefetch.h"
+#include "passes/rewrite/Hoist.h"
+#include "passes/roles/ItemOrder.h"
+#include "passes/roles/Tasks.h"
 
 #include "llvm/ADT/SmallVectorExtras.h"
 

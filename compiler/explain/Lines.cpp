@@ -6,8 +6,8 @@
 #include "explain/Survey.h"
 #include "ir/Product.h"
 #include "layout/Algebra.h"
-#include "passes/Prefetch.h"
-#include "passes/Pressure.h"
+#include "passes/analysis/Prefetch.h"
+#include "passes/plan/Pressure.h"
 
 #include <map>
 

@@ -1,8 +1,8 @@
 // A finished grid's roles, channels and memory, and how many of its CTAs an SM holds.
-#include "passes/Resources.h"
+#include "passes/plan/Resources.h"
 #include "explain/Survey.h"
-#include "passes/Pressure.h"
-#include "passes/Staging.h"
+#include "passes/layouts/Staging.h"
+#include "passes/plan/Pressure.h"
 
 namespace tkc::explain {
 namespace {

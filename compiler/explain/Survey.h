@@ -4,7 +4,7 @@
 
 #include "explain/Report.h"
 #include "explain/Sample.h"
-#include "passes/Price.h"
+#include "passes/plan/Price.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

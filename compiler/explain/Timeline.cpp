@@ -1,8 +1,8 @@
 // Plays out the priced steps of one block: each role, and each group of math warps, takes its own
 // as early as its channels, its turn and the shared units allow.
 #include "explain/Survey.h"
-#include "passes/SharedMemory.h"
-#include "passes/Tasks.h"
+#include "passes/memory/SharedMemory.h"
+#include "passes/roles/Tasks.h"
 
 #include <deque>
 #include <map>

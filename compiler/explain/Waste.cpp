@@ -1,6 +1,6 @@
 // Work that the program asks for, but could do without.
 #include "explain/Survey.h"
-#include "passes/Prefetch.h"
+#include "passes/analysis/Prefetch.h"
 
 namespace tkc::explain {
 namespace {

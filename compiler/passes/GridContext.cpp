@@ -1,6 +1,6 @@
 #include "passes/GridContext.h"
 
-#include "passes/Facts.h"
+#include "passes/analysis/Facts.h"
 
 #include <fmt/format.h>
 

@@ -2,8 +2,8 @@
 
 #include "ir/Text.h"
 #include "ir/Verifier.h"
-#include "passes/Facts.h"
 #include "passes/Passes.h"
+#include "passes/analysis/Facts.h"
 
 #include <fmt/format.h>
 

@@ -21,7 +21,7 @@ def test_each_pass_is_documented_in_order():
 
 def test_each_diagnostic_is_documented_and_tested():
     ids = set(
-        re.findall(r'(?:error|warning|remark)\(\s*[^,"]+,\s*"([a-z-]+)"', text_of(PASSES.glob("*.cpp")))
+        re.findall(r'(?:error|warning|remark)\(\s*[^,"]+,\s*"([a-z-]+)"', text_of(PASSES.rglob("*.cpp")))
     )
     manual, tests = text_of([ROOT / "docs/diagnostics.md"]), text_of(TESTS.iterdir())
     assert ids

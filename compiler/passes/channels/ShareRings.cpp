@@ -1,0 +1,129 @@
+// Lets loops that follow one another take their tiles through one ring, which can then be as deep
+// as if there were one loop.
+//
+//   for j { acquire %a ... release %a }        for j { acquire %a ... release %a }
+//   for k { acquire %b ... release %b }   =>   for k { acquire %a ... release %a }
+//
+// Every step of the one ring must stand before every step of the other. Each role then still meets
+// the slots in the order in which they are filled.
+#include "passes/channels/ShareRings.h"
+
+#include "passes/Passes.h"
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+
+struct Ring {
+  Op *channel = nullptr;
+  Values buffers, tensors;
+  llvm::SmallVector<const Op *> acquires;
+  int64_t first = 0, last = 0; ///< Of its steps, in the order of the text.
+};
+
+/// By their first steps.
+std::vector<Ring> ringsOf(const GridContext &grid, llvm::ArrayRef<Op *> channels) {
+  llvm::DenseMap<const Op *, Ring> rings;
+  for (Op *channel : channels)
+    if (channel->has(Attr::Loader)) rings[channel].channel = channel;
+  llvm::SmallVector<const Op *> order;
+  int64_t now = 0;
+  ir::walk(grid.body(), [&](const Op &op) {
+    if (op.is(BulkLoad) || op.is(Copy)) {
+      const bool bulk = op.is(BulkLoad);
+      const auto filled = rings.find(ir::channelOf(bulk ? op.operand(1) : op.operands().back()));
+      if (filled != rings.end())
+        filled->second.tensors.push_back(bulk ? op.operand(0)->def()->operand(0) : op.operand(0));
+    }
+    const auto found = op.operands().empty() ? rings.end() : rings.find(op.operand(0)->def());
+    if (found == rings.end()) return;
+    Ring &ring = found->second;
+    if (op.is(Alloc)) return ring.buffers.push_back(op.result());
+    if (op.is(Acquire)) ring.acquires.push_back(&op);
+    if (std::exchange(ring.last, ++now) != 0) return;
+    ring.first = now;
+    order.push_back(ring.channel);
+  });
+  std::vector<Ring> all;
+  for (const Op *channel : order) all.push_back(rings[channel]);
+  return all;
+}
+
+bool areAlike(const Ring &a, const Ring &b) {
+  const auto protocol = [](const Ring &ring) {
+    auto attrs = ring.channel->attrs;
+    llvm::erase_if(attrs, [](const auto &attr) {
+      return llvm::is_contained({Attr::Stages, Attr::Most, Attr::Items}, attr.first);
+    });
+    return attrs;
+  };
+  const std::optional<int64_t> asked = hinted(*a.channel, HintKind::Stages),
+                               other = hinted(*b.channel, HintKind::Stages);
+  return protocol(a) == protocol(b) && (!asked || !other || asked == other) &&
+         llvm::equal(a.buffers, b.buffers, [](const Value *x, const Value *y) {
+           return x->type == y->type && x->def()->attrs == y->def()->attrs;
+         });
+}
+
+/// Whether `load-ahead` could move the loads of `a` past those of `b`.
+bool mayOvertake(const Ring &a, const Ring &b) {
+  return llvm::any_of(a.acquires, [&](const Op *acquire) {
+    const Op *loop = enclosingLoop(*acquire);
+    return loop && llvm::any_of(b.acquires, [&](const Op *other) { return loop->contains(other); });
+  });
+}
+
+bool shareBlock(const Ring &a, const Ring &b) {
+  return llvm::any_of(a.acquires, [&](const Op *acquire) {
+    return llvm::any_of(b.acquires,
+                        [&](const Op *other) { return other->parent() == acquire->parent(); });
+  });
+}
+
+bool canShare(const GridContext &grid, const Ring &earlier, const Ring &later) {
+  // What an item loads once should not wait behind other loads, unless it is a loop's peeled trip.
+  const bool once[] = {earlier.channel->has(Attr::Items), later.channel->has(Attr::Items)};
+  const bool peeled = once[0] != once[1] && !later.tensors.empty() &&
+                      llvm::is_contained(earlier.tensors, later.tensors.front());
+  if ((once[0] || once[1]) && !peeled) return false;
+  if (grid.schedule.loadsAhead && (mayOvertake(earlier, later) || mayOvertake(later, earlier)))
+    return false;
+  return earlier.last < later.first && areAlike(earlier, later);
+}
+
+void merge(Ring &into, const Ring &from) {
+  Op &channel = *into.channel;
+  for (const Attr attr : {Attr::Stages, Attr::Most})
+    channel.set(attr, std::max(channel.integer(attr), from.channel->integer(attr)));
+  if (channel.hints.empty()) channel.hints = from.channel->hints;
+  if (const std::optional<int64_t> asked = hinted(channel, HintKind::Stages))
+    channel.set(Attr::Most, *asked);
+  channel.unset(Attr::Items);
+  for (auto [kept, dropped] : llvm::zip(into.buffers, from.buffers))
+    dropped->def()->replaceWith(kept);
+  from.channel->replaceWith(channel.result());
+  llvm::append_range(into.acquires, from.acquires);
+  into.last = from.last;
+}
+
+} // namespace
+
+void mergeRings(const GridContext &grid, llvm::ArrayRef<Op *> channels, bool withinTrip) {
+  std::vector<Ring> kept;
+  for (const Ring &ring : ringsOf(grid, channels)) {
+    const auto earlier = llvm::find_if(kept, [&](const Ring &other) {
+      return canShare(grid, other, ring) && (withinTrip || !shareBlock(other, ring));
+    });
+    if (earlier == kept.end())
+      kept.push_back(ring);
+    else
+      merge(*earlier, ring);
+  }
+}
+
+void shareRings(GridContext &grid) {
+  if (grid.schedule.tasks == 1) mergeRings(grid, ir::collect(grid.body(), Channel), false);
+}
+
+} // namespace tkc::passes
