@@ -70,15 +70,17 @@ TK_SIM_VECTORISED bool sumRow(const float *a, const float *aUnits, const float *
     const Integers ordinary = (top >= 0x1p-90F) & (top <= 0x1p120F);
     const Integers skip = ~(ordinary | ((top == 0) & (old == 0)));
     const auto scale = Floats(Integers(termScale / top) & ordinary);
-    // A scaled product is below 2^(termBits + 2), so the total fits in 32 bits.
-    Words products = {};
-    for (size_t i = 0; i < k; ++i) {
-      std::memcpy(&loaded, b + i * n + j, sizeof(loaded));
-      products += Words(__builtin_convertvector(a[i] * loaded * scale, Integers));
+    auto total = __builtin_convertvector(__builtin_convertvector(old * scale, Integers), Doubles);
+    // A scaled product is below 2^(termBits + 2), so sixteen of them fit in a signed word.
+    constexpr size_t inOneWord = 16;
+    for (size_t first = 0; first < k; first += inOneWord) {
+      Words products = {};
+      for (size_t i = first; i < std::min(k, first + inOneWord); ++i) {
+        std::memcpy(&loaded, b + i * n + j, sizeof(loaded));
+        products += Words(__builtin_convertvector(a[i] * loaded * scale, Integers));
+      }
+      total += __builtin_convertvector(Integers(products), Doubles);
     }
-    const Doubles total =
-        __builtin_convertvector(Integers(products), Doubles) +
-        __builtin_convertvector(__builtin_convertvector(old * scale, Integers), Doubles);
     const auto kept = Doubles(Longs(total) & ~uint64_t{0} << (52 - precision.sumBits));
     const Floats sum = skip ? old : __builtin_convertvector(kept, Floats) * (top / termScale);
     std::memcpy(outputs + j, &sum, sizeof(sum));
