@@ -94,9 +94,10 @@ private:
     case Store:
     case Atomic: return noteAccess(op);
     case Prefetch:
-      return add(op, {"load", "prefetch.L2",
-                      fmt::format("a later trip's `{}`, if CTAs are few or `prefetch = True`",
-                                  op.operand(0)->name)});
+      return add(op,
+                 {"load", "prefetch.L2",
+                  fmt::format("a later trip's or item's `{}`, if CTAs are few or `prefetch = True`",
+                              op.operand(0)->name)});
     case Copy: return noteCopy(op);
     case BulkLoad:
     case BulkStore: return noteBulk(op);

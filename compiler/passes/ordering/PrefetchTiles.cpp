@@ -1,10 +1,11 @@
 // In a grid without products, starts a loop's loads before the trip that needs them.
 //
-//   for j { x = load(j); use(x) }   =>   x = load(0); for j { next = load(j + 1); use(x); x = next
-//   }
+//   for j { x = load(j); use(x) }   =>   x = load(0)
+//                                        for j { next = load(j + 1); use(x); x = next }
 //
 // That takes registers, and a tensor that the grid does not write. Without those, or where one trip
 // is too little to keep memory busy, it asks L2 for a later trip's tile, which changes no value.
+// Outside a loop, it can ask for the tile of the item that the SM is likely to run next.
 #include "passes/Passes.h"
 #include "passes/plan/PlainSearch.h"
 #include "passes/plan/Pressure.h"
@@ -17,10 +18,12 @@ namespace {
 
 using enum OpKind;
 
-/// A load, and the scalar work in its loop by which its place follows from the trip.
+/// A load, and the scalar work beside it by which its place follows from the number of the trip,
+/// or of the CTA.
 class MovingLoad {
 public:
-  MovingLoad(const GridContext &grid, Op &load) : op(&load), grid_(&grid) {
+  MovingLoad(const GridContext &grid, Op &load, Value *trip)
+      : op(&load), grid_(&grid), trip_(trip) {
     known_ = llvm::all_of(load.operands().drop_front(), [&](Value *from) { return trace(from); });
   }
 
@@ -28,7 +31,7 @@ public:
   bool moves() const { return known_ && usesTrip_; }
 
   Access inTrip(Builder &b, Value *trip) const {
-    ir::ValueMap map = {{op->parent()->argument(0), trip}};
+    ir::ValueMap map = {{trip_, trip}};
     for (const Op *step : steps_) {
       Op *copy = b.clone(*step, map);
       copy->unset(Attr::Exact); // That trip may not exist.
@@ -67,10 +70,10 @@ private:
     if (!value->type.isScalar()) return false;
     const Op *def = value->def();
     if (!op->parentOp()->defines(value) || steps_.contains(def)) return true;
-    if (value == op->parent()->argument(0)) return usesTrip_ = true;
+    if (value == trip_) return usesTrip_ = true;
     if (!def || ++visited_ > kMostSteps) return false;
     const bool reads = def->is(Load) && !grid_->writes(def->operand(0));
-    if (!(reads || def->has(ir::kElementwise) || def->is(Const)) ||
+    if (!(reads || def->has(ir::kElementwise) || def->is(Const) || def->is(CtaCount)) ||
         !llvm::all_of(def->operands().drop_front(reads), [&](Value *from) { return trace(from); }))
       return false;
     steps_.insert(def);
@@ -78,22 +81,22 @@ private:
   }
 
   const GridContext *grid_;
+  Value *trip_;
   llvm::SetVector<const Op *> steps_;
   int visited_ = 0;
   bool known_ = false, usesTrip_ = false;
 };
 
-/// Whether the loop has `distance` more trips after this one.
-Value *goesOn(Builder &b, const Op &loop, Value *distance) {
-  Value *left = b.elementwise(Sub, {loop.operand(0), loop.body().argument(0)});
-  return b.elementwise(Lt, {distance, left});
+/// Whether there are `distance` more trips after this one.
+Value *goesOn(Builder &b, Value *trip, Value *trips, Value *distance) {
+  return b.elementwise(Lt, {distance, b.elementwise(Sub, {trips, trip})});
 }
 
 void loadOneTripEarly(Op &loop, llvm::ArrayRef<MovingLoad> loads) {
   Value *trips = loop.operand(0), *trip = loop.body().argument(0);
   Builder before(&loop), inside(loop.body().front());
   Value *zero = before.number(trips->type, 0), *one = before.number(trips->type, 1);
-  Value *starts = before.elementwise(Gt, {trips, zero}), *more = goesOn(inside, loop, one);
+  Value *starts = before.elementwise(Gt, {trips, zero}), *more = goesOn(inside, trip, trips, one);
   Value *next = inside.elementwise(Add, {trip, one});
   more->name = "more";
   for (const MovingLoad &load : loads) {
@@ -124,15 +127,12 @@ Value *ifAlone(const GridContext &grid, Value *trips) {
   return host.elementwise(Select, {alone, trips, host.i32(0)});
 }
 
-void prefetchToL2(const GridContext &grid, Op &loop, llvm::ArrayRef<MovingLoad> loads,
-                  Value *distance) {
-  distance->name = "trips_ahead";
-  Builder b(loop.body().front());
-  Value *trip = loop.body().argument(0);
+void prefetchToL2(const GridContext &grid, Builder b, llvm::ArrayRef<MovingLoad> loads, Value *trip,
+                  Value *trips, Value *distance) {
   distance = b.cast(distance, trip->type.element);
   Value *helps = b.elementwise(Gt, {distance, b.number(trip->type, 0)});
   Builder ahead(
-      branchOn(b, b.elementwise(And, {helps, goesOn(b, loop, distance)}))->body(0).back());
+      branchOn(b, b.elementwise(And, {helps, goesOn(b, trip, trips, distance)}))->body(0).back());
   Value *later = ahead.elementwise(Add, {trip, distance});
   for (const MovingLoad &load : loads) {
     if (grid.facts(load.op->operand(0)).unitAxis < 0) continue;
@@ -153,7 +153,7 @@ void runAhead(const GridContext &grid, Op &loop, int64_t tileRegisters) {
   for (Op &op : loop.body()) {
     if (!op.is(Load) || !op.result()->type.isTile() || hinted(op, HintKind::Prefetch) == 0)
       continue;
-    const MovingLoad load(grid, op);
+    const MovingLoad load(grid, op, loop.body().argument(0));
     if (!load.moves()) continue;
     loads.push_back(load);
     asked |= op.hint(HintKind::Prefetch) != nullptr;
@@ -171,12 +171,35 @@ void runAhead(const GridContext &grid, Op &loop, int64_t tileRegisters) {
   const bool prefetches = trips > (early ? 1 : 0), always = asked || ctas == 1;
   if (prefetches) {
     Value *distance = grid.host().i32(trips);
-    prefetchToL2(grid, loop, loads, always ? distance : ifAlone(grid, distance));
+    if (!always) distance = ifAlone(grid, distance);
+    distance->name = "trips_ahead";
+    prefetchToL2(grid, Builder(loop.body().front()), loads, loop.body().argument(0),
+                 loop.operand(0), distance);
   }
   // Giving up a line early makes room for the prefetched ones, but otherwise slows the stores.
   if (!(prefetches && always) && containsOp(loop.body(), Store))
     for (const MovingLoad &load : loads) load.op->unset(Attr::Once);
   if (early) loadOneTripEarly(loop, loads);
+}
+
+/// Memory then stays busy while all the CTAs compute.
+void prefetchNextItem(const GridContext &grid, int64_t tileRegisters) {
+  const std::vector<Op *> indices = ir::collect(grid.body(), CtaIndex);
+  if (indices.size() != 1) return;
+  Value *cta = indices.front()->result();
+  std::vector<MovingLoad> loads;
+  for (Op &op : grid.body())
+    if (op.is(Load) && op.result()->type.isTile() && hinted(op, HintKind::Prefetch) == 1)
+      if (const MovingLoad load(grid, op, cta); load.moves()) loads.push_back(load);
+  if (loads.empty()) return;
+
+  Builder host = grid.host(), b = Builder::after(loads.back().op);
+  Value *places = host.elementwise(
+      Mul, {host.value(SmCount, {}, cta->type), host.i32(residentCtas(grid, tileRegisters))});
+  Value *distance = host.elementwise(FloorDiv, {places, host.i32(grid.schedule.spread)});
+  distance->name = "items_ahead";
+  Value *ctas = b.value(CtaCount, {}, cta->type);
+  prefetchToL2(grid, b, loads, cta, ctas, distance);
 }
 
 } // namespace
@@ -189,6 +212,7 @@ void prefetchTiles(GridContext &grid) {
     if (!loop->has(Attr::Items) && !containsOp(loop->body(), For) &&
         !containsOp(loop->body(), While))
       runAhead(grid, *loop, pressure.peakIn(loop->body()));
+  prefetchNextItem(grid, pressure.peakIn(grid.body()));
   removeDeadCode(grid.body());
 }
 
