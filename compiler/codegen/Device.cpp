@@ -140,9 +140,9 @@ void printBlock(Printer &p, const ir::Block &block) {
   for (Op &op : block) {
     if (op.has(ir::kTerminator)) return;
     p.locate(op.location);
-    if (!printRegisterOp(p, op) && !printControl(p, op) && !printGlobalAccess(p, op) &&
-        !printSharedAccess(p, op) && !printProduct(p, op) && !printTensorMemory(p, op) &&
-        !printCoordination(p, op))
+    if (!printRegisterOp(p, op) && !printControl(p, op) && !printCopy(p, op) &&
+        !printGlobalAccess(p, op) && !printSharedAccess(p, op) && !printProduct(p, op) &&
+        !printTensorMemory(p, op) && !printCoordination(p, op))
       internalError(fmt::format("`{}` was not lowered", ir::info(op.kind).spelling));
   }
 }

@@ -110,6 +110,7 @@ private:
 // Each prints the ops of its kind, and says whether `op` was one.
 bool printControl(Printer &p, const Op &op);
 bool printRegisterOp(Printer &p, const Op &op);
+bool printCopy(Printer &p, const Op &op);
 bool printGlobalAccess(Printer &p, const Op &op);
 bool printSharedAccess(Printer &p, const Op &op);
 bool printProduct(Printer &p, Op &op);

@@ -9,6 +9,20 @@
 #include <numeric>
 
 namespace tkc::passes {
+namespace {
+
+/// How many chunks each of a loader's threads can load before it writes them. Until they are
+/// packed, the elements take a register each.
+int64_t chunksInFlight(const Schedule &schedule, int64_t chunks, int64_t elements) {
+  constexpr int64_t kMostElements = 64, kAddressRegisters = 40;
+  if (!schedule.hasLoader()) return 1;
+  const int64_t each = ceilDiv(chunks, schedule.loaderWarps * kLanes),
+                room = std::clamp(schedule.loaderRegisters - kAddressRegisters, elements,
+                                  kMostElements);
+  return ceilDiv(each, ceilDiv(each, room / elements));
+}
+
+} // namespace
 
 using enum OpKind;
 
@@ -196,11 +210,15 @@ bool SlotFiller::copy(Builder &b, const Op &load, Value *to, bool multiplied,
   const bool async = mayBeAsync && (aligned || vector == 1) && vector * bits >= kLeastAsyncBits;
   Op *op = b.access(Copy, access);
   op->set(Attr::Vector, vector).set(Attr::Warps, Ints{grid_.schedule.fillingWarps()});
-  if (async)
+  if (async) {
     op->set(Attr::Async, 1);
-  else if (multiplied && grid_.mma().async)
-    b.create(Fence);
-  return async;
+    return true;
+  }
+  if (const int64_t batch = chunksInFlight(grid_.schedule, product(memory.shape) / vector, vector);
+      batch > 1)
+    op->set(Attr::Most, batch);
+  if (multiplied && grid_.mma().async) b.create(Fence);
+  return false;
 }
 
 } // namespace tkc::passes

@@ -1,6 +1,7 @@
 // Decides how many elements each thread moves at once, in the loads and stores that go straight
 // between registers and tensors. Where alignment is not a known fact it is tested at run time, once
 // for the whole tile; so vectors, whose lengths are often odd, never call for another variant.
+// A load that starts anywhere in aligned rows takes aligned vectors, and is {shifted} into place.
 #include "layout/Algebra.h"
 #include "passes/Passes.h"
 #include "passes/analysis/Facts.h"
@@ -44,9 +45,14 @@ void widen(const GridContext &grid, Facts &facts, Op &op) {
                kVectorBits / ir::heldBits(tile.element));
   if (width == 1) return;
   op.set(Attr::Vector, width);
-  if (!tensor.aligned || !reliesOnAlignment(grid, access.tensor->type, tile, inner.dim) ||
-      inner.windowed() || facts.of(inner.index).divisor % width != 0)
-    op.set(Attr::Guarded, 1);
+  const bool rowsAligned = tensor.aligned && !inner.windowed() &&
+                           reliesOnAlignment(grid, access.tensor->type, tile, inner.dim);
+  if (rowsAligned && facts.of(inner.index).divisor % width == 0) return;
+  // It reads neighbours too, which no other thread may be writing.
+  const bool shifts = rowsAligned && op.is(Load) && !grid.writes(access.tensor) &&
+                      inner.index->type == Type::scalar(ElementType::I32) &&
+                      bitWidth(tile.element) >= 8 && width * bitWidth(tile.element) == kVectorBits;
+  op.set(shifts ? Attr::Shifted : Attr::Guarded, 1);
 }
 
 /// Marks the loads that need not stay in a cache, since no other item, trip or load wants the same.
@@ -67,8 +73,8 @@ void markReadOnce(const GridContext &grid) {
     const bool gains = enclosingLoop(*load) || 8 * mostStored <= tileBytes(tile);
     // Two loads that share a sector would each fetch it.
     if (gains && (origins.inputs(*load) & all) == all && neverReturns(*load) &&
-        !Access::of(*load).gathers() && llvm::count_if(loads, sameTensor) == 1 &&
-        !grid.writes(load->operand(0)) &&
+        !Access::of(*load).gathers() && !load->has(Attr::Shifted) &&
+        llvm::count_if(loads, sameTensor) == 1 && !grid.writes(load->operand(0)) &&
         load->integer(Attr::Vector) == registerRun(*tile.layout, grid.contiguousDim(*load)))
       load->set(Attr::Once, 1);
   }

@@ -30,13 +30,21 @@ void finishRegisters(const GridContext &grid, const Trial &trial, Schedule &sche
                             trial.withLateStore + kRegistersBesideTiles, schedule.registers)
               : "only the one TMA store of a persistent grid, after a loop of products, can wait");
   }
-  Schedule roomy = schedule;
+
   const bool gathers = llvm::any_of(ir::collect(grid.body(), OpKind::Load),
                                     [](const Op *load) { return Access::of(*load).gathers(); });
-  // A loader that gathers also holds an address for each of its rows.
-  budgetRegisters(*grid.target, roomy, kRoomyLoaderRegisters + (gathers ? 2 * kRegisterUnit : 0));
+
   const int64_t peak = std::max(trial.tileRegisters, schedule.lateStores ? trial.withLateStore : 0);
-  if (peak + kRegistersBesideTiles + 2 * kRegisterUnit <= roomy.registers) schedule = roomy;
+  const auto offerLoader = [&](int64_t registers) {
+    Schedule roomy = schedule;
+    budgetRegisters(*grid.target, roomy, registers);
+    if (peak + kRegistersBesideTiles + 2 * kRegisterUnit <= roomy.registers) schedule = roomy;
+  };
+  // A loader that gathers also holds an address for each of its rows.
+  offerLoader(kRoomyLoaderRegisters + (gathers ? 2 * kRegisterUnit : 0));
+  // One that copies is as fast as it has elements on their way.
+  if (trial.copiesThroughRegisters && schedule.loaderWarps > 1 && schedule.tasks == 1)
+    for (const int64_t elements : {32, 48, 64}) offerLoader(kRoomyLoaderRegisters + elements);
 }
 
 /// The hints that ask for something which this grid has none of.

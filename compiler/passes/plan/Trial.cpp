@@ -29,6 +29,8 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
               .sharedBytes = memory.bytes(),
               .fitsShared = memory.fits(),
               .lacksColumns = schedule.tensorMemory && !TensorMemoryPlan(copy).fits()};
+  trial.copiesThroughRegisters = llvm::any_of(ir::collect(copy.body(), OpKind::Copy),
+                                              [](const Op *op) { return !op->has(Attr::Async); });
   constexpr int64_t kFragmentRegisters = 16; // The least of a step, which is not yet cut.
   if (!copy.mma().async && !schedule.products.empty()) trial.tileRegisters += kFragmentRegisters;
   if (const std::optional<LateStore> late = findLateStore(copy.item()))

@@ -14,7 +14,8 @@ struct Trial {
   int64_t withLateStore = 0;
   int64_t sharedBytes = 0;
   bool fitsShared = false;
-  bool lacksColumns = false; ///< Of tensor memory.
+  bool copiesThroughRegisters = false; ///< Some ring is filled neither by TMA nor by cp.async.
+  bool lacksColumns = false;           ///< Of tensor memory.
 };
 
 /// Whether the assembler is left so few registers that it may spill.

@@ -4,6 +4,7 @@
 //   a product of rank 3        one of rank 2 for each batch
 //   a product of f32           a loop of multiply-adds over operands in shared memory
 //   acc + a @ b                mma(a, b, acc), with transposes folded in
+//   acc -= a @ b, in a loop    acc += a @ b, between two changes of sign
 //   a scalar that is written,  a tile of one element, so that one thread does it and all agree
 //   or read where it is
 #include "passes/Passes.h"
@@ -169,6 +170,24 @@ void sumByProduct(Op &op) {
   op.replaceWith(b.reduce(sums, 0, Max)); // Its rows are all alike.
 }
 
+/// Products only add, so a loop that subtracts one from its sum carries the sum's negative instead.
+void carryNegated(Op &loop) {
+  const auto negative = [](Builder b, Value *sum) {
+    return b.elementwise(Sub, {b.number(sum->type, 0), sum});
+  };
+  for (const Carried carried : Carried::all(loop)) {
+    Op *step = carried.next()->definedBy(Sub);
+    if (!step || step->operand(0) != carried.argument() || !step->operand(1)->definedBy(Matmul) ||
+        carried.argument()->uses().size() != 1 || carried.next()->uses().size() != 1)
+      continue;
+    Value *initial = carried.initial();
+    if (ir::constantBits(initial) != Bits{0}) carried.setInitial(negative(Builder(&loop), initial));
+    step->replaceWith(Builder(step).elementwise(Add, {step->operand(0), step->operand(1)}));
+    Value *sum = negative(Builder::after(&loop), carried.result());
+    carried.result()->replaceUsesIf(sum, [&](ir::Use use) { return use.op != sum->def(); });
+  }
+}
+
 /// Takes the transposes off an operand. Returns it, and which of its dims is K.
 std::pair<Value *, int64_t> untransposed(Value *operand, int64_t depthDim) {
   for (; operand->definedBy(Permute); operand = operand->def()->operand(0))
@@ -248,6 +267,7 @@ void expandDebugging(Op &op) {
 } // namespace
 
 void legalize(GridContext &grid) {
+  for (Op *loop : ir::collect(grid.body(), For)) carryNegated(*loop);
   if (grid.target->mma.async)
     for (Op *op : ir::collect(grid.body(), Reduce)) sumByProduct(*op);
   for (Op *op : ir::collect(grid.body(), Reduce)) op->hints.clear();

@@ -68,6 +68,29 @@ TK_DEVICE void load(Tile<T, N> &to, int i, const Tensor<T, Rank> &from, u64 offs
   }
 }
 
+/// For 16 bytes that start `shift` elements after an aligned address. `load_run(run, next)` loads
+/// the aligned run that starts `next` elements after that address.
+template <int Count, class T, int N, class Load>
+TK_DEVICE void load_shifted(Tile<T, N> &to, int i, int shift, Load load_run) {
+  Tile<T, Count> first{}, second{};
+  load_run(first, 0);
+  load_run(second, Count);
+  const Packet halves[] = {take<Count>(first, 0), take<Count>(second, 0)};
+  const u32 bytes = shift * sizeof(T);
+  u32 words[8];
+  TK_UNROLL
+  for (int w = 0; w < 8; ++w) words[w] = halves[w / 4].words[w % 4];
+  TK_UNROLL
+  for (int w = 0; w < 6; ++w) words[w] = bytes & 8 ? words[w + 2] : words[w];
+  TK_UNROLL
+  for (int w = 0; w < 5; ++w) words[w] = bytes & 4 ? words[w + 1] : words[w];
+  Packet packet{};
+  TK_UNROLL
+  for (int w = 0; w < 4; ++w)
+    packet.words[w] = __funnelshift_r(words[w], words[w + 1], bytes % 4 * 8);
+  put<Count>(to, i, packet);
+}
+
 template <class T, int Rank>
 TK_DEVICE T load_one(const Tensor<T, Rank> &from, u64 offset, bool inside, T fill = {}) {
   Tile<T, 1> one{};

@@ -1,0 +1,95 @@
+#include "codegen/Addressing.h"
+
+namespace tkc::codegen {
+
+Coordinates::Coordinates(const Layout &layout) {
+  for (int dim = 0; dim < layout.rank(); ++dim) {
+    thread.push_back(Printer::threadPart(layout, dim));
+    reg.push_back(digitSum(layout.reg(), dim, "i"));
+  }
+}
+
+Addressing::Addressing(Printer &p, const Op &op, llvm::ArrayRef<std::string> thread,
+                       llvm::ArrayRef<std::string> reg)
+    : p_(p), access_(ir::Access::of(op)), tensor_(p(access_.tensor)),
+      parameter_(p.kernel.parameterOf(access_.tensor)) {
+  const size_t rank = access_.axes.size(),
+               firstBlocked = parameter_ && parameter_->blocked ? rank - 2 : rank;
+  std::vector<std::string> fixed, varying, blocked, tests;
+  for (auto [axis, at] : llvm::enumerate(access_.axes)) {
+    const Code index = p.element(at.index);
+    std::string position = sum({fmt::format("tk::u64({})", index.text),
+                                at.windowed() ? p.code(at.offset).at(Code::Product) : "0"});
+    std::string tested = index.text, step = "0";
+    if (at.dim >= 0) {
+      position = sum({position, grouped(thread[at.dim])});
+      step = reg[at.dim];
+      tested = sum({fmt::format("tk::u32({})", index.text), thread[at.dim], step});
+    }
+    tests.push_back(at.windowed()
+                        ? fmt::format("tk::inside({}, {}, {})", tested, p(at.begin), p(at.end))
+                        : fmt::format("tk::inside({}, {})", tested, p(access_.extent(axis))));
+    if (axis >= firstBlocked) {
+      blocked.push_back(sum({position, step}));
+    } else {
+      (at.gathers() ? varying : fixed).push_back(scaled(axis, position));
+      varying.push_back(scaled(axis, step));
+    }
+  }
+  if (!blocked.empty())
+    varying.push_back(fmt::format("tk::blocked_offset({}, {})", fmt::join(blocked, ", "),
+                                  p(access_.extent(rank - 1))));
+  if (access_.mask) tests.push_back(p.element(access_.mask).at(Code::Comparison));
+  inside = conjunction(tests);
+  first_ = sum(fixed);
+  if (!thread.empty()) {
+    const std::string name = p.fresh(access_.tensor->name + "_at");
+    p.line("const tk::u64 {} = {};", name, first_);
+    first_ = name;
+  }
+  offset = sum({first_, sum(varying)});
+}
+
+std::string Addressing::vectorTest(int64_t width, const Shape &shape) const {
+  std::vector<std::string> origin, tests;
+  for (auto [axis, at] : llvm::enumerate(access_.axes)) {
+    if (!at.gathers())
+      origin.push_back(
+          scaled(axis, sum({fmt::format("tk::u64({})", p_(at.index)),
+                            at.windowed() ? p_.code(at.offset).at(Code::Product) : "0"})));
+    else if (at.windowed())
+      origin.push_back(scaled(axis, fmt::format("tk::u64({})", p_(at.offset))));
+    if (!isUnit(axis)) {
+      if (at.gathers() || (at.dim >= 0 && shape[at.dim] > 1))
+        tests.push_back(fmt::format("{}.strides[{}] % {} == 0", tensor_, axis, width));
+      continue;
+    }
+    for (const std::string &edge :
+         {at.windowed() ? p_(at.begin) : "0", p_(at.windowed() ? at.end : access_.extent(axis))})
+      tests.push_back(fmt::format("tk::splits_no_run<{}>({}, {}, {})", width, p_(at.index),
+                                  shape[at.dim], edge));
+  }
+  tests.insert(tests.begin(), fmt::format("{}.aligned<{}>({})", tensor_, width, sum(origin)));
+  return conjunction(tests);
+}
+
+std::string Addressing::arguments(const std::string &also) const {
+  return fmt::format("{}, {}, {}", tensor_, offset, conjunction({inside, also}));
+}
+
+int Addressing::unitAxis() const {
+  const ir::Type &type = access_.tensor->type; // Elements that share bytes always lie in rows.
+  return parameter_ && bitWidth(type.element) != 4 ? parameter_->facts.unitAxis : type.rank() - 1;
+}
+
+std::string Addressing::scaled(size_t axis, const std::string &index) const {
+  if (isUnit(axis) || index == "0") return index;
+  // A temp is contiguous, so constant extents give constant strides, which cost no registers.
+  const ir::Type &type = access_.tensor->type;
+  const auto later = llvm::ArrayRef(type.shape).drop_front(axis + 1);
+  if (!parameter_ && later.size() == 1 && later.front() > 0 && bitWidth(type.element) >= 8)
+    return fmt::format("tk::u64({}) * {}", index, later.front());
+  return fmt::format("{}.along({}, {})", tensor_, axis, index);
+}
+
+} // namespace tkc::codegen

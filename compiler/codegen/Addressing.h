@@ -1,0 +1,45 @@
+// The offsets and bounds tests of the accesses that compute their own addresses in a tensor.
+#pragma once
+
+#include "codegen/Printer.h"
+#include "ir/Access.h"
+
+namespace tkc::codegen {
+
+/// What the thread, and what register `i`, add to each coordinate.
+struct Coordinates {
+  explicit Coordinates(const Layout &layout);
+  std::vector<std::string> thread, reg;
+};
+
+/// Splits each element's offset and bounds test into a part for the thread, declared once, and a
+/// part for register `i`, which unrolling makes constant.
+class Addressing {
+public:
+  /// `thread` and `reg` give each of the tile's coordinates as those two parts.
+  Addressing(Printer &p, const Op &op, llvm::ArrayRef<std::string> thread,
+             llvm::ArrayRef<std::string> reg);
+
+  /// The same in every thread: whether each run of `width` is aligned, and wholly inside or
+  /// outside.
+  std::string vectorTest(int64_t width, const Shape &shape) const;
+  /// The tensor, offset and test, as the runtime's functions take them.
+  std::string arguments(const std::string &also = "true") const;
+  /// Along the contiguous axis, which the tensor must have.
+  const ir::AxisIndex &unitIndex() const { return access_.axes[unitAxis()]; }
+
+  std::string offset, inside;
+
+private:
+  /// -1 if no stride is known to be 1.
+  int unitAxis() const;
+  bool isUnit(size_t axis) const { return static_cast<int>(axis) == unitAxis(); }
+  std::string scaled(size_t axis, const std::string &index) const;
+
+  Printer &p_;
+  ir::Access access_;
+  std::string tensor_, first_;
+  const ir::Parameter *parameter_;
+};
+
+} // namespace tkc::codegen
