@@ -10,8 +10,10 @@
 #include "ir/Fusion.h"
 #include "ir/Product.h"
 #include "passes/Passes.h"
+#include "passes/analysis/Dependences.h"
 #include "passes/memory/TensorMemory.h"
 
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringRef.h"
 
 namespace tkc::passes {
@@ -82,7 +84,7 @@ public:
   bool canAddSlot() const {
     return !mixed_ && steps_.size() == kPhases && llvm::all_of(steps_, [&](const Op *step) {
       return step->parent() == steps_[0]->parent();
-    });
+    }) && !addsToEarlierRound();
   }
 
   void addSlot() {
@@ -111,6 +113,25 @@ private:
   }
 
   static Phase next(Phase phase) { return static_cast<Phase>((phase + 1) % kPhases); }
+
+  /// Whether a sum goes on in the next trip of a loop round the cycle. Then whether a product finds
+  /// the buffer filled depends on that loop.
+  bool addsToEarlierRound() const {
+    constexpr size_t kFilled = 3;
+    llvm::SetVector<const Value *> needed;
+    for (const auto &[op, roles] : roles_)
+      if (op->is(Issue)) needed.insert(op->operand(kFilled));
+    for (size_t next = 0; next < needed.size(); ++next) {
+      const Value *value = needed[next];
+      const Op *maker = value->def() ? value->def() : value->block()->parent();
+      if (!value->def() && maker->contains(steps_[0])) {
+        if (!maker->is(Parallel)) return true;
+      } else if (value->def() || value->index() > 0) { // An inner loop's trips start from 0 again.
+        for (const Value *input : inputsOf(*maker)) needed.insert(input);
+      }
+    }
+    return false;
+  }
 
   /// The phase in which `op` is best left: with its last user done.
   Phase after(const Op &op) const {

@@ -130,6 +130,11 @@ void settleStates(Op &loop) {
 void countHeldSlots(const Block &body) {
   llvm::DenseMap<Op *, int64_t> held;
   ir::walk(body, [&](const Op &op) {
+    // A loop that frees a slot one trip later frees none in its first trip.
+    if (op.is(For))
+      for (const Op &inner : op.body())
+        if (inner.is(Release) && inner.has(Attr::Guarded) && !inner.operand(1)->def())
+          ++held[inner.operand(0)->def()];
     if (!op.is(Acquire) && !op.is(Release)) return;
     Op *channel = op.operand(0)->def();
     if (!channel->has(Attr::Loader)) needStages(*channel, held[channel] += op.is(Acquire) ? 1 : -1);
