@@ -13,11 +13,17 @@ namespace {
 
 using enum OpKind;
 
-/// Whether `next` may be issued on `first`'s result without a wait.
-bool chains(const Op &first, const Op &next) {
+auto instructionShape(const ir::Product &product) {
+  return std::tuple(product.tiling().rows, product.tiling().span, product.stepDepth());
+}
+
+/// Whether `next` may be issued on `first`'s result without a wait. The hardware orders only
+/// instructions of one shape.
+bool chains(Op &first, Op &next) {
   const auto uses = first.result()->uses();
   return next.is(Mma) && uses.size() == 1 && uses[0].op == &next &&
-         uses[0].index == ir::Product::kAccumulator;
+         uses[0].index == ir::Product::kAccumulator &&
+         instructionShape({first}) == instructionShape({next});
 }
 
 /// Whether another task waits for it: a commit, its write, or what makes the written tile.
@@ -232,7 +238,7 @@ private:
         if (block_.parent()->defines(operand) &&
             !(operand->type.isShared() && ir::channelOf(operand)))
           return false;
-      const Op *last = &product.op;
+      Op *last = &product.op;
       while (last->result()->uses().size() == 1 && chains(*last, *last->result()->uses()[0].op))
         last = last->result()->uses()[0].op;
       const Value *first = product.accumulator();
