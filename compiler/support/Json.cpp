@@ -22,12 +22,14 @@ bool nestsTooDeeply(llvm::StringRef text) {
   return depth > kDeepest;
 }
 
-/// `getAsInteger` takes 2^63 for the largest integer, and converting it is undefined.
-bool holdsTwoToThe63(const json::Value &value) {
-  if (const json::Array *array = value.getAsArray()) return llvm::any_of(*array, holdsTwoToThe63);
+/// `getAsInteger` takes 2^63 for the largest integer, and converting it is undefined. An infinity
+/// could not be written back.
+bool holdsTooLarge(const json::Value &value) {
+  if (const json::Array *array = value.getAsArray()) return llvm::any_of(*array, holdsTooLarge);
   if (const json::Object *object = value.getAsObject())
-    return llvm::any_of(*object, [](const auto &field) { return holdsTwoToThe63(field.second); });
-  return value.getAsNumber() == 0x1p63;
+    return llvm::any_of(*object, [](const auto &field) { return holdsTooLarge(field.second); });
+  const double number = value.getAsNumber().value_or(0);
+  return number == 0x1p63 || std::isinf(number);
 }
 
 } // namespace
@@ -35,7 +37,7 @@ bool holdsTwoToThe63(const json::Value &value) {
 llvm::Expected<json::Value> parseJson(llvm::StringRef text) {
   if (nestsTooDeeply(text)) return llvm::createStringError("it nests too deeply");
   llvm::Expected<json::Value> value = json::parse(text);
-  if (value && holdsTwoToThe63(*value)) return llvm::createStringError("a number is too large");
+  if (value && holdsTooLarge(*value)) return llvm::createStringError("a number is too large");
   return value;
 }
 

@@ -141,12 +141,16 @@ llvm::Error writeSafetensors(llvm::ArrayRef<const TensorOutput *> outputs, llvm:
 } // namespace
 
 llvm::Error checkLength(const StoredArray &array) {
-  const uint64_t bits = llvm::SaturatingMultiply<uint64_t>(
-      TensorGeometry{array.element, array.shape}.elements(), storedBits(array));
-  const uint64_t bytes = llvm::divideCeil(bits, 8);
-  if (bytes == array.bytes.size()) return llvm::Error::success();
   const std::string type = fmt::format("{}[{}]", typeName(array), fmt::join(array.shape, ", "));
-  if (bits == UINT64_MAX) return createStringError("its header claims an impossible size: " + type);
+  // An empty array has strides too, which must not overflow.
+  constexpr uint64_t kMostElements = uint64_t{1} << 48;
+  uint64_t ifNotEmpty = 1;
+  for (const int64_t extent : array.shape)
+    ifNotEmpty = llvm::SaturatingMultiply<uint64_t>(ifNotEmpty, std::max<int64_t>(extent, 1));
+  if (ifNotEmpty > kMostElements)
+    return createStringError("its header claims an impossible size: " + type);
+  const uint64_t bytes = llvm::divideCeil(product(array.shape) * storedBits(array), 8);
+  if (bytes == array.bytes.size()) return llvm::Error::success();
   return createStringError(fmt::format("it is {}: {} takes {} bytes, but there are {}",
                                        bytes > array.bytes.size() ? "truncated" : "too long", type,
                                        bytes, array.bytes.size()));

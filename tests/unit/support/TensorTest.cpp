@@ -130,9 +130,13 @@ TEST_F(TensorFiles, SurviveCorruptHeaders) {
   const std::string deep = "{\"x\":" + std::string(65531, '[');
   EXPECT_THAT(complaintAbout(std::string("\0\0\1\0\0\0\0\0", 8) + deep),
               HasSubstr("nests too deeply"));
-  const std::string huge = R"({"x":{"shape":[9223372036854775807.5]}})";
-  EXPECT_THAT(complaintAbout(char(huge.size()) + std::string(7, 0) + huge),
-              HasSubstr("a number is too large"));
+  const auto complaintAboutShape = [&](const std::string &shape) {
+    const std::string header = R"({"x":{"dtype":"U8","data_offsets":[0,0],"shape":)" + shape + "}}";
+    return complaintAbout(char(header.size()) + std::string(7, 0) + header);
+  };
+  EXPECT_THAT(complaintAboutShape("[9223372036854775807.5]"), HasSubstr("a number is too large"));
+  EXPECT_THAT(complaintAboutShape("[1e999]"), HasSubstr("a number is too large"));
+  EXPECT_THAT(complaintAboutShape("[0,4294967296,4294967296]"), HasSubstr("impossible size"));
 }
 
 TEST_F(TensorFiles, RefuseValuesThatWouldChange) {
