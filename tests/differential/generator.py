@@ -6,13 +6,15 @@ from draft import Draft, Tensor
 from pipelines import PipelineWriter
 from softmax import SoftmaxWriter
 from statements import GridWriter
+from states import StateWriter
 from tasks import TaskWriter
 from wide_rows import RowWriter
 
 FUNCTIONS = """fn last_positive(earlier, later) = where(later > 0, later, earlier)
 fn compose(earlier, later) = (earlier[0] * later[0], earlier[1] * later[0] + later[1])
 """
-WRITERS = [GridWriter, PipelineWriter] * 5 + [GridWriter, SoftmaxWriter] * 2 + [RowWriter, TaskWriter]
+WRITERS = [GridWriter, PipelineWriter, GridWriter, StateWriter] * 3
+WRITERS += [PipelineWriter, SoftmaxWriter, RowWriter, TaskWriter]
 
 
 def generate(seed: int) -> tuple[str, list[Tensor]]:
