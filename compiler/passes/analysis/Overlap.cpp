@@ -14,12 +14,17 @@ std::optional<int64_t> stepIn(const Op &loop, const Value *value, int depth = 0)
   if (!loop.defines(value) || value->definedBy(Const)) return 0;
   if (value == loop.body().argument(0)) return 1;
   const Op *op = value->def();
-  if (!op || depth > kDeepest || !(op->is(Add) || op->is(Sub) || op->is(Mul))) return std::nullopt;
+  if (!op || depth > kDeepest || !llvm::is_contained({Add, Sub, Mul, FloorDiv}, op->kind))
+    return std::nullopt;
   const auto a = stepIn(loop, op->operand(0), depth + 1),
              b = stepIn(loop, op->operand(1), depth + 1);
   if (!a || !b || std::abs(*a) > kLargest || std::abs(*b) > kLargest) return std::nullopt;
-  if (!op->is(Mul)) return op->is(Add) ? *a + *b : *a - *b;
+  if (op->is(Add) || op->is(Sub)) return op->is(Add) ? *a + *b : *a - *b;
   if (*a == 0 && *b == 0) return 0;
+  if (op->is(FloorDiv)) {
+    const int64_t divisor = ir::constantInt(op->operand(1)).value_or(0);
+    return divisor > 0 && *a % divisor == 0 ? std::optional(*a / divisor) : std::nullopt;
+  }
   const std::optional<int64_t> factor = ir::constantInt(op->operand(*a == 0 ? 0 : 1));
   if (!factor || std::abs(*factor) > kLargest) return std::nullopt;
   return (*a + *b) * *factor;
