@@ -30,6 +30,14 @@ def make_steps(arch: str) -> dict[str, Command]:
         ],
         "pytest": [sys.executable, "-m", "pytest", "-q", "-m", "gpu", f"--build-dir={BUILD_DIR}"],
     }
+    generated = [
+        "0:1000",
+        f"--tkc={TKC}",
+        "--on=gpu",
+        f"--jobs={os.cpu_count()}",
+        f"--keep={BUILD_DIR}/report",
+    ]
+    steps["generated"] = [sys.executable, "tests/differential/fuzz.py", *generated]
     for name in "gemm", "attention", "library", "rows":
         steps[name] = [sys.executable, f"tests/benchmarks/{name}.py", f"--tkc={TKC}", f"--arch={arch}"]
     for name in "fp8", "mxfp8", "nvfp4":
