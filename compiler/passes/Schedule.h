@@ -47,7 +47,7 @@ struct Schedule {
   bool sharesColumns = false; ///< Results whose lives do not overlap take the same columns.
   bool operandsInColumns = false; ///< Computed left operands go to tensor memory, not shared.
   bool wideSteps = false, collector = false, earlyRelease = false;
-  bool exclusive = false, oversized = false; ///< Allowed; taken only where the room is used.
+  bool exclusive = false; ///< Allowed; taken only where the room is used.
 
   bool bulkStores = false; ///< Shared memory has room to stage stores for TMA.
   bool lateStores = false; ///< An item's last store leaves under the next item's first loop.

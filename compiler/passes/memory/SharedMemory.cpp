@@ -81,14 +81,16 @@ SharedMemoryPlan::SharedMemoryPlan(const GridContext &grid)
     deepest = std::max(deepest, channel->integer(Attr::Most));
   }
   placeRings();
-  if (grid.schedule.oversized && grid.schedule.ctas == 1) {
+  if (grid.target->oversizedSharedBytes > 0 && hinted(*grid.op, HintKind::Oversized) != 0 &&
+      grid.schedule.ctas == 1) {
     // It costs most of L1, and has been seen to pay only for rings of products, up to this depth.
     constexpr int64_t kOversizedStages = 5;
     const bool asked =
         hinted(*grid.op, HintKind::Oversized) == 1 ||
         llvm::any_of(channels_, [](const Op *channel) { return !channel->hints.empty(); });
     const int64_t usual = std::exchange(limit_, grid.target->oversizedSharedBytes);
-    if (!asked && deepest >= kDeepRing) deepenRings(grid, kOversizedStages);
+    if (!asked && deepest >= kDeepRing && grid.schedule.tensorMemory)
+      deepenRings(grid, kOversizedStages);
     if (!asked && bytes_ > usual && deepest >= kDeepRing) return;
     if (!asked && bytes_ <= usual) limit_ = usual;
   }

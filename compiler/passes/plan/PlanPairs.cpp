@@ -132,7 +132,6 @@ void planTensorFeatures(const GridContext &grid, Schedule &schedule) {
   schedule.collector = take(memory.hasRightCollector, HintKind::Collector, true);
   schedule.earlyRelease = take(memory.releasesLeftEarly, HintKind::EarlyRelease, hungry);
   schedule.exclusive = take(memory.exclusiveColumns > 0, HintKind::Exclusive, true);
-  schedule.oversized = take(grid.target->oversizedSharedBytes > 0, HintKind::Oversized, true);
 }
 
 } // namespace tkc::passes
