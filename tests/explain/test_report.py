@@ -96,6 +96,9 @@ NEAREST = """kernel f<GIVEN = True>(x: bf16[M, 128], c: bf16[K, 128], norms: f32
   }
 }"""
 
+MOVED = """kernel f<START = 8>(x: bf16[M, N], inout y: bf16[M, N]) {
+  grid m in tiles(M, 8), n in tiles(N, 256) { y[m, n + START] = x[m, n] }
+}"""
 SHIFTED = """kernel f<STEP = 8>(x: bf16[M, N]) -> (y: bf16[M, N]) {
   grid m in tiles(M, 8), n in tiles(N, 256) {
     var acc = zeros(f32[8, 256])
@@ -128,7 +131,7 @@ BANDED = """kernel f<EXACT = True, WINDOW = 4096, ONCE = True>(
     ("finding", "source", "bad", "good"),
     [
         ("narrow-access", COLUMN, "ALONG=false", ""),
-        ("narrow-access", SHIFTED, "STEP=1", ""),
+        ("narrow-access", MOVED, "START=1", ""),
         ("narrow-access", SHIFTED, "M=4096 N=4095", "M=4096 N=4096"),
         ("narrow-access", WEIGHTS, "ALONG_K=false", ""),
         ("repeated-load", BANDED, "ONCE=false", ""),
