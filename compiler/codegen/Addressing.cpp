@@ -2,11 +2,8 @@
 
 namespace tkc::codegen {
 
-Coordinates::Coordinates(const Layout &layout) {
-  for (int dim = 0; dim < layout.rank(); ++dim) {
-    thread.push_back(Printer::threadPart(layout, dim));
-    reg.push_back(digitSum(layout.reg(), dim, "i"));
-  }
+Coordinates::Coordinates(const Layout &layout) : reg(digitSums(layout.reg(), layout.rank(), "i")) {
+  for (int dim = 0; dim < layout.rank(); ++dim) thread.push_back(Printer::threadPart(layout, dim));
 }
 
 Addressing::Addressing(Printer &p, const Op &op, llvm::ArrayRef<std::string> thread,
@@ -41,13 +38,13 @@ Addressing::Addressing(Printer &p, const Op &op, llvm::ArrayRef<std::string> thr
                                   p(access_.extent(rank - 1))));
   if (access_.mask) tests.push_back(p.element(access_.mask).at(Code::Comparison));
   inside = conjunction(tests);
-  first_ = sum(fixed);
+  std::string first = sum(fixed);
   if (!thread.empty()) {
     const std::string name = p.fresh(access_.tensor->name + "_at");
-    p.line("const tk::u64 {} = {};", name, first_);
-    first_ = name;
+    p.line("const tk::u64 {} = {};", name, first);
+    first = name;
   }
-  offset = sum({first_, sum(varying)});
+  offset = sum({first, sum(varying)});
 }
 
 std::string Addressing::vectorTest(int64_t width, const Shape &shape) const {

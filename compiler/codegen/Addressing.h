@@ -38,7 +38,7 @@ private:
 
   Printer &p_;
   ir::Access access_;
-  std::string tensor_, first_;
+  std::string tensor_;
   const ir::Parameter *parameter_;
 };
 

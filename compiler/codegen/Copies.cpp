@@ -15,8 +15,8 @@ bool printUnrolledCopy(Printer &p, const Op &op, const Digits &chunks, int64_t t
   if (chunks[1].size % rows != 0 || copies > kMostCopies ||
       (memory.swizzled() && stepBytes % memory.alignment() != 0))
     return false;
-  std::vector<std::string> coordinate, within(2, "0");
-  for (const int dim : {0, 1}) coordinate.push_back(digitSum(chunks, dim, "threadIdx.x"));
+  const std::vector<std::string> coordinate = digitSums(chunks, 2, "threadIdx.x");
+  std::vector<std::string> within(2, "0");
   within[chunks[1].dim] = times("i", rows);
   const std::string at = p.fresh("at");
   p.line("const tk::u32 {} = {};", at, sharedAddress(p.code(to).at(Code::Sum), memory, coordinate));
@@ -99,13 +99,6 @@ std::string openChunks(Printer &p, int64_t chunks, int64_t step, int64_t threads
   return chunk;
 }
 
-std::vector<std::string> coordinateOf(const Digits &chunks, const std::string &chunk) {
-  std::vector<std::string> coordinate(chunks.size());
-  for (size_t dim = 0; dim < chunks.size(); ++dim)
-    coordinate[dim] = digitSum(chunks, static_cast<int>(dim), chunk);
-  return coordinate;
-}
-
 /// A thread loads {most} chunks before it writes any, so that it waits once for them all.
 void printCopyThroughRegisters(Printer &p, const Op &op, const Digits &chunks, int64_t threads) {
   const Value *to = op.operands().back();
@@ -114,11 +107,11 @@ void printCopyThroughRegisters(Printer &p, const Op &op, const Digits &chunks, i
   const std::string first = openChunks(p, count(chunks), batch * threads, threads),
                     elements = p.fresh("elements");
   const auto eachChunk = [&](const auto &print) {
-    if (batch == 1) return print(coordinateOf(chunks, first), "0", "true");
+    if (batch == 1) return print(digitSums(chunks, chunks.size(), first), "0", "true");
     const std::string run = p.fresh("run");
     p.open("TK_UNROLL for (int {0} = 0; {0} < {1}; ++{0})", run, batch);
     const std::string chunk = fmt::format("({} + {} * {})", first, run, threads);
-    print(coordinateOf(chunks, chunk), times(run, width),
+    print(digitSums(chunks, chunks.size(), chunk), times(run, width),
           count(chunks) % (batch * threads) == 0 ? "true"
                                                  : fmt::format("{} < {}", chunk, count(chunks)));
     p.close();
@@ -153,12 +146,13 @@ void printFilling(Printer &p, const Op &op) {
   for (int dim = rank - 1; dim >= 0; --dim)
     if (dim != memory.inner) digits.push_back({memory.shape[dim], dim, 1});
 
-  // A loader has no registers to spare for the addresses of an unrolled copy.
-  if (op.has(Attr::Async) && p.firstWarp == 0 && printUnrolledCopy(p, op, digits, threads)) return;
-  if (op.has(Attr::Async) && printVectorCopy(p, op, digits, threads)) return;
   if (!op.has(Attr::Async)) return printCopyThroughRegisters(p, op, digits, threads);
+  // A loader has no registers to spare for the addresses of an unrolled copy.
+  if (p.firstWarp == 0 && printUnrolledCopy(p, op, digits, threads)) return;
+  if (printVectorCopy(p, op, digits, threads)) return;
   const std::string chunk = openChunks(p, count(digits), threads, threads);
-  const std::vector<std::string> coordinate = coordinateOf(digits, chunk), within(rank, "0");
+  const std::vector<std::string> coordinate = digitSums(digits, digits.size(), chunk),
+                                 within(rank, "0");
   p.line("tk::copy_async<{}>({}, {});", width,
          sharedAddress(p.code(to).at(Code::Sum), memory, coordinate),
          Addressing(p, op, coordinate, within).arguments());

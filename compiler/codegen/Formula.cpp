@@ -90,4 +90,12 @@ std::string times(const std::string &text, int64_t factor) {
   return factor == 1 ? grouped(text) : fmt::format("{} * {}", grouped(text), factor);
 }
 
+std::vector<std::string> digitSums(llvm::ArrayRef<Digit> digits, size_t rank,
+                                   const std::string &variable) {
+  std::vector<std::string> sums(rank);
+  for (size_t dim = 0; dim < rank; ++dim)
+    sums[dim] = digitSum(digits, static_cast<int>(dim), variable);
+  return sums;
+}
+
 } // namespace tkc::codegen

@@ -18,6 +18,9 @@ std::string formula(llvm::ArrayRef<int64_t> table, const std::string &variable, 
 
 /// What `variable`, split into `digits`, adds along `dim`.
 std::string digitSum(llvm::ArrayRef<Digit> digits, int dim, const std::string &variable);
+/// That for each dim.
+std::vector<std::string> digitSums(llvm::ArrayRef<Digit> digits, size_t rank,
+                                   const std::string &variable);
 
 /// Joins the terms that are not "0"; gives "0" if there are none.
 std::string sum(llvm::ArrayRef<std::string> terms);

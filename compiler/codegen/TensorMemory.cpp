@@ -134,12 +134,12 @@ public:
     const std::string left = declareOperand(Product::kLeft),
                       right = declareOperand(Product::kRight);
     if (instruction_.scale) copyScales();
-    const std::optional<int64_t> known = ir::constantInt(op.operand(3));
+    const std::optional<int64_t> known = ir::constantInt(op.operand(ir::Product::kFilled));
     const std::string later = strips_ == 1 ? "i > 0" : fmt::format("i >= {}", strips_);
     const std::string accumulates =
         known == 1 ? "true"
         : known    ? later
-                   : fmt::format("{} || {}", later, grouped(p_(op.operand(3))));
+                   : fmt::format("{} || {}", later, grouped(p_(op.operand(ir::Product::kFilled))));
     p_.open("TK_UNROLL for (int i = 0; i < {}; ++i)", strips_ * product_.steps());
     for (int64_t slab = 0; slab < slabs_; ++slab) {
       std::vector<std::string> arguments = {

@@ -14,6 +14,8 @@ inline MmaTiling tilingOf(const Op &op) {
 
 struct Product {
   static constexpr size_t kLeft = 0, kRight = 1, kAccumulator = 2;
+  /// Of an issue: whether the accumulator holds a sum to add to.
+  static constexpr size_t kFilled = 3;
 
   Op &op;
 

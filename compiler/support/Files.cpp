@@ -13,10 +13,6 @@ namespace fs = llvm::sys::fs;
 
 bool ownsSignals = false;
 
-llvm::Error cannot(const std::string &verb, const std::string &path, const std::string &why) {
-  return llvm::createStringError("cannot " + verb + " `" + path + "`: " + why);
-}
-
 std::error_code finish(llvm::raw_fd_ostream &out) {
   out.flush();
   const std::error_code error = out.error();
@@ -31,6 +27,10 @@ std::string followLinks(const std::string &path) {
 }
 
 } // namespace
+
+llvm::Error cannot(const std::string &verb, const std::string &path, const std::string &why) {
+  return llvm::createStringError("cannot " + verb + " `" + path + "`: " + why);
+}
 
 llvm::Expected<std::string> readFile(const std::string &path, size_t enoughBytes) {
   llvm::Expected<fs::file_t> file = fs::openNativeFileForRead(path);

@@ -8,6 +8,9 @@
 
 namespace tkc {
 
+/// The error for any file, as in "cannot read `x.npy`: it is truncated".
+llvm::Error cannot(const std::string &verb, const std::string &path, const std::string &why);
+
 /// Stops a little past `enoughBytes`, so that even an endless file can be refused as too large.
 llvm::Expected<std::string> readFile(const std::string &path, size_t enoughBytes = SIZE_MAX);
 

@@ -22,10 +22,6 @@ using llvm::StringRef;
 
 static_assert(std::endian::native == std::endian::little, "as the GPUs and both formats are");
 
-llvm::Error cannot(const char *verb, const std::string &path, const std::string &why) {
-  return createStringError(fmt::format("cannot {} `{}`: {}", verb, path, why));
-}
-
 int storedBits(const StoredArray &array) { return array.float64 ? 64 : bitWidth(array.element); }
 
 std::string typeName(const StoredArray &array) {

@@ -8,7 +8,6 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
-
 #include "llvm/Support/Path.h"
 #include "llvm/Support/xxhash.h"
 

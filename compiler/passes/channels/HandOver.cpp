@@ -117,10 +117,9 @@ private:
   /// Whether a sum goes on in the next trip of a loop round the cycle. Then whether a product finds
   /// the buffer filled depends on that loop.
   bool addsToEarlierRound() const {
-    constexpr size_t kFilled = 3;
     llvm::SetVector<const Value *> needed;
     for (const auto &[op, roles] : roles_)
-      if (op->is(Issue)) needed.insert(op->operand(kFilled));
+      if (op->is(Issue)) needed.insert(op->operand(ir::Product::kFilled));
     for (size_t next = 0; next < needed.size(); ++next) {
       const Value *value = needed[next];
       const Op *maker = value->def() ? value->def() : value->block()->parent();

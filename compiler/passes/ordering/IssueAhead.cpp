@@ -6,6 +6,7 @@
 //                                               last(j) }
 //
 // The first products start afresh from loaded or unchanging operands, and their loads go with them.
+#include "ir/Product.h"
 #include "passes/Passes.h"
 #include "passes/analysis/Dependences.h"
 #include "passes/memory/TensorMemory.h"
@@ -87,7 +88,8 @@ private:
             (point_->previous()->is(Acquire) || point_->previous()->is(Receive))))
       point_ = point_->previous();
     for (Op *product : first) {
-      if (!product->is(Issue) || ir::constantInt(product->operand(3)) != 0) return false;
+      if (!product->is(Issue) || ir::constantInt(product->operand(ir::Product::kFilled)) != 0)
+        return false;
       const Op &channel = *channelOfColumns(product->operand(2));
       Op *acquire = stepOf(channel, Acquire, true), *commit = stepOf(channel, Commit, true),
          *release = stepOf(channel, Release, false);

@@ -42,9 +42,9 @@ void decodeAtomic(Decoder &d) {
       if (!at || (at.block && !accessor.update(*at.block, at.address, count * step, lane)))
         return Step::Fault;
       const Reduction reduction{kind, type, type.kind == Type::F32 && !at.block};
-      // Those bytes read as poison.
+      // Bytes past the buffer's end read as poison.
       const size_t present =
-          at.block || warp.grid.memory.find(at.global, step) ? step : std::min(bytes, step);
+          bytes >= step || at.block || warp.grid.memory.find(at.global, step) ? step : bytes;
       for (unsigned i = 0; i < count; ++i) {
         uint8_t *element = at.host + size_t{i} * step;
         uint64_t old = llvm::maskTrailingOnes<uint64_t>(8 * step);
