@@ -3,6 +3,7 @@
 
 #include "llvm/Support/Signals.h"
 
+#include <cstdlib>
 #include <unistd.h>
 
 namespace {
@@ -40,6 +41,8 @@ struct Execute {
 
 int main(int argc, char **argv) {
   handleCrashes(argv[0]);
+  // tkc uses one stream, and the driver's eight queues take a third of its time to start.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", /*overwrite=*/0);
   tkc::removeUnfinishedFilesOnSignals();
   return std::visit(Execute(), parseCommandLine({argv + 1, argv + argc}));
 }
