@@ -58,7 +58,22 @@ bool multipliesInPairs(const Printer &p, const Op &cast) {
          llvm::all_of(product->operands(), isWidenedBf16);
 }
 
+/// Clears bits of whole registers, if `op` is `bitcast(bitcast(a) & b)` on stored 16-bit tiles.
+bool printMasked(Printer &p, const Op &op) {
+  const Op *both = op.is(Bitcast) ? op.operand(0)->definedBy(And) : nullptr;
+  const Op *bits = both ? both->operand(0)->definedBy(Bitcast) : nullptr;
+  if (!bits || bitWidth(op.result()->type.element) != 16 ||
+      bits->operand(0)->type != op.result()->type || !p.fusion.stored(bits->operand(0)) ||
+      !p.fusion.stored(both->operand(1)) || !p.fusion.fused(both->result()) ||
+      !p.fusion.fused(bits->result()))
+    return false;
+  const std::string tile = p.whole(bits->operand(0)), keep = p.whole(both->operand(1));
+  p.line("auto {} = tk::masked({}, {});", p.declare(op.result(), "masked"), tile, keep);
+  return true;
+}
+
 void printElementwise(Printer &p, const Op &op) {
+  if (printMasked(p, op)) return;
   const ir::Type &type = op.result()->type;
   const Op *inBf16 = multipliesInPairs(p, op) ? op.operand(0)->def() : nullptr;
   const std::vector<std::string> locals = fusedStatements(p, inBf16 ? *inBf16 : op);

@@ -137,6 +137,9 @@ void notePlan(Survey &survey) {
   if (schedule.persistent && schedule.hasLoader())
     decide(survey, op, HintKind::Dynamic, flag(schedule.dynamic));
 
+  if (schedule.oneRing || op.hint(HintKind::OneRing))
+    decide(survey, op, HintKind::OneRing, flag(schedule.oneRing));
+
   for (auto [product, choice] : llvm::zip(ir::collect(grid.body(), Mma), schedule.products)) {
     decide(survey, *product, HintKind::Swap, flag(choice.swap));
     decide(survey, *product, HintKind::Split, tuple(Ints{choice.rowParts, choice.columnParts}));

@@ -35,6 +35,7 @@ void shareRings(GridContext &grid);
 
 void spreadItems(GridContext &grid);
 void prefetchTiles(GridContext &grid);
+void maskPairs(GridContext &grid);
 void estimate(GridContext &grid);
 void scheduleItems(GridContext &grid);
 void storeInBulk(GridContext &grid);
@@ -45,6 +46,7 @@ void sliceProducts(GridContext &grid);
 void synchronize(GridContext &grid);
 void runInStep(GridContext &grid);
 void splitRoles(GridContext &grid);
+void narrowTasks(GridContext &grid);
 void splitLoops(GridContext &grid);
 void finish(GridContext &grid);
 

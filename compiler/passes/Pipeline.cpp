@@ -38,7 +38,8 @@ constexpr Pass kPasses[] = {
     {"share-rings", shareRings}, // Once no step of a ring moves any more.
 
     {"estimate", estimate},
-    {"vectorize", vectorize}, // While the grid's variables still show their divisors.
+    {"mask-pairs", maskPairs}, // With the registers that the plan has left.
+    {"vectorize", vectorize},  // While the grid's variables still show their divisors.
     {"schedule-items", scheduleItems},
     {"prefetch-tiles", prefetchTiles},
     {"store-in-bulk", storeInBulk},
@@ -48,6 +49,7 @@ constexpr Pass kPasses[] = {
     {"run-in-step", runInStep},
     {"synchronize", synchronize}, // The last that sees one sequential program.
     {"split-roles", splitRoles},
+    {"narrow-tasks", narrowTasks},
     {"spread-items", spreadItems},
     {"split-loops", splitLoops}, // After roles, since only the math role gains.
     {"finish", finish},

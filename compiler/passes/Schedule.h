@@ -24,6 +24,7 @@ struct Schedule {
   int64_t ctas = 1;  ///< Resident on an SM.
   int64_t loaderWarps = 0;
   bool loadsAhead = false; ///< With no loader role, the math warps fill the channels themselves.
+  bool oneRing = false;    ///< All the large tiles of a trip share a ring, and so one wait.
   /// For each thread of the math role and of the loader. They differ only if registers move.
   int64_t registers = 0, loaderRegisters = 0;
   /// Work may run out of source order while live tiles stay within this many registers.

@@ -7,7 +7,7 @@ from expressions import chained, elementwise, product
 from places import integer, window
 from statements import GridWriter
 
-FLAGS = ("pair", "wide_steps", "collector", "loader", "persistent", "dynamic")
+FLAGS = ("pair", "wide_steps", "collector", "loader", "persistent", "dynamic", "one_ring")
 # Elements, scales, the elements along K that share one, and the rows that do.
 SCALED = [("e4m3", "e8m0", 32, 1), ("e2m1", "e8m0", 32, 1), ("e2m1", "e4m3", 16, 1), ("e4m3", "f32", 128, 64)]
 

@@ -8,7 +8,7 @@ from places import condition, index_mask
 from statements import GridWriter
 
 KINDS = ("bf16", "bf16", "bf16", "f16", "tf32", "e4m3")
-FLAGS = ("loader", "persistent", "pair", "tensor_memory")
+FLAGS = ("loader", "persistent", "pair", "tensor_memory", "one_ring")
 
 
 class StateWriter(GridWriter):

@@ -14,7 +14,7 @@ class TaskWriter(GridWriter):
         draft.extents, draft.quirks = [draft.pick(64, 64, 32, 48)], draft.pick(0, 0, 0.2)
         shape = (draft.extents[0], draft.extents[0])
         ranges = [self.grid_range(), self.grid_range()]
-        hints = draft.hints(0.25, ctas=(1, 2), persistent=(False,), dynamic=(True,))
+        hints = draft.hints(0.25, ctas=(1, 2), persistent=(False,), dynamic=(True,), one_ring=(True, False))
         self.hinted = draft.chance(0.75)  # Or else the planner may find a cut.
         with draft.block(f"grid {', '.join(ranges)}{hints}", *self.variables):
             states = [Tile(draft.name("a"), "f32", shape, TOTAL, True) for _ in range(draft.pick(2, 2, 3, 4))]

@@ -102,7 +102,8 @@ private:
     }
     each(HintKind::Warps, {4, 8, 12, 16});
     each(HintKind::Ctas, {1, 2, 3});
-    for (const HintKind flag : {HintKind::Loader, HintKind::Dynamic, HintKind::Pair})
+    for (const HintKind flag :
+         {HintKind::Loader, HintKind::Dynamic, HintKind::Pair, HintKind::OneRing})
       each(flag, {0, 1});
     each(HintKind::Group, {1, 4, 8, 16});
     one(HintKind::Cluster, Ints(variables, 1));

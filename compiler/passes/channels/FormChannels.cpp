@@ -43,6 +43,18 @@ std::pair<Op *, Op *> readersOf(const Value *shared) {
   return {first, last};
 }
 
+std::pair<Op *, Op *> readersOfAll(llvm::ArrayRef<Op *> loads) {
+  llvm::SmallPtrSet<const Op *, 8> ends;
+  for (const Op *load : loads) {
+    const auto [first, last] = readersOf(load->result());
+    ends.insert({first, last});
+  }
+  Op *first = nullptr, *last = nullptr;
+  for (Op &op : *loads.front()->parent())
+    if (ends.contains(&op)) last = &op, first = first ? first : &op;
+  return {first, last};
+}
+
 bool onlyMultiplies(const Block &block) {
   return ir::isLoop(*block.parent()) && llvm::all_of(block, [](const Op &op) {
            const auto isTile = [](const Value *value) { return value->type.isTile(); };
@@ -85,6 +97,17 @@ llvm::SmallVector<Op *> gatherVectors(llvm::ArrayRef<Op *> loads) {
   return vectors;
 }
 
+/// Brings all the other loads together. Gives none if one cannot come.
+llvm::SmallVector<Op *> gatherTiles(llvm::ArrayRef<Op *> loads, llvm::ArrayRef<Op *> vectors) {
+  llvm::SmallVector<Op *> tiles;
+  for (Op *load : loads) {
+    if (llvm::is_contained(vectors, load)) continue;
+    if (!tiles.empty() && !moveUp(load, tiles.back())) return {};
+    tiles.push_back(load);
+  }
+  return tiles;
+}
+
 class ChannelFormer {
 public:
   explicit ChannelFormer(const GridContext &grid)
@@ -113,14 +136,17 @@ private:
       for (Op *op : block.snapshot())
         if (op->is(Mma) || op->is(Subview)) op->moveBefore(block.back());
     const llvm::SmallVector<Op *> vectors = gatherVectors(loads);
+    const bool joins = grid_.schedule.oneRing && !multiplies && ir::isLoop(*block.parent());
+    const llvm::SmallVector<Op *> tiles =
+        joins ? gatherTiles(loads, vectors) : llvm::SmallVector<Op *>();
     llvm::MapVector<std::tuple<Op *, Op *, int>, llvm::SmallVector<Op *>> groups;
     for (Op *load : loads) {
       auto [first, last] = readersOf(load->result());
       if (llvm::is_contained(vectors, load)) {
-        llvm::SmallPtrSet<const Op *, 4> firsts;
-        for (const Op *vector : vectors) firsts.insert(readersOf(vector->result()).first);
-        first = &*llvm::find_if(block, [&](const Op &op) { return firsts.contains(&op); });
+        first = readersOfAll(vectors).first;
         last = block.back();
+      } else if (llvm::is_contained(tiles, load)) {
+        std::tie(first, last) = readersOfAll(tiles);
       } else if (together) {
         first = &*llvm::find_if(block, [](const Op &op) { return op.is(Mma) || op.is(Subview); });
         last = block.back()->previous();

@@ -82,6 +82,30 @@ void readBeforeWaits(const Block &block) {
   }
 }
 
+/// Whether its producer waits for no product, and so is usually trips ahead.
+bool runsAhead(const Op &channel) {
+  return channel.has(Attr::Loader) || llvm::any_of(channel.result()->uses(), [](ir::Use use) {
+           const Op *task = enclosingTask(*use.op);
+           return use.op->is(Commit) && task && !containsOp(task->body(0), Mma);
+         });
+}
+
+/// A wait is a loop, across which the assembler moves nothing. So the waits for slots that are
+/// likely to be full stand together, under the first product.
+void gatherReceives(const Block &block) {
+  Op *anchor = nullptr;
+  for (Op *op : block.snapshot()) {
+    if (op->is(Receive) && anchor && runsAhead(*op->operand(0)->def())) {
+      op->moveAfter(anchor);
+      anchor = op;
+    } else if (op->is(Mma) && !anchor) {
+      anchor = op;
+    } else if (op->is(Release) || op->is(Commit) || op->is(Await) || !op->blocks().empty()) {
+      anchor = nullptr; // The producer may be waiting for it.
+    }
+  }
+}
+
 /// The first and last product of each run that is issued with no wait or work between.
 std::vector<std::pair<Op *, Op *>> findBursts(const Block &body, const ir::Fusion &fusion) {
   std::vector<std::pair<Op *, Op *>> bursts;
@@ -160,6 +184,7 @@ void order(GridContext &grid) {
     const Unfinished left = scheduleBlock(*block, fusion, pressure.liveAtStart(*block),
                                           grid.schedule.overlapRegisters + more, mayRunOn);
     if (ir::isLoop(owner)) readBeforeWaits(*block); // Elsewhere it is not worth the registers.
+    if (ir::isLoop(owner) && grid.schedule.oneRing) gatherReceives(*block);
     if (owner.is(For)) settleStates(owner);
     if (!left.products.empty()) runIntoNextTrip(owner, left);
     if (ir::isLoop(owner) && block == owner.blocks().back()) takeTurns(grid, owner, fusion);

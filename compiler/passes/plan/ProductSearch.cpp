@@ -64,10 +64,27 @@ public:
     if (cut_.hint && cut_.tasks > best->schedule.tasks)
       grid_.refuse(*cut_.hint, cut_.obstacle ? cut_.obstacle : "the tasks do not fit on an SM");
 
-    return *best;
+    return withOneRing(*best);
   }
 
 private:
+  /// Nothing hides the waits of a lone group, so it gains by having one for all of a trip's tiles.
+  /// But a slot is then held for the whole trip, which a late product or a single slot makes dear.
+  Trial withOneRing(const Trial &apart) const {
+    Schedule schedule = apart.schedule;
+    const std::optional<int64_t> asked = hinted(*grid_.op, HintKind::OneRing);
+    const bool suits = groupsOf(grid_, schedule) == 1 &&
+                       llvm::none_of(schedule.products, std::mem_fn(&Schedule::Product::late));
+    if (!schedule.hasLoader() || schedule.tensorMemory || !asked.value_or(suits)) return apart;
+    schedule.oneRing = true;
+    const Trial joined = tryOut(grid_, schedule);
+    const std::string why = joined.ringDepths.size() < apart.ringDepths.size()
+                                ? shortage(grid_, joined)
+                                : "no loop has rings that can be joined";
+    if (asked && !why.empty()) grid_.refuse(*grid_.op->hint(HintKind::OneRing), why);
+    return why.empty() && (asked || !llvm::is_contained(joined.ringDepths, 1)) ? joined : apart;
+  }
+
   std::optional<Trial> searchInTensorMemory(int64_t loaderWarps) {
     std::optional<Trial> best;
     // The issuer is the last warp of the loader's group.

@@ -58,7 +58,15 @@ void checkRegisters(const GridContext &grid, const Trial &trial) {
         .help("use smaller tiles");
     return;
   }
-  if (trial.tileRegisters > kMostSpilled)
+  if (const int64_t held = trial.productRegisters + kRegistersBesideTiles;
+      held > schedule.registers)
+    grid.diagnostics
+        ->error(trial.productLocation, "out-of-registers",
+                fmt::format("this product and its left operand need {} registers in each of {} "
+                            "threads; {} leaves them {}",
+                            held, schedule.warps * kLanes, grid.target->name, schedule.registers))
+        .help("use smaller tiles, or put the operand in `shared(...)`");
+  else if (trial.tileRegisters > kMostSpilled)
     grid.diagnostics
         ->error(grid.op->location, "out-of-registers",
                 fmt::format(

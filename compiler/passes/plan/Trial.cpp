@@ -10,6 +10,18 @@
 
 namespace tkc::passes {
 
+namespace {
+
+/// In a task, it is counted as if that had an even share.
+int64_t heldBy(const Op &product, const Schedule &schedule) {
+  int64_t registers = registersOf(product.result());
+  if (product.operand(0)->type.isTile()) registers += registersOf(product.operand(0));
+  const Op *task = enclosingTask(product);
+  return task ? registers + schedule.registers - task->integer(Attr::Registers) : registers;
+}
+
+} // namespace
+
 bool isTight(const Trial &trial) { return trial.tileRegisters > trial.schedule.registers * 7 / 8; }
 
 Trial tryOut(const GridContext &grid, const Schedule &schedule) {
@@ -31,8 +43,16 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
               .lacksColumns = schedule.tensorMemory && !TensorMemoryPlan(copy).fits()};
   trial.copiesThroughRegisters = llvm::any_of(ir::collect(copy.body(), OpKind::Copy),
                                               [](const Op *op) { return !op->has(Attr::Async); });
+  for (const Op *channel : ir::collect(copy.body(), OpKind::Channel))
+    if (channel->has(Attr::Loader) && !channel->has(Attr::Items))
+      trial.ringDepths.push_back(memory.stages(*channel));
   constexpr int64_t kFragmentRegisters = 16; // The least of a step, which is not yet cut.
   if (!copy.mma().async && !schedule.products.empty()) trial.tileRegisters += kFragmentRegisters;
+  for (const Op *product : ir::collect(copy.body(), OpKind::Mma))
+    if (copy.mma().async && heldBy(*product, schedule) > trial.productRegisters) {
+      trial.productRegisters = heldBy(*product, schedule);
+      trial.productLocation = product->location;
+    }
   if (const std::optional<LateStore> late = findLateStore(copy.item()))
     trial.withLateStore =
         pressure.peakIn(late->loop->body()) + registersOf(late->store->operands().back());

@@ -12,7 +12,11 @@ struct Trial {
   int64_t tileRegisters = 0; ///< At the peak.
   /// What keeping the last store for the next item would raise the peak to; 0 if it cannot be kept.
   int64_t withLateStore = 0;
+  /// The most that one product in flight holds. The assembler can spill none of it.
+  int64_t productRegisters = 0;
+  Location productLocation;
   int64_t sharedBytes = 0;
+  Ints ringDepths; ///< Of the loader's rings in loops.
   bool fitsShared = false;
   bool copiesThroughRegisters = false; ///< Some ring is filled neither by TMA nor by cp.async.
   bool lacksColumns = false;           ///< Of tensor memory.

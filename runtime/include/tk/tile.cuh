@@ -49,6 +49,15 @@ template <class T, int N, class F> TK_DEVICE Tile<T, N> narrowed(F element) {
   return result;
 }
 
+/// Only the bits that are set in `keep`, a register at a time.
+template <class T, class Bits, int N>
+TK_DEVICE Tile<T, N> masked(Tile<T, N> narrow, const Tile<Bits, N> &keep) {
+  TK_UNROLL
+  for (int i = 0; i < N; i += narrow.kPerWord)
+    narrow.words[i / narrow.kPerWord] &= keep.words[i / narrow.kPerWord];
+  return narrow;
+}
+
 template <int N, class F> TK_DEVICE bool all(F holds) {
   bool result = true;
   TK_UNROLL

@@ -1,0 +1,90 @@
+// A mask that is the same in every trip, on a tile that is then narrowed, is worked out once as
+// bits. One instruction then clears two elements, where each took a comparison and a choice.
+//
+//   for { bf16(where(mask, x, 0)) }   =>   keep = where(mask, 0xffff, 0)
+//                                          for { bf16(x) & keep }
+#include "passes/Passes.h"
+#include "passes/plan/Pressure.h"
+#include "passes/rewrite/DeadCode.h"
+#include "passes/roles/Tasks.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+using enum ElementType;
+using Steps = llvm::SmallSetVector<const Op *, 8>;
+
+/// Collects, in order, the ops of `loop` that make `value`. False if it may differ between trips.
+bool collectSteps(const Op &loop, const Value *value, Steps &steps, int depth = 0) {
+  constexpr int kDeepest = 12;
+  const Op *step = value->def();
+  if (!loop.defines(value) || steps.contains(step)) return true;
+  return step && depth < kDeepest &&
+         (step->has(ir::kElementwise) || ir::isView(*step) || step->is(Const)) &&
+         llvm::all_of(
+             step->operands(),
+             [&](const Value *from) { return collectSteps(loop, from, steps, depth + 1); }) &&
+         steps.insert(step);
+}
+
+/// The `where(mask, x, 0)` that `cast` alone reads and narrows in pairs, or null.
+Op *narrowedChoice(const Op &cast) {
+  const Type &type = cast.result()->type;
+  Op *select = cast.operand(0)->definedBy(Select);
+  const bool fits = select && type.isTile() && llvm::is_contained({BF16, F16}, type.element) &&
+                    select->result()->type.element == F32 && type.layout->registers() % 2 == 0 &&
+                    select->result()->uses().size() == 1 &&
+                    ir::constantBits(select->operand(2)) == Bits{0} &&
+                    llvm::none_of(cast.result()->uses(),
+                                  [](ir::Use use) { return use.op->has(ir::kElementwise); });
+  return fits ? select : nullptr;
+}
+
+void clearByBits(Op &loop, Op &cast, Op &select, const Steps &steps) {
+  Type bits = cast.result()->type;
+  bits.element = U16;
+  Builder before(&loop), after = Builder::after(&cast);
+  before.location = after.location = select.location;
+  ir::ValueMap map;
+  for (const Op *step : steps) before.clone(*step, map);
+  Value *mask = map.lookup_or(select.operand(0), select.operand(0));
+  Value *keep =
+      before.value(Select, {mask, before.number(bits, 0xffff), before.number(bits, 0)}, bits);
+  keep->name = "keep";
+
+  Value *narrow = after.value(Cast, select.operand(1), cast.result()->type);
+  Value *kept = after.value(And, {after.value(Bitcast, narrow, bits), keep}, bits);
+  Value *result = after.value(Bitcast, kept, narrow->type);
+  result->name = select.result()->name;
+  cast.replaceWith(result);
+}
+
+} // namespace
+
+void maskPairs(GridContext &grid) {
+  if (grid.schedule.products.empty()) return;
+  const ir::Fusion fusion(grid.body());
+  llvm::DenseMap<const Op *, int64_t> spare; // Registers, in each task; null is the whole item.
+  const auto spareIn = [&](const Op *task) -> int64_t & {
+    if (!spare.contains(task))
+      spare[task] = (task ? task->integer(Attr::Registers) : grid.schedule.registers) -
+                    Pressure(task ? task->body(0) : grid.body(), fusion).peak() -
+                    kRegistersBesideTiles;
+    return spare[task];
+  };
+  for (Op *cast : ir::collect(grid.body(), Cast)) {
+    Op *select = narrowedChoice(*cast), *loop = cast->parentOp();
+    Steps steps;
+    if (!select || !loop->is(For) || !collectSteps(*loop, select->operand(0), steps)) continue;
+    int64_t &left = spareIn(enclosingTask(*cast));
+    if (left < registersOf(cast->result())) continue;
+    left -= registersOf(cast->result());
+    clearByBits(*loop, *cast, *select, steps);
+  }
+  removeDeadCode(grid.body());
+}
+
+} // namespace tkc::passes
