@@ -182,7 +182,8 @@ void runAhead(const GridContext &grid, Op &loop, int64_t tileRegisters) {
   if (early) loadOneTripEarly(loop, loads);
 }
 
-/// Memory then stays busy while all the CTAs compute.
+/// Memory then stays busy while all the CTAs compute. Only the first waves ask: later ones have
+/// drifted out of step, and on an H100 they lose by it.
 void prefetchNextItem(const GridContext &grid, int64_t tileRegisters) {
   const std::vector<Op *> indices = ir::collect(grid.body(), CtaIndex);
   if (indices.size() != 1) return;
@@ -198,7 +199,10 @@ void prefetchNextItem(const GridContext &grid, int64_t tileRegisters) {
       Mul, {host.value(SmCount, {}, cta->type), host.i32(residentCtas(grid, tileRegisters))});
   Value *distance = host.elementwise(FloorDiv, {places, host.i32(grid.schedule.spread)});
   distance->name = "items_ahead";
-  Value *ctas = b.value(CtaCount, {}, cta->type);
+  constexpr int64_t kWavesInStep = 8;
+  Value *inStep = host.elementwise(Mul, {distance, host.i32(kWavesInStep)});
+  inStep->name = "items_in_step";
+  Value *ctas = b.elementwise(Min, {b.value(CtaCount, {}, cta->type), inStep});
   prefetchToL2(grid, b, loads, cta, ctas, distance);
 }
 
