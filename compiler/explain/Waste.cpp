@@ -1,5 +1,6 @@
 // Work that the program asks for, but could do without.
 #include "explain/Survey.h"
+#include "passes/analysis/Invariants.h"
 #include "passes/analysis/Prefetch.h"
 
 namespace tkc::explain {
@@ -7,21 +8,11 @@ namespace {
 
 using enum OpKind;
 
-bool staysTheSame(const Op &loop, const Value *value, int depth = 0) {
-  constexpr int kDeepest = 8;
-  if (!loop.defines(value)) return true;
-  const Op *op = value->def();
-  return op && op->has(ir::kPure) && depth < kDeepest &&
-         llvm::all_of(
-             op->operands(),
-             [&](const Value *operand) { return staysTheSame(loop, operand, depth + 1); });
-}
-
 /// `hoist` leaves a tile in its loop unless only products read it, since it would hold registers.
 void findRepeat(Survey &survey, const Op &load) {
   const Op &loop = *load.parentOp();
   if (ir::isLoop(loop) && !survey.grid.writes(load.operand(0)) &&
-      llvm::all_of(load.operands(), [&](const Value *value) { return staysTheSame(loop, value); }))
+      passes::invariantSteps(loop, load.operands(), [](const Op &op) { return op.has(ir::kPure); }))
     survey
         .find(load.location, "repeated-load",
               fmt::format("the same tile of `{}` is loaded in every trip", load.operand(0)->name))

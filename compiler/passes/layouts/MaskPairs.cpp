@@ -4,30 +4,19 @@
 //   for { bf16(where(mask, x, 0)) }   =>   keep = where(mask, 0xffff, 0)
 //                                          for { bf16(x) & keep }
 #include "passes/Passes.h"
+#include "passes/analysis/Invariants.h"
 #include "passes/plan/Pressure.h"
 #include "passes/rewrite/DeadCode.h"
 #include "passes/roles/Tasks.h"
-
-#include "llvm/ADT/SetVector.h"
 
 namespace tkc::passes {
 namespace {
 
 using enum OpKind;
 using enum ElementType;
-using Steps = llvm::SmallSetVector<const Op *, 8>;
 
-/// Collects, in order, the ops of `loop` that make `value`. False if it may differ between trips.
-bool collectSteps(const Op &loop, const Value *value, Steps &steps, int depth = 0) {
-  constexpr int kDeepest = 12;
-  const Op *step = value->def();
-  if (!loop.defines(value) || steps.contains(step)) return true;
-  return step && depth < kDeepest &&
-         (step->has(ir::kElementwise) || ir::isView(*step) || step->is(Const)) &&
-         llvm::all_of(
-             step->operands(),
-             [&](const Value *from) { return collectSteps(loop, from, steps, depth + 1); }) &&
-         steps.insert(step);
+bool isCheapStep(const Op &op) {
+  return op.has(ir::kElementwise) || ir::isView(op) || op.is(Const);
 }
 
 /// The `where(mask, x, 0)` that `cast` alone reads and narrows in pairs, or null.
@@ -43,7 +32,7 @@ Op *narrowedChoice(const Op &cast) {
   return fits ? select : nullptr;
 }
 
-void clearByBits(Op &loop, Op &cast, Op &select, const Steps &steps) {
+void clearByBits(Op &loop, Op &cast, Op &select, llvm::ArrayRef<Op *> steps) {
   Type bits = cast.result()->type;
   bits.element = U16;
   Builder before(&loop), after = Builder::after(&cast);
@@ -77,12 +66,13 @@ void maskPairs(GridContext &grid) {
   };
   for (Op *cast : ir::collect(grid.body(), Cast)) {
     Op *select = narrowedChoice(*cast), *loop = cast->parentOp();
-    Steps steps;
-    if (!select || !loop->is(For) || !collectSteps(*loop, select->operand(0), steps)) continue;
+    if (!select || !loop->is(For)) continue;
+    const auto steps = invariantSteps(*loop, select->operand(0), isCheapStep);
+    if (!steps) continue;
     int64_t &left = spareIn(enclosingTask(*cast));
     if (left < registersOf(cast->result())) continue;
     left -= registersOf(cast->result());
-    clearByBits(*loop, *cast, *select, steps);
+    clearByBits(*loop, *cast, *select, steps->getArrayRef());
   }
   removeDeadCode(grid.body());
 }

@@ -8,9 +8,8 @@
 
 #include "ir/Product.h"
 #include "passes/Passes.h"
+#include "passes/analysis/Invariants.h"
 #include "passes/analysis/Origins.h"
-
-#include "llvm/ADT/SetVector.h"
 
 namespace tkc::passes {
 namespace {
@@ -38,19 +37,6 @@ void hoistToHost(GridContext &grid) {
   }
 }
 
-/// Collects, in order, the scalar arithmetic in `loop` that `op` needs. False if it needs anything
-/// else from there.
-bool collectInvariant(const Op &loop, const Op &op, llvm::SmallSetVector<Op *, 8> &steps,
-                      int depth = 0) {
-  constexpr int kDeepest = 8;
-  return depth <= kDeepest && llvm::all_of(op.operands(), [&](const Value *value) {
-           Op *step = value->def();
-           if (!loop.defines(value) || steps.contains(step)) return true;
-           return step && isScalarArithmetic(*step) &&
-                  collectInvariant(loop, *step, steps, depth + 1) && steps.insert(step);
-         });
-}
-
 /// A scalar or an operand of a product that every trip would read again is read once. Reads cannot
 /// fault, so it is safe to do so for a loop of no trips. Other tiles would hold registers.
 void hoistLoads(const GridContext &grid) {
@@ -61,9 +47,9 @@ void hoistLoads(const GridContext &grid) {
         });
     if (!(operand || load->result()->type.isScalar()) || grid.writes(load->operand(0))) continue;
     for (Op *loop = enclosingLoop(*load); loop; loop = enclosingLoop(*loop)) {
-      llvm::SmallSetVector<Op *, 8> steps;
-      if ((operand && load->parentOp() != loop) || !collectInvariant(*loop, *load, steps)) break;
-      for (Op *step : steps) step->moveBefore(loop);
+      const auto steps = invariantSteps(*loop, load->operands(), isScalarArithmetic);
+      if ((operand && load->parentOp() != loop) || !steps) break;
+      for (Op *step : *steps) step->moveBefore(loop);
       load->moveBefore(loop);
     }
   }

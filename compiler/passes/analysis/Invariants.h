@@ -1,0 +1,16 @@
+// What is the same in every trip of a loop.
+#pragma once
+
+#include "passes/GridContext.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace tkc::passes {
+
+/// The ops of `loop` that make `values`, each after those that it reads. None if a value may differ
+/// between trips, or takes an op that is not `allowed`.
+std::optional<llvm::SmallSetVector<Op *, 8>>
+invariantSteps(const Op &loop, llvm::ArrayRef<Value *> values,
+               llvm::function_ref<bool(const Op &)> allowed);
+
+} // namespace tkc::passes
