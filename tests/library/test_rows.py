@@ -192,6 +192,10 @@ def test_cross_entropy_of_a_padded_vocabulary(check, rng):
     check_loss(check, rng, LOSS_KERNELS, 50304, 50257)
 
 
+def test_cross_entropy_of_a_row_spread_over_a_cluster(check, rng):
+    check_loss(check, rng, ["cross_entropy"], 32000, 31990, 0.125, 0.0625)
+
+
 def test_cross_entropy_of_misaligned_rows(check, rng):
     check_loss(check, rng, ["cross_entropy", "cross_entropy_backward_in_place"], 9001, 9001)
 
