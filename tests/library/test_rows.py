@@ -168,7 +168,9 @@ def check_loss(check, rng, kernels, width, classes, smoothing=0.0, z_loss=0.0, d
         logits[0, : classes // 2] = -np.inf
     real, dlogits = logits[:, :classes], np.zeros(logits.shape)
     loss, lse = losses(real, targets, smoothing, z_loss), logsumexp(real)
-    if smoothing:
+    if kernels == ["cross_entropy"]:  # It has no gradient, and differences cost the square of the width.
+        slopes = 0
+    elif smoothing:
         slopes = gradient(lambda rows: losses(rows, targets, smoothing, z_loss)[..., None], real, 1)
     else:
         slopes = softmax(real) - (np.arange(classes) == targets[:, None])
