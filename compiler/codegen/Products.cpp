@@ -136,6 +136,14 @@ bool isRunning(const Value *accumulator) {
          ir::Carried{loop, accumulator->index() - 1}.next()->definedBy(OpKind::Mma);
 }
 
+/// Whether nothing has waited for `product` when a trip of `loop` ends.
+bool outlastsTrip(const Op &loop, const Op &product) {
+  return llvm::any_of(product.result()->uses(), [&](ir::Use use) {
+    return use.op == loop.blocks().back()->back() ||
+           (use.op->is(OpKind::Mma) && outlastsTrip(loop, *use.op));
+  });
+}
+
 void printEach(Printer &p, const Product &product, bool fresh, const std::string &sums,
                const std::string &left, const std::string &right) {
   const MmaTiling tiling = product.tiling();
@@ -293,8 +301,15 @@ void touchHeldOperands(Printer &p, const Op &loop) {
   for (const auto &entry : held)
     if (llvm::any_of(products, [&](InRegisters other) {
           return !llvm::is_contained(entry.second, other.waits);
-        }))
+        })) {
+      const auto stillReads = [&](InRegisters each) {
+        return outlastsTrip(loop, *each.product) &&
+               llvm::is_contained(p.fusion.leaves(each.product->operand(Product::kLeft)),
+                                  entry.first);
+      };
+      if (llvm::any_of(products, stillReads)) p.line("tk::wgmma_wait<0>();");
       p.line("tk::touch({});", p(entry.first));
+    }
 }
 
 bool printProduct(Printer &p, Op &op) {
