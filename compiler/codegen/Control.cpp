@@ -34,6 +34,7 @@ void printLoop(Printer &p, const Op &loop) {
     for (const ir::Block *block : loop.blocks())
       p.bind(block->argument(position), {variables.back()});
   }
+  pinRunningSums(p, loop);
   const ir::Block &body = *loop.blocks().back();
   if (loop.is(For)) {
     const Value *trips = loop.operand(0);

@@ -124,6 +124,9 @@ std::string streamColumns(Printer &p, const Op &read);
 /// The same for a vector in shared memory.
 std::string streamShared(Printer &p, const Op &read);
 
+/// Stands before `loop`, for the sake of sums whose products run on from trip to trip.
+void pinRunningSums(Printer &p, const Op &loop);
+
 /// Ends a trip of `loop`, for the sake of operands that its products hold in registers.
 void touchHeldOperands(Printer &p, const Op &loop);
 

@@ -279,6 +279,20 @@ std::string declareDescriptor(Printer &p, const Product &product, size_t side,
   return name;
 }
 
+/// Inside the loop such a sum cannot be pinned. If the loop has one trip, NVVM would then work out
+/// its first value after the fence.
+void pinRunningSums(Printer &p, const Op &loop) {
+  if (!p.target.mma.async || !loop.is(OpKind::For)) return;
+  for (const Value *result : loop.results()) {
+    const size_t position = result->index() + 1;
+    const Value *first = loop.operand(position);
+    // A loop of unknown length stays a loop, and a constant is set before it.
+    if (ir::constantBits(first) && !ir::constantInt(loop.operand(0))) continue;
+    if (isRunning(loop.body().argument(position)) && !isRunning(first))
+      p.line("tk::pin({});", p(result));
+  }
+}
+
 /// ptxas 13.0 lets two products that never run at once share the registers of their left operands,
 /// even if the next trip still needs one. It does not if the loop seems to change that one.
 void touchHeldOperands(Printer &p, const Op &loop) {
