@@ -56,6 +56,10 @@ void checkIdleHints(const GridContext &grid) {
   const bool hasTma = grid.target->hasTma, fillsChannels = schedule.fillingWarps() > 0;
   refuseIf(schedule.products.empty() && hasTma, *grid.op, HintKind::Loader,
            "only a grid with products has a loader");
+  refuseIf(!schedule.hasLoader() && hasTma, *grid.op, HintKind::OneRing,
+           "only a loader's rings can be joined, and this grid has no loader");
+  refuseIf(schedule.hasLoader() && schedule.tensorMemory, *grid.op, HintKind::OneRing,
+           "products in tensor memory keep their rings apart");
   refuseIf(!schedule.products.empty() && hinted(*grid.op, HintKind::Spread) > 1, *grid.op,
            HintKind::Spread, "only an item without products can be spread");
   refuseIf(grid.variables().size() < 2, *grid.op, HintKind::Group, "bands need two grid variables");
