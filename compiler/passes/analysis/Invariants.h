@@ -8,7 +8,7 @@
 namespace tkc::passes {
 
 /// The ops of `loop` that make `values`, each after those that it reads. None if a value may differ
-/// between trips, or takes an op that is not `allowed`.
+/// between trips, takes an op that is not `allowed`, or takes a chain of more than twelve.
 std::optional<llvm::SmallSetVector<Op *, 8>>
 invariantSteps(const Op &loop, llvm::ArrayRef<Value *> values,
                llvm::function_ref<bool(const Op &)> allowed);

@@ -43,14 +43,14 @@ std::pair<Op *, Op *> readersOf(const Value *shared) {
   return {first, last};
 }
 
-std::pair<Op *, Op *> readersOfAll(llvm::ArrayRef<Op *> loads) {
+std::pair<Op *, Op *> readersOfAll(const Block &block, llvm::ArrayRef<Op *> loads) {
   llvm::SmallPtrSet<const Op *, 8> ends;
   for (const Op *load : loads) {
     const auto [first, last] = readersOf(load->result());
     ends.insert({first, last});
   }
   Op *first = nullptr, *last = nullptr;
-  for (Op &op : *loads.front()->parent())
+  for (Op &op : block)
     if (ends.contains(&op)) last = &op, first = first ? first : &op;
   return {first, last};
 }
@@ -140,13 +140,15 @@ private:
     const llvm::SmallVector<Op *> tiles =
         joins ? gatherTiles(loads, vectors) : llvm::SmallVector<Op *>();
     llvm::MapVector<std::tuple<Op *, Op *, int>, llvm::SmallVector<Op *>> groups;
+    const auto vectorReaders = readersOfAll(block, vectors),
+               tileReaders = readersOfAll(block, tiles);
     for (Op *load : loads) {
       auto [first, last] = readersOf(load->result());
       if (llvm::is_contained(vectors, load)) {
-        first = readersOfAll(vectors).first;
+        first = vectorReaders.first;
         last = block.back();
       } else if (llvm::is_contained(tiles, load)) {
-        std::tie(first, last) = readersOfAll(tiles);
+        std::tie(first, last) = tileReaders;
       } else if (together) {
         first = &*llvm::find_if(block, [](const Op &op) { return op.is(Mma) || op.is(Subview); });
         last = block.back()->previous();

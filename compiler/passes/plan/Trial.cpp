@@ -49,8 +49,9 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
   constexpr int64_t kFragmentRegisters = 16; // The least of a step, which is not yet cut.
   if (!copy.mma().async && !schedule.products.empty()) trial.tileRegisters += kFragmentRegisters;
   for (const Op *product : ir::collect(copy.body(), OpKind::Mma))
-    if (copy.mma().async && heldBy(*product, schedule) > trial.productRegisters) {
-      trial.productRegisters = heldBy(*product, schedule);
+    if (const int64_t held = copy.mma().async ? heldBy(*product, schedule) : 0;
+        held > trial.productRegisters) {
+      trial.productRegisters = held;
       trial.productLocation = product->location;
     }
   if (const std::optional<LateStore> late = findLateStore(copy.item()))

@@ -47,8 +47,9 @@ void hoistLoads(const GridContext &grid) {
         });
     if (!(operand || load->result()->type.isScalar()) || grid.writes(load->operand(0))) continue;
     for (Op *loop = enclosingLoop(*load); loop; loop = enclosingLoop(*loop)) {
+      if (operand && load->parentOp() != loop) break;
       const auto steps = invariantSteps(*loop, load->operands(), isScalarArithmetic);
-      if ((operand && load->parentOp() != loop) || !steps) break;
+      if (!steps) break;
       for (Op *step : *steps) step->moveBefore(loop);
       load->moveBefore(loop);
     }
