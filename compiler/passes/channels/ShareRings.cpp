@@ -5,7 +5,8 @@
 //   for k { acquire %b ... release %b }   =>   for k { acquire %a ... release %a }
 //
 // Every step of the one ring must stand before every step of the other. Each role then still meets
-// the slots in the order in which they are filled.
+// the slots in the order in which they are filled. A ring with steps both inside and outside a loop
+// may be filled a trip before it is read, so it counts as busy all through that loop.
 #include "passes/channels/ShareRings.h"
 
 #include "passes/Passes.h"
@@ -19,8 +20,18 @@ struct Ring {
   Op *channel = nullptr;
   Values buffers, tensors;
   llvm::SmallVector<const Op *> acquires;
-  int64_t first = 0, last = 0; ///< Of its steps, in the order of the text.
+  const Op *firstStep = nullptr, *lastStep = nullptr;
+  int64_t first = 0, last = 0; ///< Where it is busy, in the order of the text.
 };
+
+/// The outermost loop round `step` that does not hold `other`, if there is one.
+const Op *loopWithout(const Op &step, const Op *other) {
+  const Op *found = nullptr;
+  for (const Op *loop = enclosingLoop(step); loop && !loop->contains(other);
+       loop = enclosingLoop(*loop))
+    found = loop;
+  return found;
+}
 
 /// By their first steps.
 std::vector<Ring> ringsOf(const GridContext &grid, llvm::ArrayRef<Op *> channels) {
@@ -28,8 +39,10 @@ std::vector<Ring> ringsOf(const GridContext &grid, llvm::ArrayRef<Op *> channels
   for (Op *channel : channels)
     if (channel->has(Attr::Loader)) rings[channel].channel = channel;
   llvm::SmallVector<const Op *> order;
+  llvm::DenseMap<const Op *, int64_t> positions;
   int64_t now = 0;
   ir::walk(grid.body(), [&](const Op &op) {
+    positions[&op] = ++now;
     if (op.is(BulkLoad) || op.is(Copy)) {
       const bool bulk = op.is(BulkLoad);
       const auto filled = rings.find(ir::channelOf(bulk ? op.operand(1) : op.operands().back()));
@@ -41,12 +54,18 @@ std::vector<Ring> ringsOf(const GridContext &grid, llvm::ArrayRef<Op *> channels
     Ring &ring = found->second;
     if (op.is(Alloc)) return ring.buffers.push_back(op.result());
     if (op.is(Acquire)) ring.acquires.push_back(&op);
-    if (std::exchange(ring.last, ++now) != 0) return;
-    ring.first = now;
+    if (std::exchange(ring.lastStep, &op)) return;
+    ring.firstStep = &op;
     order.push_back(ring.channel);
   });
   std::vector<Ring> all;
-  for (const Op *channel : order) all.push_back(rings[channel]);
+  for (const Op *channel : order) {
+    Ring &ring = all.emplace_back(rings[channel]);
+    const Op *opening = loopWithout(*ring.firstStep, ring.lastStep),
+             *closing = loopWithout(*ring.lastStep, ring.firstStep);
+    ring.first = positions.at(opening ? opening : ring.firstStep);
+    ring.last = positions.at(closing ? closing->body().back() : ring.lastStep);
+  }
   return all;
 }
 
