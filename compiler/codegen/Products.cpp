@@ -273,7 +273,7 @@ std::string declareDescriptor(Printer &p, const Product &product, size_t side,
                               std::string_view type, const std::string &address) {
   const SharedLayout &memory = *product.operand(side)->type.sharedLayout;
   const MatrixDescriptor descriptor = describeOperand(memory, product.depthDim(side));
-  const std::string name = p.fresh(side == Product::kLeft ? "left" : "right");
+  std::string name = p.fresh(side == Product::kLeft ? "left" : "right");
   p.line("const tk::{}<{}{}> {}({});", type, memory.panelBytes,
          descriptor.transposed ? fmt::format(", {}", descriptor.leadingBytes) : "", name, address);
   return name;
