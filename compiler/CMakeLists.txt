@@ -9,6 +9,7 @@ function(tkc_library name)
   endif()
   add_library(tkc_${name} STATIC ${sources})
   target_link_libraries(tkc_${name} PUBLIC ${ARGN})
+  target_precompile_headers(tkc_${name} REUSE_FROM tkc_precompiled)
 endfunction()
 
 add_library(tkc_options INTERFACE)
@@ -16,6 +17,21 @@ target_include_directories(tkc_options INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(tkc_options SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_compile_options(tkc_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(tkc_options INTERFACE LLVMSupport fmt::fmt)
+
+# Parsing the libraries' headers would otherwise take most of each file's time.
+file(CONFIGURE OUTPUT Precompiled.cpp CONTENT "")
+add_library(tkc_precompiled OBJECT ${CMAKE_CURRENT_BINARY_DIR}/Precompiled.cpp)
+target_link_libraries(tkc_precompiled PRIVATE tkc_options)
+target_precompile_headers(tkc_precompiled PRIVATE
+  <algorithm> <array> <bit> <chrono> <cmath> <deque> <functional> <map> <memory> <mutex> <numeric>
+  <optional> <set> <string> <variant> <vector> <fmt/format.h> <fmt/ranges.h>
+  <llvm/ADT/DenseMap.h> <llvm/ADT/DenseSet.h> <llvm/ADT/MapVector.h> <llvm/ADT/STLExtras.h>
+  <llvm/ADT/SetVector.h> <llvm/ADT/SmallPtrSet.h> <llvm/ADT/StringExtras.h> <llvm/ADT/StringMap.h>
+  <llvm/ADT/StringSet.h> <llvm/Support/Error.h> <llvm/Support/FileSystem.h> <llvm/Support/JSON.h>
+  <llvm/Support/MathExtras.h> <llvm/Support/Path.h>)
+# Without a time stamp, ccache can share the result.
+target_compile_options(tkc_precompiled PRIVATE
+                       "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 
 add_library(tkc_runtime_headers INTERFACE)
 target_include_directories(tkc_runtime_headers INTERFACE ${PROJECT_SOURCE_DIR}/runtime/include)
