@@ -175,7 +175,8 @@ struct Counts {
 
 struct Options {
   /// Picks the order of the warps, and when asynchronous work completes: as late as the program
-  /// allows if `seed % 3` is 0, at once if it is 1, and at random if it is 2.
+  /// allows if `seed % 3` is 0, at once if it is 1, and at random if it is 2. Unless it is 0,
+  /// an f32 product is also fused with the sums that use it, wherever ptxas may do that.
   uint64_t seed = 0;
   /// Few, so that a small case still wraps a persistent loop.
   uint32_t smCount = 4;

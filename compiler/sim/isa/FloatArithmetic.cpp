@@ -1,5 +1,5 @@
 // Arithmetic on floats. An `.approx` instruction gives the correctly rounded result, which the
-// card's is near. Products and sums are never fused, though ptxas may fuse those without `.rn`.
+// card's is near. Contraction.cpp fuses the products and sums that ptxas may fuse.
 #include "sim/isa/Lanewise.h"
 #include "sim/machine/Floats.h"
 
@@ -126,14 +126,6 @@ uint64_t evaluateBits(const Form &form, const uint64_t *in) {
   return result;
 }
 
-TK_SIM_VECTORISED void fusedMultiplyAdd(uint32_t (&results)[warpSize], const void *a, const void *b,
-                                        const void *c) {
-  using detail::loadLane;
-  for (unsigned lane = 0; lane < warpSize; ++lane)
-    results[lane] = std::bit_cast<uint32_t>(canonical(
-        std::fma(loadLane<float>(a, lane), loadLane<float>(b, lane), loadLane<float>(c, lane))));
-}
-
 float flush(float value) {
   return std::fabs(value) < 0x1p-126F ? std::copysign(0.0F, value) : value;
 }
@@ -217,6 +209,18 @@ bool defineFastF32(Decoder &d, const Form &form) {
 }
 
 } // namespace
+
+TK_SIM_VECTORISED static void fuseLanes(uint32_t (&results)[warpSize], const void *a, const void *b,
+                                        const void *c) {
+  using detail::loadLane;
+  for (unsigned lane = 0; lane < warpSize; ++lane)
+    results[lane] = std::bit_cast<uint32_t>(canonical(
+        std::fma(loadLane<float>(a, lane), loadLane<float>(b, lane), loadLane<float>(c, lane))));
+}
+
+void fusedMultiplyAdd(uint32_t (&results)[warpSize], const void *a, const void *b, const void *c) {
+  fuseLanes(results, a, b, c);
+}
 
 void decodeFloatArithmetic(Decoder &d, Type type) {
   const auto op = opNamed(d.mnemonic());

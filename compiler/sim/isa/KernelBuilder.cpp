@@ -93,6 +93,7 @@ Result<Kernel> KernelBuilder::build() {
   kernel.localBytes = llvm::alignTo(localEnd, 16);
   kernel.dynamicSharedBase = llvm::alignTo(sharedEnd, dynamicAlignment);
   rankInstructions(kernel);
+  contractProducts();
   markMmaNeighbours();
   return std::move(kernel);
 }

@@ -22,6 +22,8 @@ public:
   bool isPredicate(llvm::StringRef name, unsigned scope) const;
   std::optional<Symbol> findSymbol(const ptx::Operand &operand, unsigned scope, bool wide);
   Operand constant(uint64_t value, bool wide);
+  /// A new register.
+  Operand allocate(bool wide);
   /// Where `_` is written.
   static Operand sink(bool wide) { return {.row = 0, .wide = wide}; }
   static Operand carryFlag() { return {.row = 2}; }
@@ -64,8 +66,8 @@ private:
   const ptx::Variable *findVariable(llvm::StringRef name, unsigned scope) const;
   uint32_t localOffset(const ptx::Variable &variable);
   uint32_t sharedAddress(const ptx::Variable &variable);
-  Operand allocate(bool wide);
   Operand preset(Preset::Kind kind, uint32_t argument, bool wide);
+  void contractProducts();
   void markMmaNeighbours();
 
   Kernel kernel;

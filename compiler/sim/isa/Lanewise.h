@@ -86,6 +86,9 @@ template <typename Function> void bitwise(Decoder &d, Function function) {
   });
 }
 
+/// `a * b + c` in each lane of three rows of f32, rounded once.
+void fusedMultiplyAdd(uint32_t (&results)[warpSize], const void *a, const void *b, const void *c);
+
 /// Calls `visit(T{})` with the unsigned type that stores `type`.
 template <typename Visit> void withStorage(Type type, Visit visit) {
   if (type.isWide())

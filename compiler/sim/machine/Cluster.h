@@ -147,6 +147,9 @@ public:
   uint64_t random(uint64_t bound);
   enum class Timing : uint8_t { Late, Early, Random };
   Timing timing() const { return Timing(options.seed % 3); }
+  /// Whether a sum is fused with a product that it adds, and with which if it adds two.
+  enum class Fusion : uint8_t { Never, PreferFirst, PreferSecond };
+  Fusion fusion() const { return Fusion(options.seed % 3); }
   bool completesAtOnce() {
     return timing() == Timing::Early || (timing() == Timing::Random && random(4) == 0);
   }

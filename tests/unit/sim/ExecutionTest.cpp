@@ -52,6 +52,31 @@ TEST(Instructions, GiveTheValuesThatThePtxManualDefines) {
   for (const auto &[code, expected] : cases) EXPECT_EQ(valueOf(code), expected) << code;
 }
 
+TEST(Instructions, FuseAProductWithASumByTheSeed) {
+  // r1 squared is 1 + 2^-22 + 2^-46, which rounds to r2. Only a fused sum sees the last term.
+  constexpr uint32_t plus = 0x28800000, minus = 0xa8800000;
+  const std::pair<const char *, std::array<uint32_t, 3>> cases[] = {
+      {"mul.f32 r3, r1, r1; sub.f32 r0, r3, r2;", {0, plus, plus}},
+      {"mul.f32 r3, r1, r1; sub.f32 r0, r2, r3;", {0, minus, minus}},
+      {"mul.f32 r3, r1, r1; sub.f32 r0, r3, r3;", {0, plus, minus}},
+      {"mul.f32 r1, r1, r1; neg.f32 r1, r1; mov.b32 r3, r1; add.f32 r0, r2, r3;",
+       {0, minus, minus}},
+      {"mul.f32 r3, r1, r1; bra NEXT; NEXT: sub.f32 r0, r3, r2;", {0, plus, plus}},
+      {"mul.rn.f32 r3, r1, r1; sub.f32 r0, r3, r2;", {}},
+      {"mul.f32 r3, r1, r1; sub.rn.f32 r0, r3, r2;", {}},
+      {"mul.f32 r3, r1, r1; max.f32 r3, r3, r1; sub.f32 r0, r3, r2;", {}},
+      {"mov.b32 r3, r2; @!first mul.f32 r3, r1, r1; sub.f32 r0, r3, r2;", {}},
+      {"mov.b32 r3, r2; @first bra JOIN; mul.f32 r3, r1, r1; JOIN: sub.f32 r0, r3, r2;", {}},
+  };
+  for (const auto &[code, expected] : cases) {
+    Snippet snippet{std::string("mov.f32 r1, 0f3F800001; mov.f32 r2, 0f3F800002;") + code, 1};
+    for (const uint64_t seed : {0, 1, 2}) {
+      snippet.options.seed = seed;
+      EXPECT_THAT(run(snippet).words, ElementsAre(expected[seed])) << code << " seed " << seed;
+    }
+  }
+}
+
 TEST(Divergence, LanesMeetAgainAfterABlockAtTheEndOfTheText) {
   const Outcome outcome = run({"@first bra COLD; JOIN: activemask.b32 r0; bra END;"
                                "COLD: add.u32 r1, r1, 1; bra JOIN; END:",
