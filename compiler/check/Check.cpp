@@ -5,6 +5,8 @@
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/thread.h"
 
+#include <future>
+
 namespace tkc::check {
 namespace {
 
@@ -17,7 +19,9 @@ constexpr int64_t kStepsPerOp = 8;
 
 /// The checker recurses as deep as the program nests, whatever stack its caller has.
 void runOnLargeStack(llvm::function_ref<void()> work) {
-  llvm::thread(std::optional(kStackBytes), work).join();
+  std::packaged_task<void()> task(work);
+  llvm::thread(std::optional(kStackBytes), [&] { task(); }).join();
+  task.get_future().get(); // Passes on an internal error.
 }
 
 /// Gathers the results of the attempts at one request.

@@ -9,6 +9,8 @@
 
 namespace tkc::check {
 
+class FileSnapshot;
+
 struct LoadOptions {
   /// Searched for imports, after the importing file's own folder.
   std::vector<std::string> includeFolders;
@@ -22,6 +24,8 @@ struct LoadOptions {
   };
   /// Has Clang read the text of a CUDA header.
   std::function<Survey(const std::string &text)> surveyHeader;
+  /// What files are read through. Null for the disk.
+  FileSnapshot *files = nullptr;
 };
 
 /// What can be said of a kernel before its constants are known.

@@ -187,7 +187,7 @@ std::unique_ptr<Header> Header::read(const SourceFile &file, std::string scope, 
                                      const LoadOptions &options, FileReader readFile,
                                      Diagnostics &diagnostics) {
   const std::optional<HeaderText> joined =
-      joinIncludes(file, options.includeFolders, readFile, diagnostics);
+      joinIncludes(file, options.includeFolders, readFile, diagnostics, *options.files);
   if (!joined) return nullptr;
   const LoadOptions::Survey answer =
       options.surveyHeader ? options.surveyHeader(joined->text)

@@ -108,8 +108,9 @@ bool isPragmaOnce(const Directive &directive) {
 
 class Joiner {
 public:
-  Joiner(llvm::ArrayRef<std::string> includeFolders, FileReader read, Diagnostics &diagnostics)
-      : read_(read), diagnostics_(diagnostics) {
+  Joiner(llvm::ArrayRef<std::string> includeFolders, const FileSnapshot &files, FileReader read,
+         Diagnostics &diagnostics)
+      : files_(files), read_(read), diagnostics_(diagnostics) {
     for (const std::string &folder : includeFolders)
       if (!llvm::sys::fs::exists(folder + "/cuda_runtime.h") &&
           !llvm::sys::fs::exists(folder + "/cuda/std"))
@@ -216,7 +217,7 @@ private:
     for (const std::string &folder : folders) {
       llvm::SmallString<128> path(llvm::sys::path::is_absolute(name) ? "" : folder);
       llvm::sys::path::append(path, name);
-      if (llvm::sys::fs::is_regular_file(path)) return std::string(path);
+      if (files_.has(std::string(path))) return std::string(path);
     }
     return "";
   }
@@ -263,6 +264,7 @@ private:
   }
 
   std::vector<std::string> folders_;
+  const FileSnapshot &files_;
   FileReader read_;
   Diagnostics &diagnostics_;
   HeaderText joined_;
@@ -282,8 +284,8 @@ Location HeaderText::locate(size_t offset, size_t length) const {
 
 std::optional<HeaderText> joinIncludes(const SourceFile &header,
                                        llvm::ArrayRef<std::string> includeFolders, FileReader read,
-                                       Diagnostics &diagnostics) {
-  Joiner joiner(includeFolders, read, diagnostics);
+                                       Diagnostics &diagnostics, const FileSnapshot &files) {
+  Joiner joiner(includeFolders, files, read, diagnostics);
   const Location end = {&header, static_cast<uint32_t>(header.text().size())};
   if (!joiner.add(header, end, false, false)) return std::nullopt;
   return joiner.take();

@@ -5,6 +5,7 @@
 // where it stands, since another architecture may take that branch.
 #pragma once
 
+#include "check/FileSnapshot.h"
 #include "support/Diagnostics.h"
 
 #include "llvm/ADT/ArrayRef.h"
@@ -39,9 +40,9 @@ struct HeaderText {
 /// has one address, by whatever path.
 using FileReader = llvm::function_ref<const SourceFile *(const std::string &path, Location asked)>;
 
-/// Nothing after an error.
+/// Nothing after an error. `files` says which of the user's files there are.
 std::optional<HeaderText> joinIncludes(const SourceFile &header,
                                        llvm::ArrayRef<std::string> includeFolders, FileReader read,
-                                       Diagnostics &diagnostics);
+                                       Diagnostics &diagnostics, const FileSnapshot &files = {});
 
 } // namespace tkc::check

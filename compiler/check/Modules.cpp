@@ -1,6 +1,6 @@
 #include "check/Modules.h"
 
-#include "support/Files.h"
+#include "check/FileSnapshot.h"
 #include "syntax/Limits.h"
 #include "syntax/Parse.h"
 
@@ -10,15 +10,12 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/Error.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
 #include <fmt/core.h>
 
 namespace tkc::check {
 namespace {
-
-namespace fs = llvm::sys::fs;
 
 /// Without `.` parts, and `path` alone if that is absolute.
 std::string pathFrom(llvm::StringRef folder, llvm::StringRef path) {
@@ -30,8 +27,10 @@ std::string pathFrom(llvm::StringRef folder, llvm::StringRef path) {
 
 class Loader {
 public:
-  Loader(Modules &modules, const LoadOptions &options, Diagnostics &diagnostics)
-      : modules_(modules), options_(options), diagnostics_(diagnostics) {}
+  Loader(Modules &modules, LoadOptions options, Diagnostics &diagnostics)
+      : modules_(modules), options_(std::move(options)), diagnostics_(diagnostics) {
+    if (!options_.files) options_.files = &disk_;
+  }
 
   bool run(std::string path, std::optional<std::string> text) {
     const size_t before = diagnostics_.all().size();
@@ -93,15 +92,15 @@ private:
   }
 
   const SourceFile *readOnce(const std::string &path, Location askedAt) {
-    llvm::SmallString<128> real;
-    const SourceFile *&file = read_[fs::real_path(path, real) ? llvm::StringRef(path) : real.str()];
-    if (file) return file;
-    llvm::Expected<std::string> text = readFile(path, syntax::kMaxSourceBytes);
-    if (!text) {
-      diagnostics_.error(askedAt, "unreadable-file", llvm::toString(text.takeError()));
+    llvm::Expected<const FileSnapshot::File &> found =
+        options_.files->read(path, syntax::kMaxSourceBytes);
+    if (!found) {
+      diagnostics_.error(askedAt, "unreadable-file", llvm::toString(found.takeError()));
       return nullptr;
     }
-    file = &modules_.sources.add(path, std::move(*text));
+    const SourceFile *&file = read_[found->realPath];
+    if (file) return file;
+    file = &modules_.sources.add(path, found->text);
     modules_.filesFromDisk.push_back(file);
     return file;
   }
@@ -157,7 +156,7 @@ private:
       return beside;
     }
     for (const std::string &folder : folders)
-      if (fs::is_regular_file(pathFrom(folder, name)))
+      if (options_.files->has(pathFrom(folder, name)))
         return fromDisk(pathFrom(folder, name), where);
     if (const Module *module = fromLibrary(pathFrom("", name))) return module;
 
@@ -173,7 +172,8 @@ private:
   }
 
   Modules &modules_;
-  const LoadOptions &options_;
+  LoadOptions options_;
+  FileSnapshot disk_;
   Diagnostics &diagnostics_;
   llvm::StringMap<const SourceFile *> read_; ///< By their real paths.
   llvm::DenseMap<const SourceFile *, const Module *> onDisk_;

@@ -1,5 +1,6 @@
 #include "driver/Input.h"
 
+#include "check/FileSnapshot.h"
 #include "driver/CudaHeaders.h"
 #include "driver/Embedded.h"
 #include "driver/Files.h"
@@ -52,44 +53,49 @@ bool sameParameters(const ir::Kernel &one, const ir::Kernel &other) {
 
 } // namespace
 
-check::LoadOptions loadOptions(const std::vector<std::string> &includeFolders) {
-  return {includeFolders, findInStandardLibrary, surveyHeader};
+check::LoadOptions loadOptions(const std::vector<std::string> &includeFolders,
+                               check::FileSnapshot *files) {
+  return {includeFolders, findInStandardLibrary, surveyHeader, files};
 }
 
 llvm::Expected<Input> Input::load(const std::string &path,
                                   const std::vector<std::string> &includeFolders, Sources &sources,
-                                  Diagnostics &diagnostics) {
+                                  Diagnostics &diagnostics, check::FileSnapshot *files) {
   if (path == "-") {
     llvm::Expected<std::string> text = readFile("/dev/stdin", syntax::kMaxSourceBytes);
     if (!text) return text.takeError();
-    return fromText("stdin.tk", std::move(*text), includeFolders, sources, diagnostics);
+    return fromText("stdin.tk", std::move(*text), includeFolders, sources, diagnostics, files);
   }
   Input input;
   input.path_ = path;
   if (path.ends_with(".tkir") || path.ends_with(".ir")) {
-    if (llvm::Error error = input.parseIr(sources, diagnostics)) return error;
+    check::FileSnapshot disk;
+    if (llvm::Error error = input.parseIr(files ? *files : disk, sources, diagnostics))
+      return error;
     return input;
   }
-  input.program_ = check::Program::load(path, loadOptions(includeFolders), sources, diagnostics);
+  input.program_ =
+      check::Program::load(path, loadOptions(includeFolders, files), sources, diagnostics);
   if (!input.program_) return diagnosed();
   return input;
 }
 
 llvm::Expected<Input> Input::fromText(const std::string &path, std::string text,
                                       const std::vector<std::string> &includeFolders,
-                                      Sources &sources, Diagnostics &diagnostics) {
+                                      Sources &sources, Diagnostics &diagnostics,
+                                      check::FileSnapshot *files) {
   Input input;
   input.path_ = path;
-  input.program_ = check::Program::fromText(path, std::move(text), loadOptions(includeFolders),
-                                            sources, diagnostics);
+  input.program_ = check::Program::fromText(
+      path, std::move(text), loadOptions(includeFolders, files), sources, diagnostics);
   if (!input.program_) return diagnosed();
   return input;
 }
 
-llvm::Error Input::parseIr(Sources &sources, Diagnostics &diagnostics) {
-  llvm::Expected<std::string> text = readFile(path_);
-  if (!text) return text.takeError();
-  parsed_ = ir::parse(sources.add(path_, std::move(*text)), diagnostics);
+llvm::Error Input::parseIr(check::FileSnapshot &files, Sources &sources, Diagnostics &diagnostics) {
+  llvm::Expected<const check::FileSnapshot::File &> file = files.read(path_);
+  if (!file) return file.takeError();
+  parsed_ = ir::parse(sources.add(path_, file->text), diagnostics);
   for (const auto &kernel : parsed_) {
     const auto &first =
         *llvm::find_if(parsed_, [&](const auto &other) { return other->name == kernel->name; });

@@ -12,14 +12,17 @@ using Choices = std::vector<std::unique_ptr<ir::Kernel>>;
 class Input {
 public:
   /// A path that ends in .tkir or .ir is IR text, where kernels of one name are its choices. "-"
-  /// is a program on standard input. `sources` must outlive the input and its kernels.
+  /// is a program on standard input. `sources` must outlive the input and its kernels. With
+  /// `files`, it reads through that snapshot.
   static llvm::Expected<Input> load(const std::string &path,
                                     const std::vector<std::string> &includeFolders,
-                                    Sources &sources, Diagnostics &diagnostics);
+                                    Sources &sources, Diagnostics &diagnostics,
+                                    check::FileSnapshot *files = nullptr);
   /// A program in memory. `path` names it in messages, and places its imports.
   static llvm::Expected<Input> fromText(const std::string &path, std::string text,
                                         const std::vector<std::string> &includeFolders,
-                                        Sources &sources, Diagnostics &diagnostics);
+                                        Sources &sources, Diagnostics &diagnostics,
+                                        check::FileSnapshot *files = nullptr);
 
   const std::string &path() const { return path_; }
   llvm::ArrayRef<check::Signature> kernels() const {
@@ -39,7 +42,7 @@ public:
                     Diagnostics &diagnostics) const;
 
 private:
-  llvm::Error parseIr(Sources &sources, Diagnostics &diagnostics);
+  llvm::Error parseIr(check::FileSnapshot &files, Sources &sources, Diagnostics &diagnostics);
 
   std::string path_;
   std::unique_ptr<check::Program> program_;
@@ -48,7 +51,8 @@ private:
 };
 
 /// With the standard library that is built in.
-check::LoadOptions loadOptions(const std::vector<std::string> &includeFolders);
+check::LoadOptions loadOptions(const std::vector<std::string> &includeFolders,
+                               check::FileSnapshot *files = nullptr);
 
 /// "`a`, `b` and `c`"
 std::string listNames(llvm::ArrayRef<std::string> names);

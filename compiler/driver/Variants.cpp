@@ -104,7 +104,10 @@ llvm::Expected<std::vector<Variant>> lowerChoices(const Choices &choices, const 
   };
   if (options.concurrent && all.size() > 1) {
     llvm::DefaultThreadPool pool;
-    for (Variant &variant : all) pool.async([&] { lower(variant); });
+    std::vector<std::shared_future<void>> lowered;
+    lowered.reserve(all.size());
+    for (Variant &variant : all) lowered.push_back(pool.async([&] { lower(variant); }));
+    for (const auto &each : lowered) each.get(); // Passes on an internal error.
   } else {
     llvm::for_each(all, lower);
   }

@@ -2,6 +2,7 @@
 
 #include "interp/Messages.h"
 #include "ir/Access.h"
+#include "support/Cancellation.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -66,6 +67,8 @@ bool checkExtent(const ir::Value *tensor, int axis, int64_t extent, llvm::String
 }
 
 bool HostEvaluator::run(const ir::Block &block) {
+  if (Cancellation::requested())
+    return fail(errorAt({}, Cancellation::kId, Cancellation::kText), {});
   return llvm::all_of(block, [&](const ir::Op &op) { return op.has(ir::kTerminator) || run(op); });
 }
 

@@ -3,6 +3,7 @@
 #include "interp/Messages.h"
 #include "interp/Program.h"
 #include "interp/TileOps.h"
+#include "support/Cancellation.h"
 #include "support/Elements.h"
 
 #include <cstring>
@@ -108,6 +109,7 @@ private:
 
   /// Up to the terminator.
   bool run(const Body &body) {
+    if (Cancellation::requested()) return fail(errorAt({}, Cancellation::kId, Cancellation::kText));
     for (const Step &step : llvm::ArrayRef(body.steps).drop_back()) {
       if (!execute(step)) return false;
       release(step);

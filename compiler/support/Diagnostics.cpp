@@ -8,13 +8,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <cstdlib>
 
 namespace tkc {
 namespace {
 
-constexpr int kInternalErrorStatus = 70;
 constexpr size_t kTabWidth = 4;
 /// A longer line is cut down to the part round the caret.
 constexpr size_t kBytesBeforeCaret = 120, kBytesFromCaret = 120;
@@ -148,14 +145,6 @@ std::string render(const Diagnostic &diagnostic, bool colour) {
     renderer.message(note.location, "note", kCyan, note.text);
   if (!diagnostic.fix.empty()) renderer.message({}, "help", kGreen, diagnostic.fix);
   return std::move(renderer.out);
-}
-
-void internalError(const std::string &what) {
-  const std::string text =
-      fmt::format("tkc: internal error: {}\nThis is a bug in tkc, not in your program.\n", what);
-  std::fputs(text.c_str(), stderr);
-  std::fflush(nullptr);
-  std::_Exit(kInternalErrorStatus);
 }
 
 } // namespace tkc

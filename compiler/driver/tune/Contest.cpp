@@ -67,6 +67,7 @@ llvm::Error Contest::inParallel(std::string_view activity, size_t count,
            finished[i].wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
     }
     if (interrupted_) break;
+    finished[i].get(); // Passes on an internal error.
     if (llvm::Error error = then(i)) {
       failed = true;
       return error;

@@ -1,5 +1,6 @@
 // Checks a launch, and feeds its clusters to the few that the card holds at a time.
 #include "sim/machine/Cluster.h"
+#include "support/Cancellation.h"
 
 #include <chrono>
 #include <fmt/format.h>
@@ -133,6 +134,7 @@ Status Grid::run() {
     if (cluster.finished()) continue;
     cluster.run();
     if (fault) return fault;
+    if (Cancellation::requested()) return Fault{Cancellation::kId, Cancellation::kText};
     if (cluster.finished()) {
       ++finished;
       if (started < total) cluster.start(started++);

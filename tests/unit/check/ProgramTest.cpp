@@ -1,5 +1,7 @@
 #include "Harness.h"
 
+#include "support/InternalError.h"
+
 #include <gmock/gmock.h>
 
 namespace tkc::check {
@@ -110,6 +112,18 @@ TEST(Tune, SeesTheArchitecture) {
       "const WIDE = arch >= 100\nkernel k() { tune N in 256, 128; require WIDE or N < 256 }");
   EXPECT_THAT(constantsOf(harness.instantiate({.arch = 90})), ElementsAre("N=128"));
   EXPECT_THAT(constantsOf(harness.instantiate({.arch = 100})), ElementsAre("N=256", "N=128"));
+}
+
+TEST(InternalErrors, ReachAnEmbedderFromTheCheckersThread) {
+  Harness harness("kernel k() { const A = 1 }");
+  const Request buggy{.observer = [](const Operand &) { internalError("a bug"); }};
+  EXPECT_EXIT(harness.instantiate(buggy), testing::ExitedWithCode(70), "internal error: a bug");
+  const auto embed = [&] {
+    throwOnInternalErrors();
+    EXPECT_THROW(harness.instantiate(buggy), InternalError);
+    std::_Exit(HasFailure() || harness.instantiate().outcome != Outcome::Success);
+  };
+  EXPECT_EXIT(embed(), testing::ExitedWithCode(0), "");
 }
 
 } // namespace
