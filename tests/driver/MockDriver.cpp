@@ -31,7 +31,8 @@ float milliseconds = 0;
 int loads = 0;
 unsigned char *lastFilled = nullptr;
 
-/// The context of card `n` is the number `n + 1`. The last of the stack is current.
+/// The primary context of card `n` is the number `n + 1`. With 100 added, it is a green context of
+/// 16 SMs there. The last of the stack is current.
 thread_local std::vector<CUcontext> contexts = {nullptr};
 
 /// A function is only the number of shared bytes that it is allowed.
@@ -65,6 +66,21 @@ CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   return give(context, static_cast<CUcontext>(host(device + 1)));
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
+  return give(id, reinterpret_cast<unsigned long long>(context));
+}
+CUresult cuCtxGetDevice(CUdevice *device) {
+  return give(device, static_cast<CUdevice>(reinterpret_cast<size_t>(contexts.back()) % 100 - 1));
+}
+CUresult cuCtxGetDevResource(CUcontext, CUdevResource *resource, CUdevResourceType type) {
+  return type == CU_DEV_RESOURCE_TYPE_SM ? give(&resource->sm.smCount, 16U)
+                                         : CUDA_ERROR_INVALID_VALUE;
+}
+/// Every stream behaves as the default one.
+CUresult cuStreamGetCtx(CUstream, CUcontext *context) {
+  return contexts.back() ? give(context, contexts.back()) : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) { return give(&contexts.emplace_back(), context); }

@@ -216,6 +216,23 @@ def test_kernels_can_be_copied_and_pickled():
         assert other.copy(torch.ones(2)).tolist() == [1, 1]
 
 
+def test_a_pickle_holds_the_files_that_were_loaded(tmp_path):
+    (tmp_path / "more").mkdir()
+    main, factor, alias = tmp_path / "main.tk", tmp_path / "more/factor.tk", tmp_path / "alias.tk"
+    main.write_text("""import "factor.tk"
+    import "alias.tk"
+    kernel f(x: f32[1]) -> (y: f32[1]) { grid i in range(1) { y[0] = FACTOR * x[0] } }""")
+    factor.write_text("const FACTOR = 2")
+    alias.symlink_to(factor)
+    loaded = tkc.load(main, include=factor.parent).f
+    main.unlink()
+    for changed in factor, tmp_path / "factor.tk":
+        changed.write_text("const FACTOR = 9")
+    for _ in range(2):
+        loaded = pickle.loads(pickle.dumps(loaded))
+        assert loaded(torch.ones(1)).item() == 2
+
+
 def test_numpy_alone_does_not_import_torch(python):
     script = f"""
 import sys, tkc

@@ -32,6 +32,18 @@ kernel shapes<D>(x: f32[N, D], starts: i32[B + 1], extra: i32 = 1)
   grid i in range(0) { y[0, 0] = x[0, 0] }
 }
 
+kernel misspelt(dy: f32[N], dsing: f32[N] = None) -> (dx: f32[N]) {
+  grid n in tiles(N, 64) { dx[n] = dy[n] }
+}
+
+kernel defaults<P = 3, ACT = relu, Q = 0.1>(x: f32[M, N], scale: f32 = P + 2) -> (y: f32[1]) {
+  grid i in range(1) { y[0] = scale * P * Q * ACT(f32(N)) * x[0, 0] }
+}
+kernel defaults_backward<P = 1, ACT = sigmoid, Q = 1.0>(dy: f32[1], scale: f32 = 1, N: i32 = 1)
+    -> (dx: f32[M, 7] = 0) {
+  grid i in range(1) { dx[0, 0] = scale * P * Q * ACT(f32(N)) * dy[0] }
+}
+
 kernel stranger(dy: f32[N], cache: f32[N]) -> (dx: f32[N]) {
   grid n in tiles(N, 64) { dx[n] = dy[n] * cache[n] }
 }
@@ -62,6 +74,22 @@ def test_a_backward_function():
     x = torch.ones(2, 2, requires_grad=True)
     axpy(x, torch.ones(2, 2), alpha=3.0).sum().backward()
     assert x.grad.unique().tolist() == [3]
+
+
+def test_the_backward_pass_gets_what_the_forward_one_left_out(device):
+    def backward(dy, M, N, P=1, Q=1, scale=1):
+        dx = dy.new_zeros(M, N)
+        dx[0, 0] = scale * int(P) * float(Q) * N * dy[0]
+        return {"dx": dx}
+
+    x = torch.zeros(2, 7, device=device)
+    x[0, 0] = 1
+    for rule in kernels.defaults_backward, backward:
+        operator = tkc.custom_op("tests::defaults", kernels.defaults, rule)
+        for options, slope in ({}, 10.5), ({"P": 4}, 16.8), ({"scale": 1.0}, 2.1):
+            y = operator(x.requires_grad_(), **options)
+            assert y.item() == pytest.approx(slope)
+            assert_close(torch.autograd.grad(y, x)[0], slope * x)
 
 
 def test_a_missing_gradient_is_an_error():
@@ -129,6 +157,8 @@ def test_packed_results_of_fake_tensors():
         (kernels.power, kernels.stranger, "takes `cache`, which is no parameter or result"),
         (kernels.power, kernels.power, "gives no gradient, such as `dx`"),
         (kernels.power, lambda x: {}, "takes no gradient, such as `dy`"),
+        (kernels.power, kernels.misspelt, "takes `dsing`, which matches nothing.* is `dsign`"),
+        (kernels.power, lambda dy, sign_grad=None: {}, "takes `sign_grad`, which matches nothing"),
         (programs.increase, kernels.stranger, "no `inout` parameter"),
         (programs.iota, None, "takes no tensor"),
     ],

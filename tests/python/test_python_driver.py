@@ -57,6 +57,20 @@ except tkc.ArgumentError as error:
     assert "`by` is on cuda:1, but `x` is on cuda:0" in output
 
 
+def test_launches_stay_in_a_green_context(run):
+    output = run("""
+driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+one_each = tkc.compile("kernel k(inout x: f32[N]) { grid i in range(sm_count) { x[i] = 0 } }").k
+for current in 1, 101, 102, 1:
+    driver.cuCtxSetCurrent(ctypes.c_void_p(current))
+    one_each(ones(0, 200))
+    driver.cuCtxGetCurrent(ctypes.byref(context))
+    assert context.value == current, "the thread's own context changed"
+""")
+    primary, green = ("132", "0"), ("16", "100")
+    assert re.findall(r"ctas=(\d+).* card=(\d+)", output) == [primary, green, primary, primary]
+
+
 def test_memory_comes_from_the_library_and_fills_are_queued(run):
     output = run("""
 kernels.two_steps(ones(1, 200), 2)

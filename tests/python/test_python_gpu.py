@@ -1,5 +1,6 @@
 """Streams, graphs, threads and other libraries, on a real GPU."""
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -31,6 +32,28 @@ def test_work_is_queued_on_the_current_stream(kernels):
         y = kernels.copy(x.fill_(1))
         assert not torch.cuda.current_stream().query(), "the call waited"
         assert y.sum() == 1000
+
+
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_work_is_ordered_under_a_green_context(kernels, own_stream):
+    x, a = torch.zeros(1000, device="cuda"), integers(300, 72, dtype=torch.bfloat16)
+    kernels.copy(x)
+    torch.cuda.synchronize()
+    green = torch.cuda.green_contexts.GreenContext.create(16, 0)
+    with contextlib.ExitStack() as stack:
+        if own_stream:
+            stack.enter_context(torch.cuda.stream(green.Stream()))
+        else:
+            green.set_context()
+            stack.callback(green.pop_context)
+        for value in range(1, 4):
+            torch.cuda._sleep(LONG_SLEEP)
+            assert kernels.copy(x.fill_(value)).sum() == 1000 * value
+            assert kernels.count(x).item() == 1000
+        assert_close(kernels.matmul(a, a), (a.float() @ a.float().T).bfloat16())
+        wide = integers(8, 65536)
+        assert_close(tkc.ops.softmax(wide), wide.softmax(-1))
+    assert kernels.copy(x).sum() == 3000
 
 
 def test_a_graph_can_capture_even_a_first_call(kernels):

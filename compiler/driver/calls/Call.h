@@ -2,6 +2,7 @@
 #pragma once
 
 #include "check/Check.h"
+#include "driver/calls/StreamContext.h"
 #include "interp/Host.h"
 #include "targets/Target.h"
 
@@ -15,6 +16,8 @@ struct Executor {
   int ordinal = 0; ///< Of the GPU.
   /// Null for the one that suits the GPU, or else the default.
   const Target *target = nullptr;
+  /// That of the stream on which a GPU's work is queued.
+  StreamContext context;
 };
 
 inline const Target &targetOffGpu(const Executor &executor) {
@@ -60,7 +63,8 @@ public:
     }
   }
   explicit CallKey(const Executor &executor)
-      : words_{int64_t(executor.kind), executor.ordinal, std::bit_cast<int64_t>(executor.target)} {}
+      : words_{int64_t(executor.kind), executor.ordinal, std::bit_cast<int64_t>(executor.target),
+               std::bit_cast<int64_t>(executor.context.id)} {}
 
   void add(int64_t word) { words_.push_back(word); }
   void add(int position, llvm::StringRef text) {

@@ -62,7 +62,16 @@ check::Request Callable::requestFor(const Call &call, const Target &target) cons
 
 llvm::Expected<Callable::Instance &> Callable::instanceFor(const Call &call,
                                                            Diagnostics &diagnostics) {
-  CallKey key(call.executor);
+  Executor executor = call.executor;
+  const GpuContext *gpu = nullptr;
+  if (executor.kind == Executor::Kind::Gpu) {
+    llvm::Expected<GpuContext &> opened =
+        GpuContext::open(executor.ordinal, executor.target, executor.context);
+    if (!opened) return opened.takeError();
+    gpu = &*opened;
+    executor.context.id = gpu->id(); // Many streams lead to the primary context.
+  }
+  CallKey key(executor);
   for (const auto &[position, value] : call.settings)
     if (position < firstExtent_) key.add(position, value);
   key.add(-1);
@@ -76,12 +85,7 @@ llvm::Expected<Callable::Instance &> Callable::instanceFor(const Call &call,
     return *known->second;
 
   auto instance = std::make_unique<Instance>();
-  const Executor &executor = call.executor;
-  if (executor.kind == Executor::Kind::Gpu) {
-    llvm::Expected<GpuContext &> gpu = GpuContext::open(executor.ordinal, executor.target);
-    if (!gpu) return gpu.takeError();
-    instance->gpu = &*gpu;
-  }
+  instance->gpu = gpu;
   const Target &target = instance->gpu ? instance->gpu->target() : targetOffGpu(executor);
   if (llvm::Error error =
           program_->input->instantiate(signature_, requestFor(call, target), diagnostics)

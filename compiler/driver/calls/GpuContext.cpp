@@ -2,6 +2,8 @@
 
 #include "driver/GpuLaunch.h"
 
+#include "llvm/ADT/ScopeExit.h"
+
 #include <fmt/core.h>
 
 #include <map>
@@ -41,21 +43,41 @@ private:
   cuda::Handle stream_;
 };
 
+/// The thread gets its own context back, even if `work` has set another.
+llvm::Error within(const cuda::Driver &driver, cuda::Handle context,
+                   llvm::function_ref<llvm::Error()> work) {
+  if (llvm::Error error = driver.check(driver.pushContext(context), "cannot use the GPU"))
+    return error;
+  const llvm::scope_exit pop([&] { driver.popContext(&context); });
+  return work();
+}
+
+/// The default stream stands for that of whatever context is current, which may be another card's.
+bool isOnCard(const cuda::Driver &driver, StreamContext context, const Card &card) {
+  std::optional<int> device;
+  llvm::consumeError(within(driver, context.handle, [&] {
+    device = StreamContext::currentDevice();
+    return llvm::Error::success();
+  }));
+  return device == card.device;
+}
+
 } // namespace
 
-llvm::Expected<GpuContext &> GpuContext::open(int ordinal, const Target *target) {
+llvm::Expected<GpuContext &> GpuContext::open(int ordinal, const Target *target,
+                                              StreamContext wanted) {
   static std::mutex mutex;
   // Never destroyed: at exit, the driver may have shut down already.
-  static auto &contexts = *new std::map<std::pair<int, const Target *>, GpuContext>;
+  static auto &contexts = *new std::map<std::tuple<int, const Target *, uint64_t>, GpuContext *>;
   const std::scoped_lock lock(mutex);
-  const std::pair key(ordinal, target);
-  if (const auto known = contexts.find(key); known != contexts.end()) return known->second;
+  GpuContext *&asked = contexts[{ordinal, target, wanted.id}];
+  if (asked) return *asked;
 
   llvm::Expected<std::vector<Card>> cards = findCards();
   if (!cards) return cards.takeError();
   if (ordinal < 0 || ordinal >= std::ssize(*cards))
     return failure(fmt::format("there is no GPU {}; the driver has {}", ordinal, cards->size()));
-  const Card &card = (*cards)[ordinal];
+  Card &card = (*cards)[ordinal];
   if (!target) target = targetForCapability(card.capability);
   if (!target || !runs(card, *target))
     return failure(fmt::format("the {} (sm_{}) does not run code for {}", card.name,
@@ -66,21 +88,25 @@ llvm::Expected<GpuContext &> GpuContext::open(int ordinal, const Target *target)
   if (llvm::Error error =
           driver.check(driver.retainContext(&handle, card.device), "cannot use the " + card.name))
     return error;
-  GpuContext context(driver, handle, card, *target);
-  if (llvm::Error error =
-          context.whileCurrent([&] { return openGpu(card, *target).moveInto(context.model_); }))
-    return error;
-  return contexts.emplace(key, std::move(context)).first->second;
+  if (wanted.handle && wanted.handle != handle && isOnCard(driver, wanted, card))
+    card.smCount = wanted.smCount().value_or(card.smCount);
+  else
+    wanted = {handle, 0};
+  GpuContext *&found = contexts[{ordinal, target, wanted.id}];
+  if (!found) {
+    GpuContext context(driver, wanted, card, *target);
+    if (llvm::Error error = within(driver, wanted.handle,
+                                   [&] { return openGpu(card, *target).moveInto(context.model_); }))
+      return error;
+    found = new GpuContext(std::move(context));
+  }
+  return *(asked = found);
 }
 
 llvm::Error GpuContext::whileCurrent(llvm::function_ref<llvm::Error()> work) const {
   cuda::Handle current = nullptr;
   if (driver_.currentContext(&current) == 0 && current == context_) return work();
-  if (llvm::Error error = driver_.check(driver_.pushContext(context_), "cannot use the GPU"))
-    return error;
-  llvm::Error outcome = work();
-  driver_.popContext(&current);
-  return outcome;
+  return within(driver_, context_, work);
 }
 
 llvm::Error GpuContext::link(Plan &plan) const {

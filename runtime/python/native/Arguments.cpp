@@ -125,8 +125,22 @@ bool Arguments::addSetting(int position, PyObject *value) {
   return text.has_value();
 }
 
+bool Arguments::noteWrites() const {
+  return written_.empty() || tracker_->noteWrites(tupleOf(written_).get());
+}
+
+bool Arguments::passes(PyObject *value, const Library &owner) {
+  if (screening_ == Screening::None || !owner.tracksTensors()) return true;
+  if (!marks_) marks_ = owner.marks(screening_);
+  return owner.isPlain(value, marks_.get());
+}
+
 bool Arguments::readScalar(size_t index) {
   PyObject *value = values[index];
+  if (!PyFloat_CheckExact(value) && !PyLong_Check(value)) {
+    const Library *own = Library::of(value); // A tensor of one element may need a gradient.
+    if (own ? !passes(value, *own) : PyErr_Occurred() != nullptr) return false;
+  }
   driver::CallArgument &argument = call.arguments[index];
   if (const Object integer(PyIndex_Check(value) ? PyNumber_Index(value) : nullptr); integer) {
     int overflow = 0;
@@ -144,10 +158,18 @@ bool Arguments::readTensor(PyObject *value, const Parameter &parameter,
                            driver::StoredTensor &tensor) {
   const Library *own = Library::of(value);
   if (!own) return !PyErr_Occurred() && refuseValue(value, parameter, "a tensor");
+  if (!passes(value, *own)) return false;
   if (!library) library = own;
   borrowed |= own != library || !own->hasStreams();
   int place = kHost;
   if (!library->read(value, parameter, tensor, place, keepAlive_.emplace_back())) return false;
+  if (own->tracksTensors()) {
+    // PyTorch keeps no memory for a tensor that it knows to be all zeros.
+    if (screening_ != Screening::None && tensor.address == 0 && product(tensor.shape) > 0)
+      return false;
+    tracker_ = own;
+    if (parameter.direction != ir::Parameter::Direction::In) written_.push_back(value);
+  }
   if (!firstTensor_) {
     firstTensor_ = &parameter.name;
     ordinal = place;

@@ -27,11 +27,14 @@ private:
 
 class Arguments {
 public:
-  Arguments(const driver::Callable &callable, const Keywords &keywords)
-      : signature_(callable.signature()), keywords_(keywords) {}
+  Arguments(const driver::Callable &callable, const Keywords &keywords, Screening screening)
+      : signature_(callable.signature()), keywords_(keywords), screening_(screening) {}
 
   /// From a tuple and a dictionary, which must outlive this. It leaves the executor as it is.
+  /// False with no exception set means that the call is screened out.
   bool read(PyObject *positional, PyObject *named);
+  /// Tells the library of the given tensors that the kernel will write, so that autograd knows.
+  bool noteWrites() const;
 
   driver::Call call;
   /// For each of the signature's parameters; null if it was not given.
@@ -47,12 +50,18 @@ private:
   bool placePositional(PyObject *positional);
   bool placeNamed(PyObject *name, PyObject *value);
   bool addSetting(int position, PyObject *value);
+  bool passes(PyObject *value, const Library &owner);
   bool readScalar(size_t index);
   bool readTensor(PyObject *value, const check::Signature::Parameter &parameter,
                   driver::StoredTensor &tensor);
 
   const check::Signature &signature_;
   const Keywords &keywords_;
+  Screening screening_;
+  Object marks_;
+  /// The library that tracks some of the tensors, and those of them that are written.
+  const Library *tracker_ = nullptr;
+  llvm::SmallVector<PyObject *, 4> written_;
   PyObject *device_ = nullptr;
   const std::string *firstTensor_ = nullptr;
   llvm::SmallVector<Object, 16> keepAlive_;

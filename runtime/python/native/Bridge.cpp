@@ -41,6 +41,10 @@ PyObject *bridge() {
 }
 
 bool report(llvm::Error outcome, const Diagnostics &diagnostics, Stage stage) {
+  if (PyErr_Occurred()) {
+    llvm::consumeError(std::move(outcome));
+    return false;
+  }
   const bool failed = static_cast<bool>(outcome);
   std::vector<Diagnostic> shown;
   for (const Diagnostic &diagnostic : diagnostics.all())
@@ -53,11 +57,12 @@ bool report(llvm::Error outcome, const Diagnostics &diagnostics, Stage stage) {
       std::move(outcome),
       [&](const driver::Failure &failure) {
         if (failure.status == driver::ExitStatus::Usage) stage = Stage::Arguments;
+        if (failure.status == driver::ExitStatus::Bug) stage = Stage::Internal;
         if (!failure.text.empty()) shown.push_back({.text = failure.text, .fix = failure.help});
       },
       [&](const interp::DiagnosticError &error) { shown.push_back(error.diagnostic); },
       [&](const llvm::ErrorInfoBase &error) { shown.push_back({.text = error.message()}); });
-  constexpr const char *kStages[] = {"arguments", "compiling", "running"};
+  constexpr const char *kStages[] = {"arguments", "compiling", "running", "internal"};
   callMethod(bridge(), "fail", kStages[static_cast<int>(stage)], tupleOf(shown, fieldsOf));
   return false;
 }

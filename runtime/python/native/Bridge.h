@@ -12,9 +12,10 @@ namespace tkc::python {
 PyObject *bridge();
 
 /// What was going on, by which the bridge picks an exception's class.
-enum class Stage : uint8_t { Arguments, Compiling, Running };
+enum class Stage : uint8_t { Arguments, Compiling, Running, Internal };
 
-/// Raises what `outcome` and the diagnostics say, or issues their warnings.
+/// Raises what `outcome` and the diagnostics say, or issues their warnings. An exception that is
+/// set already, such as `KeyboardInterrupt`, stands.
 bool report(llvm::Error outcome, const Diagnostics &diagnostics, Stage stage);
 
 /// Raises an `ArgumentError`.

@@ -1,6 +1,7 @@
 #include "native/Kernel.h"
 
 #include "native/Bridge.h"
+#include "native/Unlocked.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -43,24 +44,32 @@ const Target *targetNamed(std::string_view name) {
   return nullptr;
 }
 
-bool Kernel::chooseExecutor(Arguments &arguments, PreparedCall::Surroundings &surroundings) const {
+bool Kernel::chooseExecutor(int ordinal, driver::Executor &executor, uint64_t &seed) const {
   using Kind = driver::Executor::Kind;
-  driver::Executor &executor = arguments.call.executor;
   executor.target = target_;
-  if (arguments.ordinal != kHost) {
+  if (ordinal != kHost) {
     executor.kind = Kind::Gpu;
-    executor.ordinal = arguments.ordinal;
-    return arguments.library->currentStream(arguments.ordinal, surroundings.stream);
+    executor.ordinal = ordinal;
+    return true;
   }
   const Object simulation = callMethod(bridge(), "simulation");
   if (!simulation || simulation.get() == Py_None) return static_cast<bool>(simulation);
   const char *arch = nullptr;
-  unsigned long long seed = 0;
-  if (!PyArg_ParseTuple(simulation.get(), "zK", &arch, &seed)) return false;
+  unsigned long long given = 0;
+  if (!PyArg_ParseTuple(simulation.get(), "zK", &arch, &given)) return false;
   executor.kind = Kind::Simulator;
-  surroundings.seed = seed;
+  seed = given;
   if (arch) executor.target = targetNamed(arch);
   return !arch || executor.target;
+}
+
+bool Kernel::choosePlace(Arguments &arguments, PreparedCall::Surroundings &surroundings) const {
+  driver::Executor &executor = arguments.call.executor;
+  if (!chooseExecutor(arguments.ordinal, executor, surroundings.seed)) return false;
+  if (arguments.ordinal == kHost) return true;
+  if (!arguments.library->currentStream(arguments.ordinal, surroundings.stream)) return false;
+  executor.context = driver::StreamContext::of(surroundings.stream);
+  return true;
 }
 
 std::shared_ptr<const Kernel::Entry> Kernel::entryFor(const Arguments &arguments) {
@@ -81,12 +90,14 @@ std::shared_ptr<const Kernel::Entry> Kernel::entryFor(const Arguments &arguments
   return entries_[key.bytes()] = std::move(entry);
 }
 
-Object Kernel::call(PyObject *positional, PyObject *named) {
-  Arguments arguments(callable_, keywords_);
+Object Kernel::call(PyObject *positional, PyObject *named, Screening screening) {
+  Arguments arguments(callable_, keywords_, screening);
   PreparedCall::Surroundings surroundings;
-  if (!arguments.read(positional, named) || !chooseExecutor(arguments, surroundings)) return {};
+  if (!arguments.read(positional, named))
+    return PyErr_Occurred() ? Object() : Object::borrow(Py_NotImplemented);
+  if (!choosePlace(arguments, surroundings)) return {};
   const std::shared_ptr<const Entry> entry = entryFor(arguments);
-  if (!entry) return {};
+  if (!entry || !arguments.noteWrites()) return {};
 
   // The workspace goes back to its allocator while the kernel is still queued. As for any temporary
   // of that library, the next owner's work comes later in the same stream.
@@ -102,8 +113,8 @@ Object Kernel::call(PyObject *positional, PyObject *named) {
   }
 
   Diagnostics diagnostics;
-  llvm::Error outcome =
-      withoutInterpreterLock([&] { return prepared.run(buffers, surroundings, diagnostics); });
+  llvm::Error outcome = withoutInterpreterLock(
+      [&] { return prepared.run(buffers, surroundings, diagnostics); }, Unlocked::Holds::Nothing);
   if (!report(std::move(outcome), diagnostics, Stage::Running)) return {};
   if (arguments.borrowed && arguments.ordinal != kHost &&
       !arguments.library->synchronize(arguments.ordinal))
@@ -112,23 +123,22 @@ Object Kernel::call(PyObject *positional, PyObject *named) {
 }
 
 Object Kernel::tune(PyObject *positional, PyObject *named, driver::TuneOptions options) {
-  Arguments arguments(callable_, keywords_);
+  Arguments arguments(callable_, keywords_, Screening::None);
   PreparedCall::Surroundings surroundings;
-  if (!arguments.read(positional, named) || !chooseExecutor(arguments, surroundings)) return {};
-  options.onProgress = [](const driver::TuneProgress &) {
-    const PyGILState_STATE state = PyGILState_Ensure();
-    const bool proceeds = !PyErr_Occurred() && PyErr_CheckSignals() == 0;
-    PyGILState_Release(state);
-    return proceeds;
-  };
+  if (!arguments.read(positional, named) || !choosePlace(arguments, surroundings)) return {};
+  // It measures on the whole card, in the primary context, whose work waits for no other's.
+  if (std::exchange(arguments.call.executor.context, {}).handle)
+    withoutInterpreterLock([&] {
+      const auto stream = static_cast<driver::cuda::Handle>(surroundings.stream);
+      auto cuda = driver::cuda::Driver::get();
+      if (cuda) cuda->synchronize(stream);
+      llvm::consumeError(cuda.takeError()); // Tuning meets any fault again, and reports it.
+    });
+  options.onProgress = [](const driver::TuneProgress &) { return !Cancellation::requested(); };
   Diagnostics diagnostics;
   llvm::Expected<driver::TuneReport> outcome = withoutInterpreterLock(
       [&] { return callable_.tune(arguments.call, std::move(options), diagnostics); });
   entries_.clear();
-  if (PyErr_Occurred()) {
-    llvm::consumeError(outcome.takeError());
-    return {};
-  }
   if (!report(outcome.takeError(), diagnostics, Stage::Compiling)) return {};
   return toPython(outcome->entry->json());
 }

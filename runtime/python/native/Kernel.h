@@ -12,16 +12,22 @@ public:
          const Target *target)
       : callable_(std::move(program), signature), keywords_(callable_), target_(target) {}
 
-  /// Gives None, the one result, or a tuple of them.
-  Object call(PyObject *positional, PyObject *named);
+  /// Gives None, the one result, or a tuple of them; or `NotImplemented` if it is screened out.
+  Object call(PyObject *positional, PyObject *named, Screening screening);
   /// Gives the winner as a line of the tuning file.
   Object tune(PyObject *positional, PyObject *named, driver::TuneOptions options);
 
   /// The fields of `tkc.Signature`.
   Object signature() const;
+
+  // These describe a call without making it. `tensors` has None or (element, shape) for each
+  // parameter, `settings` maps names to text, and `ordinal` says where the call would run.
+
+  /// The value of each constant and of each scalar that has a default, and a formula for each
+  /// run-time extent, as pairs with their names.
+  Object impliedValues(PyObject *tensors, PyObject *settings, int ordinal);
   /// For each result, its element type, whether it is blocked, and a formula for each extent.
-  /// `tensors` has None or (element, shape) for each parameter, and `settings` maps names to text.
-  Object resultFormulas(PyObject *tensors, PyObject *settings);
+  Object resultFormulas(PyObject *tensors, PyObject *settings, int ordinal);
 
 private:
   /// All that a warm call needs.
@@ -30,7 +36,9 @@ private:
     std::vector<Object> allocators; ///< For each of its allocations.
   };
 
-  bool chooseExecutor(Arguments &arguments, driver::PreparedCall::Surroundings &surroundings) const;
+  bool chooseExecutor(int ordinal, driver::Executor &executor, uint64_t &seed) const;
+  bool choosePlace(Arguments &arguments, driver::PreparedCall::Surroundings &surroundings) const;
+  const ir::Kernel *instantiate(PyObject *tensors, PyObject *settings, int ordinal);
   std::shared_ptr<const Entry> entryFor(const Arguments &arguments);
   Object results(const Arguments &arguments) const;
 

@@ -94,6 +94,12 @@ const Library *Library::of(PyObject *value) {
   if (!hasStreams) return nullptr;
   Library &library = byObject[object.get()];
   library.hasStreams_ = hasStreams.get() == Py_True;
+  if (!library.object_ && PyObject_HasAttrString(object.get(), "marks"))
+    for (const auto &[field, name] : {std::pair(&library.lazyMarks_, "lazy_marks"),
+                                      {&library.plainTypes_, "plain_types"},
+                                      {&library.noteWrites_, "note_writes"},
+                                      {&library.marks_, "marks"}})
+      if (*field = PyObject_GetAttrString(object.get(), name); !*field) return nullptr;
   library.object_ = object.release();
   if (PyCapsule_IsValid(capsule.get(), "dlpack_exchange_api")) {
     const auto *exchange = static_cast<const dlpack::Exchange *>(
@@ -134,6 +140,26 @@ bool Library::read(PyObject *value, const Parameter &parameter, driver::StoredTe
                               versioned->major, dlpack::kMajorVersion));
   tensor.readOnly = (versioned->flags & dlpack::kReadOnly) != 0;
   return readDLPack(versioned->tensor, value, parameter, tensor, ordinal);
+}
+
+Object Library::marks(Screening screening) const {
+  return screening == Screening::All ? Object(PyObject_CallNoArgs(marks_))
+                                     : Object::borrow(lazyMarks_);
+}
+
+bool Library::isPlain(PyObject *value, PyObject *marks) const {
+  if (!marks || marks == Py_None ||
+      PySequence_Contains(plainTypes_, reinterpret_cast<PyObject *>(Py_TYPE(value))) != 1)
+    return false;
+  for (Py_ssize_t i = 0, count = PyTuple_Size(marks); i < count; ++i) {
+    const Object marked(PyObject_CallFunctionObjArgs(PyTuple_GetItem(marks, i), value, nullptr));
+    if (marked.get() != Py_False) return false;
+  }
+  return true;
+}
+
+bool Library::noteWrites(PyObject *tensors) const {
+  return tensors && Object(PyObject_CallFunctionObjArgs(noteWrites_, tensors, nullptr));
 }
 
 bool Library::currentStream(int ordinal, void *&stream) const {

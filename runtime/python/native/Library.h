@@ -11,6 +11,15 @@ namespace tkc::python {
 /// The ordinal that stands for the CPU.
 constexpr int kHost = -1;
 
+/// Which calls are left to Python, because a launch would miss something about their tensors.
+enum class Screening : uint8_t {
+  None,
+  /// Those with a tensor whose memory does not hold its values, such as a lazily negated one.
+  Values,
+  /// Also those that the tensors' library has to see, for a gradient or a trace.
+  All
+};
+
 /// The native side of a `tkc._libraries.Library`. It lasts as long as the process.
 class Library {
 public:
@@ -21,6 +30,14 @@ public:
   /// `value` and `keepAlive` last. Messages speak of `parameter`.
   bool read(PyObject *value, const check::Signature::Parameter &parameter,
             driver::StoredTensor &tensor, int &ordinal, Object &keepAlive) const;
+  /// A tuple of functions, which say of a tensor that it is to be screened out; or None if all are.
+  Object marks(Screening screening) const;
+  /// Whether the library has anything to screen for, and wants to hear of writes.
+  bool tracksTensors() const { return marks_ != nullptr; }
+  /// False too after an exception.
+  bool isPlain(PyObject *value, PyObject *marks) const;
+  /// Tells the library that a tuple of its tensors is about to change.
+  bool noteWrites(PyObject *tensors) const;
   bool currentStream(int ordinal, void *&stream) const;
   /// A function of no arguments that makes such a tensor.
   Object allocator(ElementType element, llvm::ArrayRef<int64_t> shape, int ordinal) const;
@@ -32,6 +49,8 @@ public:
 private:
   bool hasStreams_ = true;
   PyObject *object_ = nullptr;
+  // Its attributes of these names. Null if it does not track its tensors.
+  PyObject *marks_ = nullptr, *lazyMarks_ = nullptr, *plainTypes_ = nullptr, *noteWrites_ = nullptr;
   const dlpack::Exchange *exchange_ = nullptr;
 };
 

@@ -1,9 +1,12 @@
 // The module `tkc._native`. _native.pyi declares its functions.
 #include "native/Bridge.h"
 #include "native/Kernel.h"
+#include "native/Unlocked.h"
 
+#include "check/FileSnapshot.h"
 #include "driver/Embedded.h"
 #include "driver/Toolkit.h"
+#include "support/InternalError.h"
 
 namespace tkc::python {
 namespace {
@@ -29,18 +32,38 @@ bool readPaths(PyObject *tuple, std::vector<std::string> &paths) {
   return !PyErr_Occurred();
 }
 
-PyObject *open(PyObject *, PyObject *arguments) {
+/// From a tuple of (path, real path, text), all as bytes.
+bool readFiles(PyObject *tuple, check::FileSnapshot::Files &files) {
+  for (Py_ssize_t i = 0, count = PyTuple_Size(tuple); i < count; ++i) {
+    const char *path = nullptr, *realPath = nullptr, *text = nullptr;
+    Py_ssize_t size = 0;
+    if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "yyy#", &path, &realPath, &text, &size))
+      return false;
+    files[path] = {realPath, {text, size_t(size)}};
+  }
+  return !PyErr_Occurred();
+}
+
+Object bytesOf(const std::string &text) {
+  return Object(PyBytes_FromStringAndSize(text.data(), std::ssize(text)));
+}
+
+PyObject *openProgram(PyObject *, PyObject *arguments) {
   const char *path = nullptr, *text = nullptr, *arch = nullptr, *tuning = nullptr;
   Py_ssize_t size = 0;
-  PyObject *include = nullptr;
+  PyObject *include = nullptr, *saved = nullptr;
   int debug = 0;
   std::vector<std::string> folders;
-  if (!PyArg_ParseTuple(arguments, "yz#Ozpy", &path, &text, &size, &include, &arch, &debug,
-                        &tuning) ||
+  if (!PyArg_ParseTuple(arguments, "yz#OzpyO", &path, &text, &size, &include, &arch, &debug,
+                        &tuning, &saved) ||
       !readPaths(include, folders))
     return nullptr;
   const Target *target = arch ? targetNamed(arch) : nullptr;
   if (arch && !target) return nullptr;
+
+  check::FileSnapshot::Files files;
+  if (saved != Py_None && !readFiles(saved, files)) return nullptr;
+  auto snapshot = saved == Py_None ? check::FileSnapshot() : check::FileSnapshot(std::move(files));
 
   auto program = std::make_shared<driver::LoadedProgram>();
   program->debug = debug != 0;
@@ -48,26 +71,30 @@ PyObject *open(PyObject *, PyObject *arguments) {
   Diagnostics diagnostics;
   llvm::Error outcome = withoutInterpreterLock([&]() -> llvm::Error {
     Sources &sources = program->sources;
-    auto input =
-        text ? driver::Input::fromText(path, {text, size_t(size)}, folders, sources, diagnostics)
-             : driver::Input::load(path, folders, sources, diagnostics);
+    auto input = text ? driver::Input::fromText(path, {text, size_t(size)}, folders, sources,
+                                                diagnostics, &snapshot)
+                      : driver::Input::load(path, folders, sources, diagnostics, &snapshot);
     if (llvm::Error error = std::move(input).moveInto(program->input); error || !*tuning)
       return error;
     return driver::readTuningFile(tuning, sources, diagnostics).moveInto(program->tuning);
   });
   if (!report(std::move(outcome), diagnostics, Stage::Compiling)) return nullptr;
-  return tupleOf(program->input->kernels(),
-                 [&](const check::Signature &signature) {
-                   return wrap(std::make_unique<Kernel>(program, signature, target));
-                 })
-      .release();
+  Object kernels = tupleOf(program->input->kernels(), [&](const check::Signature &signature) {
+    return wrap(std::make_unique<Kernel>(program, signature, target));
+  });
+  Object read = tupleOf(snapshot.files(), [](const auto &entry) {
+    const auto &[asked, file] = entry;
+    return makeTuple(bytesOf(asked), bytesOf(file.realPath), bytesOf(file.text));
+  });
+  return makeTuple(std::move(kernels), std::move(read)).release();
 }
 
+template <Screening screening>
 PyObject *call(PyObject *, PyObject *const *arguments, Py_ssize_t count) {
   if (count != 3 || !PyTuple_Check(arguments[1]) || !PyDict_Check(arguments[2]))
     return PyErr_Format(PyExc_TypeError, "call takes a kernel, a tuple and a dictionary");
   Kernel *kernel = unwrap(arguments[0]);
-  return kernel ? kernel->call(arguments[1], arguments[2]).release() : nullptr;
+  return kernel ? kernel->call(arguments[1], arguments[2], screening).release() : nullptr;
 }
 
 PyObject *tune(PyObject *, PyObject *arguments) {
@@ -87,11 +114,13 @@ PyObject *signature(PyObject *, PyObject *capsule) {
   return kernel ? kernel->signature().release() : nullptr;
 }
 
-PyObject *resultFormulas(PyObject *, PyObject *arguments) {
+template <Object (Kernel::*method)(PyObject *, PyObject *, int)>
+PyObject *describeCall(PyObject *, PyObject *arguments) {
   PyObject *capsule = nullptr, *tensors = nullptr, *settings = nullptr;
-  if (!PyArg_ParseTuple(arguments, "OOO", &capsule, &tensors, &settings)) return nullptr;
+  int ordinal = kHost;
+  if (!PyArg_ParseTuple(arguments, "OOOi", &capsule, &tensors, &settings, &ordinal)) return nullptr;
   Kernel *kernel = unwrap(capsule);
-  return kernel ? kernel->resultFormulas(tensors, settings).release() : nullptr;
+  return kernel ? (kernel->*method)(tensors, settings, ordinal).release() : nullptr;
 }
 
 PyObject *standardLibrary(PyObject *, PyObject *) {
@@ -107,15 +136,50 @@ PyObject *addPackageFolders(PyObject *, PyObject *tuple) {
   return Object::none().release();
 }
 
+template <void (*action)()> PyObject *perform(PyObject *, PyObject *) {
+  action();
+  return Object::none().release();
+}
+
+/// A bug in tkc raises, and the user's process goes on.
+template <auto function, typename... Parameters>
+PyObject *guarded(PyObject *module, Parameters... parameters) {
+  try {
+    return function(module, parameters...);
+  } catch (const std::bad_alloc &) {
+    return PyErr_NoMemory();
+  } catch (const std::exception &error) {
+    report(driver::failure(std::string("internal error: ") + error.what(),
+                           "this is a bug in tkc, not in your program"),
+           {}, Stage::Internal);
+    return nullptr;
+  }
+}
+
+template <auto function> PyMethodDef method(const char *name, int flags) {
+  return {name, guarded<function, PyObject *>, flags};
+}
+
+template <Screening screening> PyMethodDef callingMethod(const char *name) {
+  const auto function = guarded<call<screening>, PyObject *const *, Py_ssize_t>;
+  // NOLINTNEXTLINE(bugprone-casting-through-void): the flag tells Python the real type.
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void *>(function)), METH_FASTCALL};
+}
+
 PyMethodDef methods[] = {
-    {"open", open, METH_VARARGS},
-    // NOLINTNEXTLINE(bugprone-casting-through-void): the flag tells Python the real type.
-    {"call", reinterpret_cast<PyCFunction>(reinterpret_cast<void *>(call)), METH_FASTCALL},
-    {"tune", tune, METH_VARARGS},
-    {"signature", signature, METH_O},
-    {"result_formulas", resultFormulas, METH_VARARGS},
-    {"standard_library", standardLibrary, METH_NOARGS},
-    {"add_package_folders", addPackageFolders, METH_O},
+    method<openProgram>("open", METH_VARARGS),
+    callingMethod<Screening::All>("call_if_plain"),
+    callingMethod<Screening::Values>("call_if_stored"),
+    callingMethod<Screening::None>("call"),
+    method<tune>("tune", METH_VARARGS),
+    method<signature>("signature", METH_O),
+    method<describeCall<&Kernel::impliedValues>>("implied_values", METH_VARARGS),
+    method<describeCall<&Kernel::resultFormulas>>("result_formulas", METH_VARARGS),
+    method<standardLibrary>("standard_library", METH_NOARGS),
+    method<addPackageFolders>("add_package_folders", METH_O),
+    method<perform<Unlocked::beforeFork>>("before_fork", METH_NOARGS),
+    method<perform<Unlocked::afterForkInParent>>("after_fork_in_parent", METH_NOARGS),
+    method<perform<Unlocked::afterForkInChild>>("after_fork_in_child", METH_NOARGS),
     {}};
 
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tkc._native", nullptr, -1, methods};
@@ -124,6 +188,7 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tkc._native", nullptr, -1, met
 } // namespace tkc::python
 
 PyMODINIT_FUNC PyInit__native() {
+  tkc::throwOnInternalErrors();
   tkc::python::Object module(PyModule_Create(&tkc::python::definition));
   if (!module || PyModule_AddStringConstant(module.get(), "version", TKC_VERSION) != 0)
     return nullptr;

@@ -82,12 +82,4 @@ inline std::optional<std::string_view> textOf(PyObject *string) {
   return text ? std::optional(std::string_view(text, size)) : std::nullopt;
 }
 
-/// Lets other threads run Python until `work` returns.
-auto withoutInterpreterLock(auto work) {
-  PyThreadState *state = PyEval_SaveThread();
-  auto outcome = work();
-  PyEval_RestoreThread(state);
-  return outcome;
-}
-
 } // namespace tkc::python

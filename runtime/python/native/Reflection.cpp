@@ -1,6 +1,7 @@
 // What Python can learn of a kernel without running it.
 #include "native/Bridge.h"
 #include "native/Kernel.h"
+#include "native/Unlocked.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -45,6 +46,15 @@ bool readTensor(PyObject *fields, driver::CallArgument &argument) {
   return readIntegers(shape, tensor.shape);
 }
 
+Object defaultOf(const ir::Parameter &scalar) {
+  const ElementType element = scalar.type.element;
+  const Bits bits = *scalar.initial;
+  if (element == ElementType::Bool) return toPython(bits != 0);
+  if (isFloat(element)) return Object(PyFloat_FromDouble(toDouble(bits, element)));
+  return isSigned(element) ? toPython(static_cast<int64_t>(bits))
+                           : Object(PyLong_FromUnsignedLongLong(bits));
+}
+
 } // namespace
 
 Object Kernel::signature() const {
@@ -61,8 +71,10 @@ Object Kernel::signature() const {
                    tupleOf(signature.tuned), tupleOf(signature.extents));
 }
 
-Object Kernel::resultFormulas(PyObject *tensors, PyObject *settings) {
-  driver::Call call{.executor = {.target = target_}};
+const ir::Kernel *Kernel::instantiate(PyObject *tensors, PyObject *settings, int ordinal) {
+  driver::Call call;
+  uint64_t seed = 0;
+  if (!chooseExecutor(ordinal, call.executor, seed)) return nullptr;
   call.arguments.resize(callable_.signature().parameters.size());
   for (auto [index, argument] : llvm::enumerate(call.arguments))
     if (PyObject *fields = PyTuple_GetItem(tensors, index);
@@ -79,7 +91,28 @@ Object Kernel::resultFormulas(PyObject *tensors, PyObject *settings) {
   Diagnostics diagnostics;
   llvm::Expected<const ir::Kernel &> kernel =
       withoutInterpreterLock([&] { return callable_.kernelFor(call, diagnostics); });
-  if (!report(kernel.takeError(), diagnostics, Stage::Compiling)) return {};
+  return report(kernel.takeError(), diagnostics, Stage::Compiling) ? &*kernel : nullptr;
+}
+
+Object Kernel::impliedValues(PyObject *tensors, PyObject *settings, int ordinal) {
+  const ir::Kernel *kernel = instantiate(tensors, settings, ordinal);
+  if (!kernel) return {};
+  std::vector<Object> pairs;
+  for (const auto &[name, value] : kernel->constants)
+    if (!llvm::is_contained(callable_.signature().tuned, name))
+      pairs.push_back(makeTuple(name, value));
+  for (const ir::Parameter &parameter : kernel->parameters)
+    if (!parameter.type.isTensor() && parameter.initial)
+      pairs.push_back(makeTuple(parameter.name, defaultOf(parameter)));
+  for (const ir::Op &op : kernel->body)
+    if (op.is(OpKind::Extent))
+      pairs.push_back(makeTuple(op.result()->name, formula(*kernel, op.result())));
+  return tupleOf(pairs, [](Object &pair) { return std::move(pair); });
+}
+
+Object Kernel::resultFormulas(PyObject *tensors, PyObject *settings, int ordinal) {
+  const ir::Kernel *kernel = instantiate(tensors, settings, ordinal);
+  if (!kernel) return {};
   std::vector<const ir::Op *> results;
   for (const ir::Op &op : kernel->body)
     if (op.is(OpKind::Parameter) && kernel->parameters[op.integer(Attr::Parameter)].direction ==

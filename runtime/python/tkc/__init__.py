@@ -12,7 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 from . import _native
 from ._bridge import simulate
-from ._errors import ArgumentError, CompileError, Diagnostic, Error, KernelWarning, RunError
+from ._errors import (
+    ArgumentError,
+    CompileError,
+    Diagnostic,
+    Error,
+    GradientError,
+    InternalError,
+    KernelWarning,
+    RunError,
+)
 from ._kernels import Kernel, Kernels, compile, library, load
 from ._signature import Parameter, Signature
 
@@ -21,6 +30,8 @@ __all__ = [
     "CompileError",
     "Diagnostic",
     "Error",
+    "GradientError",
+    "InternalError",
     "Kernel",
     "KernelWarning",
     "Kernels",

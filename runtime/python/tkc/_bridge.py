@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-from ._errors import ArgumentError, CompileError, Diagnostic, KernelWarning, RunError
+from ._errors import ArgumentError, CompileError, Diagnostic, Error, InternalError, KernelWarning, RunError
 from ._libraries import element_named, library_of, type_name
 
 # These are found while compiling or running, but the arguments are to blame.
@@ -21,6 +21,8 @@ _ABOUT_ARGUMENTS = {
     "require-failed",
     "tensor-overlap",
 }
+
+_ERRORS = {"compiling": CompileError, "running": RunError, "internal": InternalError}  # By stage.
 
 LIBRARY_FOLDER = "<stdlib>/"  # Where messages place the files that are built in.
 
@@ -49,9 +51,9 @@ def _diagnostics(fields: Sequence[tuple[Any, ...]]) -> list[Diagnostic]:
 def fail(stage: str, fields: Sequence[tuple[Any, ...]]) -> NoReturn:
     diagnostics = _diagnostics(fields)
     if stage == "arguments" or all(each.id in _ABOUT_ARGUMENTS for each in diagnostics):
-        kind: type[ArgumentError | CompileError | RunError] = ArgumentError
+        kind: type[Error] = ArgumentError
     else:
-        kind = CompileError if stage == "compiling" else RunError
+        kind = _ERRORS[stage]
     raise kind("\n".join(map(str, diagnostics)), diagnostics)
 
 

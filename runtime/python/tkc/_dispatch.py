@@ -4,25 +4,19 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._gradients import Rule
+from ._batching import map_over_batch
+from ._errors import GradientError
+from ._gradients import MissingRule, Rule
+from ._refusals import overwrite_history, refuse_tangents
+from ._screening import PLAIN_TYPES, has_tangent, is_transforming, is_watched
 
-_PLAIN_TENSORS = Tensor, torch.nn.Parameter
-
-
-def _is_watched() -> bool:
-    """Whether a mode, a function transform or the TorchScript tracer is active."""
-    return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    )
+Results = tuple[Any, ...]
 
 
 def _introduce_to_inductor(overload: Any) -> None:
@@ -43,40 +37,74 @@ def _is_plain(keys: int) -> bool:
     return rest.highestPriorityTypeId() in (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
 
 
-def _add_shortcut(definition: Any, overload: Any, function: Callable[..., Any], key: str) -> None:
-    """Compiled code calls through the dispatcher. With no gradient to record, one visit to Python will do."""
-    usual = torch.library.get_kernel(overload, key)
-
-    def call(keys: Any, *arguments: object, **keywords: object) -> Any:
-        records = torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
-        if records or not _is_plain(keys.raw_repr()):
-            return usual.call_boxed(keys, *arguments, **keywords)
-        return function(*arguments, **keywords)
-
-    definition._lib.impl(overload, call, key, with_keyset=True)
+def _records(arguments: Sequence[object]) -> bool:
+    return torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
 
 
-def _autograd_function(name: str, function: Callable[..., Any], rule: Rule) -> Any:
-    """Gives its `apply`, which takes the arguments, then a dictionary of the keywords."""
+def _is_functionalizing() -> bool:
+    """That transform takes no autograd function, but knows what to do with an operator."""
+    stack = torch._C._functorch.get_interpreter_stack() or ()
+    return any(each.key() == torch._C._functorch.TransformType.Functionalize for each in stack)
 
-    def forward(ctx: Any, *given: Any) -> Any:
-        arguments, keywords = given[:-1], given[-1]
-        output = function(*arguments, **keywords)
-        rule.keep(ctx, arguments, keywords, output)
+
+def _as_tuple(output: Any) -> Results:
+    """Autograd does not look inside a list."""
+    return () if output is None else tuple(output) if isinstance(output, tuple | list) else (output,)
+
+
+class _Call:
+    """The last argument of an autograd function. Transforms would look inside a tuple."""
+
+    __slots__ = ("keywords", "run")
+
+    def __init__(self, run: Callable[..., Any], keywords: Mapping[str, object]) -> None:
+        self.run, self.keywords = run, keywords
+
+
+def _autograd_functions(name: str, rule: Rule | MissingRule, written: Sequence[int]) -> tuple[Any, Any]:
+    """Gives the `apply` of one for eager calls, and of one for `torch.func`, which costs the host more.
+
+    Each takes the arguments and a `_Call`, and gives the results and then the rule's anchor, if it has one.
+    """
+
+    def forward(*given: Any) -> Results:
+        results = _as_tuple(given[-1].run(*given[:-1], **given[-1].keywords))
+        return (*results, torch.empty(0)) if rule.adds_anchor else results
+
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Results) -> None:
+        rule.keep(ctx, inputs[:-1], inputs[-1].keywords, output)
+
+    def forward_and_keep(ctx: Any, *given: Any) -> Results:
+        output = forward(*given)
+        rule.keep(ctx, given[:-1], given[-1].keywords, output)
         return output
 
-    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *gradients: Tensor | None) -> Results:
         return *rule.differentiate(ctx, *gradients), None
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    kind: Any = type(name.replace("::", "_"), (torch.autograd.Function,), methods)
-    return super(torch.autograd.Function, kind).apply  # The class's own only adds what transforms need.
+    def jvp(ctx: Any, *tangents: Tensor | None) -> None:
+        refuse_tangents(name)
+
+    def vmap(info: Any, axes: Sequence[int | None], *given: Any) -> tuple[Results, int]:
+        return map_over_batch(name, transformable.apply, info.batch_size, axes, given, written), 0
+
+    def define(**methods: Callable[..., Any]) -> Any:
+        members = {key: staticmethod(method) for key, method in methods.items()}
+        return type(name.replace("::", "_"), (torch.autograd.Function,), members)
+
+    eager = define(forward=forward_and_keep, backward=backward)
+    transformable = define(
+        forward=forward, setup_context=setup_context, backward=backward, jvp=jvp, vmap=vmap
+    )
+    # The class's own `apply` only adds what transforms need.
+    return super(torch.autograd.Function, eager).apply, transformable.apply
 
 
 class Dispatcher:
     """The way to an operator that is defined in Python and back costs the host many times what a launch does.
 
-    So a plain eager call goes straight to `function`, and only tracers and the like see `overload`.
+    So a plain eager call goes straight to `function`, and only tracers and the like see `overload`. Messages
+    speak of `title`.
     """
 
     def __init__(
@@ -87,6 +115,7 @@ class Dispatcher:
         rule: Rule | None,
         mutated: Sequence[str] = (),
         schema: str | None = None,
+        title: str | None = None,
     ) -> None:
         definition = torch.library.custom_op(name, function, mutates_args=mutated, schema=schema)
 
@@ -95,27 +124,96 @@ class Dispatcher:
             _introduce_to_inductor(self.overload)
             return fake(*arguments, **keywords)
 
-        if rule:
-            rule.register(definition)
         namespace, _, own_name = name.partition("::")
         self.overload = getattr(getattr(torch.ops, namespace), own_name).default
-        if not mutated and hasattr(torch.library, "get_kernel"):  # From PyTorch 2.9 on.
-            for key in "AutogradCPU", "AutogradCUDA":
-                _add_shortcut(definition, self.overload, function, key)
-        self._function = function
-        self._differentiable = _autograd_function(name, function, rule) if rule else None
-        self._mutates = bool(mutated)  # The dispatcher has to tell autograd of that.
+        definition.register_vmap(self._map_over_batch)
+        # What `register_autograd` makes would drop forward-mode tangents, and knows nothing of writes.
+        for key in "AutogradCPU", "AutogradCUDA", "AutogradMeta":
+            definition._lib.impl(self.overload, self._at_autograd, key, with_keyset=True)
+
+        declared = self.overload._schema
+        positional = [each for each in declared.arguments if not each.kwarg_only]
+        self._names = [each.name for each in positional]
+        self._defaults = tuple(each.default_value for each in positional)
+        self._written = [self._names.index(each) for each in mutated]
+        self._result_count = len(declared.returns)
+        self._gives_list = any(isinstance(each.type, torch.ListType) for each in declared.returns)
+        self._function, self._title = function, title or name
+        self._missing = MissingRule(self._title)
+        self._eager, self._transformable = _autograd_functions(
+            self._title, rule or self._missing, self._written
+        )
 
     def __call__(self, /, *arguments: Any, **keywords: object) -> Any:
         """All the tensors, and all else that is no keyword of the schema, go by position."""
-        if torch.compiler.is_compiling() or self._mutates or _is_watched():
+        if torch.compiler.is_compiling():
             return self.overload(*arguments, **keywords)
+        if is_watched():
+            if not is_transforming() or _is_functionalizing():
+                return self.overload(*arguments, **keywords)
+            self._overwrite_histories(arguments, is_traced=True)
+            return self._packed(self._transformable(*arguments, _Call(self._beneath_transforms, keywords)))
         for argument in arguments:
             kind = type(argument)
-            if argument.is_meta if kind in _PLAIN_TENSORS else issubclass(kind, Tensor):
+            if argument.is_meta if kind in PLAIN_TYPES else issubclass(kind, Tensor):
                 return self.overload(*arguments, **keywords)
-        if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)):
+        if not _records(arguments):
             return self._function(*arguments, **keywords)
-        if self._differentiable is None:
-            return self.overload(*arguments, **keywords)  # It objects if a gradient is asked for.
-        return self._differentiable(*arguments, keywords)
+        if self._written:
+            self._overwrite_histories(arguments, is_traced=False)
+        return self._packed(self._eager(*arguments, _Call(self._function, keywords)))
+
+    def _beneath_transforms(self, *arguments: object, **keywords: object) -> Any:
+        with torch.no_grad():
+            return self(*arguments, **keywords)
+
+    def _at_autograd(self, keys: Any, *arguments: object, **keywords: object) -> Any:
+        """Compiled code calls through the dispatcher. Without gradients, one visit to Python will do."""
+        if has_tangent(arguments):
+            refuse_tangents(self._title)
+        run = self._function if _is_plain(keys.raw_repr()) else functools.partial(self._redispatch, keys)
+        if not _records(arguments):
+            return run(*arguments, **keywords)
+        if is_transforming():
+            raise GradientError(
+                f"`torch.func` can only differentiate `{self._title}` outside `torch.compile`, and through "
+                "`tkc.ops` or the `tkc.Operator`, not `torch.ops`"
+            )
+        arguments += self._defaults[len(arguments) :]  # The dispatcher drops those at the end.
+        self._overwrite_histories(arguments, is_traced=True)
+        return self._packed(self._eager(*arguments, _Call(run, keywords)))
+
+    def _redispatch(self, keys: Any, *arguments: object, **keywords: object) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *arguments, **keywords)
+
+    def _map_over_batch(
+        self, info: Any, axes: Sequence[int | None], *arguments: Any, **keywords: object
+    ) -> Any:
+        def run(*sample: object) -> Results:
+            return _as_tuple(self.overload(*sample, **keywords))
+
+        results = map_over_batch(self._title, run, info.batch_size, axes, arguments, self._written)
+        return self._packed(results), 0 if results else None
+
+    def _overwrite_histories(self, arguments: Sequence[object], *, is_traced: bool) -> None:
+        """What a kernel writes depends on all that it is given, and no longer only on what made it."""
+        sources = [each for each in arguments if isinstance(each, Tensor)]
+        for position in self._written:
+            tensor = arguments[position] if position < len(arguments) else None
+            if not (isinstance(tensor, Tensor) and tensor.is_floating_point()):
+                continue
+            if tensor.is_leaf and tensor.requires_grad and torch.is_grad_enabled():
+                raise GradientError(
+                    f"`{self._title}` writes `{self._names[position]}`, a leaf that requires grad; as with "
+                    "PyTorch's in-place operators, do that under `torch.no_grad()`"
+                )
+            others = [each for each in sources if each is not tensor]
+            overwrite_history(tensor, self._missing.message, others, is_traced=is_traced)
+
+    def _packed(self, results: Results) -> Any:
+        """As the schema has them, without the anchor."""
+        if self._gives_list:
+            return list(results)
+        count = self._result_count
+        return results[0] if count == 1 else results[:count] if count else None

@@ -34,12 +34,20 @@ class CompileError(Error):
     """The program cannot be read, is wrong or does not fit the GPU; or the toolkit is missing."""
 
 
+class InternalError(CompileError):
+    """A bug in tkc, not in the program."""
+
+
 class ArgumentError(Error, ValueError, TypeError):
     """The arguments do not suit the kernel. Nothing ran."""
 
 
 class RunError(Error):
     """The interpreter or the simulator found a fault, or the driver refused a launch."""
+
+
+class GradientError(Error, NotImplementedError):
+    """Autograd asked for a derivative that tkc does not have."""
 
 
 class KernelWarning(UserWarning):

@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from . import _native
 from ._bridge import LIBRARY_FOLDER
 from ._errors import ArgumentError
 from ._signature import Parameter, Signature
 
+if TYPE_CHECKING:
+    from ._operators import Operator
+
 Path = str | os.PathLike[str]
 
 # NVIDIA's wheels lie beside the other packages, whether or not their environment is activated.
 _native.add_package_folders(tuple(os.fsencode(folder) for folder in sys.path if os.path.isabs(folder)))
+os.register_at_fork(
+    before=_native.before_fork,
+    after_in_parent=_native.after_fork_in_parent,
+    after_in_child=_native.after_fork_in_child,
+)
 
 
 class _Origin(NamedTuple):
@@ -27,12 +36,19 @@ class _Origin(NamedTuple):
     arch: str | None
     debug: bool
     tuning: bytes  # The tuning file; empty for none.
+    files: tuple[_native.File, ...] | None = None  # All that loading read, which a pickle takes along.
+
+
+@functools.cache
+def _plain_calls() -> Any:
+    """It needs PyTorch, so it is imported when one of its tensors needs it."""
+    return importlib.import_module("._plain_calls", __package__)
 
 
 class Kernel:
     """One kernel of a program. It is compiled for each set of constants when that is first called."""
 
-    __slots__ = ("_handle", "_origin", "signature")
+    __slots__ = ("_handle", "_operators", "_origin", "signature")
 
     def __init__(self, handle: _native.Handle, origin: _Origin) -> None:
         name, declared, constants, tuned, extents = _native.signature(handle)
@@ -42,6 +58,7 @@ class Kernel:
             name, parameters, tuple(both[len(parameters) :]), constants, tuned, extents
         )
         self._handle, self._origin = handle, origin
+        self._operators: dict[tuple[str, ...], Operator] = {}  # For the calls that PyTorch has to see.
 
     def __call__(self, /, *arguments: object, **keywords: object) -> Any:
         """Runs the kernel where its tensors are, and gives its result, or a tuple of several.
@@ -49,7 +66,17 @@ class Kernel:
         A keyword names a parameter, a constant, a `tune` choice, an extent, or a result to write in place.
         `device` says where a kernel that takes no tensor runs.
         """
-        return _native.call(self._handle, arguments, keywords)
+        output = _native.call_if_plain(self._handle, arguments, keywords)
+        if output is NotImplemented:
+            return _plain_calls().call_in_sight(self, arguments, keywords)
+        return output
+
+    def _launch(self, /, *arguments: object, **keywords: object) -> Any:
+        """The call within an operator, which has told PyTorch all that it needs to know."""
+        output = _native.call_if_stored(self._handle, arguments, keywords)
+        if output is NotImplemented:
+            return _plain_calls().call_with_copies(self, arguments, keywords)
+        return output
 
     def __getitem__(self, grid: object) -> NoReturn:
         raise TypeError(
@@ -116,7 +143,9 @@ class Kernels:
 
 
 def _open(origin: _Origin) -> Kernels:
-    return Kernels(Kernel(handle, origin) for handle in _native.open(*origin))
+    handles, files = _native.open(*origin)
+    origin = origin._replace(files=files)
+    return Kernels(Kernel(handle, origin) for handle in handles)
 
 
 def _folders(include: Path | Iterable[Path]) -> tuple[bytes, ...]:

@@ -82,7 +82,10 @@ def torch_dtype(element: str) -> Any:
 
 
 class Library(abc.ABC):
-    """That of a call's first tensor gives the stream, the results and the workspace."""
+    """That of a call's first tensor gives the stream, the results and the workspace.
+
+    One that tracks its tensors also has `marks`, `lazy_marks`, `plain_types` and `note_writes`.
+    """
 
     exchange: object = None  # DLPack's table of C functions, with which a call runs no Python.
     has_streams = True
@@ -125,7 +128,12 @@ class PyTorch(Library):
     def __init__(self) -> None:
         import torch
 
+        from . import _screening
+
         self.torch = torch
+        self.marks, self.lazy_marks = _screening.marks, _screening.LAZY_MARKS
+        self.plain_types = _screening.PLAIN_TYPES
+        self.note_writes = torch.autograd.graph.increment_version
         self.exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
         # What code from `torch.compile` allocates with. `torch.empty` costs as much as a launch.
         self.empty_on_current = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +15,7 @@ from ._errors import ArgumentError
 from ._gradients import Backward, Forward, Gradients, Rule, gradient_of
 from ._kernels import Kernel
 from ._libraries import DTYPE_NAMES
-from ._shapes import empty_results
+from ._shapes import empty_results, implied_values
 from ._signature import Parameter, Signature
 
 
@@ -22,6 +24,17 @@ def _schema_type(parameter: Parameter, position: int) -> str:
         return f"Tensor(a{position}!)" if parameter.direction == "inout" else "Tensor"
     dtype = DTYPE_NAMES.get(parameter.element)
     return "Scalar" if not dtype else "SymInt" if "int" in dtype else "bool" if dtype == "bool" else "float"
+
+
+def _with_written(signature: Signature, written: Sequence[str]) -> Signature:
+    """The results in `written` become `inout` parameters."""
+    moved = [
+        dataclasses.replace(each, direction="inout", has_default=False)
+        for each in signature.results
+        if each.name in written
+    ]
+    results = tuple(each for each in signature.results if each.name not in written)
+    return dataclasses.replace(signature, parameters=(*signature.parameters, *moved), results=results)
 
 
 def _schema(signature: Signature, constants: Sequence[str]) -> str:
@@ -43,7 +56,8 @@ def _schema(signature: Signature, constants: Sequence[str]) -> str:
 class Operator:
     """A kernel that autograd and `torch.compile` can see. It is called like the kernel.
 
-    `overload` is the operator itself, as `torch.library.opcheck` takes it.
+    `overload` is the operator itself, as `torch.library.opcheck` takes it. It is given the results that
+    are named in `written`, after its parameters, and allocates the others.
     """
 
     def __init__(
@@ -52,14 +66,24 @@ class Operator:
         kernel: Kernel,
         backward: Backward | None = None,
         backward_constants: Sequence[str] = (),
+        written: Sequence[str] = (),
+        title: str | None = None,
     ) -> None:
-        signature = kernel.signature
-        self.kernel = kernel
+        signature = _with_written(kernel.signature, written)
+        self.kernel, self.signature, self._written = kernel, signature, written
         self._inputs = tuple(parameter.name for parameter in signature.parameters)
         self._constants = tuple(dict.fromkeys((*signature.constants, *signature.tuned, *backward_constants)))
         self._not_own = set(backward_constants) - {*signature.constants, *signature.tuned}
         results = [result.name for result in signature.results]
-        forward = Forward(name, self._inputs, (*self._constants, *signature.extents), results)
+        scalars = [each.name for each in signature.parameters if each.has_default and not each.is_tensor]
+        forward = Forward(
+            name,
+            self._inputs,
+            (*self._constants, *signature.extents),
+            results,
+            (*scalars, *signature.constants, *signature.extents),
+            functools.partial(implied_values, kernel),
+        )
         self._dispatch = Dispatcher(
             name,
             self._run,
@@ -67,6 +91,7 @@ class Operator:
             Rule(forward, backward) if backward else None,
             [each.name for each in signature.parameters if each.direction == "inout"],
             _schema(signature, self._constants),
+            title,
         )
         self.overload = self._dispatch.overload
         self._keywords = frozenset(forward.keywords)
@@ -92,11 +117,20 @@ class Operator:
         given = {
             name: value for name, value in keywords.items() if value is not None and name not in self._not_own
         }
-        return self.kernel(*arguments, **given)
+        if not self._written:
+            return self.kernel._launch(*arguments, **given)
+        count = len(self.kernel.signature.parameters)
+        output = self.kernel._launch(
+            *arguments[:count], **dict(zip(self._written, arguments[count:])), **given
+        )
+        return self._allocated(self.kernel.signature.unpacked(output))
 
     def _fake(self, *arguments: object, **keywords: object) -> Any:
-        results = empty_results(self.kernel, {**dict(zip(self._inputs, arguments)), **keywords})
-        return None if not results else results[0] if len(results) == 1 else tuple(results)
+        return self._allocated(empty_results(self.kernel, {**dict(zip(self._inputs, arguments)), **keywords}))
+
+    def _allocated(self, results: Sequence[Any]) -> Any:
+        declared = zip(self.kernel.signature.results, results)
+        return self.signature.packed([result for each, result in declared if each.name not in self._written])
 
 
 def _constant(value: object) -> str:
@@ -118,11 +152,15 @@ def _backward_of_kernel(name: str, kernel: Kernel, forward: Signature) -> Backwa
 
     def run(**arguments: object) -> Gradients:
         found = operator(**{key: value for key, value in arguments.items() if value is not None})
-        return dict(zip(results, found if len(results) > 1 else [found]))
+        return dict(zip(results, signature.unpacked(found)))
 
     optional = [each.name for each in signature.parameters if each.has_default]
     required = [each.name for each in signature.parameters if not each.has_default]
-    return Backward(run, required, [*optional, *signature.constants, *signature.extents])
+    settings = [*signature.constants, *signature.extents]
+    always_given = [each for each in signature.parameters if each.is_tensor and not each.has_default]
+    deduced = {word for each in always_given for word in (each.element, *each.extents)}.intersection(settings)
+    scalars = [each.name for each in signature.parameters if not each.is_tensor]
+    return Backward(run, required, [*optional, *settings], tuple(deduced), [*scalars, *settings])
 
 
 def custom_op(

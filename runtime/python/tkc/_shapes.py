@@ -1,19 +1,20 @@
-"""A call's results without the call, for PyTorch's fake tensors, whose sizes may be symbols."""
+"""What can be known of a call without making it, also for fake tensors, whose sizes may be symbols."""
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import _native
-from ._bridge import spell
+from ._bridge import simulation, spell
 from ._errors import ArgumentError, CompileError
 from ._kernels import Kernel
-from ._libraries import element_named, torch_dtype
+from ._libraries import HOST, element_named, torch_dtype
 
 _BLOCK = 128, 4  # Of a `blocked` tensor's last two axes.
 
@@ -64,17 +65,32 @@ def _holds_pairs(kernel: Kernel, name: str, values: Mapping[str, Any]) -> bool:
     return "e2m1" in (declared, values.get(declared), element_named(str(values[name].dtype)))
 
 
-def empty_results(kernel: Kernel, values: Mapping[str, Any]) -> list[Tensor]:
-    """`values` has the arguments by name. Only sizes that decide a constant become numbers."""
+_element_of = functools.cache(lambda dtype: element_named(str(dtype)))
+
+
+def _device_of(kernel: Kernel, values: Mapping[str, Any]) -> torch.device:
+    declared = (*kernel.signature.parameters, *kernel.signature.results)
+    for each in declared:
+        if each.is_tensor and isinstance(tensor := values.get(each.name), Tensor):
+            return tensor.device
+    raise ArgumentError(f"`{kernel.signature.name}` is given no tensor, so PyTorch cannot tell where it runs")
+
+
+def _ordinal(device: torch.device) -> int:
+    """A default may depend on `arch`. Fake tensors may lie on a GPU that this machine lacks."""
+    return device.index if device.type == "cuda" and device.index < torch.cuda.device_count() else HOST
+
+
+def _describe(kernel: Kernel, values: Mapping[str, Any]) -> tuple[_native.Described, dict[str, str]]:
+    """The tensors and the constants. Only sizes that decide a constant become numbers."""
     signature = kernel.signature
     described: list[tuple[str, tuple[int, ...]] | None] = []
-    device = None
     for parameter in (*signature.parameters, *signature.results):
         tensor = values.get(parameter.name) if parameter.is_tensor else None
         if tensor is None:
             described.append(None)
             continue
-        if not (element := element_named(str(tensor.dtype))):
+        if not (element := _element_of(tensor.dtype)):
             raise ArgumentError(
                 f"the tensor given for `{parameter.name}` holds {tensor.dtype}, which no kernel takes"
             )
@@ -84,12 +100,35 @@ def empty_results(kernel: Kernel, values: Mapping[str, Any]) -> list[Tensor]:
             int(size) if axis in parameter.constant_axes else 0 for axis, size in enumerate(tensor.shape)
         )
         described.append((element, tuple(sizes)))
-        device = device or tensor.device
     constants = (*signature.constants, *signature.tuned)
-    settings = {name: spell(values[name]) for name in constants if values.get(name) is not None}
+    return tuple(described), {name: spell(values[name]) for name in constants if values.get(name) is not None}
 
+
+@functools.lru_cache(maxsize=1024)
+def _implied(
+    kernel: Kernel, tensors: _native.Described, settings: tuple[tuple[str, str], ...], ordinal: int, _: object
+) -> dict[str, Any]:
+    return dict(_native.implied_values(kernel._handle, tensors, dict(settings), ordinal))
+
+
+def implied_values(kernel: Kernel, values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """What the call took for these scalars, constants and extents, which `values` leaves out."""
+    tensors, settings = _describe(kernel, values)
+    ordinal = _ordinal(_device_of(kernel, values))
+    known = _implied(kernel, tensors, tuple(settings.items()), ordinal, simulation())
+    found = {name: known[name] for name in names if name in known}
+    return {
+        name: _evaluate(each, kernel, values) if type(each) is tuple else each for name, each in found.items()
+    }
+
+
+def empty_results(kernel: Kernel, values: Mapping[str, Any], beside: Tensor | None = None) -> list[Tensor]:
+    """`values` has the arguments by name. `beside` says where a kernel without tensors runs."""
+    device = _device_of(kernel, values) if beside is None else beside.device
     results = []
-    for element, blocked, formulas in _native.result_formulas(kernel._handle, tuple(described), settings):
+    for element, blocked, formulas in _native.result_formulas(
+        kernel._handle, *_describe(kernel, values), _ordinal(device)
+    ):
         shape = [_evaluate(formula, kernel, values) for formula in formulas]
         if blocked:
             shape[-2:] = (_cdiv(size, unit) * unit for size, unit in zip(shape[-2:], _BLOCK))

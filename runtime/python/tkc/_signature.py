@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,19 @@ class Signature:
     constants: tuple[str, ...]  # Those in `<>`.
     tuned: tuple[str, ...]
     extents: tuple[str, ...]  # Those known only at run time.
+
+    @functools.cached_property
+    def keywords(self) -> frozenset[str]:
+        """All that a call may name."""
+        declared = (each.name for each in (*self.parameters, *self.results))
+        return frozenset((*declared, *self.constants, *self.tuned, *self.extents, "device"))
+
+    def packed(self, results: Sequence[Any]) -> Any:
+        """As a call gives them: None, the only one, or a tuple."""
+        return tuple(results) if len(self.results) > 1 else results[0] if self.results else None
+
+    def unpacked(self, output: Any) -> tuple[Any, ...]:
+        return tuple(output) if len(self.results) > 1 else (output,) if self.results else ()
 
     def __str__(self) -> str:
         constants = f"<{', '.join(self.constants)}>" if self.constants else ""

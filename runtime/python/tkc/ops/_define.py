@@ -12,9 +12,11 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 
 from .._dispatch import Dispatcher
+from .._errors import ArgumentError
 from .._gradients import Backward, Forward, Gradients, Rule
 from .._kernels import Kernel
 from .._operators import Operator, custom_op
+from .._screening import is_transforming
 from .._shapes import empty_results
 
 
@@ -41,12 +43,11 @@ def has_elements(tensor: Tensor) -> bool:
 
 
 def launch(kernel: Kernel, first: Tensor, *rest: object, **keywords: object) -> Any:
-    """Calls the kernel; or, for tensors that have no elements behind them, only makes its results."""
+    """Within a `composite`, calls the kernel; or, for fake and meta tensors, only makes its results."""
     if has_elements(first):
-        return kernel(first, *rest, **keywords)
+        return kernel._launch(first, *rest, **keywords)
     names = (parameter.name for parameter in kernel.signature.parameters)
-    results = empty_results(kernel, {**dict(zip(names, (first, *rest))), **keywords})
-    return results[0] if len(results) == 1 else tuple(results)
+    return kernel.signature.packed(empty_results(kernel, {**dict(zip(names, (first, *rest))), **keywords}))
 
 
 def autocast_type(tensor: Tensor) -> torch.dtype:
@@ -84,6 +85,18 @@ def as_rows(tensor: Tensor) -> Tensor:
     return tensor if tensor.dim() == 2 else tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
 
 
+def check_same_rows(name: str, leading: Sequence[int], other_name: str, other: Sequence[int]) -> None:
+    """Two tensors' leading axes must agree before they are flattened, or [B, T] would pass for [T, B].
+
+    Either may be flat already.
+    """
+    is_flat = len(leading) == 1 or len(other) == 1
+    if not (math.prod(leading) == math.prod(other) if is_flat else tuple(leading) == tuple(other)):
+        raise ArgumentError(
+            f"the rows of `{name}` have the shape {tuple(leading)}, but `{other_name}` has {tuple(other)}"
+        )
+
+
 def like_rows(rows: Tensor, original: Tensor) -> Tensor:
     """Gives `rows` the leading axes of `original`."""
     return rows if original.dim() == 2 else rows.view(*original.shape[:-1], rows.shape[-1])
@@ -91,4 +104,7 @@ def like_rows(rows: Tensor, original: Tensor) -> Tensor:
 
 def trains(*tensors: Tensor | None) -> bool:
     """Whether a backward pass may follow, for which the forward one has to keep more."""
-    return torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors)
+    if not torch.is_grad_enabled():
+        return False
+    # Under a transform, a tensor does not show whether what it wraps requires grad.
+    return any(each is not None and each.requires_grad for each in tensors) or is_transforming()

@@ -1,0 +1,26 @@
+// Which CUDA context a caller's stream belongs to.
+#pragma once
+
+#include "driver/CudaDriver.h"
+
+#include <optional>
+
+namespace tkc::driver {
+
+/// It is usually the card's primary context, but a program may make another current, such as a
+/// green context, which has some of the SMs and a default stream of its own.
+struct StreamContext {
+  /// Null if the stream has none, like the default stream of a thread that has not used CUDA.
+  cuda::Handle handle = nullptr;
+  /// Unlike the handle, it is never used again.
+  uint64_t id = 0;
+
+  /// For a `CUstream`. Quick enough for every launch.
+  static StreamContext of(void *stream);
+
+  // These ask about the context that is current. They give nothing if the driver is too old to say.
+  static std::optional<int> currentDevice();
+  std::optional<int> smCount() const;
+};
+
+} // namespace tkc::driver
