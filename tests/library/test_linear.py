@@ -101,6 +101,13 @@ def test_swiglu_backward(check, rng, fused):
     check("linear.tk", "swiglu_backward", BF16, inputs, expected)
 
 
+def test_swiglu_backward_takes_the_slope_of_its_activation(check_without_sim, rng, refusal):
+    dy, gates, ups = normal(rng, (3, M, N))
+    inputs, expected = {"dy": dy, "gates": gates, "ups": ups}, {"dgates": f64(dy) * ups * (gates > 0)}
+    check_without_sim("linear.tk", "swiglu_backward", BF16 | {"ACTIVATION": "relu"}, inputs, expected)
+    assert "give SLOPE" in refusal("linear.tk", "swiglu_backward", F="bf16", ACTIVATION="tanh", M=1, N=8, P=8)
+
+
 def test_input_gradient_through_an_activation(check, rng):
     inputs = {"dy": normal(rng, (M, K)), "w": weights(rng, K, N), "sums": normal(rng, (M, N), std=2)}
     dx = f64(inputs["dy"]) @ inputs["w"] * slope("gelu_tanh", inputs["sums"])

@@ -63,7 +63,7 @@ def test_softmax_any_width(check, rng):
 
 def statistics(z, centred):
     mu = f64(z).mean(-1, keepdims=True) * centred
-    return mu, (((z - mu) ** 2).mean(-1, keepdims=True) + 1e-5) ** -0.5
+    return mu, (((z - mu) ** 2).mean(-1, keepdims=True) + (1e-5 if centred else 2**-23)) ** -0.5
 
 
 def unit_rows(z, centred):
@@ -161,7 +161,7 @@ def losses(logits, targets, smoothing, z_loss):
 
 def check_loss(check, rng, kernels, width, classes, smoothing=0.0, z_loss=0.0, dtype="bf16", tolerance=6e-3):
     """Padding holds NaN. Without smoothing, half of one row is masked."""
-    targets = np.int64([classes - 1, -100, 0, 2**32, classes // 2])
+    targets = np.int64([classes - 1, -100, 0, -(2**32), classes // 2])
     logits, dloss = normal(rng, (5, width), dtype, std=2), normal(rng, 5, "f32", mean=2)
     logits[:, classes:] = np.nan
     if not smoothing:
@@ -209,6 +209,20 @@ def test_fused_cross_entropy_of_rows_too_wide_for_registers(check, rng):
 @pytest.mark.parametrize(("width", "classes"), [(2, 2), (72, 67), (301, 301)])
 def test_cross_entropy_with_smoothing_and_z_loss(check_without_sim, rng, width, classes):
     check_loss(check_without_sim, rng, LOSS_KERNELS, width, classes, 0.125, 0.0625, "f32", 2e-5)
+
+
+@pytest.mark.parametrize("width", [40, 9001])
+def test_a_target_past_the_classes_gives_nan(check_without_sim, rng, width):
+    logits, targets = normal(rng, (4, width)), np.int64([width - 3, 2**32, -100, 1])
+    loss, slopes = np.full(4, np.nan), np.full((4, width), np.nan)
+    loss[2:], slopes[2:] = losses(logits[2:, :-3], targets[2:], 0, 0), 0
+    slopes[3, :-3] = softmax(logits[3:, :-3]) - (np.arange(width - 3) == 1)
+    defines, inputs = BF16 | {"CLASSES": width - 3}, {"logits": logits, "targets": targets}
+    check_without_sim("cross_entropy.tk", "cross_entropy", defines, inputs, {"loss": loss})
+    inputs["dloss"] = f32(np.ones(4))
+    check_without_sim(
+        "cross_entropy.tk", "cross_entropy_fused", defines, inputs, {"loss": loss, "logits": slopes}
+    )
 
 
 def test_cross_entropy_refuses_bad_options(refusal):

@@ -13,6 +13,7 @@ from .._kernels import library
 from ._define import (
     as_rows,
     autocast_type,
+    check_same_rows,
     composite,
     copy_in,
     launch,
@@ -80,9 +81,9 @@ def _split_k_gradients(a: Tensor, b: Tensor, dc: Tensor) -> Gradients:
 
 
 def _linear_gradients(
-    x: Tensor, w: Tensor, bias: Tensor | None, dy: Tensor, needs: Needs, ACTIVATION: str | None = None
+    x: Tensor, w: Tensor, bias: Tensor | None, dy: Tensor, needs: Needs, ACTIVATION: str
 ) -> Gradients:
-    if ACTIVATION not in (None, "identity"):  # Only where the operator is called directly.
+    if ACTIVATION != "identity":  # Only where the operator is called directly.
         dy = _activation_backward(dy, _linear(x, w, bias), SLOPE=f"{ACTIVATION}_slope")
     return _layer_gradients(x, w, dy, needs)
 
@@ -111,11 +112,10 @@ def _swiglu_gradients(
     gates: Tensor,
     ups: Tensor,
     dy: Tensor,
-    ACTIVATION: str | None,
+    ACTIVATION: str,
     needs: Needs,
 ) -> Gradients:
-    activation = ACTIVATION or "silu"
-    dgates, dups = _swiglu_backward(dy, gates, ups, ACTIVATION=activation, SLOPE=f"{activation}_slope")
+    dgates, dups = _swiglu_backward(dy, gates, ups, ACTIVATION=ACTIVATION, SLOPE=f"{ACTIVATION}_slope")
     return {
         "dx": input_gradient(dups, w_up, other=input_gradient(dgates, w_gate)) if "x" in needs else None,
         "dw_gate": weight_gradient(dgates, x) if "w_gate" in needs else None,
@@ -207,6 +207,7 @@ def linear_residual(
     x: Tensor, weight: Tensor, residual: Tensor, bias: Tensor | None = None, gate: Tensor | None = None
 ) -> Tensor:
     """`residual + gate * (x @ weight.T + bias)`, in the residual's type."""
+    check_same_rows("x", x.shape[:-1], "residual", residual.shape[:-1])
     return like_rows(_linear_residual(as_rows(lowered(x)), lowered(weight), as_rows(residual), bias, gate), x)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._gradients import Gradients, Needs
 from .._kernels import library
-from ._define import as_rows, autocast_type, composite, launch, like_rows
+from ._define import as_rows, autocast_type, check_same_rows, composite, launch, like_rows
 
 _KERNELS = library("norm")
 
@@ -79,7 +79,7 @@ def _add_norm_gradients(
 
 @composite(["y", "mu", "rstd"], _norm_gradients)
 def _norm(
-    x: Tensor, weight: Tensor, bias: Tensor | None, centred: bool, eps: float, dtype: torch.dtype
+    x: Tensor, weight: Tensor, bias: Tensor | None, centred: bool, eps: float | None, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor, Tensor]:
     return _normalise(x, weight, bias, centred, eps=eps, Y=dtype)
 
@@ -91,7 +91,7 @@ def _add_norm(
     weight: Tensor,
     bias: Tensor | None,
     centred: bool,
-    eps: float,
+    eps: float | None,
     seed: Tensor | None,
     dropout: float,
     dtype: torch.dtype,
@@ -109,9 +109,10 @@ def _add_and_normalise(
     weight: Tensor,
     bias: Tensor | None,
     centred: bool,
-    eps: float,
+    eps: float | None,
     dropout: float,
 ) -> tuple[Tensor, Tensor]:
+    check_same_rows("x", x.shape[:-1], "residual", residual.shape[:-1])
     # Drawn on the device, so that PyTorch's generator rules it, in a CUDA graph too.
     seed = torch.randint(1 << 62, (1,), device=x.device) if dropout else None
     y, z, _, _ = _add_norm(
@@ -125,8 +126,8 @@ def layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, eps: fl
     return like_rows(_norm(as_rows(x), weight, bias, True, eps, autocast_type(x))[0], x)
 
 
-def rms_norm(x: Tensor, weight: Tensor, *, eps: float = 1e-5) -> Tensor:
-    """As `layer_norm`, without the mean and the bias."""
+def rms_norm(x: Tensor, weight: Tensor, *, eps: float | None = None) -> Tensor:
+    """As `layer_norm`, without the mean and the bias. As in PyTorch, `eps` defaults to that of float32."""
     return like_rows(_norm(as_rows(x), weight, None, False, eps, autocast_type(x))[0], x)
 
 
@@ -144,7 +145,7 @@ def add_layer_norm(
 
 
 def add_rms_norm(
-    x: Tensor, residual: Tensor, weight: Tensor, *, eps: float = 1e-5, dropout: float = 0.0
+    x: Tensor, residual: Tensor, weight: Tensor, *, eps: float | None = None, dropout: float = 0.0
 ) -> tuple[Tensor, Tensor]:
-    """As `add_layer_norm`, without the mean and the bias."""
+    """As `add_layer_norm`, with `rms_norm` and its `eps`."""
     return _add_and_normalise(x, residual, weight, None, False, eps, dropout)

@@ -14,11 +14,11 @@ def _rotary_gradients(
     sines: Tensor,
     offsets: Tensor | None,
     dy: Tensor,
-    INTERLEAVED: str | None,
-    BACKWARD: str | None,
+    INTERLEAVED: str,
+    BACKWARD: str,
 ) -> Gradients:
-    turns_back = (BACKWARD or "false").lower() == "false"
-    return {"dx": _rotary(dy, cosines, sines, offsets, INTERLEAVED=INTERLEAVED or False, BACKWARD=turns_back)}
+    turns_back = BACKWARD.lower() == "false"
+    return {"dx": _rotary(dy, cosines, sines, offsets, INTERLEAVED=INTERLEAVED, BACKWARD=turns_back)}
 
 
 _softmax = operator(library("softmax").softmax, library("softmax").softmax_backward)
@@ -35,7 +35,8 @@ def rotary(
 ) -> Tensor:
     """Turns pairs of columns of `x`, [batch, heads, tokens, D], by tables of [positions, pairs].
 
-    `offsets` has the position of each sequence's first token, as int32. The tables have no gradient.
+    `offsets` has the position of each sequence's first token, as int32. A position outside the tables gives
+    NaN. Asking for the tables' gradient raises.
     """
     y: Tensor = _rotary(x, cosines, sines, offsets, INTERLEAVED=interleaved)
     return y
