@@ -43,6 +43,13 @@ Object checkMinMax(BuiltinCall &call) {
             call.builtin.name, brief(tile), brief(other));
 }
 
+Object checkFastMatmul(BuiltinCall &call) {
+  constexpr int64_t kSumBits = 14;
+  const Object product = checkBinary(call);
+  if (product.valid()) product.value()->def()->set(ir::Attr::Bits, kSumBits);
+  return product;
+}
+
 Object checkWhere(BuiltinCall &call) {
   return select(call.emitter, call[0], call[1], call[2], call.location);
 }
@@ -217,6 +224,7 @@ constexpr Builtin kBuiltins[] = {
     {"reshape", "x, shape", checkReshape},
     {"concat", "tiles, axis", checkConcat},
     {"broadcast_to", "x, shape", checkBroadcastTo},
+    {"fast_matmul", "a, b", checkFastMatmul, Matmul},
     {"scaled", "x, s", checkScaled},
     {"registers", "x", checkHome},
     {"shared", "x", checkHome},

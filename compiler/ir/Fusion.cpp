@@ -56,8 +56,9 @@ void Fusion::analyse(const Block &block) {
       if (!root) root = end;
       return root == end;
     });
-    if (endsInOne && root && !roundsInPairs(op) && (!reads || reachable.contains(root)) &&
-        ++sizes[root] < kMostFused)
+    // An op with {once} is computed where it stands, which frees its operands' registers.
+    if (endsInOne && root && !roundsInPairs(op) && !op.has(Attr::Once) &&
+        (!reads || reachable.contains(root)) && ++sizes[root] < kMostFused)
       roots_[op.result()] = root;
     else
       reachable.insert(&op);

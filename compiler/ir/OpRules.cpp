@@ -271,6 +271,7 @@ private:
     return need(llvm::all_of(body, isAllowed), "holds only constants and elementwise scalar ops");
   }
 
+  /// With {bits}, its sum, and what that is added to, need keep only so many significant bits.
   bool matmul() {
     if (!onTiles()) return false;
     const Type &a = in(0), &b = in(1);

@@ -12,6 +12,7 @@ void countByTrips(GridContext &grid);
 void simplifyAccesses(GridContext &grid);
 void reuseLoads(GridContext &grid);
 void factorScales(GridContext &grid);
+void promoteSums(GridContext &grid);
 void legalize(GridContext &grid);
 void slice(GridContext &grid);
 void guardMasks(GridContext &grid);

@@ -16,6 +16,7 @@ constexpr Pass kPasses[] = {
     {"simplify-accesses", simplifyAccesses},
     {"reuse-loads", reuseLoads},
     {"factor-scales", factorScales},
+    {"promote-sums", promoteSums},
     {"legalize", legalize},
     {"slice", slice},
     {"guard-masks", guardMasks},

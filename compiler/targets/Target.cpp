@@ -9,6 +9,9 @@ constexpr ElementType kOperandsWithFp8[] = {F16, BF16, TF32, E4M3, E5M2, I8, U8}
 
 constexpr ElementType kFloatOperands[] = {F16, BF16, TF32, E4M3, E5M2};
 
+/// Measured on an H200. Microsoft's MMA-Sim finds the same on Ada, and no such loss on Blackwell.
+constexpr int kShortFp8SumBits = 14;
+
 /// The `mma.sync` targets differ only in these.
 Target warpLevel(std::string_view name, int capability, int sms, int warps, int ctas,
                  int64_t sharedKib, int64_t l2Mib, llvm::ArrayRef<ElementType> operands,
@@ -24,6 +27,7 @@ Target warpLevel(std::string_view name, int capability, int sms, int warps, int 
           .l2Bytes = l2Mib << 20,
           .maxWarpsPerSm = warps,
           .maxCtasPerSm = ctas,
+          .fp8SumBits = capability == 89 ? kShortFp8SumBits : Target::kF32Bits,
           .mma = {.groupWarps = 1, .rows = 16, .maxColumns = 8, .operandTypes = operands},
           .rates = {.cyclesPerMicrosecond = 1400,
                     .tensorMacs16Bit = macs,
@@ -48,6 +52,7 @@ const Target kHopper = {
     .hasVectorAtomics = true,
     .hasEarlyLaunch = true,
     .movesRegisters = true,
+    .fp8SumBits = kShortFp8SumBits,
     .mma = {.groupWarps = 4,
             .rows = 64,
             .maxColumns = 256,
@@ -66,6 +71,7 @@ Target blackwell() {
   target.leastToolkit = 129;
   target.typicalSms = 148;
   target.l2Bytes = 126 << 20;
+  target.fp8SumBits = Target::kF32Bits;
   target.mma = {.groupWarps = 1, .rows = 16, .maxColumns = 8, .operandTypes = kOperandsWithFp8};
   target.tensorMemory = {.mma = {.groupWarps = 4,
                                  .rows = 128,

@@ -45,6 +45,10 @@ struct Target {
   bool hasEarlyLaunch = false; ///< Programmatic dependent launch.
   bool movesRegisters = false; ///< setmaxnreg.
 
+  static constexpr int kF32Bits = 24;
+  /// The significant bits that the tensor cores keep of a sum of FP8 products.
+  int fp8SumBits = kF32Bits;
+
   /// The matrix instruction. A group of warps runs one, on 32 bytes of K.
   struct Mma {
     int groupWarps = 0;

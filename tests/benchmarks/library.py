@@ -69,11 +69,8 @@ def recurrences(kernel: str, *shapes: tuple[int, int, int, int, int]) -> Suite:
     return Suite(f"{kernel}.tk", ("B", "N", "HK", "H", "D"), FLA, contests)
 
 
-def cubes(kernel: str) -> Suite:
-    return Suite("quantized.tk", ("M = N = K",), "cuBLASLt", [Contest(kernel, (n,)) for n in (4096, 8192)])
-
-
 TOKENS, WIDTH = 16384, 768
+CUBES = 4096, 8192
 SUITES = {
     "based": recorded("based", "based.tk", (72.5, 271, 1055)),
     "hedgehog": recorded("hedgehog", "hedgehog.tk", (227, 896, 3575)),
@@ -86,8 +83,15 @@ SUITES = {
         "torch.fft",
         [Contest("fft_conv", (16, 1024, n), {"R": n // 64}) for n in (1024, 4096)],
     ),
-    "fp8": cubes("fp8_matmul"),
-    "fp8_block": cubes("fp8_block_matmul"),
+    "fp8": Suite(
+        "quantized.tk",
+        ("M = N = K", "fast sums"),
+        "cuBLASLt",
+        [Contest("fp8_matmul", (n, fast), {"FAST_ACCUM": fast}) for fast in (False, True) for n in CUBES],
+    ),
+    "fp8_block": Suite(
+        "quantized.tk", ("M = N = K",), "cuBLASLt", [Contest("fp8_block_matmul", (n,)) for n in CUBES]
+    ),
     "grouped": Suite(
         "grouped.tk",
         ("experts", "rows", "N", "K"),

@@ -190,10 +190,10 @@ def check_fp8(expected: Tensor) -> Check:
     return check
 
 
-def fp8_matmul(n: int) -> Case:
+def fp8_matmul(n: int, fast: bool) -> Case:
     a, b, one = normal(n, n).to(E4M3), normal(n, n).to(E4M3), torch.ones((), device=DEVICE)
     case = Case([a, b, 1.0], Outputs(((n, n), BF16)), check_fp8(a.float() @ b.float().T))
-    return case.with_peer(lambda: [torch._scaled_mm(a, b.T, one, one, out_dtype=BF16, use_fast_accum=True)])
+    return case.with_peer(lambda: [torch._scaled_mm(a, b.T, one, one, out_dtype=BF16, use_fast_accum=fast)])
 
 
 def fp8_block_matmul(n: int) -> Case:

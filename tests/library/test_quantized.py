@@ -24,6 +24,12 @@ def test_fp8_matmul(check, rng):
     check("quantized.tk", "fp8_matmul", defines, {"a": a, "b": b}, {"c": 0.25 * f64(a) @ b.T})
 
 
+def test_fp8_matmul_keeps_long_sums(check, rng):
+    a, b = (uniform(rng, (16, 4096), 0, 1, "e4m3") for _ in "ab")
+    defines = {"A": "e4m3", "B": "e4m3", "F": "f32"}
+    check("quantized.tk", "fp8_matmul", defines, {"a": a, "b": b}, {"c": f64(a) @ b.T}, tolerance=1e-3)
+
+
 def test_fp8_block_matmul(check, rng):
     a, b = normal(rng, (150, 400), "e4m3", std=64), normal(rng, (264, 400), "e4m3", std=64)
     a_scales, b_scales = uniform(rng, (4, 150), 0.1, 2), uniform(rng, (4, 3), 0.1, 2)

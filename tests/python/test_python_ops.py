@@ -296,6 +296,10 @@ QUANTISED = {
         lambda a, b: ops.fp8_matmul(*((2 * x).to(torch.float8_e4m3fn) for x in (a, b)), alpha=0.25),
         0.05,
     ),
+    "fp8_matmul with fast sums": (
+        lambda a, b: ops.fp8_matmul(*(x.to(torch.float8_e4m3fn) for x in (a, b)), use_fast_accum=True),
+        0.05,
+    ),
     "fp8_block_matmul": (
         lambda a, b: ops.fp8_block_matmul(*ops.fp8_block_quantize(a), *ops.fp8_block_quantize(b, rows=128)),
         0.05,

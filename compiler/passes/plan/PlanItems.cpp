@@ -29,14 +29,6 @@ Ints sharedBytes(const GridContext &grid, const Origins &origins, int64_t cluste
   return bytes;
 }
 
-/// Products of computed operands are not bound by their loads, and lose by running in step.
-bool multipliesOnlyLoads(const GridContext &grid) {
-  return llvm::all_of(ir::collect(grid.body(), Mma), [](const Op *op) {
-    return !enclosingLoop(*op) ||
-           (op->operand(0)->definedBy(Load) && op->operand(1)->definedBy(Load));
-  });
-}
-
 /// Small tiles serve problems that are over in microseconds, of which a cluster's start and end
 /// take 6% (measured at 1024^3).
 bool loadsMuch(const GridContext &grid) {
@@ -52,6 +44,7 @@ void planCluster(const GridContext &grid, const Origins &origins, Schedule &sche
   if (!grid.target->hasClusters || (hint && product(hint->values) == 1)) return;
   const char *why = whyNoCluster(grid, schedule);
   if (!hint) {
+    // Products of computed operands are not bound by their loads, and lose by running in step.
     if (why || schedule.dynamic || !multipliesOnlyLoads(grid) || !loadsMuch(grid)) return;
     const Ints bytes = sharedBytes(grid, origins, 2);
     if (const auto *most = llvm::max_element(bytes); *most > 0) {
@@ -73,6 +66,16 @@ void planCluster(const GridContext &grid, const Origins &origins, Schedule &sche
 }
 
 } // namespace
+
+bool multipliesOnlyLoads(const GridContext &grid) {
+  const auto isLoaded = [](const Value *operand) {
+    const Op *slice = operand->definedBy(Slice);
+    return (slice ? slice->operand(0) : operand)->definedBy(Load) != nullptr;
+  };
+  return llvm::all_of(ir::collect(grid.body(), Mma), [&](const Op *op) {
+    return !enclosingLoop(*op) || llvm::all_of(op->operands().take_front(2), isLoaded);
+  });
+}
 
 const char *whyNoCluster(const GridContext &grid, const Schedule &schedule) {
   if (!schedule.hasLoader()) return "no load is shared without a loader";

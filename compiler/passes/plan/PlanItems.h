@@ -5,6 +5,9 @@
 
 namespace tkc::passes {
 
+/// Whether every product in a loop takes tiles as they are loaded, or parts of them.
+bool multipliesOnlyLoads(const GridContext &grid);
+
 /// An odd count is filled up with an item that repeats its neighbour, with its writes dropped.
 const char *whyNoCluster(const GridContext &grid, const Schedule &schedule);
 

@@ -42,10 +42,11 @@ int64_t registersOf(const Value *tile) {
       ceilDiv(tile->type.layout->registers() * ir::heldBits(tile->type.element), 32);
   if (isWrittenAsMade(tile)) return kStreamed;
   // A concatenation holds only the parts that it has so far.
-  if (tile->definedBy(OpKind::Undefined)) return 0;
-  if (const Op *insert = tile->definedBy(OpKind::Insert);
-      insert && insert->operand(0)->definedBy(OpKind::Undefined))
-    return registersOf(insert->operand(1));
+  int64_t parts = 0;
+  const Value *first = tile;
+  for (; first->definedBy(OpKind::Insert) && parts < whole; first = first->def()->operand(0))
+    parts += registersOf(first->def()->operand(1));
+  if (first->definedBy(OpKind::Undefined)) return std::min(parts, whole);
   // The warps' parts of a reduction are added as they are read.
   if (tile->definedBy(OpKind::Read) && tile->uses().size() == 1 &&
       tile->uses().front().op->is(OpKind::Reduce) && whole > kMostHeldParts)

@@ -1,5 +1,6 @@
 #include "passes/plan/ProductSearch.h"
 
+#include "ir/Product.h"
 #include "passes/analysis/Bulk.h"
 #include "passes/analysis/Prefetch.h"
 #include "passes/layouts/LayoutSolver.h"
@@ -69,11 +70,15 @@ public:
 
 private:
   /// Nothing hides the waits of a lone group, so it gains by having one for all of a trip's tiles.
+  /// So do groups that must wait for each product of loaded tiles (5% for FP8 on an H200).
   /// But a slot is then held for the whole trip, which a late product or a single slot makes dear.
   Trial withOneRing(const Trial &apart) const {
     Schedule schedule = apart.schedule;
     const std::optional<int64_t> asked = hinted(*grid_.op, HintKind::OneRing);
-    const bool suits = groupsOf(grid_, schedule) == 1 &&
+    const bool waitsForEach = multipliesOnlyLoads(grid_) && llvm::none_of(products_, [](Op *op) {
+                                return ir::Product{*op}.accumulator();
+                              });
+    const bool suits = (groupsOf(grid_, schedule) == 1 || waitsForEach) &&
                        llvm::none_of(schedule.products, std::mem_fn(&Schedule::Product::late));
     if (!schedule.hasLoader() || schedule.tensorMemory || !asked.value_or(suits)) return apart;
     schedule.oneRing = true;

@@ -82,6 +82,7 @@ void factor(Op &op, const Target &target) {
       scales.push_back(b.broadcast(line, type.shape));
     }
     Op *product = b.create(Matmul, operands, type);
+    product->attrs = op.attrs;
     product->hints = op.hints;
     Value *term = b.elementwise(Mul, {b.elementwise(Mul, scales), product->result()});
     sum = sum ? b.elementwise(Add, {sum, term}) : term;

@@ -10,6 +10,7 @@
 #include "passes/Passes.h"
 #include "passes/analysis/BlockScales.h"
 #include "passes/layouts/Staging.h"
+#include "passes/rewrite/PromoteSums.h"
 
 #include <fmt/format.h>
 
@@ -120,6 +121,7 @@ void unrollBatches(Op &op) {
     for (Value *operand : op.operands()) operands.push_back(matrixOf(b, operand, batch));
     Op *product =
         b.create(Matmul, operands, Type::tile(type.element, {type.shape[1], type.shape[2]}));
+    product->attrs = op.attrs;
     product->hints = op.hints;
     parts.push_back(b.reshape(product->result(), {1, type.shape[1], type.shape[2]}));
   }
@@ -198,8 +200,9 @@ std::pair<Value *, int64_t> untransposed(Value *operand, int64_t depthDim) {
 void formProduct(const GridContext &grid, Op &op, llvm::ArrayRef<Value *> packed) {
   Op *replaced = &op;
   Values accumulator;
-  if (const auto uses = op.result()->uses();
-      uses.size() == 1 && uses[0].op->is(Add) && uses[0].op->parent() == op.parent()) {
+  if (const auto uses = op.result()->uses(); uses.size() == 1 && uses[0].op->is(Add) &&
+                                             uses[0].op->parent() == op.parent() &&
+                                             !needsPromotion(op, *grid.target)) {
     replaced = uses[0].op;
     accumulator.push_back(replaced->operand(1 - uses[0].index));
   }

@@ -1,4 +1,5 @@
 // `ldmatrix`, `stmatrix`, `movmatrix` and `mma.sync`.
+#include "sim/isa/KernelBuilder.h"
 #include "sim/isa/MatrixShape.h"
 #include "sim/machine/Cluster.h"
 
@@ -72,9 +73,10 @@ void decodeMatrixMove(Decoder &d) {
 void decodeMma(Decoder &d) {
   const auto found = takeProductForm(d, "m16n");
   if (!found || found->n != 8 || d.type() != found->d || !d.take("row") || !d.take("col")) return;
-  const Product::Form form = *found;
+  Product::Form form = *found;
   takeWholeWarp(d);
   if (form.a.kind >= Type::E4M3) d.needs(89);
+  form.narrow = form.a.kind >= Type::E4M3 && d.builder.module.architecture == 89;
   d.dests(form.dRegisters(), b32);
   for (const unsigned count : {form.aRegisters(), form.bRegisters(), form.dRegisters()})
     d.sources(count, b32);

@@ -17,9 +17,20 @@ _mxfp8_matmul, _mxfp8_quantize = map(operator, (_KERNELS.mxfp8_matmul, _KERNELS.
 _nvfp4_matmul, _nvfp4_quantize = map(operator, (_KERNELS.nvfp4_matmul, _KERNELS.nvfp4_quantize))
 
 
-def fp8_matmul(a: Tensor, b: Tensor, *, alpha: float = 1.0, dtype: torch.dtype = torch.bfloat16) -> Tensor:
-    """`alpha` is the product of the two tensors' scales."""
-    return _fp8_matmul(a, b, alpha, F=dtype)
+def fp8_matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: float = 1.0,
+    dtype: torch.dtype = torch.bfloat16,
+    use_fast_accum: bool = False,
+) -> Tensor:
+    """`alpha` is the product of the two tensors' scales.
+
+    As in `torch._scaled_mm`, `use_fast_accum` leaves the whole sum in the tensor cores. Those of Hopper
+    and Ada keep about 14 bits of it, so the error grows with K.
+    """
+    return _fp8_matmul(a, b, alpha, F=dtype, FAST_ACCUM=use_fast_accum)
 
 
 def fp8_block_quantize(x: Tensor, *, rows: int = 1) -> tuple[Tensor, Tensor]:
