@@ -232,6 +232,13 @@ def test_a_trace_holds_the_calls(x, tracer):
     assert_close(traced(-x), -7 * x)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.")
+@pytest.mark.parametrize("tracer", ["make_fx", "jit.trace"])
+def test_a_trace_does_not_freeze_a_scalar_tensor(tracer):
+    with pytest.raises(RuntimeError, match="by"):
+        TRACERS[tracer](lambda x: twice(x, x[0]), torch.ones(2))
+
+
 @pytest.mark.slow
 def test_export():
     class Model(torch.nn.Module):

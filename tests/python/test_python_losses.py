@@ -1,5 +1,7 @@
 """The losses and rotary embeddings of `tkc.ops`, with ignored targets, bad indices and f16."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -69,6 +71,24 @@ def test_f16_keeps_small_gradients_for_the_loss_scale(device, scale, z_loss):
     fused = gradients(lambda *given: ops.linear_cross_entropy(*given, z_loss=z_loss), device)
     for ours, usual, right in zip(fused, gradients(plain, torch.float16), gradients(plain, torch.float64)):
         assert (ours - right).norm() <= 2 * (usual - right).norm() + 0.002 * right.norm()
+
+
+@everywhere
+@heads
+@pytest.mark.parametrize("logit", [2.0**27, -(2.0**100)])
+def test_equal_logits_of_any_size(device, head, logit):
+    x, w = leaves((torch.full((4, 16), logit / 16).bfloat16(), torch.ones(40, 16).bfloat16()), device)
+    loss = head(x, w, torch.arange(4, device=device))
+    (dw,) = torch.autograd.grad(loss, w)
+    assert loss.item() == pytest.approx(math.log(40))
+    assert dw[-1, 0].item() == pytest.approx(logit / 16 / 40, rel=0.01)
+
+
+@pytest.mark.filterwarnings("ignore")
+@heads
+def test_a_trace_takes_the_classes_from_the_shapes(head):
+    given = *small_head("cpu"), torch.arange(4)
+    assert torch.jit.trace(lambda *given: head(*given), given, check_trace=False)(*given) == head(*given)
 
 
 @heads

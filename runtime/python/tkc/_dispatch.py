@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ._batching import map_over_batch
-from ._errors import GradientError
+from ._errors import ArgumentError, GradientError
 from ._gradients import MissingRule, Rule
 from ._refusals import overwrite_history, refuse_tangents
 from ._screening import PLAIN_TYPES, has_tangent, is_transforming, is_watched
@@ -49,7 +49,7 @@ def _is_functionalizing() -> bool:
 
 def _as_tuple(output: Any) -> Results:
     """Autograd does not look inside a list."""
-    return () if output is None else tuple(output) if isinstance(output, tuple | list) else (output,)
+    return () if output is None else tuple(output) if isinstance(output, (tuple, list)) else (output,)
 
 
 class _Call:
@@ -149,6 +149,8 @@ class Dispatcher:
         if torch.compiler.is_compiling():
             return self.overload(*arguments, **keywords)
         if is_watched():
+            if torch.jit.is_tracing():
+                self._check_traceable(arguments)
             if not is_transforming() or _is_functionalizing():
                 return self.overload(*arguments, **keywords)
             self._overwrite_histories(arguments, is_traced=True)
@@ -162,6 +164,14 @@ class Dispatcher:
         if self._written:
             self._overwrite_histories(arguments, is_traced=False)
         return self._packed(self._eager(*arguments, _Call(self._function, keywords)))
+
+    def _check_traceable(self, arguments: Sequence[object]) -> None:
+        """The TorchScript tracer would keep the number that a tensor holds now, for every later run."""
+        for declared, argument in zip(self.overload._schema.arguments, arguments):
+            if isinstance(argument, Tensor) and "Tensor" not in str(declared.type):
+                raise ArgumentError(
+                    f"`{declared.name}` of `{self._title}` is a number; a trace cannot read it from a tensor"
+                )
 
     def _beneath_transforms(self, *arguments: object, **keywords: object) -> Any:
         with torch.no_grad():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import json
 import os
 import sys
@@ -39,12 +38,6 @@ class _Origin(NamedTuple):
     files: tuple[_native.File, ...] | None = None  # All that loading read, which a pickle takes along.
 
 
-@functools.cache
-def _plain_calls() -> Any:
-    """It needs PyTorch, so it is imported when one of its tensors needs it."""
-    return importlib.import_module("._plain_calls", __package__)
-
-
 class Kernel:
     """One kernel of a program. It is compiled for each set of constants when that is first called."""
 
@@ -68,14 +61,18 @@ class Kernel:
         """
         output = _native.call_if_plain(self._handle, arguments, keywords)
         if output is NotImplemented:
-            return _plain_calls().call_in_sight(self, arguments, keywords)
+            from . import _plain_calls  # It imports PyTorch.
+
+            return _plain_calls.call_in_sight(self, arguments, keywords)
         return output
 
     def _launch(self, /, *arguments: object, **keywords: object) -> Any:
         """The call within an operator, which has told PyTorch all that it needs to know."""
         output = _native.call_if_stored(self._handle, arguments, keywords)
         if output is NotImplemented:
-            return _plain_calls().call_with_copies(self, arguments, keywords)
+            from . import _plain_calls
+
+            return _plain_calls.call_with_copies(self, arguments, keywords)
         return output
 
     def __getitem__(self, grid: object) -> NoReturn:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from ._errors import ArgumentError
 from ._gradients import Backward, Forward, Gradients, Rule, gradient_of
 from ._kernels import Kernel
 from ._libraries import DTYPE_NAMES
-from ._shapes import empty_results, implied_values
+from ._shapes import ImpliedValues, empty_results
 from ._signature import Parameter, Signature
 
 
@@ -82,7 +81,7 @@ class Operator:
             (*self._constants, *signature.extents),
             results,
             (*scalars, *signature.constants, *signature.extents),
-            functools.partial(implied_values, kernel),
+            ImpliedValues(kernel),
         )
         self._dispatch = Dispatcher(
             name,

@@ -83,8 +83,11 @@ def _call(kernel: Kernel, arguments: tuple[object, ...], keywords: dict[str, obj
     return signature.packed([next(made) if tensor is None else tensor for tensor in given.values()])
 
 
+_uncompiled_call = torch._disable_dynamo(_call)  # Unlike `torch.compiler.disable`, it imports nothing yet.
+
+
 def call_in_sight(kernel: Kernel, arguments: tuple[object, ...], keywords: dict[str, object]) -> Any:
     """Makes the call as an operator, if autograd, a transform, a tracer or a subclass has to see it."""
     # `torch.compile` breaks its graph at a direct call, and is not to follow it here.
-    call = torch.compiler.disable(_call) if "torch._dynamo" in sys.modules else _call
+    call = _uncompiled_call if "torch._dynamo" in sys.modules else _call
     return call(kernel, arguments, keywords)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -17,6 +16,7 @@ from ._kernels import Kernel
 from ._libraries import HOST, element_named, torch_dtype
 
 _BLOCK = 128, 4  # Of a `blocked` tensor's last two axes.
+_MOST_CALLS = 1024  # Shapes that keep changing would otherwise fill the memory.
 
 
 def _cdiv(a: Any, b: Any) -> Any:
@@ -65,9 +65,6 @@ def _holds_pairs(kernel: Kernel, name: str, values: Mapping[str, Any]) -> bool:
     return "e2m1" in (declared, values.get(declared), element_named(str(values[name].dtype)))
 
 
-_element_of = functools.cache(lambda dtype: element_named(str(dtype)))
-
-
 def _device_of(kernel: Kernel, values: Mapping[str, Any]) -> torch.device:
     declared = (*kernel.signature.parameters, *kernel.signature.results)
     for each in declared:
@@ -90,7 +87,7 @@ def _describe(kernel: Kernel, values: Mapping[str, Any]) -> tuple[_native.Descri
         if tensor is None:
             described.append(None)
             continue
-        if not (element := _element_of(tensor.dtype)):
+        if not (element := element_named(str(tensor.dtype))):
             raise ArgumentError(
                 f"the tensor given for `{parameter.name}` holds {tensor.dtype}, which no kernel takes"
             )
@@ -104,22 +101,42 @@ def _describe(kernel: Kernel, values: Mapping[str, Any]) -> tuple[_native.Descri
     return tuple(described), {name: spell(values[name]) for name in constants if values.get(name) is not None}
 
 
-@functools.lru_cache(maxsize=1024)
-def _implied(
-    kernel: Kernel, tensors: _native.Described, settings: tuple[tuple[str, str], ...], ordinal: int, _: object
-) -> dict[str, Any]:
-    return dict(_native.implied_values(kernel._handle, tensors, dict(settings), ordinal))
+class ImpliedValues:
+    """What a kernel's call took for the scalars, constants and extents that it left out."""
 
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._tensors = [each.name for each in kernel.signature.parameters if each.is_tensor]
+        self._settings = (*kernel.signature.constants, *kernel.signature.tuned)
+        self._known: dict[object, dict[str, Any]] = {}
 
-def implied_values(kernel: Kernel, values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """What the call took for these scalars, constants and extents, which `values` leaves out."""
-    tensors, settings = _describe(kernel, values)
-    ordinal = _ordinal(_device_of(kernel, values))
-    known = _implied(kernel, tensors, tuple(settings.items()), ordinal, simulation())
-    found = {name: known[name] for name in names if name in known}
-    return {
-        name: _evaluate(each, kernel, values) if type(each) is tuple else each for name, each in found.items()
-    }
+    def __call__(self, values: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+        known = self._look_up(values)
+        return {
+            name: _evaluate(known[name], self._kernel, values) if type(known[name]) is tuple else known[name]
+            for name in names
+            if name in known
+        }
+
+    def _look_up(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Every forward pass may come here, and describing its call would cost more than its launch."""
+        tensors = map(values.get, self._tensors)
+        forms = [
+            (each.dtype, each.shape, each.device) if isinstance(each, Tensor) else None for each in tensors
+        ]
+        key = simulation(), *forms, *map(values.get, self._settings)
+        try:
+            return self._known[key]
+        except TypeError:  # Symbolic sizes have no hash.
+            return self._ask(values)
+        except KeyError:
+            if len(self._known) >= _MOST_CALLS:
+                self._known.clear()
+        return self._known.setdefault(key, self._ask(values))
+
+    def _ask(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        ordinal = _ordinal(_device_of(self._kernel, values))
+        return dict(_native.implied_values(self._kernel._handle, *_describe(self._kernel, values), ordinal))
 
 
 def empty_results(kernel: Kernel, values: Mapping[str, Any], beside: Tensor | None = None) -> list[Tensor]:

@@ -32,6 +32,7 @@ Reduction = Literal["mean", "sum", "none"]
 
 _KERNELS, _LINEAR = library("cross_entropy"), library("linear")
 _cross_entropy = operator(_KERNELS.cross_entropy, _KERNELS.cross_entropy_backward)
+_cross_entropy_training = operator(_KERNELS.cross_entropy_training, _KERNELS.cross_entropy_backward)
 
 
 @composite()
@@ -84,10 +85,11 @@ def cross_entropy(
 ) -> Tensor:
     """The classes are the last axis, whose columns from `classes` on are padding. The loss is float32."""
     check_same_rows("logits", logits.shape[:-1], "targets", targets.shape)
-    classes = logits.shape[-1] if classes is None else classes
-    losses, _ = _cross_entropy(
+    classes = int(logits.shape[-1]) if classes is None else classes
+    forward = _cross_entropy_training if trains(logits) else _cross_entropy
+    losses = forward(
         as_rows(logits), targets.flatten(), CLASSES=classes, SMOOTHING=label_smoothing, Z_LOSS=z_loss
-    )
+    )[0]
     return _reduce(losses, targets, reduction)
 
 
@@ -103,7 +105,7 @@ def linear_cross_entropy(
 ) -> Tensor:
     """`cross_entropy(linear(x, weight), targets)`, with one tensor for both the logits and their gradient."""
     check_same_rows("x", x.shape[:-1], "targets", targets.shape)
-    classes = weight.shape[0] if classes is None else classes
+    classes = int(weight.shape[0]) if classes is None else classes
     if not trains(x, weight):
         return cross_entropy(
             linear(x, weight),
