@@ -13,8 +13,8 @@ namespace {
 std::pair<tk::MapElement, std::string_view> mapElement(ElementType element) {
   using enum tk::MapElement;
   switch (element) {
-  case ElementType::F32:
-  case ElementType::TF32: return {F32, "F32"}; // The map's own tf32 would round what it loads.
+  case ElementType::F32: return {F32, "F32"};
+  case ElementType::TF32: return {TF32, "TF32"};
   case ElementType::F16: return {F16, "F16"};
   case ElementType::BF16: return {BF16, "BF16"};
   case ElementType::I16:

@@ -4,7 +4,9 @@
 #include "interp/WorkItems.h"
 
 #include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/Sequence.h"
 
+#include <cmath>
 #include <fmt/format.h>
 
 namespace tkc::interp {
@@ -148,12 +150,38 @@ void clearPadding(const HostTensor &result) {
     std::fill_n(result.data(), geometry.bytes(), std::byte{0});
 }
 
+/// Blackwell multiplies the padding of blocked scales by zeros, which only a NaN survives.
+std::optional<Diagnostic> checkPadding(const ir::Parameter &input, const HostTensor &tensor) {
+  const TensorGeometry &geometry = tensor.geometry();
+  if (!isFloat(geometry.element) || geometry.elements() == 0 ||
+      geometry != TensorGeometry::dense(geometry.element, geometry.shape, /*blocked=*/true))
+    return std::nullopt;
+  const auto isNan = [&](int64_t offset) {
+    return std::isnan(toDouble(tensor.getAt(offset), geometry.element));
+  };
+  int64_t count =
+      llvm::count_if(llvm::seq(geometry.bytes() * 8 / bitWidth(geometry.element)), isNan);
+  forEachOffset(geometry, [&](int64_t offset) { count -= isNan(offset); });
+  if (count == 0) return std::nullopt;
+  return errorAt(
+             input.location, "bad-padding",
+             fmt::format("the padding of `{}` holds NaN, which a block-scaled product would spread",
+                         input.name))
+      .help("fill the whole buffer with zeros before writing the scales");
+}
+
 } // namespace
 
 bool interpret(const ir::Kernel &kernel, const Binding &binding, llvm::ArrayRef<HostTensor> tensors,
                Diagnostics &diagnostics, const InterpreterOptions &options) {
-  for (auto [parameter, tensor] : llvm::zip(kernel.parameters, tensors))
-    if (parameter.direction == Direction::Result) clearPadding(tensor);
+  for (auto [parameter, tensor] : llvm::zip(kernel.parameters, tensors)) {
+    if (parameter.direction == Direction::Result) {
+      clearPadding(tensor);
+    } else if (const std::optional<Diagnostic> fault = checkPadding(parameter, tensor)) {
+      diagnostics.add(*fault);
+      return false;
+    }
+  }
   Interpreter interpreter(kernel, options);
   return runHost(kernel, binding, llvm::to_vector<4>(llvm::map_range(tensors, onDevice)),
                  interpreter, diagnostics) &&

@@ -2,6 +2,7 @@
 
 #include "interp/Messages.h"
 #include "support/Elements.h"
+#include "support/Tf32.h"
 
 #include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/DenseSet.h"
@@ -189,6 +190,10 @@ MaybeFault Memory::load(const Request &request, void *result) {
   if (working_.element() == ElementType::Bool)
     for (std::byte &flag : llvm::MutableArrayRef(tile, product(request.shape)))
       flag = std::byte{flag != std::byte{0}};
+  if (working_.element() == ElementType::TF32)
+    for (uint32_t &word :
+         llvm::MutableArrayRef(static_cast<uint32_t *>(result), product(request.shape)))
+      word = readTf32(word);
   return std::nullopt;
 }
 

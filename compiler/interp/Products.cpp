@@ -2,9 +2,11 @@
 // 8-bit integers that a tile can give, so one kernel serves all types.
 #include "interp/Messages.h"
 #include "interp/TileOps.h"
+#include "support/BlockScales.h"
 #include "support/Elements.h"
 #include "support/HostTensor.h"
 
+#include <cmath>
 #include <cstring>
 #include <fmt/format.h>
 
@@ -111,6 +113,8 @@ void scaled(const ir::Op &op, const void *elements, const void *scales, void *re
   const Shape &blocks = op.operand(1)->type.shape;
   std::vector<float> factors;
   asFloats(op.operand(1), scales, factors);
+  if (scalesAreUnsigned(type.element, op.operand(1)->type.element))
+    for (float &factor : factors) factor = std::abs(factor);
   convertElements(elements, type.element, result, ElementType::F32, type.elements());
   const int64_t width = type.shape.back() / blocks.back();
   auto *next = static_cast<float *>(result);

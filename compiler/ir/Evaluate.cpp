@@ -1,5 +1,7 @@
 #include "ir/Evaluate.h"
 
+#include "support/Tf32.h"
+
 #include "support/Diagnostics.h"
 
 #include <algorithm>
@@ -133,7 +135,9 @@ Evaluated evaluate(const Op &op, llvm::ArrayRef<Bits> operands) {
   const ElementType type = op.operand(0)->type.element, result = op.result()->type.element;
   if (op.is(OpKind::Select)) return {operands[operands[0] ? 1 : 2]};
   if (op.is(OpKind::Cast)) return {convert(operands[0], type, result)};
-  if (op.is(OpKind::Bitcast)) return {wrapTo(operands[0], result)};
+  if (op.is(OpKind::Bitcast))
+    return {result == ElementType::TF32 ? readTf32(static_cast<uint32_t>(operands[0]))
+                                        : wrapTo(operands[0], result)};
 
   if (isFloat(type)) {
     const double a = toDouble(operands[0], type);

@@ -46,6 +46,7 @@ void loadAhead(GridContext &grid);
 void sliceProducts(GridContext &grid);
 void synchronize(GridContext &grid);
 void runInStep(GridContext &grid);
+void roundCopies(GridContext &grid);
 void splitRoles(GridContext &grid);
 void narrowTasks(GridContext &grid);
 void splitLoops(GridContext &grid);

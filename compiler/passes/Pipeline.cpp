@@ -48,7 +48,8 @@ constexpr Pass kPasses[] = {
     {"slice-products", sliceProducts},
     {"load-ahead", loadAhead},
     {"run-in-step", runInStep},
-    {"synchronize", synchronize}, // The last that sees one sequential program.
+    {"synchronize", synchronize},  // The last that sees one sequential program.
+    {"round-copies", roundCopies}, // Once every read of a slot is there.
     {"split-roles", splitRoles},
     {"narrow-tasks", narrowTasks},
     {"spread-items", spreadItems},

@@ -97,6 +97,8 @@ GatherSources sourcesOfGather(const GridContext &grid, const Origins &origins, c
   if (copyWidth(grid, load) == 0)
     tracer.sources.obstacle = {"it gathers something other than aligned rows",
                                "gather whole rows that start on multiples of 16 bytes"};
+  else if (load.operand(0)->type.element == ElementType::TF32 && grid.target->hasTma)
+    tracer.sources.obstacle = {"gathered `tf32` is rounded in registers", "gather a 16-bit type"};
   else if (!tracer.traceOperands(load))
     tracer.sources.obstacle = {"its indices do not follow from read-only tensors alone",
                                "compute them elementwise, or in an earlier grid"};

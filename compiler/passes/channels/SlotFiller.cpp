@@ -207,6 +207,8 @@ bool SlotFiller::copy(Builder &b, const Op &load, Value *to, bool multiplied,
                        !access.axes[facts.unitAxis].windowed() &&
                        Facts().of(access.axes[facts.unitAxis].index).divisor % vector == 0;
   if (!aligned && bits >= kLeastAsyncBits) vector = 1;
+  // A product that reads shared memory by itself would take the words unrounded.
+  if (to->type.element == ElementType::TF32 && multiplied && grid_.mma().async) mayBeAsync = false;
   const bool async = mayBeAsync && (aligned || vector == 1) && vector * bits >= kLeastAsyncBits;
   Op *op = b.access(Copy, access);
   op->set(Attr::Vector, vector).set(Attr::Warps, Ints{grid_.schedule.fillingWarps()});

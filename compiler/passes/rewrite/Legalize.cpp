@@ -11,6 +11,7 @@
 #include "passes/analysis/BlockScales.h"
 #include "passes/layouts/Staging.h"
 #include "passes/rewrite/PromoteSums.h"
+#include "support/BlockScales.h"
 
 #include <fmt/format.h>
 
@@ -62,8 +63,10 @@ Value *stretch(Builder &b, Value *blocks, const Shape &shape) {
 void expandScaled(Op &op) {
   Builder b(&op);
   Value *elements = b.cast(op.operand(0), ElementType::F32);
-  Value *scales = stretch(b, b.cast(op.operand(1), ElementType::F32), elements->type.shape);
-  op.replaceWith(b.elementwise(Mul, {elements, scales}));
+  Value *scales = b.cast(op.operand(1), ElementType::F32);
+  if (scalesAreUnsigned(op.operand(0)->type.element, op.operand(1)->type.element))
+    scales = b.elementwise(Abs, scales);
+  op.replaceWith(b.elementwise(Mul, {elements, stretch(b, scales, elements->type.shape)}));
 }
 
 /// The product of two storage types has at most 8 significant bits.

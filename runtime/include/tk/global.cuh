@@ -64,6 +64,10 @@ TK_DEVICE void load(Tile<T, N> &to, int i, const Tensor<T, Rank> &from, u64 offs
       load_global_once<Count * sizeof(T)>(packet, from.address(offset), inside);
     else
       load_global<Count * sizeof(T)>(packet, from.address(offset), inside);
+    if constexpr (detail::is_same<T, tf32>) {
+      TK_UNROLL
+      for (int e = 0; e < Count; ++e) packet.words[e] = read_tf32(packet.words[e]).bits;
+    }
     put<Count>(to, i, packet);
   }
 }

@@ -117,11 +117,6 @@ template <class T, class Integer> TK_HOST_DEVICE T from_bits(Integer bits) {
   }
 }
 
-template <class To, class From> TK_HOST_DEVICE To bitcast(From x) {
-  static_assert(bit_width<To> == bit_width<From>, "a bitcast keeps the width");
-  return from_bits<To>(to_bits(x));
-}
-
 namespace detail {
 
 inline constexpr u32 kSignBit = 0x80000000, kInfinityBits = 0x7f800000, kNanBits = 0x7fffffff;
@@ -336,6 +331,25 @@ template <class From> TK_HOST_DEVICE f32 widen_short(From x) {
 }
 
 } // namespace detail
+
+/// The `tf32` that any word stands for: the nearest, with ties to even, as TMA loads it.
+TK_HOST_DEVICE tf32 read_tf32(u32 word) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(word) : "f"(from_bits<f32>(word)));
+  return {word};
+#else
+  const f32 x = from_bits<f32>(word);
+  return {(x != x ? detail::kNanBits : word + 0xfff + (word >> 13 & 1)) & ~0x1fffU};
+#endif
+}
+
+template <class To, class From> TK_HOST_DEVICE To bitcast(From x) {
+  static_assert(bit_width<To> == bit_width<From>, "a bitcast keeps the width");
+  if constexpr (detail::is_same<To, tf32>)
+    return read_tf32(to_bits(x));
+  else
+    return from_bits<To>(to_bits(x));
+}
 
 /// The language's cast between any two element types. It rounds once.
 template <class To, class From> TK_HOST_DEVICE To cast(From x) {

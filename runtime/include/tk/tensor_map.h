@@ -7,8 +7,9 @@ namespace tk {
 
 inline constexpr int kMaxMapRank = 5;
 
-/// The values of `CUtensorMapDataType`. Only a reducing store looks beyond the width.
-enum class MapElement : int { U8 = 0, U16, U32, I32, U64, I64, F16, F32, BF16 = 9 };
+/// The values of `CUtensorMapDataType`. Only a reducing store, and a load of `TF32`,
+/// which rounds, look beyond the width.
+enum class MapElement : int { U8 = 0, U16, U32, I32, U64, I64, F16, F32, BF16 = 9, TF32 = 11 };
 
 /// How a kernel moves boxes of a tensor.
 struct MapLayout {

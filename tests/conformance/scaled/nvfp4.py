@@ -18,6 +18,7 @@ def cases(rng: Rng) -> Cases:
         a, b = normal(rng, (m, k), "e2m1", std=2.5), normal(rng, (n, k), "e2m1", std=2.5)
         a_scales, b_scales = (uniform(rng, (rows, k // 16), 0.25, 4, "e4m3") for rows in (m, n))
         product = dequantize(a, a_scales, 1, 16) @ dequantize(b, b_scales, 1, 16).T
+        a_scales[::3] *= -1  # Such scales have no sign.
         yield {
             "defines": {**defines, "alpha": alpha},
             "min_arch": {(256, 256): 107, (128, 256): 100}.get((defines.get("BM"), defines.get("BN")), 0),
