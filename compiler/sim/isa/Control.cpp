@@ -59,7 +59,7 @@ void decodeGridDependency(Decoder &d) {
   const auto action = d.choose({"wait", "launch_dependents"});
   if (!action) return;
   d.define([waits = *action == 0](Warp &warp, const Instruction &, Lanes) {
-    if (waits) warp.clock.learn({previousKernel, 1});
+    if (waits) warp.clock.learn(previousKernelEnd);
     return Step::Next;
   });
 }

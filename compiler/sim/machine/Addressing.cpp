@@ -46,7 +46,7 @@ Location Warp::locate(Space space, Address address, uint32_t bytes, uint32_t ali
     if (!location)
       return refuse("out-of-bounds", what, bytes, lane, "is at " + grid.memory.describe(address));
     if (grid.launch.overlapsPrevious && grid.options.checkRaces &&
-        !clock.covers({previousKernel, 1}) && !grid.memory.near(address)->isVariable)
+        !clock.covers(previousKernelEnd) && !grid.memory.near(address)->isVariable)
       return refuse("missing-wait", what, bytes, lane,
                     "follows no `griddepcontrol.wait`, so the previous kernel may still use " +
                         grid.memory.describe(address));

@@ -22,6 +22,8 @@ struct Epoch {
   bool operator==(const Epoch &) const = default;
 };
 
+constexpr Epoch previousKernelEnd{previousKernel, 1};
+
 class Clock {
 public:
   /// How much lies on the path from an event to here.

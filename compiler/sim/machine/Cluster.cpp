@@ -79,6 +79,8 @@ std::deque<Signal>::iterator Cluster::firstArrivalOf(const Warp *issuer) {
 }
 
 void Cluster::send(Signal signal) {
+  // A copy publishes none of its issuer's accesses, but it cannot end before it starts.
+  if (signal.issuer->clock.covers(previousKernelEnd)) signal.known.learn(previousKernelEnd);
   if (grid.completesAtOnce() &&
       (!signal.arrivals || firstArrivalOf(signal.issuer) == signals.end()))
     deliver(signal);
@@ -109,8 +111,8 @@ void Cluster::deliver(Signal &signal) {
   if (signal.arrivals) {
     issuer.copies.landFirst(signal.copies);
     barrier.arrived.learn({issuer.copyAgent(), signal.copies});
-    barrier.arrived.join(signal.known);
   }
+  barrier.arrived.join(signal.known);
   update(barrier, issuer, signal.arrivals, -int64_t{signal.bytes});
   issuer.pc = resume;
 }
@@ -150,6 +152,9 @@ void Cluster::tryReleaseClusterBarrier() {
     return warp->live && warp->clusterArrivals <= barrierPhases;
   };
   if (finished() || llvm::any_of(order, isAwaited)) return;
+  // A warp that has exited counts as having arrived, though with no release.
+  for (const Warp *warp : order)
+    if (!warp->live) barrierArrived.join(warp->clock);
   barrierCompleted = barrierArrived;
   ++barrierPhases;
 }

@@ -90,7 +90,7 @@ struct Signal {
   // The arrivals that follow the issuer's first `copies` `cp.async`s.
   uint32_t arrivals = 0;
   int32_t copies = 0;
-  /// What the arrival of a `tcgen05.commit` publishes.
+  /// What it publishes. Only a `tcgen05.commit` tells all that its issuer knew.
   Clock known;
 };
 

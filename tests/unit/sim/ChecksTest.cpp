@@ -151,6 +151,34 @@ TEST(Clusters, APeerNeedsAReleaseAtClusterScope) {
   EXPECT_EQ(handOver("cta"), "missing-fence");
 }
 
+TEST(Clusters, AWarpThatExitsHasArrivedAtTheBarrier) {
+  const std::string peer =
+      fill + clusterSync + "xor.b32 r1, block, 1; mapa.shared::cluster.u32 r2, own, r1;";
+  const auto faultAfter = [&](const std::string &code) {
+    return faultOf({.code = peer + code, .blocks = 2, .cluster = 2});
+  };
+  const std::string readAndExit = "@!warp0 ld.shared::cluster.u32 r0, [r2]; @!warp0 exit;";
+  EXPECT_EQ(faultAfter(readAndExit), "early-exit");
+  EXPECT_EQ(faultAfter(readAndExit + clusterSync + "st.shared.u32 [own+128], 7;"), "");
+  // An exit is no release, so a peer may not see what the warp wrote.
+  EXPECT_EQ(faultAfter("@!warp0 st.shared.u32 [own], 7; @!warp0 exit;" + clusterSync +
+                       "ld.shared::cluster.u32 r0, [r2+128];" + clusterSync),
+            "missing-fence");
+}
+
+TEST(EarlyLaunch, ACopyCarriesItsIssuersWaitForThePreviousKernel) {
+  // The arrival comes before the wait, so only the copy can tell the other warp.
+  const std::string load =
+      initBarrier +
+      "@first mbarrier.arrive.expect_tx.shared.b64 _, [base+4096], 256; @warp0 griddepcontrol.wait;"
+      "@first cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [base], [out], "
+      "256, [base+4096];";
+  EXPECT_EQ(faultOf({.code = load + awaitPhase0, .overlapsPrevious = true}), "");
+  EXPECT_EQ(faultOf({.code = load + "@!warp0 bra DONE;" + awaitPhase0 + "DONE:",
+                     .overlapsPrevious = true}),
+            "missing-wait");
+}
+
 TEST(Clusters, ABlockMustOutliveItsPeersReads) {
   const std::string read = fill + clusterSync +
                            "xor.b32 r1, block, 1; mapa.shared::cluster.u32 r2, own, r1;"

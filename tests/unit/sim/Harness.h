@@ -19,7 +19,7 @@ struct Snippet {
   Options options;
   std::string target = "sm_90a";
   uint32_t sharedBytes = 8192;
-  bool oversized = false;
+  bool oversized = false, overlapsPrevious = false;
 };
 
 struct Outcome {
@@ -68,6 +68,7 @@ inline Outcome run(const Snippet &snippet) {
                                           .cluster = {snippet.cluster},
                                           .dynamicSharedBytes = snippet.sharedBytes,
                                           .parameters = {bytesOf(out)},
+                                          .overlapsPrevious = snippet.overlapsPrevious,
                                           .allowsOversizedShared = snippet.oversized});
   EXPECT_FALSE(device.copyOut(outcome.words.data(), out, bytes));
   return outcome;

@@ -94,6 +94,19 @@ void expectFault(const Snippet &snippet, const char *name, const char *text) {
   EXPECT_THAT(run(snippet).report(), HasSubstr(text));
 }
 
+TEST(EarlyLaunch, ALoadersWaitReachesTheReadersOfAProduct) {
+  Snippet snippet = allocated(
+      "setp.eq.u32 p1, thread, 32; @p1 mbarrier.arrive.expect_tx.shared.b64 _, [base+8], 256;"
+      "@p1 griddepcontrol.wait; @p1 "
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[base+256], [out], 256, [base+8];"
+      "@!warp0 bra ISSUED; again: mbarrier.try_wait.parity.shared.b64 p3, [base+8], 0; @!p3 bra "
+      "again; ISSUED: " +
+      product + finish + "st.global.u32 [slot], r0;");
+  snippet.overlapsPrevious = true;
+  expectAll(snippet, 16);
+}
+
 TEST(TensorProduct, SumsScalesAndNegates) {
   expectAll(allocated(product + finish), 16);
   expectAll(allocated(product + "MMA [t], a, b, shape, yes;" + finish), 32);
