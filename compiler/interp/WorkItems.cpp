@@ -109,7 +109,8 @@ private:
 
   /// Up to the terminator.
   bool run(const Body &body) {
-    if (Cancellation::requested()) return fail(errorAt({}, Cancellation::kId, Cancellation::kText));
+    if (++bodiesRun_ % kBodiesPerCheck == 0 && Cancellation::requested())
+      return fail(errorAt({}, Cancellation::kId, Cancellation::kText));
     for (const Step &step : llvm::ArrayRef(body.steps).drop_back()) {
       if (!execute(step)) return false;
       release(step);
@@ -373,6 +374,8 @@ private:
     std::optional<Bits> ended; ///< Its variable, once that has left its slot.
   };
   static constexpr int64_t kNoItem = -1;
+  /// Reading the clock costs as much as a short body.
+  static constexpr uint64_t kBodiesPerCheck = 16;
 
   Program program_;
   Device &device_;
@@ -384,6 +387,7 @@ private:
   std::vector<Item> items_;
   std::vector<const Step *> loops_; ///< Those that are running.
   int64_t item_ = kNoItem;
+  uint64_t bodiesRun_ = 0;
   bool accessed_ = false; ///< Whether this item has touched any element.
   std::optional<Diagnostic> fault_;
 };

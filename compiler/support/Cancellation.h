@@ -4,6 +4,7 @@
 #include "llvm/ADT/STLFunctionalExtras.h"
 
 #include <chrono>
+#include <optional>
 
 namespace tkc {
 
@@ -18,13 +19,14 @@ public:
   Cancellation(const Cancellation &) = delete;
   Cancellation &operator=(const Cancellation &) = delete;
 
-  /// Cheap enough for every iteration of a loop.
+  /// It reads the clock, and asks if enough time has passed.
   static bool requested();
 
 private:
   llvm::function_ref<bool()> ask_;
   Cancellation *outer_;
-  std::chrono::nanoseconds lastAsked_{};
+  /// Unset until a loop first checks, so that a launch on a GPU never reads the clock.
+  std::optional<std::chrono::steady_clock::time_point> lastAsked_;
   bool cancelled_ = false;
 };
 

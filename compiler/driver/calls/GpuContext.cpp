@@ -88,7 +88,8 @@ llvm::Expected<GpuContext &> GpuContext::open(int ordinal, const Target *target,
   if (llvm::Error error =
           driver.check(driver.retainContext(&handle, card.device), "cannot use the " + card.name))
     return error;
-  if (wanted.handle && wanted.handle != handle && isOnCard(driver, wanted, card))
+  StreamContext::notePrimary(handle, ordinal);
+  if (wanted.id != 0 && wanted.handle != handle && isOnCard(driver, wanted, card))
     card.smCount = wanted.smCount().value_or(card.smCount);
   else
     wanted = {handle, 0};

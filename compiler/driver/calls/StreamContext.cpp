@@ -2,6 +2,9 @@
 
 #include "driver/SharedLibrary.h"
 
+#include <array>
+#include <atomic>
+
 namespace tkc::driver {
 namespace {
 
@@ -16,6 +19,7 @@ struct Resource {
 };
 
 struct ContextApi {
+  int (*current)(cuda::Handle *) = nullptr;
   int (*ofStream)(cuda::Handle, cuda::Handle *) = nullptr;
   int (*id)(cuda::Handle, unsigned long long *) = nullptr;
   int (*currentDevice)(int *) = nullptr;
@@ -24,12 +28,16 @@ struct ContextApi {
 
   ContextApi() {
     SharedLibrary library("libcuda.so.1");
+    library.bind(current, "cuCtxGetCurrent");
     library.bind(ofStream, "cuStreamGetCtx");
     library.bind(id, "cuCtxGetId");
     library.bind(currentDevice, "cuCtxGetDevice");
     library.bind(resource, "cuCtxGetDevResource");
   }
 };
+
+/// By ordinal. Cards may share a place, since another card's context also leads to the primary one.
+std::array<std::atomic<cuda::Handle>, 64> primaries;
 
 const ContextApi &api() {
   static const ContextApi loaded;
@@ -38,15 +46,20 @@ const ContextApi &api() {
 
 } // namespace
 
-StreamContext StreamContext::of(void *stream) {
+StreamContext StreamContext::of(void *stream, int ordinal) {
   const ContextApi &driver = api();
+  if (!driver.current || !driver.ofStream || !driver.id) return {};
   cuda::Handle handle = nullptr;
+  const int status = stream ? driver.ofStream(static_cast<cuda::Handle>(stream), &handle)
+                            : driver.current(&handle);
+  if (status != 0 || !handle) return {};
   unsigned long long id = 0;
-  if (!driver.ofStream || !driver.id ||
-      driver.ofStream(static_cast<cuda::Handle>(stream), &handle) != 0 ||
-      driver.id(handle, &id) != 0)
-    return {};
+  if (handle != primaries[ordinal % primaries.size()] && driver.id(handle, &id) != 0) return {};
   return {handle, id};
+}
+
+void StreamContext::notePrimary(cuda::Handle handle, int ordinal) {
+  primaries[ordinal % primaries.size()] = handle;
 }
 
 std::optional<int> StreamContext::currentDevice() {

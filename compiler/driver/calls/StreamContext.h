@@ -12,11 +12,13 @@ namespace tkc::driver {
 struct StreamContext {
   /// Null if the stream has none, like the default stream of a thread that has not used CUDA.
   cuda::Handle handle = nullptr;
-  /// Unlike the handle, it is never used again.
+  /// Unlike the handle, it is never used again. It is 0 for a context that is known as primary.
   uint64_t id = 0;
 
-  /// For a `CUstream`. Quick enough for every launch.
-  static StreamContext of(void *stream);
+  /// For a `CUstream` that is to serve this card. Quick enough for every launch.
+  static StreamContext of(void *stream, int ordinal);
+  /// Spares later launches a question to the driver. The context has to be retained for good.
+  static void notePrimary(cuda::Handle handle, int ordinal);
 
   // These ask about the context that is current. They give nothing if the driver is too old to say.
   static std::optional<int> currentDevice();

@@ -68,7 +68,7 @@ bool Kernel::choosePlace(Arguments &arguments, PreparedCall::Surroundings &surro
   if (!chooseExecutor(arguments.ordinal, executor, surroundings.seed)) return false;
   if (arguments.ordinal == kHost) return true;
   if (!arguments.library->currentStream(arguments.ordinal, surroundings.stream)) return false;
-  executor.context = driver::StreamContext::of(surroundings.stream);
+  executor.context = driver::StreamContext::of(surroundings.stream, arguments.ordinal);
   return true;
 }
 

@@ -94,12 +94,16 @@ const Library *Library::of(PyObject *value) {
   if (!hasStreams) return nullptr;
   Library &library = byObject[object.get()];
   library.hasStreams_ = hasStreams.get() == Py_True;
-  if (!library.object_ && PyObject_HasAttrString(object.get(), "marks"))
+  if (!library.object_ && PyObject_HasAttrString(object.get(), "marks")) {
+    PyObject *types = PyObject_GetAttrString(object.get(), "plain_types");
+    if (!types) return nullptr;
+    for (Py_ssize_t i = 0, count = PyTuple_Size(types); i < count; ++i)
+      library.plainTypes_.push_back(PyTuple_GetItem(types, i));
     for (const auto &[field, name] : {std::pair(&library.lazyMarks_, "lazy_marks"),
-                                      {&library.plainTypes_, "plain_types"},
                                       {&library.noteWrites_, "note_writes"},
                                       {&library.marks_, "marks"}})
       if (*field = PyObject_GetAttrString(object.get(), name); !*field) return nullptr;
+  }
   library.object_ = object.release();
   if (PyCapsule_IsValid(capsule.get(), "dlpack_exchange_api")) {
     const auto *exchange = static_cast<const dlpack::Exchange *>(
@@ -148,9 +152,8 @@ Object Library::marks(Screening screening) const {
 }
 
 bool Library::isPlain(PyObject *value, PyObject *marks) const {
-  if (!marks || marks == Py_None ||
-      PySequence_Contains(plainTypes_, reinterpret_cast<PyObject *>(Py_TYPE(value))) != 1)
-    return false;
+  auto *type = reinterpret_cast<PyObject *>(Py_TYPE(value));
+  if (!marks || marks == Py_None || !llvm::is_contained(plainTypes_, type)) return false;
   for (Py_ssize_t i = 0, count = PyTuple_Size(marks); i < count; ++i) {
     const Object marked(PyObject_CallFunctionObjArgs(PyTuple_GetItem(marks, i), value, nullptr));
     if (marked.get() != Py_False) return false;

@@ -50,7 +50,8 @@ private:
   bool hasStreams_ = true;
   PyObject *object_ = nullptr;
   // Its attributes of these names. Null if it does not track its tensors.
-  PyObject *marks_ = nullptr, *lazyMarks_ = nullptr, *plainTypes_ = nullptr, *noteWrites_ = nullptr;
+  PyObject *marks_ = nullptr, *lazyMarks_ = nullptr, *noteWrites_ = nullptr;
+  llvm::SmallVector<PyObject *, 2> plainTypes_;
   const dlpack::Exchange *exchange_ = nullptr;
 };
 
