@@ -15,6 +15,13 @@ programs = tkc.load(Path(__file__).with_name("programs.tk"))
 kernels = tkc.compile("""
 kernel twice(x: f32[N], by: f32 = 2) -> (y: f32[N]) { grid n in tiles(N, 64) { y[n] = by * x[n] } }
 
+kernel echo(x: f32[N], inout z: f32[N] = None) -> (y: f32[N]) {
+  grid n in tiles(N, 64) {
+    y[n] = x[n]
+    if z is not None { z[n] = x[n] }
+  }
+}
+
 kernel square(x: f32[N]) -> (y: f32[N], slope: f32[N]) {
   grid n in tiles(N, 64) {
     y[n] = x[n] * x[n]
@@ -201,6 +208,17 @@ def test_a_backward_function_of_the_inputs_has_a_second_derivative(x):
     assert_close(torch.func.grad(lambda x: slope(x).sum())(x), 6 * x)
 
 
+@pytest.mark.parametrize("rule", [kernels.square_backward, lambda dy, x: {"dx": dy * twice(x)}])
+def test_a_second_derivative_after_vjp_raises(x, rule):
+    """That backward pass runs when its transform has ended, on tensors that are still wrapped."""
+    call = tkc.custom_op("autograd::after_vjp", kernels.square, rule)
+    y, pull_back = torch.func.vjp(lambda x: call(x)[0], x.requires_grad_())
+    (gradient,) = pull_back(torch.ones_like(x))
+    assert_close(gradient, 2 * x)
+    with pytest.raises(tkc.GradientError):
+        (gradient + y).sum().backward()
+
+
 def test_transforms(x):
     batch = torch.stack([x, -x, 2 * x])
     assert_close(torch.vmap(twice, 1, 1)(batch.T), 2 * batch.T)
@@ -223,7 +241,7 @@ TRACERS = {
 @pytest.mark.parametrize("tracer", TRACERS)
 def test_a_trace_holds_the_calls(x, tracer):
     def function(x):
-        y = twice(x, 3.0)
+        y = twice(kernels.echo(x), 3.0)
         increase(y, x)
         z = twice(y, y=torch.empty_like(y))
         return z + programs.iota(1, N=5, device=x.device) + programs.axpy(x[None], x[None], ACT="relu")[0]

@@ -14,7 +14,7 @@ from ._batching import map_over_batch
 from ._errors import ArgumentError, GradientError
 from ._gradients import MissingRule, Rule
 from ._refusals import overwrite_history, refuse_tangents
-from ._screening import PLAIN_TYPES, has_tangent, is_transforming, is_watched
+from ._screening import PLAIN_TYPES, has_tangent, is_transforming, is_watched, is_wrapped
 
 Results = tuple[Any, ...]
 
@@ -130,6 +130,10 @@ class Dispatcher:
         # What `register_autograd` makes would drop forward-mode tangents, and knows nothing of writes.
         for key in "AutogradCPU", "AutogradCUDA", "AutogradMeta":
             definition._lib.impl(self.overload, self._at_autograd, key, with_keyset=True)
+        if mutated:  # PyTorch's own fails on an optional tensor that is left out.
+            definition._lib.impl(
+                self.overload, self._at_write, "ADInplaceOrView", with_keyset=True, allow_override=True
+            )
 
         declared = self.overload._schema
         positional = [each for each in declared.arguments if not each.kwarg_only]
@@ -157,7 +161,11 @@ class Dispatcher:
             return self._packed(self._transformable(*arguments, _Call(self._beneath_transforms, keywords)))
         for argument in arguments:
             kind = type(argument)
-            if argument.is_meta if kind in PLAIN_TYPES else issubclass(kind, Tensor):
+            if (
+                (argument.is_meta or is_wrapped(argument))
+                if kind in PLAIN_TYPES
+                else issubclass(kind, Tensor)
+            ):
                 return self.overload(*arguments, **keywords)
         if not _records(arguments):
             return self._function(*arguments, **keywords)
@@ -193,6 +201,17 @@ class Dispatcher:
         self._overwrite_histories(arguments, is_traced=True)
         return self._packed(self._eager(*arguments, _Call(run, keywords)))
 
+    def _at_write(self, keys: Any, *arguments: object, **keywords: object) -> Any:
+        torch.autograd.graph.increment_version([tensor for _, tensor in self._written_among(arguments)])
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            return self.overload.redispatch(
+                keys & torch._C._after_ADInplaceOrView_keyset, *arguments, **keywords
+            )
+
+    def _written_among(self, arguments: Sequence[object]) -> list[tuple[str, Tensor]]:
+        given = ((self._names[at], arguments[at]) for at in self._written if at < len(arguments))
+        return [(name, each) for name, each in given if isinstance(each, Tensor)]
+
     def _redispatch(self, keys: Any, *arguments: object, **keywords: object) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *arguments, **keywords)
@@ -209,13 +228,12 @@ class Dispatcher:
     def _overwrite_histories(self, arguments: Sequence[object], *, is_traced: bool) -> None:
         """What a kernel writes depends on all that it is given, and no longer only on what made it."""
         sources = [each for each in arguments if isinstance(each, Tensor)]
-        for position in self._written:
-            tensor = arguments[position] if position < len(arguments) else None
-            if not (isinstance(tensor, Tensor) and tensor.is_floating_point()):
+        for name, tensor in self._written_among(arguments):
+            if not tensor.is_floating_point():
                 continue
             if tensor.is_leaf and tensor.requires_grad and torch.is_grad_enabled():
                 raise GradientError(
-                    f"`{self._title}` writes `{self._names[position]}`, a leaf that requires grad; as with "
+                    f"`{self._title}` writes `{name}`, a leaf that requires grad; as with "
                     "PyTorch's in-place operators, do that under `torch.no_grad()`"
                 )
             others = [each for each in sources if each is not tensor]

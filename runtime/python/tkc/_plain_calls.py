@@ -15,7 +15,7 @@ from . import _native
 from ._bridge import tensor_on
 from ._kernels import Kernel
 from ._operators import Operator
-from ._screening import PLAIN_TYPES, is_watched, stored
+from ._screening import PLAIN_TYPES, is_watched, is_wrapped, stored
 from ._shapes import empty_results
 
 _serial_numbers = itertools.count()
@@ -58,7 +58,8 @@ def _operator_of(kernel: Kernel, written: tuple[str, ...]) -> Operator:
 
 def _is_seen(value: object) -> bool:
     return isinstance(value, Tensor) and (
-        type(value) not in PLAIN_TYPES or (value.requires_grad and torch.is_grad_enabled())
+        type(value) not in PLAIN_TYPES
+        or (torch.is_grad_enabled() and (value.requires_grad or is_wrapped(value)))
     )
 
 

@@ -20,7 +20,9 @@ Marks = tuple[Callable[[Tensor], bool], ...]
 PLAIN_TYPES = Tensor, torch.nn.Parameter
 # The conjugate bit needs no mark: it only changes complex numbers, which no kernel takes.
 LAZY_MARKS: Marks = (Tensor.is_neg,)
-_RECORDING_MARKS: Marks = (*LAZY_MARKS, operator.attrgetter("requires_grad"))
+# A tensor that outlives `torch.func.vjp`, as those of its backward pass do, hides whether it requires grad.
+is_wrapped = torch._C._functorch.is_gradtrackingtensor
+_RECORDING_MARKS: Marks = (*LAZY_MARKS, operator.attrgetter("requires_grad"), is_wrapped)
 _FORWARD_MODE = vars(forward_ad)
 is_transforming = torch._C._are_functorch_transforms_active
 
