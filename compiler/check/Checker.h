@@ -7,6 +7,7 @@
 
 #include "check/Builtins.h"
 #include "check/Frame.h"
+#include "check/Jumps.h"
 #include "check/TypeNames.h"
 
 #include "llvm/ADT/DenseSet.h"
@@ -224,6 +225,7 @@ private:
 
   // Statements.cpp
   void execute(const syntax::Block &block);
+  void execute(llvm::ArrayRef<const syntax::Stmt *> statements);
   void execute(const syntax::Stmt &statement);
   bool checkPlacement(const syntax::Stmt &statement);
   void declareInvalid(const syntax::Stmt &statement);
@@ -249,6 +251,13 @@ private:
 
   // Control.cpp
   void executeBranches(llvm::ArrayRef<syntax::IfStmt::Branch> branches);
+  /// An `if` op. Each side starts with no jump made, and the flow after it is that of the two.
+  void emitBranch(ir::Value *condition, Location where, llvm::function_ref<void()> ifTrue,
+                  llvm::function_ref<void()> ifFalse);
+  /// Gives whether the loop goes on: a constant, or a scalar.
+  Object executeIteration(const syntax::Block &body);
+  /// For the body of a loop op. Assigns `running` only if the body may `break`.
+  void executeLoopBody(const syntax::Block &body, ir::Op &loop, Variable &running);
   void executeWhile(const syntax::WhileStmt &loop, const Hints &hints);
   void executeFor(const syntax::ForStmt &loop, const Hints &hints);
   void executeUnrolled(const syntax::ForStmt &loop);

@@ -67,15 +67,42 @@ void Checker::executeBranches(llvm::ArrayRef<IfStmt::Branch> branches) {
       execute(branch.body);
       return;
     }
-    ir::Op *op = emitter_.at(condition.location).create(ir::OpKind::If, condition.value());
-    emitter_.countOperation(condition.location);
     const Block &body = branch.body;
     const llvm::ArrayRef<IfStmt::Branch> rest = branches.drop_front(index + 1);
-    const Regions::Uses ifTrue = within(op->body(0), false, [&] { execute(body); });
-    const Regions::Uses ifFalse = within(op->body(1), false, [&] { executeBranches(rest); });
-    finishIf(*op, ifTrue, ifFalse);
+    emitBranch(
+        condition.value(), condition.location, [&] { execute(body); },
+        [&] { executeBranches(rest); });
     return;
   }
+}
+
+void Checker::emitBranch(ir::Value *condition, Location where, llvm::function_ref<void()> ifTrue,
+                         llvm::function_ref<void()> ifFalse) {
+  ir::Op *op = emitter_.at(where).create(ir::OpKind::If, condition);
+  emitter_.countOperation(where);
+  std::array<Flow, 2> flows;
+  std::array<Regions::Uses, 2> uses;
+  for (const size_t side : {0, 1}) {
+    const llvm::SaveAndRestore own(frame_->flow, frame_->flow ? &flows[side] : nullptr);
+    uses[side] = within(op->body(side), false, side == 0 ? ifTrue : ifFalse);
+  }
+  finishIf(*op, uses[0], uses[1]);
+  if (frame_->flow) *frame_->flow = joinFlows(emitter_, *op, flows[0], flows[1]);
+}
+
+Object Checker::executeIteration(const Block &body) {
+  Flow flow;
+  const llvm::SaveAndRestore inLoop(frame_->flow, &flow);
+  execute(body);
+  if (flow.goesOn.value() != flow.running.value()) discard(flow.goesOn);
+  return flow.running;
+}
+
+void Checker::executeLoopBody(const Block &body, ir::Op &loop, Variable &running) {
+  const Object goesOn = executeIteration(body);
+  if (sameConstant(goesOn, true)) return;
+  running = {"running", ir::Builder(&loop).constant(Bool, 1), regions_.depth() - 1};
+  regions_.assign(running, cast(emitter_, {goesOn, loop.location}, Bool));
 }
 
 void Checker::executeWhile(const WhileStmt &loop, const Hints &hints) {
@@ -91,9 +118,12 @@ void Checker::executeWhile(const WhileStmt &loop, const Hints &hints) {
     ir::Value *holds = cast(emitter_, condition, Bool);
     emitter_.at(condition.location).create(ir::OpKind::Condition, holds);
   });
+  Variable running;
   finishWhile(*op, tested, within(op->body(1), true, [&] {
-    if (!neverRuns) execute(loop.body);
+    if (!neverRuns) executeLoopBody(loop.body, *op, running);
   }));
+  if (running.value && emitter_.errors() == 0 && !emitter_.stopped())
+    stopWhileEarly(emitter_, *op, running);
 }
 
 std::optional<Checker::LoopRange> Checker::evaluateRange(const Expr &expr) {
@@ -200,6 +230,7 @@ void Checker::executeFor(const ForStmt &loop, const Hints &hints) {
   if (range && range->spanSize > 0) op->set(ir::Attr::Span, range->spanSize);
   op->hints = hints;
   emitter_.countOperation(where);
+  Variable running;
   finishFor(*op, within(op->body(), true, [&] {
     ir::Value *trip = op->body().argument(0);
     if (trips && range->reversed) {
@@ -213,8 +244,9 @@ void Checker::executeFor(const ForStmt &loop, const Hints &hints) {
     else
       declare(Local::Kind::LoopVariable, name, {});
     nameValue(op->body().argument(0), counterName(name, "trip"));
-    execute(loop.body);
+    executeLoopBody(loop.body, *op, running);
   }));
+  if (running.value) stopForEarly(*op, running);
 }
 
 void Checker::executeUnrolled(const ForStmt &loop) {
@@ -251,8 +283,9 @@ void Checker::executeUnrolled(const ForStmt &loop) {
   }
 
   const size_t errors = emitter_.errors();
-  for (Integer trip = 0;
-       trip < count && !frame_->result && emitter_.spend(kStepsPerExpansion, range->location);
+  Object running = true;
+  for (Integer trip = 0; trip < count && !frame_->result && !sameConstant(running, false) &&
+                         emitter_.spend(kStepsPerExpansion, range->location);
        ++trip) {
     // Later trips would only repeat an error, with other numbers.
     if (emitter_.errors() > errors) return skip();
@@ -266,8 +299,23 @@ void Checker::executeUnrolled(const ForStmt &loop) {
     }
     const Frame::Scope scope(*frame_);
     declare(Local::Kind::LoopVariable, loop.iteration.variable, variable);
-    execute(loop.body);
+    if (!running.value()) {
+      running = executeIteration(loop.body);
+      continue;
+    }
+    // Each iteration has an `if` of its own, so that a long loop does not nest.
+    Flow after;
+    const llvm::SaveAndRestore betweenIterations(frame_->flow, &after);
+    emitBranch(
+        running.value(), range->location,
+        [&] {
+          const Object still = executeIteration(loop.body);
+          *frame_->flow = {still, still};
+        },
+        [&] { *frame_->flow = {false, false}; });
+    running = after.running;
   }
+  discard(running);
 }
 
 void Checker::executeGrid(const GridStmt &grid, const Hints &hints) {
@@ -275,6 +323,7 @@ void Checker::executeGrid(const GridStmt &grid, const Hints &hints) {
   op->hints = hints;
   emitter_.countOperation(op->location);
   const Emitter::Into into(emitter_, op->body());
+  const llvm::SaveAndRestore<Flow *> outsideLoops(frame_->flow, nullptr);
   executeParallel(grid, 0);
   emitter_.at(op->location).yield();
 }

@@ -7,6 +7,8 @@
 
 namespace tkc::check {
 
+struct Flow;
+
 struct Local {
   enum class Kind : uint8_t { Parameter, Constant, Let, Var, LoopVariable, Tensor };
 
@@ -54,6 +56,8 @@ public:
   /// Null for a kernel, and for a file's constant.
   const syntax::FunctionDecl *function = nullptr;
   const Frame *outer = nullptr; ///< That of the call.
+  /// That of the innermost loop's body. Null outside a loop, and directly in a grid.
+  Flow *flow = nullptr;
   /// Set by `return`.
   std::optional<Object> result;
   /// A `return` was wrong or skipped, so what the call gives is invalid.

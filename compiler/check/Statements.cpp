@@ -12,9 +12,21 @@ using namespace syntax;
 
 void Checker::execute(const Block &block) {
   const Frame::Scope scope(*frame_);
-  for (const Stmt *statement : block.statements) {
-    if (frame_->result || emitter_.stopped()) return;
-    execute(*statement);
+  execute(block.statements);
+}
+
+void Checker::execute(llvm::ArrayRef<const Stmt *> statements) {
+  while (!statements.empty() && !frame_->result && !emitter_.stopped()) {
+    execute(*statements.consume_front());
+    if (!frame_->flow || statements.empty() || sameConstant(frame_->flow->goesOn, true)) continue;
+    const Flow before = *frame_->flow;
+    if (!before.goesOn.value()) return;
+    const bool onlyBreaks = before.running.value() == before.goesOn.value();
+    emitBranch(
+        before.goesOn.value(), locate(statements.front()->first.range),
+        [&] { execute(statements); },
+        [&] { *frame_->flow = {false, onlyBreaks ? Object(false) : before.running}; });
+    return;
   }
 }
 
@@ -41,6 +53,7 @@ void Checker::execute(const Stmt &statement) {
   case StmtKind::While: executeWhile(statement.to<WhileStmt>(), hints); break;
   case StmtKind::If: executeBranches(statement.to<IfStmt>().branches); break;
   case StmtKind::Return: executeReturn(statement.to<ReturnStmt>()); break;
+  case StmtKind::Jump: *frame_->flow = {false, !statement.to<JumpStmt>().breaks()}; break;
   case StmtKind::Assign: executeAssign(statement.to<AssignStmt>()); break;
   case StmtKind::Expr: executeExpression(*statement.to<ExprStmt>().value); break;
   }
@@ -53,6 +66,15 @@ bool Checker::checkPlacement(const Stmt &statement) {
     return emitter_.error(where, "misplaced-return", "a kernel has no `return`")
         .help("write to its results instead; to skip the rest of a work item, put the rest under "
               "an `if`");
+  if (statement.as<JumpStmt>() && !frame_->flow)
+    return emitter_
+        .error(where, "misplaced-statement", "`{}` belongs in a `for` or a `while`{}",
+               spelling(keyword),
+               frame_->function                ? " of its own function"
+               : emitter_.stage == Stage::Host ? ""
+                                               : ", and a `grid` is no loop")
+        .helpText(frame_->function ? "return a bool, and test it in the caller's loop"
+                                   : "put the rest under an `if`");
   const bool onHost = !frame_->function && emitter_.stage == Stage::Host;
   if (!onHost && llvm::is_contained({TokenKind::Tune, TokenKind::Temp, TokenKind::Grid}, keyword))
     return emitter_

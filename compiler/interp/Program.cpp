@@ -8,8 +8,10 @@ const ir::Value *findVariable(const ir::Op &loop) {
   const auto isNamed = [&](const ir::Value *value) {
     return !value->name.empty() && value->name == loop.text(ir::Attr::Variable);
   };
-  if (isNamed(loop.body().argument(0))) return loop.body().argument(0);
-  for (const ir::Op &op : loop.body())
+  const ir::Block &body = *loop.blocks().back();
+  for (const ir::Value *argument : body.arguments())
+    if (argument->type.isScalar() && isNamed(argument)) return argument;
+  for (const ir::Op &op : body)
     if (op.results().size() == 1 && op.result()->type.isScalar() && isNamed(op.result()))
       return op.result();
   return nullptr;
@@ -39,7 +41,7 @@ Body Program::prepare(const ir::Block &block) {
     for (const ir::Block *inner : op.blocks()) step.bodies.push_back(prepare(*inner));
     if (op.is(ir::OpKind::Load) || op.is(ir::OpKind::Store) || op.is(ir::OpKind::Atomic))
       step.access = ir::Access::of(op);
-    if (op.is(ir::OpKind::For) || op.is(ir::OpKind::Parallel)) step.variable = findVariable(op);
+    if (op.has(ir::Attr::Variable) && !op.blocks().empty()) step.variable = findVariable(op);
     body.steps.push_back(std::move(step));
   }
   const auto markDeaths = [&](llvm::ArrayRef<ir::Value *> values) {

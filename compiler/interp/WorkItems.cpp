@@ -148,7 +148,9 @@ private:
       if (!runAndYield(test, condition)) return false;
       if (!condition[0].scalar) break;
       write(body.arguments, std::move(carried));
+      loops_.push_back(&step);
       if (!runAndYield(body, carried)) return false;
+      loops_.pop_back();
     }
     write(step.results, std::move(carried));
     return true;

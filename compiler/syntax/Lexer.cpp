@@ -31,9 +31,9 @@ bool endsOperand(TokenKind kind) {
 /// These never stand inside brackets, so a line that starts with one shows that a bracket was left
 /// open, and stops it from swallowing the rest of the file.
 bool onlyStartsStatement(TokenKind kind) {
-  return llvm::is_contained(
-      {Assert, Const, Fn, For, Grid, Import, Kernel, Let, Require, Return, Temp, Tune, Var, While},
-      kind);
+  return llvm::is_contained({Assert, Break, Const, Continue, Fn, For, Grid, Import, Kernel, Let,
+                             Require, Return, Temp, Tune, Var, While},
+                            kind);
 }
 
 bool continuesOnNextLine(TokenKind kind) {

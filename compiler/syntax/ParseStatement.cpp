@@ -61,11 +61,13 @@ void Parser::parseStatementInto(llvm::SmallVectorImpl<const Stmt *> &statements)
     recover();
     return;
   }
-  if (!statements.empty() && statements.back()->as<ReturnStmt>())
-    error(statement->first.range, "misplaced-return",
-          "this statement follows a `return`, so it never runs")
-        .note(file_.locate(statements.back()->first.range),
-              "`return` must be the last statement of its block");
+  if (const Stmt *last = statements.empty() ? nullptr : statements.back();
+      last && (last->as<ReturnStmt>() || last->as<JumpStmt>()))
+    error(statement->first.range,
+          last->as<ReturnStmt>() ? "misplaced-return" : "misplaced-statement",
+          fmt::format("this statement follows a `{}`, so it never runs", text(last->first)))
+        .note(file_.locate(last->first.range),
+              fmt::format("`{}` must be the last statement of its block", text(last->first)));
   statements.push_back(statement);
 }
 
@@ -107,12 +109,7 @@ Stmt *Parser::parseSimpleStatement() {
   case View: return parseView();
   case Return: return parseReturn();
   case Break:
-  case Continue:
-    error(peek().range, "reserved-word",
-          fmt::format("`{}` is reserved, and has no meaning yet", text(peek())))
-        .help(at(Break) ? "write a `while` loop whose condition ends it"
-                        : "put the rest of the loop's body under an `if`");
-    return nullptr;
+  case Continue: return make<JumpStmt>(take().range);
   case Fn:
   case Kernel:
   case Import:

@@ -163,6 +163,7 @@ enum class StmtKind : uint8_t {
   While,
   If,
   Return,
+  Jump,
   Assign,
   Expr,
 };
@@ -248,6 +249,13 @@ struct IfStmt : Stmt {
 struct ReturnStmt : Stmt {
   static constexpr Kind kKind = Kind::Return;
   const Expr *value = nullptr; ///< May be null.
+};
+
+/// `break` or `continue`.
+struct JumpStmt : Stmt {
+  static constexpr Kind kKind = Kind::Jump;
+
+  bool breaks() const { return first.kind == TokenKind::Break; }
 };
 
 /// Each target is a `NameExpr` or an `IndexExpr`. Only `=` has several.
