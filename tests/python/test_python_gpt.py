@@ -112,6 +112,14 @@ def test_two_processes_train_like_one(python, tmp_path):
     assert plain_loss(model, tokens[:, :-1], tokens[:, 1:]) < one[0] - 0.5
 
 
+def test_a_checkpoint_of_the_first_release_loads():
+    model, tokenizer = checkpoints.load(str(environment.ROOT / "tests/released/gpt_tiny.safetensors"))
+    tokens = torch.tensor([tokenizer.encode("The compiler derives the threads.").ids])
+    with torch.no_grad(), mixed_precision(CPU):
+        loss = model(tokens[:, :-1], tokens[:, 1:])
+    assert float(loss) == pytest.approx(5.328, abs=0.01)  # What 0.1.0 gave.
+
+
 def test_the_byte_tokenizer_keeps_any_text():
     tokenizer, text = checkpoints.byte_tokenizer(), "naïve 字\t\r\n\0"
     tokens = tokenizer.encode(text).ids
