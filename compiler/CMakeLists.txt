@@ -17,6 +17,9 @@ target_include_directories(tkc_options INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 target_include_directories(tkc_options SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_compile_options(tkc_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(tkc_options INTERFACE LLVMSupport fmt::fmt)
+# libstdc++ 12, which Debian 12 has, calls a function that it deprecates in every stable sort. Clang
+# warns of that, unless the library's own deprecation marks are off.
+target_compile_options(tkc_options INTERFACE $<$<CXX_COMPILER_ID:Clang>:-U__DEPRECATED>)
 
 # Parsing the libraries' headers would otherwise take most of each file's time.
 file(CONFIGURE OUTPUT Precompiled.cpp CONTENT "")

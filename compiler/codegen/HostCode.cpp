@@ -152,6 +152,10 @@ private:
       code_[op.result()] = spellConstant(op.result()->type.element, op.integer(Attr::Bits));
       return;
     case OpKind::SmCount: code_[op.result()] = {fmt::format("{}.sm_count()", agent())}; return;
+    case OpKind::ResidentClusters:
+      line("int {} = 0;", declare(op.result(), "clusters"));
+      return tryCall(fmt::format("{}.resident_clusters", agent()),
+                     {text(op.result()), text(op.operand(0)), text(op.operand(1))});
     case OpKind::Extent: return printExtent(op);
     case OpKind::Parameter: return printParameter(op);
     case OpKind::Temp: return printTemp(op);

@@ -248,7 +248,7 @@ private:
     const bool last = &target == library_.targets.back().target;
     return fmt::format("{{{}, {}, /*specific=*/{}}}",
                        quoted(last ? library_.targetNames() : target.name), target.capability,
-                       target.name.ends_with('a'));
+                       target.isSpecific());
   }
 
   /// The driver loads the code of the latest target that the device runs, and so does this.

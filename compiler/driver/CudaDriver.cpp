@@ -47,6 +47,7 @@ Loaded load() {
   library.bind(driver.function, "cuModuleGetFunction");
   library.bind(driver.setFunctionAttribute, "cuFuncSetAttribute");
   library.bind(driver.launch, "cuLaunchKernelEx");
+  library.bind(driver.residentClusters, "cuOccupancyMaxActiveClusters");
   library.bind(driver.synchronize, "cuStreamSynchronize");
   library.bind(driver.encodeTensorMap, "cuTensorMapEncodeTiled");
   loaded.problem = library.problem();

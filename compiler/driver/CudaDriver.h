@@ -11,7 +11,7 @@ using Handle = struct Opaque *;
 
 // The values of cuda.h.
 constexpr int kOutOfMemory = 2, kNoDevice = 100;
-constexpr int kSmCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76;
+constexpr int kSmCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76, kSharedBytesPerSm = 81;
 constexpr int kNonPortableClusterAllowed = 14;
 constexpr int kClusterDimension = 4, kProgrammaticSerialization = 6;
 
@@ -58,6 +58,7 @@ struct Driver {
   int (*function)(Handle *, Handle, const char *);
   int (*setFunctionAttribute)(Handle, int, int);
   int (*launch)(const LaunchConfig *, Handle, void **, void **);
+  int (*residentClusters)(int *, Handle, const LaunchConfig *);
   int (*synchronize)(Handle);
   tk::MapEncoder encodeTensorMap;
 

@@ -19,7 +19,7 @@ public:
   /// Such as "gpu (NVIDIA H100, sm_90a)".
   virtual std::string description() const = 0;
   /// What NVRTC should compile for.
-  virtual std::string architecture() const = 0;
+  virtual Destination destination() const = 0;
   /// Whether its messages need to know the source line of each instruction.
   virtual bool wantsLineInfo() const = 0;
 

@@ -17,6 +17,22 @@ llvm::Error createFolders(const std::string &path) {
   return llvm::Error::success();
 }
 
+llvm::Error checkHeadersReplaceable(const std::string &folder) {
+  // Every version of the runtime has this header, with this type.
+  const auto entry = llvm::MemoryBuffer::getFile(joinPath(folder, "tk/entry.h"), false, false);
+  const bool holdsRuntime = entry && (*entry)->getBuffer().contains("struct tk_argument");
+  for (const EmbeddedFile &header : runtimeHeaders()) {
+    const auto isOwn = [&](llvm::StringRef text) {
+      const bool ofRuntime = text.contains("namespace tk") || text.contains("#include \"tk/") ||
+                             text.contains("struct tk_argument");
+      return text.split('\n').first == llvm::StringRef(header.text).split('\n').first ||
+             (holdsRuntime && ofRuntime);
+    };
+    if (llvm::Error error = checkReplaceable(joinPath(folder, header.path), isOwn)) return error;
+  }
+  return llvm::Error::success();
+}
+
 llvm::Error writeRuntimeHeaders(const std::string &folder) {
   OutputFiles files;
   for (const EmbeddedFile &header : runtimeHeaders()) {

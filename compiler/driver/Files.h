@@ -8,6 +8,9 @@ namespace tkc::driver {
 
 llvm::Error createFolders(const std::string &path);
 
+/// Fails if writing the runtime's headers under `folder` would replace a file that is none of them.
+llvm::Error checkHeadersReplaceable(const std::string &folder);
+
 /// Puts the runtime's headers under `folder`, as `tk/...`.
 llvm::Error writeRuntimeHeaders(const std::string &folder);
 

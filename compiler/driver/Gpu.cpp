@@ -2,18 +2,21 @@
 
 #include "driver/GpuLaunch.h"
 
+#include "llvm/ADT/ScopeExit.h"
+
+#include "tk/shared_memory.h"
+
 #include <fmt/core.h>
 
 #include <cstring>
+#include <map>
+#include <mutex>
 
 namespace tkc::driver {
 namespace {
 
 /// As floats of any width, these bytes are NaN.
 constexpr uint8_t kJunk = 0xFF;
-
-/// Code for a name that ends in `a` runs on that one kind of card; other code on later ones too.
-bool isSpecific(const Target &target) { return target.name.ends_with('a'); }
 
 class Gpu final : public Device {
 public:
@@ -29,11 +32,43 @@ public:
   std::string description() const override {
     return fmt::format("gpu ({}, {})", card_.name, target_.name);
   }
-  std::string architecture() const override {
-    return isSpecific(target_) ? std::string(target_.name) : fmt::format("sm_{}", card_.capability);
-  }
+  Destination destination() const override { return destinationFor(card_, target_); }
   bool wantsLineInfo() const override { return false; }
   int smCount() override { return card_.smCount; }
+
+  llvm::Expected<int> residentClusters(int size, int ctasPerSm) override {
+    const std::scoped_lock lock(clustersMutex_);
+    int &count = clusters_[{size, ctasPerSm}];
+    if (count > 0) return count;
+    cuda::Handle context = nullptr;
+    const char *what = "cannot ask how many clusters fit";
+    int status = driver_.retainContext(&context, card_.device);
+    if (status == 0) status = driver_.pushContext(context);
+    if (llvm::Error error = driver_.check(status, what)) return error;
+    const llvm::scope_exit restore([&] {
+      driver_.popContext(&context);
+      driver_.releaseContext(card_.device);
+    });
+    auto code = compileWithNvrtc(
+        {"probe.cu", "extern \"C\" __global__ void tk_probe() {}\n", destination()});
+    if (!code) return code.takeError();
+    llvm::Expected<cuda::Handle> module = loadModule(driver_, *code);
+    if (!module) return module.takeError();
+    modules_.push_back(*module);
+    int bytesPerSm = 0;
+    status = driver_.deviceAttribute(&bytesPerSm, cuda::kSharedBytesPerSm, card_.device);
+    const Launch launch{.symbol = "tk_probe",
+                        .sharedBytes = uint32_t(tk::bytes_of_one_share(bytesPerSm, ctasPerSm)),
+                        .cluster = uint32_t(size)};
+    llvm::Expected<cuda::Handle> probe = findFunction(driver_, *module, launch);
+    if (!probe) return probe.takeError();
+    cuda::LaunchAttribute cluster{cuda::kClusterDimension, {launch.cluster, 1, 1}};
+    const cuda::LaunchConfig config{
+        {launch.cluster, 1, 1}, {32, 1, 1}, launch.sharedBytes, nullptr, &cluster, 1};
+    if (status == 0) status = driver_.residentClusters(&count, *probe, &config);
+    if (llvm::Error error = driver_.check(status, what)) return error;
+    return count = std::max(count, 1);
+  }
 
   llvm::Expected<ModuleId> load(const DeviceCode &code) override {
     llvm::Expected<cuda::Handle> module = loadModule(driver_, code);
@@ -85,8 +120,9 @@ private:
 
   llvm::Expected<interp::TensorMap> encode(const tk::MapDescription &map) override {
     tk::EncodedMap encoded{};
-    if (llvm::Error error = driver_.check(encode_map(driver_.encodeTensorMap, map, encoded),
-                                          "the driver refuses a tensor map"))
+    if (llvm::Error error =
+            driver_.check(encode_map(driver_.encodeTensorMap, card_.capability, map, encoded),
+                          "the driver refuses a tensor map"))
       return error;
     interp::TensorMap result;
     std::memcpy(result.bytes.data(), encoded.bytes, sizeof encoded.bytes);
@@ -107,6 +143,8 @@ private:
   cuda::Handle stream_;
   std::vector<uint64_t> buffers_;
   std::vector<cuda::Handle> modules_;
+  std::mutex clustersMutex_;
+  std::map<std::pair<int, int>, int> clusters_;
 };
 
 } // namespace
@@ -127,6 +165,7 @@ llvm::Expected<std::vector<Card>> findCards() {
     if (status == 0) status = driver->deviceAttribute(&major, cuda::kCapabilityMajor, card.device);
     if (status == 0) status = driver->deviceAttribute(&minor, cuda::kCapabilityMinor, card.device);
     if (status == 0) status = driver->deviceAttribute(&card.smCount, cuda::kSmCount, card.device);
+    if (status == 0) status = driver->version(&card.driverVersion);
     card.name = name.data();
     card.capability = major * 10 + minor;
   }
@@ -134,16 +173,32 @@ llvm::Expected<std::vector<Card>> findCards() {
   return cards;
 }
 
-bool runs(const Card &card, const Target &target) {
-  return isSpecific(target) ? card.capability == target.capability
-                            : card.capability >= target.capability;
+Destination destinationFor(const Card &card, const Target &target) {
+  if (target.isSpecific()) return {std::string(target.name), card.driverVersion};
+  // NVRTC may not know a card that tkc does not, but the driver does, and assembles PTX for it.
+  return {isKnownCard(card.capability) ? fmt::format("sm_{}", card.capability)
+                                       : fmt::format("compute_{}", target.capability),
+          card.driverVersion};
+}
+
+void warnOfUnknownCard(const Card &card, Diagnostics &diagnostics) {
+  if (isKnownCard(card.capability)) return;
+  const Target *target = targetForCapability(card.capability);
+  diagnostics
+      .warning({}, "unknown-card",
+               fmt::format("tkc has no target for the {} (sm_{}){}", card.name, card.capability,
+                           target ? fmt::format(", so it uses {}, whose code is right on it but "
+                                                "may be several times too slow",
+                                                target->name)
+                                  : ""))
+      .help(target ? "update tkc" : "tkc needs sm_80 or later");
 }
 
 llvm::Expected<Card> findCardFor(const Target &target) {
   llvm::Expected<std::vector<Card>> cards = findCards();
   if (!cards) return cards.takeError();
   for (const Card &card : *cards)
-    if (runs(card, target)) return card;
+    if (target.runsOn(card.capability)) return card;
   const Card &card = cards->front();
   const Target *suited = targetForCapability(card.capability);
   return failure(fmt::format("the {} (sm_{}) does not run code for {}", card.name, card.capability,

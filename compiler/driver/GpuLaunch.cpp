@@ -21,7 +21,8 @@ llvm::Error checkLaunch(const cuda::Driver &driver, int status, const Device::La
 
 llvm::Expected<cuda::Handle> loadModule(const cuda::Driver &driver, const DeviceCode &code) {
   cuda::Handle module = nullptr;
-  const int status = driver.loadModule(&module, code.cubin.data());
+  const int status =
+      driver.loadModule(&module, (code.cubin.empty() ? code.ptx : code.cubin).c_str());
   if (status == 0) return module;
   int version = 0;
   driver.version(&version);

@@ -76,7 +76,7 @@ private:
         text += printEntry(*call, entry);
     }
     // Clang read the headers for this architecture too.
-    llvm::Expected<DeviceCode> code = compileWithNvrtc({"imports.cu", text, "compute_90a"});
+    llvm::Expected<DeviceCode> code = compileWithNvrtc({"imports.cu", text, {"compute_90a"}});
     if (!code) return code.takeError();
     sim::Result<sim::Module> module = sim::Module::parse(code->ptx);
     if (!module) return errorFor(module.fault());

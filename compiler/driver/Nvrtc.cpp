@@ -70,19 +70,14 @@ llvm::Expected<Api> load(const std::string &path) {
   return api;
 }
 
-bool wantsCubin(const DeviceSource &source) { return source.architecture.starts_with("sm_"); }
-
 std::vector<std::string> flagsFor(const DeviceSource &source, const std::string &library) {
-  std::vector<std::string> flags = {"-std=c++17", "-arch=" + source.architecture};
+  std::vector<std::string> flags = {"-std=c++17", "-arch=" + source.destination.architecture};
   if (source.lineInfo) flags.emplace_back("-lineinfo");
-  if (wantsCubin(source)) flags.emplace_back("--ptxas-options=-v");
+  if (source.destination.wantsCubin()) flags.emplace_back("--ptxas-options=-v");
   if (holdsImports(source.text)) {
     flags.emplace_back("-default-device");   // NVRTC refuses even an unused host function.
     flags.emplace_back("-diag-suppress=47"); // Two headers define a macro in different words.
     for (const std::string &folder : cudaIncludeFolders(library)) flags.push_back("-I" + folder);
-  } else {
-    flags.emplace_back(
-        "--minimal"); // Spares it the built-in declarations of textures and the like.
   }
   return flags;
 }
@@ -101,6 +96,9 @@ llvm::Expected<DeviceCode> compile(const std::string &library, const DeviceSourc
   if (!api) return api.takeError();
   int major = 0, minor = 0;
   api->version(&major, &minor);
+  // This spares it the built-in declarations of textures and the like.
+  if (std::pair(major, minor) >= std::pair(12, 4) && !holdsImports(source.text))
+    flags.emplace_back("--minimal");
   // NVRTC's own cache would start the driver, and a hit in it has no report from ptxas.
   if (std::pair(major, minor) >= std::pair(12, 9)) flags.emplace_back("--no-cache");
 
@@ -125,7 +123,7 @@ llvm::Expected<DeviceCode> compile(const std::string &library, const DeviceSourc
   const std::string shown = llvm::StringRef(log).rtrim().str();
   if (status == kInvalidOption)
     return failure(fmt::format("CUDA {}.{} cannot compile for {}: {}", major, minor,
-                               source.architecture, shown),
+                               source.destination.architecture, shown),
                    "set TKC_CUDA_HOME to a newer toolkit, or choose another --arch");
   if (status == kCompilationFailed && holdsImports(source.text))
     return failure(fmt::format("NVRTC {}.{} refuses this kernel, or a header that it imports:\n{}",
@@ -138,14 +136,14 @@ llvm::Expected<DeviceCode> compile(const std::string &library, const DeviceSourc
         "this is a bug in tkc; `--emit cuda` or `run --dump DIR` saves the code for a report");
   if (status != 0)
     return failure(fmt::format("NVRTC failed with {}: {}", api->errorText(status), shown));
-  return DeviceCode{api->ptx.textOf(program), wantsCubin(source) ? api->cubin.of(program) : "",
-                    std::move(log)};
+  return DeviceCode{api->ptx.textOf(program),
+                    source.destination.wantsCubin() ? api->cubin.of(program) : "", std::move(log)};
 }
 
 } // namespace
 
 llvm::Expected<DeviceCode> compileWithNvrtc(const DeviceSource &source) {
-  llvm::Expected<std::string> library = findNvrtc(source.architecture);
+  llvm::Expected<std::string> library = findNvrtc(source.destination);
   if (!library) return library.takeError();
   const std::vector<std::string> flags = flagsFor(source, *library);
 

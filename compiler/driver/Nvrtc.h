@@ -1,15 +1,14 @@
 // Compiles device code in this process, through the disk cache.
 #pragma once
 
-#include "driver/Failure.h"
+#include "driver/Toolkit.h"
 
 namespace tkc::driver {
 
 struct DeviceSource {
   std::string name; ///< What messages and line information call it.
   std::string text; ///< It may include the runtime's headers; an import, the toolkit's.
-  /// "sm_90a" gives PTX and a cubin; "compute_90a" only PTX.
-  std::string architecture;
+  Destination destination;
   bool lineInfo = false;
   /// If not empty, it stands for `text` in the cache.
   std::string key;

@@ -1,5 +1,6 @@
 #include "driver/PtxasReport.h"
 
+#include "driver/Embedded.h"
 #include "driver/Input.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -26,23 +27,33 @@ std::string withConstants(const ir::Kernel &kernel) {
   return fmt::format("`{}`{}{}", kernel.name, constants.empty() ? "" : " with ", constants);
 }
 
+/// By its text, since a file of the library has other names when it is imported, loaded or
+/// installed.
+bool isInStandardLibrary(Location where) {
+  return where.known() && llvm::any_of(standardLibrary(), [&](const EmbeddedFile &file) {
+           return file.text == where.file->text();
+         });
+}
+
 void warn(const FunctionReport &report, const ir::Kernel &kernel, const ir::Op &grid,
           Diagnostics &diagnostics) {
   const Location where = grid.location.known() ? grid.location : kernel.location;
+  // The library's tiles were chosen with their spills in mind, and are not the caller's to change.
+  const Severity severity = isInStandardLibrary(where) ? Severity::Remark : Severity::Warning;
   if (report.spillStoreBytes > 0 || report.spillLoadBytes > 0)
     diagnostics
-        .warning(where, "register-spill",
-                 fmt::format("{} spills registers: {} bytes stored and {} bytes loaded by each "
-                             "thread",
-                             withConstants(kernel), report.spillStoreBytes, report.spillLoadBytes))
+        .add({severity, where, "register-spill",
+              fmt::format("{} spills registers: {} bytes stored and {} bytes loaded by each "
+                          "thread",
+                          withConstants(kernel), report.spillStoreBytes, report.spillLoadBytes)})
         .note(fmt::format("`{}` starts with {} threads of {} registers", report.symbol,
                           grid.integer(ir::Attr::Threads), report.registers))
         .help("use smaller tiles, or keep fewer of them alive at once");
   for (const std::string &slowdown : report.slowdowns)
     diagnostics
-        .warning(where,
-                 llvm::StringRef(slowdown).contains("wgmma") ? "serialised-wgmma" : "ptxas-notice",
-                 fmt::format("ptxas made slower code for {}", withConstants(kernel)))
+        .add({severity, where,
+              llvm::StringRef(slowdown).contains("wgmma") ? "serialised-wgmma" : "ptxas-notice",
+              fmt::format("ptxas made slower code for {}", withConstants(kernel))})
         .note(slowdown);
 }
 

@@ -17,7 +17,8 @@ struct FunctionReport {
 /// Reads the output of `ptxas -v`.
 std::vector<FunctionReport> parsePtxasReport(llvm::StringRef log);
 
-/// Warns at each grid of `kernels` that spills or that ptxas slowed down.
+/// Warns at each grid of `kernels` that spills or that ptxas slowed down. For a grid of the
+/// standard library, it only remarks.
 void warnOfSlowCode(llvm::StringRef log, llvm::ArrayRef<const ir::Kernel *> kernels,
                     Diagnostics &diagnostics);
 

@@ -100,7 +100,8 @@ llvm::Expected<Device::ModuleId> Runner::compile(const Variant &variant, Diagnos
         kernel->name + ".cu",
         codegen::printDevice(kernel, *options_.lowering.target,
                              {.lineDirectives = lineDirectives, .labels = device_.wantsLineInfo()}),
-        options_.assemble ? std::string(options_.lowering.target->name) : device_.architecture(),
+        options_.assemble ? Destination{std::string(options_.lowering.target->name)}
+                          : device_.destination(),
         true};
   };
   const DeviceSource shown = sourceOf(options_.lineInfo);

@@ -64,8 +64,8 @@ public:
     return fmt::format("sim ({}, {} SMs, seed {})", target_.name, device_.options().smCount,
                        device_.options().seed);
   }
-  std::string architecture() const override {
-    return fmt::format("compute{}", target_.name.substr(target_.name.find('_')));
+  Destination destination() const override {
+    return {fmt::format("compute{}", target_.name.substr(target_.name.find('_')))};
   }
   bool wantsLineInfo() const override { return true; }
   int smCount() override { return static_cast<int>(device_.options().smCount); }

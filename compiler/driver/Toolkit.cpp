@@ -125,41 +125,71 @@ llvm::Error missing(const std::string &what, const std::string &packages) {
                      "`--emit cuda` need none");
 }
 
-/// Passes over the toolkits that are too old for a target, and remembers the newest of them.
+/// Passes over the toolkits that are too old for a target or too new for the driver, and remembers
+/// the nearest of each kind.
 class Search {
 public:
-  explicit Search(llvm::StringRef architecture)
-      : target_(findTarget("sm_" + architecture.split('_').second.str())) {
+  explicit Search(const Destination &destination)
+      : target_(
+            findTarget("sm_" + llvm::StringRef(destination.architecture).split('_').second.str())),
+        wantsCubin_(destination.wantsCubin()) {
     if (target_) least_ = Version(target_->leastToolkit / 10, target_->leastToolkit % 10);
+    if (const int number = destination.driverVersion)
+      driver_ = Version(number / 1000, number % 1000 / 10);
+  }
+
+  /// Any driver of a major version loads that version's cubins, but not PTX from a later toolkit.
+  bool driverLoads(Version toolkit) const {
+    return driver_.empty() ||
+           (wantsCubin_ ? toolkit.getMajor() <= driver_.getMajor() : toolkit <= driver_);
   }
 
   bool accepts(const std::string &root) {
+    if (!driverLoads(versionOf(root))) {
+      if (tooNew_.empty() || versionOf(root) < versionOf(tooNew_)) tooNew_ = root;
+      return false;
+    }
     if (!isBefore(root, least_)) return true;
-    if (newest_.empty() || versionOf(newest_) < versionOf(root)) newest_ = root;
+    if (tooOld_.empty() || versionOf(tooOld_) < versionOf(root)) tooOld_ = root;
     return false;
   }
 
   llvm::Error fail(const std::string &what, const std::string &package) const {
     const std::string least = least_.getAsString();
-    if (newest_.empty())
-      return missing(what, least_ > Version(13, 0) ? fmt::format("'{}>={}'", package, least)
-                           : llvm::is_contained(package, '[') ? "'" + package + "'"
-                                                              : package);
     const bool pinned = !variable("TKC_CUDA_HOME").empty();
+    if (!driverLoads(least_))
+      return failure(fmt::format("{} needs CUDA {} or later, but the driver is for CUDA {}",
+                                 target_->name, least, driver_.getAsString()),
+                     "update the driver");
+    // NVIDIA's packages for CUDA 12 have names of their own.
+    const std::string install =
+        fmt::format("'{}{}{}'", package, driver_.getMajor() == 12 ? "-cu12" : "",
+                    least_ > Version(12, 0) ? ">=" + least : "");
+    if (!tooNew_.empty())
+      return failure(
+          fmt::format("the driver is for CUDA {}, so it cannot load code from CUDA {}, in `{}`",
+                      driver_.getAsString(), versionOf(tooNew_).getAsString(), tooNew_),
+          pinned ? fmt::format("update the driver, or set TKC_CUDA_HOME to a CUDA {} toolkit",
+                               driver_.getMajor())
+                 : fmt::format("update the driver, or run `pip install {}` in the active Python "
+                               "environment",
+                               install));
+    if (tooOld_.empty()) return missing(what, install);
     return failure(fmt::format("{} needs CUDA {} or later, but {} is CUDA {}, in `{}`",
                                target_->name, least,
                                pinned ? "TKC_CUDA_HOME" : "the newest " + what + " here",
-                               versionOf(newest_).getAsString(), newest_),
+                               versionOf(tooOld_).getAsString(), tooOld_),
                    pinned ? "set it to a newer toolkit, or unset it"
-                          : fmt::format("set CUDA_HOME to a newer toolkit, or run `pip install "
-                                        "'{}>={}'` in the active Python environment",
-                                        package, least));
+                          : fmt::format("set CUDA_HOME to a newer toolkit, or run `pip install {}` "
+                                        "in the active Python environment",
+                                        install));
   }
 
 private:
   const Target *target_;
-  Version least_;
-  std::string newest_;
+  bool wantsCubin_;
+  Version least_, driver_;
+  std::string tooOld_, tooNew_;
 };
 
 } // namespace
@@ -176,17 +206,18 @@ std::vector<std::string> entriesStartingWith(const std::string &folder, llvm::St
 
 void addPackageFolder(std::string folder) { packageFolders.push_back(std::move(folder)); }
 
-llvm::Expected<std::string> findNvrtc(llvm::StringRef architecture) {
-  Search search(architecture);
+llvm::Expected<std::string> findNvrtc(const Destination &destination) {
+  Search search(destination);
   for (const std::string &root : candidateRoots())
     if (const std::vector<std::string> files = nvrtcFilesIn(root);
         !files.empty() && search.accepts(root))
       return files.front();
 
   if (variable("TKC_CUDA_HOME").empty()) {
-    for (const char *name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"}) {
+    for (const unsigned major : {13, 12}) {
+      if (!search.driverLoads(Version(major))) continue;
       link_map *loaded = nullptr;
-      void *handle = dlopen(name, RTLD_LAZY | RTLD_LOCAL);
+      void *handle = dlopen(fmt::format("libnvrtc.so.{}", major).c_str(), RTLD_LAZY | RTLD_LOCAL);
       if (handle && dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void *>(&loaded)) == 0 &&
           search.accepts(path::parent_path(path::parent_path(loaded->l_name)).str()))
         return loaded->l_name;
@@ -196,7 +227,7 @@ llvm::Expected<std::string> findNvrtc(llvm::StringRef architecture) {
 }
 
 llvm::Expected<std::string> findNvcc(llvm::StringRef architecture) {
-  Search search(architecture);
+  Search search({architecture.str()});
   for (const std::string &root : candidateRoots())
     if (std::string nvcc = joinPath(root, "bin/nvcc");
         fs::can_execute(nvcc) && search.accepts(root))

@@ -39,6 +39,9 @@ std::optional<Bits> Sample::compute(const Value *scalar, int depth) {
   }
   if (op->is(Const)) return ir::constantBits(scalar);
   if (op->is(SmCount)) return target_.typicalSms;
+  if (op->is(ResidentClusters))
+    return target_.typicalSms * bits(op->operand(1), depth).value_or(1) /
+           bits(op->operand(0), depth).value_or(1);
   const int64_t parameter = op->integer(Attr::Parameter);
   if (call_ && op->is(Parameter) && !call_->unknownScalars.contains(parameter))
     return call_->binding.scalars[parameter];

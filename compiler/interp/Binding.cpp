@@ -96,6 +96,7 @@ private:
                                                         name, value, axis, parameter.name, size)});
     }
     diagnostics_.error(home, "missing-extent", fmt::format("nothing gives the extent `{}`", name))
+        .about(name)
         .help(fmt::format("give `{}` a value, or give the tensor `{}`", name,
                           kernel_.parameters[op.integer(Attr::Parameter)].name));
     return false;
@@ -123,9 +124,10 @@ private:
     const std::optional<Bits> value =
         found == given_.scalars.end() ? parameter.initial : found->second;
     if (!value) {
-      diagnostics_.error(
-          parameter.location, "missing-scalar",
-          fmt::format("the scalar `{}` has no value and no default", parameter.name));
+      diagnostics_
+          .error(parameter.location, "missing-scalar",
+                 fmt::format("the scalar `{}` has no value and no default", parameter.name))
+          .about(parameter.name);
       return false;
     }
     binding_.scalars[index] = *value;

@@ -24,6 +24,10 @@ bool report(llvm::Error error, Location where, const std::string &context,
   return false;
 }
 
+int clustersOfAnySms(int smCount, int size, int ctasPerSm) {
+  return std::max(smCount * ctasPerSm / std::max(size, 1), 1);
+}
+
 /// With no device, this is a dry run, in which tensors and their maps have no value.
 class Runner : public HostEvaluator {
 public:
@@ -45,6 +49,7 @@ private:
       if (op.result()->type.isScalar()) return set(op.result(), binding_.scalars[index]);
       return !device_ || set(op.result(), tensors_[index]);
     case OpKind::SmCount: return set(op.result(), static_cast<Bits>(smCount_));
+    case OpKind::ResidentClusters: return countClusters(op);
     case OpKind::Estimate:
       microseconds_ += toDouble(bits(op.operand(0)), op.operand(0)->type.element);
       return true;
@@ -63,6 +68,15 @@ private:
           .help("move this into a `grid`");
       return false;
     }
+  }
+
+  bool countClusters(const ir::Op &op) {
+    const auto size = static_cast<int>(integer(op.operand(0)));
+    const auto ctasPerSm = static_cast<int>(integer(op.operand(1)));
+    int clusters = clustersOfAnySms(smCount_, size, ctasPerSm);
+    return (!device_ || report(device_->residentClusters(size, ctasPerSm).moveInto(clusters),
+                               op.location, "", diagnostics_)) &&
+           set(op.result(), static_cast<Bits>(clusters));
   }
 
   bool makeTemp(const ir::Op &op) {
@@ -132,6 +146,10 @@ bool checkTensor(const ir::Parameter &parameter, const Shape &shape, const Tenso
 } // namespace
 
 char DiagnosticError::ID = 0;
+
+llvm::Expected<int> Device::residentClusters(int size, int ctasPerSm) {
+  return clustersOfAnySms(smCount(), size, ctasPerSm);
+}
 
 void Device::print(std::string_view line) { (llvm::outs() << line << '\n').flush(); }
 

@@ -28,6 +28,8 @@ public:
   virtual ~Device() = default;
 
   virtual int smCount() = 0;
+  /// The value of a `resident_clusters` op. By default, any SMs can form a cluster.
+  virtual llvm::Expected<int> residentClusters(int size, int ctasPerSm);
   /// The address of `geometry.bytes()` bytes, perhaps none, aligned to 256. They must last until
   /// the kernel ends.
   virtual llvm::Expected<uint64_t> allocate(const ir::Op &temp, const TensorGeometry &geometry) = 0;

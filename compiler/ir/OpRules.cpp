@@ -127,7 +127,8 @@ private:
     case OpKind::Extent: return extent();
     case OpKind::Parameter: return parameter();
     case OpKind::Temp: return tensorExtents() && hasValidBits();
-    case OpKind::SmCount: return gives(kI32);
+    case OpKind::SmCount:
+    case OpKind::ResidentClusters: return gives(kI32);
     case OpKind::Grid: return grid();
     case OpKind::Parallel: return parallel();
     default: return true;

@@ -54,6 +54,7 @@ std::string checkPlace(const Op &op, bool inGrid) {
   case OpKind::Extent:
   case OpKind::Parameter: return op.parentOp() ? "belongs directly in the kernel's body" : "";
   case OpKind::Temp:
+  case OpKind::ResidentClusters:
   case OpKind::Require:
   case OpKind::Grid: return inGrid ? "belongs on the host" : "";
   case OpKind::Load:

@@ -23,6 +23,8 @@ struct Diagnostic {
   std::string text;
   std::vector<Note> notes;
   std::string fix;
+  /// The user's name for what is at fault, where a caller adds advice of its own.
+  std::string subject;
 
   Diagnostic &note(Location where, std::string what) {
     notes.push_back({where, std::move(what)});
@@ -31,6 +33,10 @@ struct Diagnostic {
   Diagnostic &note(std::string what) { return note({}, std::move(what)); }
   Diagnostic &help(std::string what) {
     fix = std::move(what);
+    return *this;
+  }
+  Diagnostic &about(std::string name) {
+    subject = std::move(name);
     return *this;
   }
 };

@@ -6,6 +6,11 @@
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Signals.h"
 
+#include <fcntl.h>
+#include <set>
+#include <sys/file.h>
+#include <unistd.h>
+
 namespace tkc {
 namespace {
 
@@ -57,6 +62,42 @@ std::string joinPath(llvm::StringRef folder, llvm::StringRef name) {
   llvm::SmallString<128> path(folder);
   llvm::sys::path::append(path, name);
   return std::string(path);
+}
+
+std::string canonicalPath(const std::string &path) {
+  llvm::SmallString<256> resolved;
+  if (!fs::real_path(path, resolved)) return resolved.str().str();
+  const llvm::StringRef folder = llvm::sys::path::parent_path(path);
+  if (fs::real_path(folder.empty() ? "." : folder, resolved)) return path;
+  return joinPath(resolved, llvm::sys::path::filename(path));
+}
+
+bool isSameFile(const std::string &one, const std::string &other) {
+  return !one.empty() && !other.empty() && !isStream(one) &&
+         (fs::equivalent(one, other) || canonicalPath(one) == canonicalPath(other));
+}
+
+llvm::Error checkReplaceable(const std::string &path,
+                             llvm::function_ref<bool(llvm::StringRef)> isOwn) {
+  if (!fs::is_regular_file(path)) return llvm::Error::success();
+  llvm::Expected<std::string> contents = readFile(path);
+  if (!contents) return contents.takeError();
+  if (contents->empty() || isOwn(*contents)) return llvm::Error::success();
+  return cannot("write", path,
+                "a file of that name holds something else; move it away, or write elsewhere");
+}
+
+UpdateLock::UpdateLock(llvm::ArrayRef<std::string> paths) {
+  std::set<std::string> folders; // In order, so that two processes cannot wait for each other.
+  for (const std::string &path : paths)
+    folders.insert(llvm::sys::path::parent_path(canonicalPath(path)).str());
+  for (const std::string &folder : folders)
+    if (const int descriptor = open(folder.c_str(), O_RDONLY | O_CLOEXEC); descriptor >= 0)
+      flock(folders_.emplace_back(descriptor), LOCK_EX);
+}
+
+UpdateLock::~UpdateLock() {
+  for (const int descriptor : folders_) close(descriptor);
 }
 
 void removeUnfinishedFilesOnSignals() { ownsSignals = true; }

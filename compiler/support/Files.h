@@ -1,6 +1,7 @@
 // Reading files, and writing them so that a failure loses nothing.
 #pragma once
 
+#include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
 #include "llvm/Support/Error.h"
 
@@ -19,6 +20,30 @@ bool isStream(const std::string &path);
 
 /// `folder/name`
 std::string joinPath(llvm::StringRef folder, llvm::StringRef name);
+
+/// One spelling for each file, which need not exist yet.
+std::string canonicalPath(const std::string &path);
+
+/// Whether two paths lead to one file, which need not exist yet.
+bool isSameFile(const std::string &one, const std::string &other);
+
+/// For a file whose name tkc picks. Fails if there is one at `path` that holds something, unless
+/// `isOwn` says by its contents that tkc wrote it.
+llvm::Error checkReplaceable(const std::string &path,
+                             llvm::function_ref<bool(llvm::StringRef)> isOwn);
+
+/// Holds off other processes that would read, change and replace the same files. A file is replaced
+/// by a rename, so its folder has the lock. Where the file system has no locks, this does nothing.
+class UpdateLock {
+public:
+  explicit UpdateLock(llvm::ArrayRef<std::string> paths);
+  UpdateLock(const UpdateLock &) = delete;
+  UpdateLock &operator=(const UpdateLock &) = delete;
+  ~UpdateLock();
+
+private:
+  std::vector<int> folders_;
+};
 
 /// From now on, a signal that ends the process also removes files that are half written. That takes
 /// over the signals' handlers, so it is for tkc's own process, not for one such as Python's.

@@ -77,10 +77,24 @@ llvm::Expected<Safetensors> Safetensors::parse(StringRef contents) {
     if (name != kMetadataKey) {
       if (llvm::Error error = readEntry(name, object, data, file.entries[name])) return error;
     } else if (object) {
-      for (const auto &[key, value] : *object)
+      for (const auto &[key, value] : *object) {
         file.metadata[key.str()] = value.getAsString().value_or("");
+        file.complete &= value.getAsString().has_value();
+      }
+    } else {
+      file.complete &= parsed->getAsObject()->get(name)->getAsNull().has_value();
     }
   }
+
+  // The tensors of a sound file cover its data, end to end.
+  std::vector<std::pair<const char *, size_t>> pieces;
+  for (const auto &[name, entry] : file.entries)
+    pieces.emplace_back(entry.bytes.data(), entry.bytes.size());
+  llvm::sort(pieces);
+  const char *end = data.begin();
+  for (const auto &[start, bytes] : pieces)
+    file.complete &= start == std::exchange(end, start + bytes);
+  file.complete &= end == data.end();
   return file;
 }
 

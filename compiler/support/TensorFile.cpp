@@ -7,7 +7,6 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MathExtras.h"
 #include "llvm/Support/MemoryBuffer.h"
-#include "llvm/Support/Path.h"
 
 #include <bit>
 #include <fmt/format.h>
@@ -90,14 +89,34 @@ llvm::Error convertEach(const StoredArray &array, const HostTensor &target) {
 
 bool isSafetensors(StringRef path) { return path.ends_with_insensitive(".safetensors"); }
 
-/// One spelling for each file.
-std::string resolve(const std::string &path) {
-  llvm::SmallString<256> resolved;
-  if (!fs::real_path(path, resolved)) return resolved.str().str();
-  const StringRef folder = llvm::sys::path::parent_path(path);
-  if (fs::real_path(folder.empty() ? "." : folder, resolved)) return path;
-  llvm::sys::path::append(resolved, llvm::sys::path::filename(path));
-  return resolved.str().str();
+/// A file that an output is about to replace.
+struct OldFile {
+  std::unique_ptr<llvm::MemoryBuffer> contents;
+  Safetensors tensors; ///< What the new file has to keep.
+};
+
+/// Fails unless the file is missing, empty, or of the output's own format with nothing to lose.
+llvm::Expected<OldFile> readOldFile(const std::string &path) {
+  if (!fs::is_regular_file(path)) return OldFile();
+  Contents contents = mapFile(path);
+  if (!contents) return cannot("read", path, contents.getError().message());
+  OldFile old{std::move(*contents)};
+  const StringRef bytes = old.contents->getBuffer();
+  const bool holdsSeveral = Safetensors::recognise(bytes) || bytes.starts_with("PK");
+  const bool isArray = bytes.starts_with(kNpyMagic) || (path.ends_with(".npy") && !holdsSeveral);
+  if (bytes.empty() || (isArray && !isSafetensors(path))) return old;
+
+  std::string why =
+      fmt::format("it is not {} file", isSafetensors(path) ? "a .safetensors" : "an .npy");
+  if (isSafetensors(path) && Safetensors::recognise(bytes)) {
+    if (llvm::Error error = Safetensors::parse(bytes).moveInto(old.tensors))
+      why = toString(std::move(error));
+    else if (old.tensors.complete)
+      return old;
+    else
+      why = "its header is damaged, or does not account for all of its data";
+  }
+  return cannot("replace", path, why + "; move it away, or write elsewhere");
 }
 
 llvm::Expected<HostTensor> denseAs(const HostTensor &tensor, ElementType element) {
@@ -113,15 +132,8 @@ llvm::Error writeNpy(const HostTensor &tensor, llvm::raw_ostream &out) {
   return llvm::Error::success();
 }
 
-llvm::Error writeSafetensors(llvm::ArrayRef<const TensorOutput *> outputs, llvm::raw_ostream &out) {
-  const std::string &path = outputs.front()->path;
-  const Contents old = fs::is_regular_file(path)
-                           ? mapFile(path)
-                           : std::make_error_code(std::errc::no_such_file_or_directory);
-  Safetensors file;
-  if (old && Safetensors::recognise((*old)->getBuffer()))
-    file = llvm::expectedToOptional(Safetensors::parse((*old)->getBuffer())).value_or(file);
-
+llvm::Error writeSafetensors(Safetensors file, llvm::ArrayRef<const TensorOutput *> outputs,
+                             llvm::raw_ostream &out) {
   std::vector<HostTensor> kept;
   for (const TensorOutput *output : outputs) {
     if (llvm::Error error =
@@ -184,7 +196,9 @@ llvm::Error checkTensorOutputs(llvm::ArrayRef<TensorOutput> outputs) {
     if (output.path == "-")
       return cannot("write", output.path, "a tensor needs a file, not standard output");
     if (llvm::Error error = OutputFiles::checkWritable(output.path)) return error;
-    const TensorOutput *first = firstAt.try_emplace(resolve(output.path), &output).first->second;
+    if (llvm::Error error = readOldFile(output.path).takeError()) return error;
+    const TensorOutput *first =
+        firstAt.try_emplace(canonicalPath(output.path), &output).first->second;
     if (first->name != output.name && !isSafetensors(first->path) && !isStream(output.path))
       return cannot("write", output.path,
                     fmt::format("an .npy file holds one tensor, not both `{}` and `{}`; a "
@@ -197,12 +211,15 @@ llvm::Error checkTensorOutputs(llvm::ArrayRef<TensorOutput> outputs) {
 llvm::Error writeTensorFiles(llvm::ArrayRef<TensorOutput> outputs) {
   if (llvm::Error error = checkTensorOutputs(outputs)) return error;
   std::map<std::string, std::vector<const TensorOutput *>> byFile;
-  for (const TensorOutput &output : outputs) byFile[resolve(output.path)].push_back(&output);
+  for (const TensorOutput &output : outputs) byFile[canonicalPath(output.path)].push_back(&output);
+  const UpdateLock lock(llvm::to_vector(llvm::make_first_range(byFile)));
   OutputFiles files;
   for (const std::vector<const TensorOutput *> &together : llvm::make_second_range(byFile)) {
     const TensorOutput &first = *together.front();
+    llvm::Expected<OldFile> old = readOldFile(first.path);
+    if (!old) return old.takeError();
     const auto write = [&](llvm::raw_ostream &out) {
-      return isSafetensors(first.path) ? writeSafetensors(together, out)
+      return isSafetensors(first.path) ? writeSafetensors(old->tensors, together, out)
                                        : writeNpy(first.tensor, out);
     };
     if (llvm::Error error = files.add(first.path, write)) return error;

@@ -45,13 +45,13 @@ struct TensorOutput {
   HostTensor tensor;
 };
 
-/// Whether these could be written as far as paths and names tell, so that a long run need not end
-/// in a failure. The tensors are not looked at.
+/// Whether these could be written as far as paths, names and the files there tell, so that a long
+/// run need not end in a failure. The tensors are not looked at.
 llvm::Error checkTensorOutputs(llvm::ArrayRef<TensorOutput> outputs);
 
 /// A path that ends in .safetensors takes any number of tensors, and keeps the others that it
 /// already holds; any other path is one .npy array. Types that the format lacks become float32.
-/// No file is replaced until all are complete.
+/// No file is replaced until all are complete, and none that is damaged or holds other data.
 llvm::Error writeTensorFiles(llvm::ArrayRef<TensorOutput> outputs);
 
 } // namespace tkc

@@ -27,6 +27,8 @@ struct Safetensors {
   };
   std::map<std::string, Entry> entries;
   std::map<std::string, std::string> metadata;
+  /// Whether these two hold all that the parsed file did, so that writing them loses nothing.
+  bool complete = true;
 
   /// Whether `contents` starts as such a file does.
   static bool recognise(llvm::StringRef contents);

@@ -13,13 +13,13 @@ constexpr ElementType kFloatOperands[] = {F16, BF16, TF32, E4M3, E5M2};
 constexpr int kShortFp8SumBits = 14;
 
 /// The `mma.sync` targets differ only in these.
-Target warpLevel(std::string_view name, int capability, int sms, int warps, int ctas,
+Target warpLevel(std::string_view name, int capability, int toolkit, int sms, int warps, int ctas,
                  int64_t sharedKib, int64_t l2Mib, llvm::ArrayRef<ElementType> operands,
                  double macs) {
   return {.name = name,
           .arch = 80,
           .capability = capability,
-          .leastToolkit = capability >= 120 ? 128 : 120,
+          .leastToolkit = toolkit,
           .typicalSms = sms,
           .sharedBytesPerCta = (sharedKib - 1) << 10,
           .sharedBytesPerSm = sharedKib << 10,
@@ -88,6 +88,28 @@ Target blackwell() {
   return target;
 }
 
+/// The B300 runs the instructions that tkc uses of the B200, under the same limits.
+Target blackwellUltra() {
+  Target target = blackwell();
+  target.name = "sm_103a";
+  target.capability = 103;
+  return target;
+}
+
+/// Jetson Thor has the B200's instructions, on a few smaller SMs.
+Target thor() {
+  Target target = blackwell();
+  target.name = "sm_110a";
+  target.capability = 110;
+  target.leastToolkit = 130;
+  target.typicalSms = 20;
+  target.l2Bytes = 32 << 20;
+  target.maxWarpsPerSm = 48;
+  target.maxCtasPerSm = 24;
+  target.rates.cyclesPerMicrosecond = 1575;
+  return target;
+}
+
 Target rubin() {
   Target target = blackwell();
   target.name = "sm_107a";
@@ -109,13 +131,16 @@ Target rubin() {
 
 // By rising capability.
 const Target kTargets[] = {
-    warpLevel("sm_80", 80, 108, 64, 32, 164, 40, kAmpereOperands, 1024),
-    warpLevel("sm_86", 86, 82, 48, 16, 100, 6, kAmpereOperands, 256),
-    warpLevel("sm_89", 89, 128, 48, 24, 100, 72, kOperandsWithFp8, 256),
+    warpLevel("sm_80", 80, 120, 108, 64, 32, 164, 40, kAmpereOperands, 1024),
+    warpLevel("sm_86", 86, 120, 82, 48, 16, 100, 6, kAmpereOperands, 256),
+    warpLevel("sm_89", 89, 120, 128, 48, 24, 100, 72, kOperandsWithFp8, 256),
     kHopper,
     blackwell(),
+    blackwellUltra(),
     rubin(),
-    warpLevel("sm_120", 120, 170, 48, 24, 100, 96, kOperandsWithFp8, 256),
+    thor(),
+    warpLevel("sm_120", 120, 128, 170, 48, 24, 100, 96, kOperandsWithFp8, 256),
+    warpLevel("sm_121", 121, 129, 48, 48, 24, 100, 24, kOperandsWithFp8, 256),
 };
 
 } // namespace
@@ -131,12 +156,15 @@ const Target *findTarget(std::string_view name) {
 }
 
 const Target *targetForCapability(int capability) {
-  // A card with no target of its own runs the newest `mma.sync` code that it can.
   const Target *best = nullptr;
   for (const Target &target : kTargets)
-    if (target.capability == capability || (target.capability < capability && !target.hasTma))
-      best = &target;
+    if (target.runsOn(capability)) best = &target;
   return best;
+}
+
+bool isKnownCard(int capability) {
+  const Target *target = targetForCapability(capability);
+  return target && target->capability / 10 == capability / 10;
 }
 
 } // namespace tkc

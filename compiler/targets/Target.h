@@ -72,12 +72,20 @@ struct Target {
   } tensorMemory;
 
   Rates rates;
+
+  /// Code for a name that ends in `a` runs on that one kind of card; other code on later ones too.
+  bool isSpecific() const { return name.ends_with('a'); }
+  bool runsOn(int cardCapability) const {
+    return isSpecific() ? cardCapability == capability : cardCapability >= capability;
+  }
 };
 
 /// By any spelling that `--arch` takes; null if unknown.
 const Target *findTarget(std::string_view name);
-/// The target that suits a card of this capability; null if there is none.
+/// The latest target that a card of this capability runs; null if there is none.
 const Target *targetForCapability(int capability);
+/// Whether that target was made for the card's generation, and so uses its matrix instructions.
+bool isKnownCard(int capability);
 llvm::ArrayRef<Target> allTargets();
 
 } // namespace tkc

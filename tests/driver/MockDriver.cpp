@@ -27,6 +27,7 @@ template <typename T> CUresult give(T *to, T value) {
 void *host(CUdeviceptr address) { return reinterpret_cast<void *>(address); }
 
 constexpr size_t kMemoryBytes = 16 << 20;
+constexpr int kSharedBytes = 228 << 10;
 float milliseconds = 0;
 int loads = 0;
 unsigned char *lastFilled = nullptr;
@@ -50,7 +51,9 @@ CUresult setRows(CUdeviceptr address, size_t pitch, Word word, size_t words, siz
 } // namespace
 
 CUresult cuInit(unsigned) { return outcome("MOCK_INIT"); }
-CUresult cuDriverGetVersion(int *version) { return give(version, setting("MOCK_VERSION", 12040)); }
+CUresult cuDriverGetVersion(int *version) {
+  return give(version, setting("MOCK_VERSION", CUDA_VERSION));
+}
 CUresult cuGetErrorName(CUresult, const char **name) { return give(name, "MOCK_ERROR"); }
 CUresult cuGetErrorString(CUresult, const char **text) { return give(text, "as asked"); }
 CUresult cuDeviceGetCount(int *count) { return give(count, setting("MOCK_CARDS", 1)); }
@@ -110,6 +113,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, capability / 10);
   case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, capability % 10);
   case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, setting("MOCK_SMS", 132));
+  case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return give(value, kSharedBytes);
   case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return give(value, 1 << 10);
   case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return give(value, 1'000'000);
   case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return give(value, 500'000);
@@ -192,12 +196,29 @@ CUresult cuModuleLoadData(CUmodule *, const void *image) {
     kill(getpid(), SIGINT);
     usleep(500'000); // Another thread takes the signal.
   }
+  if (std::memcmp(image, "//", 2) == 0) {
+    std::fputs("assembling PTX\n", stderr);
+    return CUDA_SUCCESS;
+  }
   return std::memcmp(image, "\177ELF", 4) == 0 ? outcome("MOCK_LOAD") : CUDA_ERROR_INVALID_IMAGE;
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
   if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_ERROR_INVALID_VALUE;
   return give(&allowedSharedBytes(function), value);
+}
+
+/// With one CTA on each SM, this gives the answers of an H200: 66 pairs, 30 fours and 15 eights.
+CUresult cuOccupancyMaxActiveClusters(int *clusters, CUfunction function,
+                                      const CUlaunchConfig *config) {
+  const int bytes = static_cast<int>(config->sharedMemBytes);
+  if (bytes > allowedSharedBytes(function) || !contexts.back() || config->numAttrs != 1)
+    return CUDA_ERROR_INVALID_VALUE;
+  const int size = static_cast<int>(config->attrs[0].value.clusterDim.x);
+  *clusters = 0;
+  for (const int smsInGroup : {18, 18, 18, 18, 18, 16, 16, 10})
+    *clusters += smsInGroup * (kSharedBytes / (bytes + 1024)) / size;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **, void **) {

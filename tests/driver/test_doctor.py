@@ -23,11 +23,10 @@ def test_no_toolkit(cli: Cli) -> None:
 def test_a_driver_that_is_older_than_the_toolkit(mocked: Cli) -> None:
     output = mocked("doctor", status=1, MOCK_VERSION="11080")
     assert "for CUDA 11.8" in output and "Mock Card: sm_90, 132 SMs, with `--arch sm_90a`" in output
-    assert re.search(r"problem +nvrtc .*the driver cannot load its code\n +help: .*a CUDA 11 toolkit", output)
+    assert re.search(r"problem +nvrtc .*the driver is for CUDA 11.8\n +help: update the driver", output)
 
 
 def test_cards_that_do_not_work(mocked: Cli) -> None:
-    mocked.environment["MOCK_VERSION"] = "99000"
     assert re.search(r"problem +run +gpu \(Mock Card.*wrong results", mocked("doctor", status=1))
     assert re.search(r"problem +driver +.*does not start", mocked("doctor", status=1, MOCK_INIT="803"))
     output = mocked("doctor", status=1, MOCK_CAPABILITY="61")

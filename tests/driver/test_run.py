@@ -143,3 +143,25 @@ def test_lowered_ir_runs_if_the_tensors_suit_it(cli: Cli) -> None:
     sizes = "--on sim -D M=64 -D N=64 -D K="
     assert cli(f"run gemm.tkir {sizes}128") == cli(f"run gemm.tk --choice 1 {sizes}128")
     assert "`a` lacks the layout" in cli(f"run gemm.tkir {sizes}127", status=1)
+
+
+@pytest.mark.parametrize(
+    ("arch", "instruction"), [("sm_103a", "tcgen05.mma"), ("sm_110a", "tcgen05.mma"), ("sm_121", "mma.sync")]
+)
+def test_the_other_blackwell_cards(cli: Cli, nvcc: Path, arch: str, instruction: str) -> None:
+    sizes = "-D M=200 -D N=136 -D K=136"
+    output = cli(f"run gemm.tk {sizes} --arch {arch} --on sim --check --ptxas-report --dump .")
+    assert "check: c ok" in output and f"for '{arch}'" in output
+    assert instruction in Path("gemm.ptx").read_text()
+
+
+@pytest.mark.slow
+def test_a_spill_in_the_library_is_only_a_remark(cli: Cli, source_dir: Path) -> None:
+    """The same text with one more line is the user's own, who can do something about it."""
+    options = "--kernel rms_norm_backward -D Z=bf16 -D D=65536 --arch sm_80 --variant aligned -o norm.cubin"
+    text = (source_dir / "stdlib/norm.tk").read_text()
+    Path("norm.tk").write_text(text)
+    assert cli(f"norm.tk {options}") == ""
+    assert re.search(r"remark: .* spills registers", cli(f"norm.tk {options} --remarks"))
+    Path("norm.tk").write_text(text + "# Mine.\n")
+    assert re.search(r"warning: .* spills registers", cli(f"norm.tk {options}"))

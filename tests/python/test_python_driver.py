@@ -127,3 +127,9 @@ assert not caught >> signal.SIGTERM - 1 & 1, "writing the file took over the pro
 def test_an_unusable_card(run, variables, message):
     output = run("kernels.copy(ones(0, 8))", status=1, **variables)
     assert re.search(rf"CompileError: .*{re.escape(message)}", output)
+
+
+def test_an_unknown_card_gives_a_warning(run):
+    assert "Warning" not in run("kernels.copy(ones(0, 8))", MOCK_CAPABILITY=103)
+    output = run("kernels.copy(ones(0, 8))", MOCK_CAPABILITY=150)
+    assert re.search(r"KernelWarning: .*no target for the Mock Card \(sm_150\)", output)

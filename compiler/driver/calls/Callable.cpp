@@ -86,6 +86,7 @@ llvm::Expected<Callable::Instance &> Callable::instanceFor(const Call &call,
 
   auto instance = std::make_unique<Instance>();
   instance->gpu = gpu;
+  if (gpu && !executor.target) warnOfUnknownCard(gpu->card(), diagnostics);
   const Target &target = instance->gpu ? instance->gpu->target() : targetOffGpu(executor);
   if (llvm::Error error =
           program_->input->instantiate(signature_, requestFor(call, target), diagnostics)

@@ -14,8 +14,8 @@ namespace {
 
 class GpuQueue final : public Queue {
 public:
-  GpuQueue(const cuda::Driver &driver, void *stream)
-      : driver_(driver), stream_(static_cast<cuda::Handle>(stream)) {}
+  GpuQueue(const cuda::Driver &driver, int capability, void *stream)
+      : driver_(driver), capability_(capability), stream_(static_cast<cuda::Handle>(stream)) {}
 
   llvm::Error fill(const Fill &fill, uint64_t address) override {
     const auto &[start, word, wordBytes, words, rows, pitch] = fill;
@@ -28,7 +28,7 @@ public:
   }
 
   llvm::Error encode(const tk::MapDescription &map, tk::EncodedMap &encoded) override {
-    const int status = encode_map(driver_.encodeTensorMap, map, encoded);
+    const int status = encode_map(driver_.encodeTensorMap, capability_, map, encoded);
     return status == 0 ? llvm::Error::success()
                        : driver_.check(status, "the driver refuses a tensor map");
   }
@@ -40,6 +40,7 @@ public:
 
 private:
   const cuda::Driver &driver_;
+  int capability_;
   cuda::Handle stream_;
 };
 
@@ -79,7 +80,7 @@ llvm::Expected<GpuContext &> GpuContext::open(int ordinal, const Target *target,
     return failure(fmt::format("there is no GPU {}; the driver has {}", ordinal, cards->size()));
   Card &card = (*cards)[ordinal];
   if (!target) target = targetForCapability(card.capability);
-  if (!target || !runs(card, *target))
+  if (!target || !target->runsOn(card.capability))
     return failure(fmt::format("the {} (sm_{}) does not run code for {}", card.name,
                                card.capability, target ? target->name : "any target of tkc"));
 
@@ -144,7 +145,7 @@ ZeroPool *GpuContext::poolFor(const Plan &plan, void *stream) const {
 
 llvm::Error GpuContext::run(const Plan &plan, llvm::MutableArrayRef<uint64_t> buffers, void *stream,
                             ZeroPool *pool) const {
-  GpuQueue queue(driver_, stream);
+  GpuQueue queue(driver_, card_.capability, stream);
   return whileCurrent([&] {
     if (!pool) return plan.replay(buffers, queue);
     return pool->lend(plan.workspaceBytes, static_cast<cuda::Handle>(stream), [&](uint64_t zeros) {

@@ -21,9 +21,12 @@ public:
 
 private:
   std::string description() const override { return model_.description(); }
-  std::string architecture() const override { return model_.architecture(); }
+  Destination destination() const override { return model_.destination(); }
   bool wantsLineInfo() const override { return model_.wantsLineInfo(); }
   int smCount() override { return model_.smCount(); }
+  llvm::Expected<int> residentClusters(int size, int ctasPerSm) override {
+    return model_.residentClusters(size, ctasPerSm);
+  }
 
   llvm::Expected<ModuleId> load(const DeviceCode &code) override;
   llvm::Expected<uint64_t> allocateBytes(size_t bytes, const std::string &name) override;

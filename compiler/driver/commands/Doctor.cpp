@@ -123,14 +123,19 @@ private:
       const bool installed = SharedLibrary("libcuda.so.1").problem().empty();
       return say(installed ? "problem" : "note", "driver", cards.takeError());
     }
-    llvm::cantFail(cuda::Driver::get()).version(&driverVersion_);
-    say("ok", "driver",
-        fmt::format("for CUDA {}.{}", driverVersion_ / 1000, driverVersion_ % 1000 / 10));
+    const int version = cards->front().driverVersion;
+    say("ok", "driver", fmt::format("for CUDA {}.{}", version / 1000, version % 1000 / 10));
     for (const Card &card : *cards) {
       const std::string text =
           fmt::format("{}: sm_{}, {} SMs", card.name, card.capability, card.smCount);
       if (const Target *target = targetForCapability(card.capability)) {
-        say("ok", "card", fmt::format("{}, with `--arch {}`", text, target->name));
+        if (isKnownCard(card.capability))
+          say("ok", "card", fmt::format("{}, with `--arch {}`", text, target->name));
+        else
+          say("problem", "card",
+              fmt::format("{}, which tkc does not know; code for {} is right on it, but slow", text,
+                          target->name),
+              "update tkc");
         cards_.push_back(card);
       } else {
         say("problem", "card", text + ", for which tkc has no target",
@@ -140,7 +145,11 @@ private:
   }
 
   bool examineNvrtc() {
-    llvm::Expected<std::string> path = findNvrtc(usual_.name);
+    const auto card =
+        llvm::find_if(cards_, [&](const Card &each) { return usual_.runsOn(each.capability); });
+    llvm::Expected<std::string> path =
+        findNvrtc(card == cards_.end() ? Destination{std::string(usual_.name)}
+                                       : destinationFor(*card, usual_));
     if (!path) {
       say("problem", "nvrtc", path.takeError());
       return false;
@@ -155,24 +164,17 @@ private:
       return false;
     }
     nvrtcVersion_ = fmt::format("{}.{}", major, minor);
-    const std::string text = fmt::format("CUDA {}, {}", nvrtcVersion_, *path);
-    // Within a major version, any driver loads a cubin from any toolkit.
-    const bool tooNew = !cards_.empty() && major > driverVersion_ / 1000;
-    if (tooNew)
-      say("problem", "nvrtc", text + ": the driver cannot load its code",
-          fmt::format("update the driver, or set TKC_CUDA_HOME to a CUDA {} toolkit",
-                      driverVersion_ / 1000));
-    else
-      say("ok", "nvrtc", text);
+    say("ok", "nvrtc", fmt::format("CUDA {}, {}", nvrtcVersion_, *path));
 
     std::vector<llvm::StringRef> known;
     for (const Target &target : allTargets())
-      if (llvm::expectedToOptional(findNvrtc(target.name))) known.emplace_back(target.name);
+      if (llvm::expectedToOptional(findNvrtc({std::string(target.name)})))
+        known.emplace_back(target.name);
     say("ok", "targets", llvm::join(known, " "));
     for (const Target &target : allTargets())
-      if (llvm::Error error = findNvrtc(target.name).takeError())
+      if (llvm::Error error = findNvrtc({std::string(target.name)}).takeError())
         say("note", "targets", std::move(error));
-    return !tooNew;
+    return true;
   }
 
   void examineNvcc() {
@@ -221,14 +223,15 @@ private:
   const Target &usual_;
   Session &session_;
   std::vector<Card> cards_; ///< Those that have a target.
-  int driverVersion_ = 0, problems_ = 0;
+  int problems_ = 0;
   std::string nvrtcVersion_;
 };
 
 } // namespace
 
 llvm::Error execute(const DoctorOptions &options, Session &session) {
-  llvm::Expected<const Target *> target = chooseTarget(options.arch);
+  Diagnostics saidBelow;
+  llvm::Expected<const Target *> target = chooseTarget(options.arch, saidBelow);
   if (!target) return target.takeError();
   return Doctor(options.arch.empty() ? nullptr : *target, **target, session).examine();
 }

@@ -8,7 +8,6 @@
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SetVector.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Process.h"
 
 #include "tk/choice.h"
@@ -131,7 +130,7 @@ private:
     for (Diagnostic diagnostic : found.all()) {
       if (diagnostic.id == "missing-extent" || diagnostic.id == "missing-scalar")
         diagnostic.help(fmt::format("add `-D {}=VALUE`, or leave out all the run-time extents",
-                                    nameMissing(diagnostic)));
+                                    diagnostic.subject));
       else
         onlyTooLittle = false;
       diagnostics_.add(std::move(diagnostic));
@@ -183,9 +182,9 @@ private:
 
   llvm::Error assemble(const ir::Kernel *kernel, llvm::StringMap<int64_t> &registers,
                        Diagnostics &said) const {
-    llvm::Expected<DeviceCode> code =
-        compileWithNvrtc({kernel->name + ".cu", codegen::printDevice(kernel, target(), {}),
-                          std::string(target().name)});
+    llvm::Expected<DeviceCode> code = compileWithNvrtc({kernel->name + ".cu",
+                                                        codegen::printDevice(kernel, target(), {}),
+                                                        {std::string(target().name)}});
     if (!code) return code.takeError();
     warnOfSlowCode(code->log, kernel, said);
     for (const FunctionReport &function : parsePtxasReport(code->log))
@@ -211,8 +210,8 @@ llvm::Error execute(const ExplainOptions &options, Session &session) {
     return failure(fmt::format("`{}` has no kernel to explain", program->input.path()));
   if (llvm::Error error = checkDefines(program->defines, program->kernels, true)) return error;
   if (!options.page.empty()) {
-    if (llvm::sys::fs::equivalent(options.page, options.source.file))
-      return usageError(fmt::format("the page would replace the input, `{}`", options.page));
+    if (llvm::Error error = checkNotAnInput(options.page, *program, options.source, options.build))
+      return error;
     if (llvm::Error error = OutputFiles::checkWritable(options.page)) return error;
   }
 

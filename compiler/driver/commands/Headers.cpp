@@ -17,6 +17,8 @@ llvm::Error execute(const HeadersOptions &options, Session & /*session*/) {
     std::vector<llvm::StringRef> texts;
     for (const EmbeddedFile &header : runtimeHeaders()) texts.emplace_back(header.text);
     folder = joinPath(cache.folder(), "include-" + Cache::key(texts).substr(0, 12));
+  } else if (llvm::Error error = checkHeadersReplaceable(folder)) {
+    return error;
   }
   if (llvm::Error error = writeRuntimeHeaders(folder)) return error;
   llvm::outs() << folder << '\n';

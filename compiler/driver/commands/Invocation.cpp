@@ -55,9 +55,9 @@ llvm::Error Invocation::bind(const Selection &program, Diagnostics &diagnostics)
     if (diagnostic.id == "missing-extent")
       diagnostic.help(
           fmt::format("add `-D {}=VALUE`, or read a tensor that has it with `--in NAME=FILE`",
-                      nameMissing(diagnostic)));
+                      diagnostic.subject));
     else if (diagnostic.id == "missing-scalar")
-      diagnostic.help(fmt::format("add `-D {}=VALUE`", nameMissing(diagnostic)));
+      diagnostic.help(fmt::format("add `-D {}=VALUE`", diagnostic.subject));
     else if (diagnostic.severity == Severity::Error)
       onlyTooLittle = false;
     diagnostics.add(std::move(diagnostic));
@@ -108,10 +108,6 @@ llvm::Expected<interp::DeviceTensor> uploadTensor(Device &device, const HostTens
   if (!address) return address.takeError();
   if (llvm::Error error = device.upload(*address, tensor.data(), bytes)) return error;
   return interp::DeviceTensor{tensor.geometry(), *address};
-}
-
-std::string nameMissing(const Diagnostic &missing) {
-  return llvm::StringRef(missing.text).split('`').second.split('`').first.str();
 }
 
 llvm::Expected<Card> findCardToTime(const Target &target) {

@@ -41,7 +41,4 @@ llvm::Expected<interp::DeviceTensor> uploadTensor(Device &device, const HostTens
 /// `findCardFor`, with advice for a command that the simulator cannot serve.
 llvm::Expected<Card> findCardToTime(const Target &target);
 
-/// The name that a `missing-extent` or `missing-scalar` error quotes.
-std::string nameMissing(const Diagnostic &missing);
-
 } // namespace tkc::driver

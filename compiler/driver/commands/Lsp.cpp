@@ -314,10 +314,10 @@ private:
 
 } // namespace
 
-llvm::Error execute(const LspOptions &options, Session & /*session*/) {
+llvm::Error execute(const LspOptions &options, Session &session) {
   llvm::Expected<Assignments> defines = parseAssignments(options.defines, "-D");
   if (!defines) return defines.takeError();
-  llvm::Expected<const Target *> target = chooseTarget(options.arch);
+  llvm::Expected<const Target *> target = chooseTarget(options.arch, session.diagnostics);
   if (!target) return target.takeError();
   return Server({options.includeFolders, std::move(*defines), (*target)->arch}).run();
 }

@@ -140,7 +140,15 @@ private:
   llvm::Error dump(const std::string &name, const std::string &contents) const {
     if (options_.dumpFolder.empty() || contents.empty()) return llvm::Error::success();
     if (llvm::Error error = createFolders(options_.dumpFolder)) return error;
-    return writeFile(joinPath(options_.dumpFolder, name), contents);
+    // An earlier dump is device code alone, or has the symbol of the kernel's first grid.
+    const auto isDump = [&](llvm::StringRef old) {
+      return old == contents ||
+             (name.ends_with(".cu") ? old.starts_with("#include \"tk/device.cuh\"\n")
+                                    : old.contains("_grid0"));
+    };
+    const std::string path = joinPath(options_.dumpFolder, name);
+    if (llvm::Error error = checkReplaceable(path, isDump)) return error;
+    return writeFile(path, contents);
   }
 
   llvm::Expected<std::vector<interp::DeviceTensor>> upload(Device &device) const {

@@ -2,6 +2,7 @@
 
 #include "driver/Gpu.h"
 #include "passes/Pipeline.h"
+#include "support/Files.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -55,11 +56,13 @@ int Session::finish(llvm::Error outcome) {
   return static_cast<int>(status);
 }
 
-llvm::Expected<const Target *> chooseTarget(const std::string &arch) {
+llvm::Expected<const Target *> chooseTarget(const std::string &arch, Diagnostics &diagnostics) {
   if (arch.empty()) {
     if (const auto cards = llvm::expectedToOptional(findCards()))
-      for (const Card &card : *cards)
+      for (const Card &card : *cards) {
+        warnOfUnknownCard(card, diagnostics);
         if (const Target *target = targetForCapability(card.capability)) return target;
+      }
     return findTarget(kDefaultArch);
   }
   if (const Target *target = findTarget(arch)) return target;
@@ -72,7 +75,7 @@ llvm::Expected<const Target *> chooseTarget(const std::string &arch) {
 llvm::Expected<Selection> openProgram(const SourceOptions &options, Session &session) {
   llvm::Expected<Assignments> defines = parseAssignments(options.defines, "-D");
   if (!defines) return defines.takeError();
-  llvm::Expected<const Target *> target = chooseTarget(options.arch);
+  llvm::Expected<const Target *> target = chooseTarget(options.arch, session.diagnostics);
   if (!target) return target.takeError();
   llvm::Expected<Input> input =
       Input::load(options.file, options.includeFolders, session.sources, session.diagnostics);
@@ -103,6 +106,15 @@ llvm::Expected<std::vector<TuningEntry>> readTuning(const SourceOptions &source,
   if (!build.tuning.empty() && !llvm::sys::fs::exists(path))
     return failure(fmt::format("there is no tuning file `{}`", path), "`tkc tune` writes one");
   return readTuningFile(path, session.sources, session.diagnostics);
+}
+
+llvm::Error checkNotAnInput(const std::string &output, const Selection &program,
+                            const SourceOptions &source, const BuildOptions &build) {
+  std::vector<std::string> inputs = {source.file, tuningPath(source, build.tuning)};
+  for (const SourceFile *file : program.input.files()) inputs.push_back(file->path());
+  if (llvm::none_of(inputs, [&](const std::string &input) { return isSameFile(output, input); }))
+    return llvm::Error::success();
+  return usageError(fmt::format("the output would replace the input, `{}`", output));
 }
 
 void printChoice(int choice, const ir::Kernel &kernel) {

@@ -34,7 +34,7 @@ struct Selection {
 };
 
 /// By `--arch`; without one, that of the GPU present, else the default.
-llvm::Expected<const Target *> chooseTarget(const std::string &arch);
+llvm::Expected<const Target *> chooseTarget(const std::string &arch, Diagnostics &diagnostics);
 
 llvm::Expected<Selection> openProgram(const SourceOptions &options, Session &session);
 
@@ -47,6 +47,10 @@ std::string tuningPath(const SourceOptions &source, const std::string &named);
 /// The entries of that file.
 llvm::Expected<std::vector<TuningEntry>> readTuning(const SourceOptions &source,
                                                     const BuildOptions &build, Session &session);
+
+/// Refuses an output that is the program, one of its imports or its tuning file.
+llvm::Error checkNotAnInput(const std::string &output, const Selection &program,
+                            const SourceOptions &source, const BuildOptions &build);
 
 /// One line of `--list-choices`.
 void printChoice(int choice, const ir::Kernel &kernel);

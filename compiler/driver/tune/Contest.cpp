@@ -158,7 +158,7 @@ llvm::Expected<Candidates> Contest::admit(llvm::ArrayRef<Candidate *> candidates
   Candidates fresh;
   for (Candidate *candidate : candidates)
     if (candidate && compiled_.insert(candidate).second) fresh.push_back(candidate);
-  const std::string architecture = bench_.device().architecture();
+  const Destination destination = bench_.device().destination();
   const bool mayStop = referenceTolerance_.has_value();
   std::vector<std::optional<llvm::Expected<DeviceCode>>> codes(fresh.size());
   llvm::Error outcome = inParallel(
@@ -167,7 +167,7 @@ llvm::Expected<Candidates> Contest::admit(llvm::ArrayRef<Candidate *> candidates
         if (mayStop && outOfTime()) return;
         const ir::Kernel *kernel = fresh[i]->variant.kernel.get();
         codes[i] = compileWithNvrtc(
-            {kernel->name + ".cu", codegen::printDevice(kernel, call_.target, {}), architecture});
+            {kernel->name + ".cu", codegen::printDevice(kernel, call_.target, {}), destination});
       },
       [&](size_t i) -> llvm::Error {
         if (!codes[i]) return llvm::Error::success();

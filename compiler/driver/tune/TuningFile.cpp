@@ -6,17 +6,12 @@
 #include "support/Json.h"
 
 #include "llvm/ADT/STLExtras.h"
-#include "llvm/ADT/ScopeExit.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/xxhash.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
 
 namespace tkc::driver {
 namespace {
@@ -207,15 +202,7 @@ llvm::Error checkTuningFile(const std::string &path) {
 }
 
 llvm::Error storeTuningEntry(const std::string &path, const TuningEntry &entry) {
-  // The file is replaced, so its folder holds the lock. Where that cannot be had, the worst that a
-  // race can do is to lose one entry.
-  const std::string folder = llvm::sys::path::parent_path(path).str();
-  const int lock = open(folder.empty() ? "." : folder.c_str(), O_RDONLY | O_CLOEXEC);
-  const llvm::scope_exit unlock([&] {
-    if (lock >= 0) close(lock);
-  });
-  if (lock >= 0) flock(lock, LOCK_EX);
-
+  const UpdateLock lock(path);
   llvm::Expected<std::string> before = readIfPresent(path);
   if (!before) return before.takeError();
   std::vector<Line> lines = parseLines(*before);

@@ -20,6 +20,9 @@ public:
   Recorder(Workbench &bench, Recording &recording) : bench_(bench), recording_(recording) {}
 
   int smCount() override { return bench_.device_->smCount(); }
+  llvm::Expected<int> residentClusters(int size, int ctasPerSm) override {
+    return bench_.device_->residentClusters(size, ctasPerSm);
+  }
 
   llvm::Expected<uint64_t> allocate(const ir::Op &temp, const TensorGeometry &geometry) override {
     const auto bytes = static_cast<size_t>(geometry.bytes());

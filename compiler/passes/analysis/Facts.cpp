@@ -172,6 +172,7 @@ Fact Facts::compute(const Value *value) {
   }
   case OpKind::Extent: return {0, kOutside - std::min<int64_t>(op->integer(Attr::Offset), 0)};
   case OpKind::SmCount:
+  case OpKind::ResidentClusters:
   case OpKind::CtaCount: return {1, kOutside};
   case OpKind::CtaIndex: return {0, kOutside};
   case OpKind::WarpIndex: return {0, 8 * kLanes - 1}; // Of an item that fills a cluster.

@@ -9,6 +9,7 @@
 #include "passes/Passes.h"
 #include "passes/plan/PlainSearch.h"
 #include "passes/plan/Pressure.h"
+#include "passes/plan/Resources.h"
 #include "passes/rewrite/DeadCode.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -120,10 +121,8 @@ int64_t tripsInFlight(const GridContext &grid, int64_t tripBytes, bool early) {
 /// On the host: `trips` if the items are so few that each has its SMs to itself, else 0.
 Value *ifAlone(const GridContext &grid, Value *trips) {
   Builder host = grid.host();
-  const int64_t spread = grid.schedule.spread;
-  Value *sms = host.value(SmCount, {}, trips->type);
-  Value *alone = host.elementwise(
-      Le, {grid.op->operand(0), host.elementwise(FloorDiv, {sms, host.i32(spread)})});
+  Value *alone =
+      host.elementwise(Le, {grid.op->operand(0), residentClusters(host, grid.schedule.spread, 1)});
   return host.elementwise(Select, {alone, trips, host.i32(0)});
 }
 
@@ -195,9 +194,7 @@ void prefetchNextItem(const GridContext &grid, int64_t tileRegisters) {
   if (loads.empty()) return;
 
   Builder host = grid.host(), b = Builder::after(loads.back().op);
-  Value *places = host.elementwise(
-      Mul, {host.value(SmCount, {}, cta->type), host.i32(residentCtas(grid, tileRegisters))});
-  Value *distance = host.elementwise(FloorDiv, {places, host.i32(grid.schedule.spread)});
+  Value *distance = residentClusters(host, grid.schedule.spread, residentCtas(grid, tileRegisters));
   distance->name = "items_ahead";
   constexpr int64_t kWavesInStep = 8;
   Value *inStep = host.elementwise(Mul, {distance, host.i32(kWavesInStep)});

@@ -3,6 +3,7 @@
 // without products, there is no formula, and the first choice that fits is taken.
 #include "passes/Passes.h"
 #include "passes/plan/Price.h"
+#include "passes/plan/Resources.h"
 #include "passes/rewrite/Hoist.h"
 
 #include <cmath>
@@ -28,8 +29,10 @@ public:
       }
       items = apply(Mul, items, count);
     }
-    Value *sms = b_.cast(b_.value(SmCount, {}, Type::scalar(ElementType::I32)), ElementType::F32);
-    Value *waves = apply(Div, items, apply(Mul, sms, real(static_cast<double>(schedule.ctas))));
+    Value *clusters =
+        b_.cast(residentClusters(b_, schedule.cluster, schedule.ctas), ElementType::F32);
+    Value *waves =
+        apply(Div, items, apply(Mul, clusters, real(static_cast<double>(schedule.cluster))));
     waves = schedule.dynamic ? apply(Max, waves, real(1)) : b_.elementwise(Ceil, waves);
     waves->name = "waves";
     Value *time = apply(Mul, apply(Mul, waves, cycles(priceItem(grid_))),

@@ -86,4 +86,11 @@ std::string shortage(const GridContext &grid, const Trial &trial) {
                      trial.sharedBytes * trial.schedule.ctas);
 }
 
+Value *residentClusters(Builder &host, int64_t size, int64_t ctas) {
+  const Type count = Type::scalar(ElementType::I32);
+  if (size > 1)
+    return host.value(OpKind::ResidentClusters, {host.i32(size), host.i32(ctas)}, count);
+  return host.elementwise(OpKind::Mul, {host.value(OpKind::SmCount, {}, count), host.i32(ctas)});
+}
+
 } // namespace tkc::passes

@@ -26,4 +26,7 @@ void checkRegisters(const GridContext &grid, const Trial &trial);
 /// What the trial has too little of; empty if it can run.
 std::string shortage(const GridContext &grid, const Trial &trial);
 
+/// On the host: how many clusters of `size` CTAs run at once, if an SM holds `ctas` CTAs.
+Value *residentClusters(Builder &host, int64_t size, int64_t ctas);
+
 } // namespace tkc::passes

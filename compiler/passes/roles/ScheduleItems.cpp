@@ -83,11 +83,8 @@ private:
     const int64_t each = schedule_.products.empty()
                              ? std::max<int64_t>(1, kResidentWarps / schedule_.warps)
                              : schedule_.ctas;
-    Value *slots =
-        b.elementwise(Mul, {b.value(SmCount, {}, Type::scalar(ElementType::I32)), b.i32(each)});
-    if (!known_) return slots;
-    slots =
-        b.elementwise(Max, {b.elementwise(FloorDiv, {slots, b.i32(schedule_.cluster)}), b.i32(1)});
+    Value *slots = residentClusters(b, schedule_.cluster, each);
+    if (!known_) return b.elementwise(Mul, {slots, b.i32(schedule_.cluster)});
     // Even items take the fewest CTAs that need no more waves, which leaves more power for each.
     Value *waves = b.elementwise(Max, {b.elementwise(CeilDiv, {total_, slots}), b.i32(1)});
     Value *clusters = schedule_.dynamic ? b.elementwise(Min, {total_, slots})

@@ -22,6 +22,8 @@ Limits limitsOf(unsigned architecture) {
   if (architecture < 89) return card(82, 1536, 99, 6);
   if (architecture < 90) return card(128, 1536, 99, 72);
   if (architecture < 100) return card(132, 2048, 227, 50);
+  if (architecture == 121) return card(48, 1536, 99, 24);
+  if (architecture == 110) return {20, 1536, 227 << 10, 227 << 10, 32 << 20, 512};
   if (architecture >= 120) return card(170, 1536, 99, 96);
   // Rubin's L2 size is not published.
   if (architecture == 107) return {224, 1024, 227 << 10, 327 << 10, 126 << 20, 576};

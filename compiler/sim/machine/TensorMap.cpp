@@ -11,6 +11,8 @@ struct Encoded {
   static constexpr uint64_t expectedTag = 0x70616d6d69736b74;
 
   uint64_t tag = expectedTag;
+  /// Programs clear bit 85 of a map for Blackwell, so this word holds nothing.
+  uint64_t ignored = 0;
   Address base = 0;
   std::array<uint64_t, 4> strideBytes = {};
   std::array<uint64_t, 5> extents = {};

@@ -88,6 +88,17 @@ cudaError_t cudaMemcpyFromSymbol(void *dst, const void *symbol, size_t count, si
 cudaError_t cudaMallocAsync(void **devPtr, size_t size, cudaStream_t) {
   return cudaMalloc(devPtr, size);
 }
+cudaError_t cudaMallocFromPoolAsync(void **ptr, size_t size, cudaMemPool_t, cudaStream_t) {
+  return cudaMalloc(ptr, size);
+}
+// Memory is not pooled, so that a use after `cudaFreeAsync` is always a fault.
+cudaError_t cudaMemPoolCreate(cudaMemPool_t *memPool, const cudaMemPoolProps *) {
+  static char pool;
+  *memPool = reinterpret_cast<cudaMemPool_t>(&pool);
+  return cudaSuccess;
+}
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void *) { return cudaSuccess; }
+cudaError_t cudaMemPoolDestroy(cudaMemPool_t) { return cudaSuccess; }
 cudaError_t cudaFreeAsync(void *devPtr, cudaStream_t) { return cudaFree(devPtr); }
 
 cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t) {

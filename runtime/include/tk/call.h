@@ -26,9 +26,12 @@ struct Architecture {
 /// Learns what a variant would need, and how long it would take.
 class Planner : public Workspace {
 public:
-  explicit Planner(int sm_count) : sm_count_(sm_count) {}
+  explicit Planner(const Card &card) : card_(card) {}
 
-  int sm_count() const { return sm_count_; }
+  int sm_count() const { return card_.sm_count; }
+  Status resident_clusters(int &clusters, int size, int ctas) const {
+    return card_.resident_clusters(clusters, size, ctas);
+  }
   void add_time(float microseconds) { estimate_us += microseconds; }
   /// The tensors lack the layout on which the variant relies.
   Status decline() {
@@ -40,7 +43,7 @@ public:
   bool declined = false;
 
 private:
-  int sm_count_;
+  Card card_;
 };
 
 namespace {
@@ -95,7 +98,7 @@ public:
     bool measured = false;
     if (measured_on_) {
       const Variant &variant = variants[preferred_];
-      Planner planner(card_.sm_count);
+      Planner planner(card_);
       measured = offered = options_.choice.value_or(variant.choice) == variant.choice &&
                            variant.plan(planner, arguments...) && !planner.declined;
       if (measured) best = take(variant, planner);
@@ -107,7 +110,7 @@ public:
       const bool stands_in = variant.general && offered && refusal.ok();
       if ((variant.general && best) || !(wanted || stands_in)) continue;
       offered = true;
-      Planner planner(card_.sm_count);
+      Planner planner(card_);
       if (const Status status = variant.plan(planner, arguments...); !status) {
         if (refusal) refusal = status;
       } else if (!planner.declined && (!best || beats(planner.estimate_us, plan_.estimate_us))) {
@@ -163,7 +166,10 @@ private:
       return use(options_.workspace);
     }
     void *workspace = nullptr;
-    TK_TRY(cuda_status(cudaMallocAsync(&workspace, bytes, stream_), "cannot allocate workspace"));
+    cudaMemPool_t pool = nullptr;
+    TK_TRY(card_.workspace_pool(pool));
+    TK_TRY(cuda_status(cudaMallocFromPoolAsync(&workspace, bytes, pool, stream_),
+                       "cannot allocate workspace"));
     const Status used = use(workspace);
     const Status freed = cuda_status(cudaFreeAsync(workspace, stream_), "cannot free workspace");
     return used ? freed : used;

@@ -13,6 +13,7 @@
 #include "tk/tile.cuh"
 #include "tk/warp.cuh"
 
-#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ / 100 == 10 // nvcc also parses kernels for the host.
+// nvcc also parses kernels for the host.
+#if !defined(__CUDA_ARCH__) || (__CUDA_ARCH__ >= 1000 && __CUDA_ARCH__ < 1200)
 #include "tk/tensor_memory.cuh"
 #endif

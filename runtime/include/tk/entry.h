@@ -29,7 +29,7 @@ typedef struct tk_argument {
 /* All zeros are the defaults. */
 typedef struct tk_options {
   void *stream;    /* A cudaStream_t. */
-  void *workspace; /* Aligned to 256 bytes; null to use the stream's memory pool. */
+  void *workspace; /* Aligned to 256 bytes; null to use the launchers' memory pool. */
   size_t workspace_bytes;
   int32_t pinned; /* Whether to use `choice`, and not the one with the best estimate. */
   int32_t choice;

@@ -72,7 +72,7 @@ template <class T, int Rank> struct View {
 
 struct Options {
   /// Aligned to 256 bytes, and not in use until the call's work is done. If null, what is needed
-  /// comes from the stream's memory pool.
+  /// comes from a memory pool that the launchers keep.
   void *workspace = nullptr;
   size_t workspace_bytes = 0;
   /// Use this `tune` choice, not the one with the best estimate.

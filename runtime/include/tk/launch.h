@@ -13,6 +13,8 @@
 #include <atomic>
 #include <cstring>
 #include <initializer_list>
+#include <map>
+#include <mutex>
 
 namespace tk {
 
@@ -21,6 +23,13 @@ inline Status cuda_status(cudaError_t error, const char *what) {
   static_cast<void>(cudaGetLastError()); // It is reported here, not to the caller's next check.
   return Status::failure(Status::Code::CudaError, "%s: %s", what, cudaGetErrorString(error));
 }
+
+namespace detail {
+
+/// It never runs. The driver says how many clusters of it would fit.
+template <int = 0> __global__ void occupancy_probe() {}
+
+} // namespace detail
 
 /// The calling thread's device.
 struct Card {
@@ -54,6 +63,57 @@ struct Card {
     if (known != ordinal)
       known = cuda_status(cudaGetDeviceProperties(&properties, ordinal), "") ? ordinal : -1;
     return known == ordinal && std::strcmp(properties.name, name) == 0;
+  }
+
+  /// How many clusters of `size` CTAs run at once, if an SM holds `ctas` CTAs.
+  Status resident_clusters(int &clusters, int size, int ctas) const {
+    static std::mutex mutex;
+    static std::map<std::array<int, 3>, int> known;
+    const std::lock_guard<std::mutex> lock(mutex);
+    int &count = known[{ordinal, size, ctas}];
+    if (count == 0) {
+      int bytes_per_sm = 0;
+      TK_TRY(ask(cudaDevAttrMaxSharedMemoryPerMultiprocessor, bytes_per_sm));
+      const int bytes = bytes_of_one_share(bytes_per_sm, ctas);
+      const void *probe = reinterpret_cast<const void *>(detail::occupancy_probe<>);
+      cudaLaunchAttribute cluster{};
+      cluster.id = cudaLaunchAttributeClusterDimension;
+      cluster.val.clusterDim = {static_cast<unsigned>(size), 1, 1};
+      const cudaLaunchConfig_t config{dim3(size), dim3(32), static_cast<size_t>(bytes),
+                                      nullptr,    &cluster, 1};
+      const char *what = "cannot ask how many clusters fit";
+      TK_TRY(cuda_status(
+          cudaFuncSetAttribute(probe, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), what));
+      TK_TRY(cuda_status(
+          cudaFuncSetAttribute(probe, cudaFuncAttributeNonPortableClusterSizeAllowed, 1), what));
+      TK_TRY(cuda_status(cudaOccupancyMaxActiveClusters(&count, probe, &config), what));
+    }
+    clusters = std::max(count, 1);
+    return {};
+  }
+
+  /// The pool of default workspaces. The device's own gives its memory back at each
+  /// synchronisation, and has to map it anew for the next call. This one keeps it, until another
+  /// allocation needs it.
+  Status workspace_pool(cudaMemPool_t &pool) const {
+    static std::mutex mutex;
+    static std::map<int, cudaMemPool_t> pools;
+    const std::lock_guard<std::mutex> lock(mutex);
+    if (pool = pools[ordinal]; pool) return {};
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    properties.location.id = ordinal;
+    uint64_t kept_bytes = UINT64_MAX;
+    // In the usual mode, this would spoil a graph that is being captured.
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode));
+    cudaError_t error = cudaMemPoolCreate(&pool, &properties);
+    if (error == cudaSuccess)
+      error = cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept_bytes);
+    static_cast<void>(cudaThreadExchangeStreamCaptureMode(&mode));
+    if (error == cudaSuccess) pools[ordinal] = pool;
+    return cuda_status(error, "cannot make a pool for workspaces");
   }
 
 private:
@@ -154,6 +214,9 @@ public:
       : Workspace(reinterpret_cast<uintptr_t>(workspace)), card_(card), stream_(stream) {}
 
   int sm_count() const { return card_.sm_count; }
+  Status resident_clusters(int &clusters, int size, int ctas) const {
+    return card_.resident_clusters(clusters, size, ctas);
+  }
 
   /// Sets every element, and zeroes the padding of a `blocked` tensor.
   template <class T> Status fill(const Geometry &tensor, T value) {
@@ -197,10 +260,10 @@ public:
     void *spare = nullptr;
     if (tensor.empty()) TK_TRY(detail::find_spare_buffer(spare));
     const MapDescription map = describe_map(tensor, layout, reinterpret_cast<uintptr_t>(spare));
-    int error = encode_map(encoder, map, encoded);
+    int error = encode_map(encoder, card_.capability, map, encoded);
     // The driver needs a context, which a thread lacks until its first real CUDA call.
     if (error == cudaErrorDeviceUninitialized && cudaSetDevice(card_.ordinal) == cudaSuccess)
-      error = encode_map(encoder, map, encoded);
+      error = encode_map(encoder, card_.capability, map, encoded);
     if (error == 0) return {};
     return Status::failure(Status::Code::CudaError,
                            "the driver refuses the tensor map of `%s`, with error %d", tensor.name,

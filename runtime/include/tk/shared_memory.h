@@ -18,4 +18,11 @@ constexpr FunctionAttribute shared_memory_attribute(unsigned shared_bytes) {
   return {kMaxDynamicBytes, static_cast<int>(shared_bytes)};
 }
 
+/// The dynamic shared memory that lets exactly `ctas` CTAs share an SM. The driver is asked how
+/// many clusters of an empty kernel fit with this much, so the answer needs no compiled variant.
+constexpr int bytes_of_one_share(int bytes_per_sm, int ctas) {
+  constexpr int kReservedPerCta = 1024, kAllocationUnit = 128;
+  return (bytes_per_sm / ctas - kReservedPerCta) / kAllocationUnit * kAllocationUnit;
+}
+
 } // namespace tk

@@ -34,6 +34,8 @@ struct MapDescription {
   uint32_t box[kMaxMapRank] = {};
   uint32_t element_strides[kMaxMapRank] = {1, 1, 1, 1, 1};
   int swizzle = 0; ///< A `CUtensorMapSwizzle`.
+  /// The memory behind the map. A ragged map's extents claim far more.
+  int64_t footprint_bytes = 0;
 };
 
 /// The encoder refuses an extent of 0, so the map of an empty tensor shows one element of a spare
@@ -74,6 +76,7 @@ inline MapDescription describe_map(const Geometry &tensor, const MapLayout &layo
   map.element = static_cast<int>(layout.element);
   map.rank = layout.rank;
   map.address = empty ? spare : tensor.address;
+  map.footprint_bytes = empty ? int64_t{kSpareBytes} : Footprint(tensor).span_bytes();
   map.swizzle = layout.swizzle_bytes == 128 ? 3 : layout.swizzle_bytes / 32;
 
   // An axis that never steps may have any stride in the argument, but the encoder checks it.
@@ -110,12 +113,25 @@ struct alignas(64) EncodedMap {
   unsigned char bytes[128];
 };
 
-/// Returns the driver's status.
-inline int encode_map(MapEncoder encoder, const MapDescription &map, EncodedMap &encoded) {
+/// From Blackwell on, bit 85 of a map tells the hardware that the tensor spans 128 KiB or more.
+/// Drivers up to CUDA 13.3 are reported to set it for smaller ones that are not dense, which then
+/// fault now and then; NVIDIA's release notes for driver 595.71.05 say to clear it. No driver can
+/// know the size behind a ragged map, so its version is not asked.
+inline bool must_clear_size_bit(int capability, const MapDescription &map) {
+  return capability >= 100 && capability < 130 && map.footprint_bytes < 128 << 10;
+}
+
+/// For a card of ten times this compute capability. Returns the driver's status.
+inline int encode_map(MapEncoder encoder, int capability, const MapDescription &map,
+                      EncodedMap &encoded) {
+  constexpr int kSizeBit = 85;
   void *address = reinterpret_cast<void *>(map.address);
-  return encoder(&encoded, map.element, map.rank, address, map.extents, map.stride_bytes, map.box,
-                 map.element_strides, MapDescription::kNoInterleave, map.swizzle,
-                 MapDescription::kL2Promotion128Bytes, MapDescription::kFillWithZeros);
+  const int status =
+      encoder(&encoded, map.element, map.rank, address, map.extents, map.stride_bytes, map.box,
+              map.element_strides, MapDescription::kNoInterleave, map.swizzle,
+              MapDescription::kL2Promotion128Bytes, MapDescription::kFillWithZeros);
+  if (must_clear_size_bit(capability, map)) encoded.bytes[kSizeBit / 8] &= ~(1U << kSizeBit % 8);
+  return status;
 }
 
 } // namespace tk

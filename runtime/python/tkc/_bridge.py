@@ -24,8 +24,6 @@ _ABOUT_ARGUMENTS = {
 
 _ERRORS = {"compiling": CompileError, "running": RunError, "internal": InternalError}  # By stage.
 
-LIBRARY_FOLDER = "<stdlib>/"  # Where messages place the files that are built in.
-
 _simulation: ContextVar[tuple[str | None, int] | None] = ContextVar("tkc.simulate", default=None)
 simulation = _simulation.get
 
@@ -59,8 +57,6 @@ def fail(stage: str, fields: Sequence[tuple[Any, ...]]) -> NoReturn:
 
 def warn(fields: Sequence[tuple[Any, ...]]) -> None:
     for diagnostic in _diagnostics(fields):
-        if diagnostic.id == "register-spill" and str(diagnostic.file).startswith(LIBRARY_FOLDER):
-            continue  # The library's tile sizes are not the caller's to change.
         warnings.warn(str(diagnostic), KernelWarning, stacklevel=3)
 
 

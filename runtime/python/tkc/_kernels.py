@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from . import _native
-from ._bridge import LIBRARY_FOLDER
 from ._errors import ArgumentError
 from ._signature import Parameter, Signature
 
@@ -198,6 +197,4 @@ def _library(stem: str) -> Kernels:
     files = {path.removesuffix(".tk"): text for path, text in _native.standard_library()}
     if stem not in files:
         raise ArgumentError(f"the library has no `{stem}`; it has {', '.join(files)}")
-    return compile(
-        files[stem], name=f"{LIBRARY_FOLDER}{stem}.tk", tuning=os.environ.get("TKC_LIBRARY_TUNING")
-    )
+    return compile(files[stem], name=f"<stdlib>/{stem}.tk", tuning=os.environ.get("TKC_LIBRARY_TUNING"))

@@ -176,6 +176,38 @@ TEST(TensorMap, TheRaggedStridesCancel) {
   EXPECT_FALSE(check_ragged_extent(tensor(16, {(1 << 30) + 1, 64}), 0));
 }
 
+/// Whether bit 85 survives, of a driver that sets every bit. No other may change.
+bool keepsSizeBit(int capability, const Geometry &of, int ragged = -1) {
+  const tk::MapEncoder setAll = [](void *map, int, uint32_t, void *, const uint64_t *,
+                                   const uint64_t *, const uint32_t *, const uint32_t *, int, int,
+                                   int, int) {
+    std::memset(map, 0xFF, sizeof(tk::EncodedMap));
+    return 0;
+  };
+  tk::EncodedMap encoded{};
+  encode_map(setAll, capability,
+             describe_map(of, {tk::MapElement::F16, 2, {1, 0}, {64, 8}, 128, ragged}, kBase),
+             encoded);
+  std::array<uint64_t, 16> words{};
+  std::memcpy(words.data(), encoded.bytes, sizeof words);
+  const bool kept = (words[1] >> 21 & 1) != 0;
+  words[1] |= 1 << 21;
+  EXPECT_THAT(words, testing::Each(UINT64_MAX));
+  return kept;
+}
+
+TEST(TensorMap, BlackwellIsToldOfASmallTensorByItsRealFootprint) {
+  for (const int capability : {100, 103, 110, 120}) {
+    EXPECT_FALSE(keepsSizeBit(capability, tensor(16, {512, 64}, {128, 1})));
+    EXPECT_TRUE(keepsSizeBit(capability, tensor(16, {513, 64}, {128, 1})));
+    EXPECT_TRUE(keepsSizeBit(capability, tensor(16, {1024, 64})));
+    EXPECT_FALSE(keepsSizeBit(capability, tensor(16, {1 << 20, 64}, {0, 1})));
+    EXPECT_FALSE(keepsSizeBit(capability, tensor(16, {100, 64}), /*ragged=*/1));
+    EXPECT_FALSE(keepsSizeBit(capability, tensor(16, {1 << 20, 0}, {64, 1})));
+  }
+  EXPECT_TRUE(keepsSizeBit(90, tensor(16, {512, 64}, {128, 1})));
+}
+
 TEST(Choice, ALaterOneMustWinByATenth) {
   EXPECT_TRUE(tk::beats(90, 100));
   EXPECT_FALSE(tk::beats(95, 100));
