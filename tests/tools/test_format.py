@@ -85,6 +85,10 @@ def test_the_library_and_the_samples_are_formatted(tkc: Path) -> None:
             "fn f() {\n  # a\n  let x = 1; return x  # b\n  # c\n}\n",
         ),
         ("fn f(x){\nif x{x()}\nelse{x()}\n}", "fn f(x) {\n  if x { x() }\n  else { x() }\n}\n"),
+        (
+            "fn f(x){\nwhile x{\nif x{continue}\nbreak}\n}",
+            "fn f(x) {\n  while x {\n    if x { continue }\n    break }\n}\n",
+        ),
         ("fn f(x)=x+\n# a\nx if x\nelse x", "fn f(x) = x +\n    # a\n    x if x\n    else x\n"),
         ("fn f(x)=g(x,\n          x)", "fn f(x) = g(x,\n            x)\n"),
         ("fn f(x)=g(\nx,h(\nx,\n),\n# a\n)", "fn f(x) = g(\n    x, h(\n        x,\n    ),\n    # a\n)\n"),

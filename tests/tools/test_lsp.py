@@ -25,7 +25,7 @@ kernel product(a: bf16[M, K], b: bf16[N, K]) -> (c: f32[M, N]) {
     for k in tiles(K, 16) {
       acc += a[m, k] @ b[n, k].T
     }
-    for k in range(2) { acc -= k }
+    for k in range(2) { if k > M { break }; acc -= k }
     assert M > 0, "🙂é"; c[m, n] = double(acc).relu()
   }
 }

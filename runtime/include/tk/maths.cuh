@@ -12,12 +12,6 @@
 #define TK_APPROXIMATE(exact, relative_error, absolute_error) (exact)
 #endif
 
-#ifdef __CUDA_ARCH__
-#define TK_LIBM(name) ::name
-#else
-#define TK_LIBM(name) __builtin_##name
-#endif
-
 namespace tk {
 
 // ---- Integers. They wrap; what the language calls a fault gives some value. ----
@@ -257,5 +251,3 @@ TK_HOST_DEVICE f32 pow(f32 x, f32 exponent) {
 }
 
 } // namespace tk
-
-#undef TK_LIBM

@@ -28,6 +28,12 @@
 #define TK_HAS_FP4_CVT
 #endif
 
+#ifdef __CUDA_ARCH__
+#define TK_LIBM(name) ::name
+#else
+#define TK_LIBM(name) __builtin_##name
+#endif
+
 namespace tk {
 
 using i8 = signed char;
@@ -338,8 +344,12 @@ TK_HOST_DEVICE tf32 read_tf32(u32 word) {
   asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(word) : "f"(from_bits<f32>(word)));
   return {word};
 #else
+  // Taking x / 2^13 from x rounds that quotient to x's last place, and so to 11 bits. These run
+  // beside the integer unit, which alone could not keep up with the tensor cores.
   const f32 x = from_bits<f32>(word);
-  return {(x != x ? detail::kNanBits : word + 0xfff + (word >> 13 & 1)) & ~0x1fffU};
+  const f32 rounded = (x - TK_LIBM(fmaf)(x, -0x1p-13F, x)) * 0x1p13F;
+  const bool infinite = TK_LIBM(fabsf)(x) == from_bits<f32>(detail::kInfinityBits);
+  return {infinite ? word : to_bits(TK_LIBM(copysignf)(rounded, x))};
 #endif
 }
 

@@ -1,9 +1,11 @@
 // The runtime's casts against the compiler's, which share no code.
 #include "support/Numbers.h"
+#include "support/Tf32.h"
 #include "tk/numbers.cuh"
 
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cmath>
 #include <random>
 #include <tuple>
@@ -77,6 +79,19 @@ TEST(Casts, PairsPutTheFirstValueInTheLowBits) {
   EXPECT_EQ(tk::cast_pair<tk::e4m3>(1, -1000), 0xfe38U);
   EXPECT_EQ(tk::cast_pair<tk::e5m2>(1, -INFINITY), 0xfb3cU);
   EXPECT_EQ(tk::cast_pair<tk::e2m1>(NAN, -0.5F), 0x97U);
+}
+
+TEST(Casts, EveryWordIsReadAsTheSameTf32) {
+  // Every sign and exponent, with the fractions round each tie at both ends of the range.
+  for (uint32_t high = 0; high < 1U << 9; ++high)
+    for (const uint32_t kept : {0U, 1U, 2U, 0x155U, 0x3feU, 0x3ffU})
+      for (const uint32_t low : {0U, 1U, 0x7ffU, 0xfffU, 0x1000U, 0x1001U, 0x1dffU, 0x1fffU}) {
+        const uint32_t word = high << 23 | kept << 13 | low, found = tk::read_tf32(word).bits;
+        if (std::isnan(std::bit_cast<float>(word)))
+          ASSERT_TRUE(std::isnan(std::bit_cast<float>(found & ~0x1fffU))) << word;
+        else
+          ASSERT_EQ(found, readTf32(word)) << word;
+      }
 }
 
 TEST(Casts, BitsAreZeroExtendedAndTakenFromTheLowEnd) {
