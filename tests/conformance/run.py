@@ -122,6 +122,8 @@ def command_for(case: Case, folder: Path, options: argparse.Namespace) -> list[s
     for flag, value in ("--on", options.on), ("--arch", options.arch), ("--kernel", case.kernel):
         if value:
             command += [flag, value]
+    if options.seed:
+        command += ["--seed", str(options.seed)]
     if options.assemble:
         command.append("--ptxas-report")
     for name, value in case.defines.items():
@@ -224,7 +226,7 @@ def parse_options(arguments: list[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--arch", metavar="A")
     parser.add_argument("-j", type=int, default=os.cpu_count() or 1, metavar="N", dest="jobs")
     parser.add_argument("-k", default="", metavar="SUBSTRING", dest="substring")
-    parser.add_argument("--seed", type=int, default=0, help="draws other inputs")
+    parser.add_argument("--seed", type=int, default=0, help="draws other inputs, and seeds the simulator")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each run of tkc")
     parser.add_argument("--all-choices", action="store_true", help="runs every `tune` choice that fits")
     parser.add_argument("--assemble", action="store_true", help="in the simulator, ptxas must accept it too")

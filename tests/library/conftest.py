@@ -26,6 +26,7 @@ def checker(tkc: Path, on: str) -> Check:
 
     `tolerance` bounds each result's error over its norm. Small inputs get only the small tiles, so the
     simulator takes the first `tune` choice, or each with `all_choices`; a GPU always takes each.
+    Under a `seed` of 1 or 2, the simulator fuses products with sums, as ptxas does.
     """
 
     def run(
@@ -36,9 +37,11 @@ def checker(tkc: Path, on: str) -> Check:
         expected: dict[str, np.ndarray],
         tolerance: float = 6e-3,
         all_choices: bool = False,
+        seed: int = 0,
     ) -> None:
         choices = "--all-choices" if on == "gpu" or (on == "sim" and all_choices) else "--choice=0"
         options = parse_options([f"--tkc={tkc}", f"--on={on}", "--arch=sm_90a", "--timeout=300", choices])
+        options.seed = seed
         case = Case(LIBRARY / program, 0, inputs, expected, tolerance, dict(defines), kernel)
         outcome = run_case(case, options)
         assert not outcome.failure, f"{outcome.failure}\n{outcome.details}"
