@@ -16,6 +16,11 @@ _varlen = operator(_KERNELS.attention_varlen, _KERNELS.attention_varlen_backward
 _paged_decode = operator(library("decode").paged_decode)
 
 
+def _bounded(window: int | None) -> int | None:
+    """No sequence is longer than this, and a constant has at most 64 bits."""
+    return None if window is None else min(window, 2**31 - 1)
+
+
 def attention(
     q: Tensor,
     k: Tensor,
@@ -28,18 +33,26 @@ def attention(
 ) -> Any:
     """`q` is [batch, heads, queries, D]; `k` and `v` may have fewer heads, which groups of queries share.
 
-    With `return_lse`, it also gives each query's log-sum-exp, which has no gradient.
+    With `return_lse`, it also gives each query's log-sum-exp, as [batch, heads, queries].
     """
-    o, lse = _attention(lowered(q), lowered(k), lowered(v), scale, CAUSAL=causal, WINDOW=window)
+    o, lse = _attention(lowered(q), lowered(k), lowered(v), scale, CAUSAL=causal, WINDOW=_bounded(window))
     return (o, lse) if return_lse else o
 
 
 def attention_packed(
-    qkv: Tensor, *, causal: bool = False, window: int | None = None, scale: float | None = None
-) -> Tensor:
-    """From one projection's output, [batch, tokens, 3, heads, D], to [batch, tokens, heads, D]."""
-    o: Tensor = _packed(lowered(qkv), scale, CAUSAL=causal, WINDOW=window)[0]
-    return o
+    qkv: Tensor,
+    *,
+    causal: bool = False,
+    window: int | None = None,
+    scale: float | None = None,
+    return_lse: bool = False,
+) -> Any:
+    """From one projection's output, [batch, tokens, 3, heads, D], to [batch, tokens, heads, D].
+
+    With `return_lse`, it also gives each query's log-sum-exp, as [batch, heads, tokens].
+    """
+    o, lse = _packed(lowered(qkv), scale, CAUSAL=causal, WINDOW=_bounded(window))
+    return (o, lse) if return_lse else o
 
 
 def attention_varlen(
@@ -52,17 +65,29 @@ def attention_varlen(
     causal: bool = False,
     window: int | None = None,
     scale: float | None = None,
-) -> Tensor:
-    """Sequences end to end, as [tokens, heads, D]. The starts are int32, from 0 to the number of tokens."""
-    o: Tensor = _varlen(
-        lowered(q), lowered(k), lowered(v), q_starts, k_starts, scale, CAUSAL=causal, WINDOW=window
-    )[0]
-    return o
+    return_lse: bool = False,
+) -> Any:
+    """Sequences end to end, as [tokens, heads, D]. The starts are int32, and tokens outside them give zeros.
+
+    With `return_lse`, it also gives each query's log-sum-exp, as [heads, tokens].
+    """
+    o, lse = _varlen(
+        lowered(q), lowered(k), lowered(v), q_starts, k_starts, scale, CAUSAL=causal, WINDOW=_bounded(window)
+    )
+    return (o, lse) if return_lse else o
 
 
 def paged_decode(
     q: Tensor, k_cache: Tensor, v_cache: Tensor, table: Tensor, lengths: Tensor, *, scale: float | None = None
 ) -> Tensor:
-    """One query for each sequence, against a cache of [pages, page size, heads, D]. Forward only."""
-    o: Tensor = _paged_decode(q.to(k_cache.dtype), k_cache, v_cache, table, lengths, scale)[0]
+    """One query for each sequence, against a cache of [pages, page size, heads, D]. Forward only.
+
+    Over an FP8 cache, the result has the query's type, or bfloat16 if that is FP8 too. Otherwise both take
+    the cache's.
+    """
+    if k_cache.dtype.itemsize > 1:
+        query = q.to(k_cache.dtype)
+    else:
+        query = lowered(q) if q.dtype.itemsize > 1 else q.bfloat16()
+    o: Tensor = _paged_decode(query, k_cache, v_cache, table, lengths, scale)[0]
     return o

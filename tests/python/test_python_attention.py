@@ -1,0 +1,66 @@
+"""What the attention operators add to their kernels, which tests/library checks."""
+
+import math
+
+import pytest
+import torch
+
+from tkc import ops
+
+
+def error(found, expected):
+    return (found.detach().cpu().double() - expected).norm() / expected.norm()
+
+
+def by_head(q, k, v):
+    o, lse = ops.attention(q[None, None], k[None, None], v[None, None], return_lse=True)
+    return o[0, 0], lse[0, 0]
+
+
+def packed(q, k, v):
+    o, lse = ops.attention_packed(torch.stack([q, k, v], 1)[None, :, :, None], return_lse=True)
+    return o[0, :, 0], lse[0, 0]
+
+
+def varlen(q, k, v):
+    starts = torch.tensor([0, len(q)], dtype=torch.int32, device=q.device)
+    o, lse = ops.attention_varlen(q[:, None], k[:, None], v[:, None], starts, starts, return_lse=True)
+    return o[:, 0], lse[0]
+
+
+def plain(q, k, v):
+    scores = q @ k.T * q.shape[-1] ** -0.5
+    return scores.softmax(-1) @ v, scores.logsumexp(-1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("attend", [by_head, packed, varlen])
+def test_a_sink_passes_its_gradient_through_the_log_sum_exp(device, attend):
+    def gradient(function, qkv):
+        o, lse = function(*qkv.requires_grad_())
+        return torch.autograd.grad((o * torch.sigmoid(lse - 4)[:, None]).square().sum(), qkv)[0]
+
+    qkv = torch.randn(3, 40, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
+    expected = gradient(plain, qkv.double())
+    assert error(gradient(attend, qkv.to(device)), expected) < 0.01
+
+
+def test_the_log_sum_exp_alone_has_a_gradient():
+    qkv = torch.randn(3, 40, 16).bfloat16().requires_grad_()
+    (expected,) = torch.autograd.grad(plain(*qkv.double())[1].sum(), qkv)
+    assert error(torch.autograd.grad(by_head(*qkv)[1].sum(), qkv)[0], expected.double()) < 0.01
+
+
+@pytest.mark.parametrize("window", [2**31 - 1, 10**30, math.inf])
+def test_a_huge_window_hides_nothing(window):
+    qkv = torch.randn(3, 1, 1, 9, 16).bfloat16()
+    assert torch.equal(ops.attention(*qkv, causal=True, window=window), ops.attention(*qkv, causal=True))
+
+
+def test_decoding_over_an_fp8_cache_keeps_the_querys_type(device):
+    torch.manual_seed(0)
+    q, (k, v) = torch.randn(1, 4, 64).bfloat16(), torch.randn(2, 4, 16, 1, 64).to(torch.float8_e4m3fn)
+    table, lengths = torch.IntTensor([[0, 1, 2, 3]]), torch.IntTensor([64])
+    o = ops.paged_decode(*(each.to(device) for each in (q, k, v, table, lengths)))
+    assert o.dtype == torch.bfloat16
+    assert error(o[0], plain(q[0].double(), k.double().view(64, 64), v.double().view(64, 64))[0]) < 0.005
