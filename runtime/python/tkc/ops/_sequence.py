@@ -12,6 +12,8 @@ from .._kernels import library
 from ._define import composite, has_elements, lowered, operator
 
 _CHUNK = 64
+# exp() of this is 0 in float32. A lower gate would leave no bits of a chunk's sums for the gates after it.
+_RESET = -110.0
 
 
 def _recur(given: dict[str, Tensor], scale: float) -> tuple[Tensor, Tensor]:
@@ -22,11 +24,11 @@ def _recur(given: dict[str, Tensor], scale: float) -> tuple[Tensor, Tensor]:
     def chunked(tensor: Tensor) -> Tensor:
         """From [batch, token, head, width] to [chunk, batch, head, token, width]."""
         padded = F.pad(tensor.float(), (0, 0, 0, 0, 0, count * _CHUNK - length))
-        shared = padded.repeat_interleave(heads // tensor.shape[2], 2)
+        shared = padded.repeat_interleave(heads // max(tensor.shape[2], 1), 2)
         return shared.unflatten(1, (count, _CHUNK)).permute(1, 0, 3, 2, 4)
 
     q, k, v = (chunked(given[name]) for name in "qkv")
-    since = chunked(given["g"][..., None]).cumsum(-2)
+    since = chunked(given["g"][..., None]).clamp(min=_RESET).cumsum(-2)
     decay = (since - since.mT).tril().exp().tril()
     solvers = None
     if "beta" in given:
@@ -135,7 +137,7 @@ def gated_deltanet(
     initial: Tensor | None = None,
     scale: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """As `linear_attention`, with the delta rule at the float32 rates `beta`. Keys must have unit length."""
+    """As `linear_attention`, with the delta rule at the float32 rates `beta`, for keys of unit length."""
     o, final = _gated_deltanet(lowered(q), lowered(k), lowered(v), g, beta, initial, scale)
     return o, final
 
