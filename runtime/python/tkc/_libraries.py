@@ -143,6 +143,10 @@ class PyTorch(Library):
         dtype = torch_dtype(element)
         device = self.torch.device("cpu") if ordinal == HOST else self.torch.device("cuda", ordinal)
         empty = functools.partial(self.torch.empty, shape, dtype=dtype, device=device)
+        if (
+            element == "e2m1"
+        ):  # With deterministic algorithms, `torch.empty` fills, and cannot fill this type.
+            return lambda: empty(dtype=self.torch.uint8).view(dtype)
         if ordinal == HOST or not self.empty_on_current:
             return empty
         quick, current = self.empty_on_current, self.torch._C._cuda_getDevice

@@ -23,5 +23,8 @@ _weight_gradient = operator(_KERNELS.grouped_weight_gradient)
 
 
 def grouped_matmul(x: Tensor, weights: Tensor, starts: Tensor) -> Tensor:
-    """Rows `starts[e]` up to `starts[e + 1]` of `x`, times `weights[e].T`. `starts` is int32."""
+    """Rows `starts[e]` up to `starts[e + 1]` of `x`, times `weights[e].T`.
+
+    `starts` is int32. Rows outside it give zeros.
+    """
     return _grouped_matmul(lowered(x), lowered(weights), starts)

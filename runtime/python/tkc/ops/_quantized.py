@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -15,6 +17,7 @@ _fp8_block_matmul, _fp8_block_quantize = map(
 )
 _mxfp8_matmul, _mxfp8_quantize = map(operator, (_KERNELS.mxfp8_matmul, _KERNELS.mxfp8_quantize))
 _nvfp4_matmul, _nvfp4_quantize = map(operator, (_KERNELS.nvfp4_matmul, _KERNELS.nvfp4_quantize))
+_nvfp4_quantize_dynamic = operator(_KERNELS.nvfp4_quantize_dynamic)
 
 
 def fp8_matmul(
@@ -57,20 +60,39 @@ def mxfp8_matmul(
     return _mxfp8_matmul(a, a_scales, b, b_scales, F=dtype)
 
 
-def nvfp4_quantize(x: Tensor, *, tensor_scale: float = 1.0) -> tuple[Tensor, Tensor]:
-    """Gives pairs of e2m1 elements, and a blocked e4m3 scale for each 16 of a row, of `x / tensor_scale`."""
-    elements, scales = _nvfp4_quantize(x, tensor_scale)
-    return elements, scales
+class Nvfp4Scales(NamedTuple):
+    """An element's value is multiplied by its block's e4m3 scale, and by the tensor's one float32 scale."""
+
+    blocks: Tensor
+    tensor: Tensor
+
+
+def nvfp4_quantize(x: Tensor, *, tensor_scale: float | None = None) -> tuple[Tensor, Tensor | Nvfp4Scales]:
+    """Gives pairs of e2m1 elements, and their scales, as `nvfp4_matmul` takes them.
+
+    The scales are a pair: a blocked e4m3 scale for each 16 of a row, and the tensor's own scale, which is
+    found on the device. Given a `tensor_scale`, they are the first alone, for `x / tensor_scale`.
+    """
+    if tensor_scale is None:
+        elements, blocks, found = _nvfp4_quantize_dynamic(x)
+        return elements, Nvfp4Scales(blocks, found)
+    elements, blocks = _nvfp4_quantize(x, tensor_scale)
+    return elements, blocks
+
+
+def _both_levels(scales: Tensor | Nvfp4Scales) -> tuple[Tensor, Tensor | None]:
+    return (scales, None) if isinstance(scales, Tensor) else scales
 
 
 def nvfp4_matmul(
     a: Tensor,
-    a_scales: Tensor,
+    a_scales: Tensor | Nvfp4Scales,
     b: Tensor,
-    b_scales: Tensor,
+    b_scales: Tensor | Nvfp4Scales,
     *,
     alpha: float = 1.0,
     dtype: torch.dtype = torch.bfloat16,
 ) -> Tensor:
-    """`alpha` is the product of the two tensors' own scales."""
-    return _nvfp4_matmul(a, a_scales, b, b_scales, alpha, F=dtype)
+    """`alpha` is the product of any `tensor_scale` that `nvfp4_quantize` was given for the two."""
+    (a_blocks, a_tensor), (b_blocks, b_tensor) = _both_levels(a_scales), _both_levels(b_scales)
+    return _nvfp4_matmul(a, a_blocks, b, b_blocks, alpha, a_tensor, b_tensor, F=dtype)
