@@ -1,0 +1,102 @@
+"""What the library's operators compute, in PyTorch's own operators, to be run in float64."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+
+
+def attention(q, k, v, *, causal=False, window=None, scale=None, return_lse=False):
+    own, keys = torch.arange(q.shape[-2])[:, None] + k.shape[-2] - q.shape[-2], torch.arange(k.shape[-2])
+    k, v = (each.repeat_interleave(q.shape[-3] // max(k.shape[-3], 1), -3) for each in (k, v))
+    scores = q @ k.mT * (scale or q.shape[-1] ** -0.5)
+    if causal:
+        scores = scores.masked_fill((keys > own) | (keys <= own - (window or math.inf)), -math.inf)
+    return (scores.softmax(-1) @ v, scores.logsumexp(-1)) if return_lse else scores.softmax(-1) @ v
+
+
+def attention_by_token(q, k, v, **options):
+    return attention(*(each.transpose(-2, -3) for each in (q, k, v)), **options).transpose(-2, -3)
+
+
+def spans(starts):
+    return map(slice, starts[:-1].tolist(), starts[1:].tolist())
+
+
+def then_zeros(parts, rows):
+    """Rows from the last of the starts on are zero."""
+    whole = torch.cat(parts)
+    return torch.cat([whole, whole.new_zeros(rows - len(whole), *whole.shape[1:])])
+
+
+def attention_varlen(q, k, v, q_starts, k_starts):
+    pairs = zip(spans(q_starts), spans(k_starts))
+    return then_zeros([attention_by_token(q[own], k[keys], v[keys]) for own, keys in pairs], len(q))
+
+
+def paged_decode(q, k_cache, v_cache, table, lengths):
+    k, v = (cache[table].flatten(1, 2) for cache in (k_cache, v_cache))
+    rows = (attention_by_token(q[b, None], k[b, :n], v[b, :n]) for b, n in enumerate(lengths.tolist()))
+    return torch.cat([q[:0], *rows])
+
+
+def grouped_matmul(x, weights, starts):
+    return then_zeros([x[rows] @ weight.T for rows, weight in zip(spans(starts), weights)], len(x))
+
+
+def layer_norm(x, weight, bias):
+    return rms_norm(x - x.mean(-1, keepdim=True), weight, 1e-5) + bias
+
+
+def rms_norm(x, weight, eps=2**-23):
+    """That is PyTorch's default for every type but float64."""
+    return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * weight
+
+
+def rotary(x, cosines, sines, offsets):
+    positions = (offsets[:, None] + torch.arange(x.shape[2]))[:, None]
+    (a, b), cosine, sine = x.chunk(2, -1), cosines[positions], sines[positions]
+    return torch.cat([a * cosine - b * sine, b * cosine + a * sine], -1)
+
+
+def cross_entropy(logits, targets, *, reduction="mean", z_loss=0.0, **options):
+    losses = F.cross_entropy(logits.flatten(0, -2), targets.flatten(), reduction="none", **options)
+    losses = losses.view(targets.shape) + z_loss * logits.logsumexp(-1) ** 2 * (targets >= 0)
+    return losses if reduction == "none" else losses.sum() / (targets >= 0).sum()
+
+
+def fft_conv(u, filters):
+    return torch.fft.irfft(torch.fft.rfft(u) * torch.fft.rfft(filters)) if u.numel() else u * filters
+
+
+def recurrence(q, k, v, g, beta=None, *, initial, scale=None):
+    """Token by token. With `beta`, it is the delta rule."""
+    state, outputs = initial, [v[:, :0]]
+    for t in range(q.shape[1]):
+        key, value, state = k[:, t, :, None], v[:, t, :, None], g[:, t, :, None, None].exp() * state
+        written = value if beta is None else beta[:, t, :, None, None] * (value - key @ state)
+        state = state + key.mT @ written
+        outputs.append((q[:, t, :, None] @ state).transpose(1, 2) * (scale or q.shape[-1] ** -0.5))
+    return torch.cat(outputs, 1), state
+
+
+def mamba2(x, dt, a, q, k, *, skip, initial):
+    y, state = recurrence(q, k, dt[..., None] * x, dt * a, initial=initial, scale=1)
+    return y + skip[:, None] * x, state
+
+
+def based(q, k, v):
+    s = q @ k.mT / 4
+    return (1 + s + s * s / 2).tril() @ v
+
+
+def hedgehog(q, k, v, q_map, k_map, alpha, beta):
+    def features(z):
+        return torch.cat([z.softmax(-1), (-z).softmax(-1)], -1).clamp_min(1e-6)
+
+    token = torch.arange(q.shape[2])
+    is_far = token // 64 < token[:, None] // 64 - 1
+    scores = (q @ k.mT / math.sqrt(128)).masked_fill(is_far | (token > token[:, None]), -math.inf)
+    near = beta[:, None, None] * (scores - F.pad(scores, (0, 1), value=-math.inf).amax(-1, True)).exp()
+    weights = near + alpha[:, None, None] * (features(q @ q_map) @ features(k @ k_map).mT) * is_far
+    return weights @ v / (weights.sum(-1, keepdim=True) + 1e-6)

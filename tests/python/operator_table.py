@@ -1,0 +1,142 @@
+"""Every operator of `tkc.ops`, beside its definition. A new one joins all the trials by a line in `CASES`."""
+
+# ruff: noqa: E501
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import definitions as defined
+import torch
+import torch.nn.functional as F
+
+from tkc import ops
+
+# An axis named by a capital may be empty. Along B or M, as the first axis, samples are independent.
+SIZES = {"B": 2, "T": 3, "H": 2, "M": 10, "K": 16, "N": 24, "W": 37, "Q": 20, "L": 70}
+SIZES |= {"d": 64, "e": 2, "g": 1, "k": 256, "l": 70, "n": 1024, "p": 16, "r": 8, "s": 16, "t": 100, "v": 32}
+SIZES |= {"c": 40, "h": 128, "x": 3, "y": 4, "z": 3}
+
+
+def _normal(shape):
+    return 0.5 * torch.randn(shape)
+
+
+def _classes(shape):
+    targets = torch.randint(37, shape)
+    targets.view(-1)[1:2] = -100
+    return targets
+
+
+# How each kind of input is made, from its shape and all the sizes.
+KINDS = {
+    "bf16": lambda shape, sizes: _normal(shape).bfloat16(),
+    "f32": lambda shape, sizes: _normal(shape),
+    "unit": lambda shape, sizes: F.normalize(_normal(shape), dim=-1).bfloat16(),
+    "negative": lambda shape, sizes: -_normal(shape).abs(),
+    "rate": lambda shape, sizes: _normal(shape).sigmoid(),
+    "table": lambda shape, sizes: _normal(shape),
+    "class": lambda shape, sizes: _classes(shape),
+    "starts": lambda shape, sizes: (torch.linspace(0, 0.9, shape[0]) ** 2 * sizes["Q"]).int(),
+    "page": lambda shape, sizes: torch.randint(sizes["y"], shape, dtype=torch.int32),
+    "count": lambda shape, sizes: torch.randint(17, 30, shape, dtype=torch.int32),
+}
+_CONSTANT_KINDS = "table", "class", "starts", "page", "count"
+
+
+@dataclass(frozen=True)
+class Case:
+    function: Callable
+    definition: Callable
+    inputs: str  # Each is a kind, with a letter of `SIZES` for each axis.
+    has_gradient: bool = True
+    tolerance: float = 0.01  # Of each result's error over its norm.
+
+    @property
+    def declared(self):
+        return re.findall(r"(\w+)\[(\w+)\]", self.inputs)
+
+    @property
+    def variables(self):
+        """The positions of the inputs that may have gradients."""
+        return [position for position, (kind, _) in enumerate(self.declared) if kind not in _CONSTANT_KINDS]
+
+    def make(self, device="cpu", seed=0, **changed):
+        torch.manual_seed(seed)
+        sizes = SIZES | changed
+        return [KINDS[kind]([sizes[each] for each in axes], sizes).to(device) for kind, axes in self.declared]
+
+
+def _with(function, *names, **options):
+    """Its last arguments go by these keywords."""
+
+    def call(*inputs):
+        count = len(inputs) - len(names)
+        return function(*inputs[:count], **dict(zip(names, inputs[count:])), **options)
+
+    call.__wrapped__ = function
+    return call
+
+
+def _alike(function, definition, inputs, *names, has_gradient=True, **options):
+    """The two take the same keywords."""
+    return Case(
+        _with(function, *names, **options), _with(definition, *names, **options), inputs, has_gradient
+    )
+
+
+def _added(norm):
+    return lambda x, residual, *rest: (norm(x + residual, *rest), x + residual)
+
+
+def _fp8(a, b):
+    """Each row is scaled to a mean magnitude of 1."""
+    a_scales, b_scales = (x.detach().abs().sum(1, keepdim=True) / x.shape[1] + 2.0**-100 for x in (a, b))
+    operands = (a / a_scales).to(torch.float8_e4m3fn), (b / b_scales).to(torch.float8_e4m3fn)
+    return ops.fp8_matmul(*operands) * a_scales * b_scales.T
+
+
+_STATE = "bf16[BLgs] unit[BLgs] bf16[BLev] negative[BLe]"
+_quantised = partial(
+    Case, definition=F.linear, inputs="bf16[Mk] bf16[Nk]", has_gradient=False, tolerance=0.05
+)
+_forward_only = partial(Case, has_gradient=False)
+
+# fmt: off
+CASES = {
+    "attention": _alike(ops.attention, defined.attention, "bf16[ByQd] bf16[Beld] bf16[Beld]", causal=True, scale=0.2),
+    "attention_lse": _alike(ops.attention, defined.attention, "bf16[BeQd] bf16[Beld] bf16[Beld]", return_lse=True),
+    "attention_packed": Case(_with(ops.attention_packed, causal=True, window=9), lambda qkv: defined.attention_by_token(*qkv.unbind(2), causal=True, window=9), "bf16[BQxHd]"),
+    "attention_varlen": Case(ops.attention_varlen, defined.attention_varlen, "bf16[Qed] bf16[led] bf16[led] starts[z] starts[z]"),
+    "paged_decode": _forward_only(ops.paged_decode, defined.paged_decode, "bf16[Bed] bf16[ypgd] bf16[ypgd] page[Bz] count[B]"),
+    "paged_decode_fp8": _forward_only(lambda q, k, v, *rest: ops.paged_decode(q, k.to(torch.float8_e4m3fn), v.to(torch.float8_e4m3fn), *rest), defined.paged_decode, "bf16[Bed] bf16[ypgd] bf16[ypgd] page[Bz] count[B]", tolerance=0.05),
+    "matmul": Case(ops.matmul, torch.matmul, "bf16[MK] bf16[KN]"),
+    "batched_matmul": Case(ops.matmul, torch.matmul, "bf16[BMK] bf16[BKN]"),
+    "split_k_matmul": Case(ops.split_k_matmul, F.linear, "bf16[ML] bf16[NL]"),
+    "grouped_matmul": Case(ops.grouped_matmul, defined.grouped_matmul, "bf16[QK] bf16[eNK] starts[z]"),
+    "linear": Case(ops.linear, F.linear, "bf16[BTK] bf16[NK] f32[N]"),
+    "linear_activated": Case(_with(ops.linear, activation="silu"), lambda x, w: F.silu(x @ w.T), "bf16[MK] bf16[NK]"),
+    "linear_residual": Case(ops.linear_residual, lambda x, w, residual, bias, gate: residual + gate * (x @ w.T + bias), "bf16[BTK] bf16[NK] f32[BTN] f32[N] f32[N]", tolerance=0.02),
+    "swiglu": Case(ops.swiglu, lambda x, gate, up: F.silu(x @ gate.T) * (x @ up.T), "bf16[BTK] bf16[NK] bf16[NK]"),
+    "mlp": Case(ops.mlp, lambda x, w1, b1, w2, b2: F.gelu(x @ w1.T + b1) @ w2.T + b2, "bf16[BTK] bf16[NK] f32[N] bf16[MN] f32[M]"),
+    "layer_norm": Case(ops.layer_norm, defined.layer_norm, "bf16[BTW] f32[W] f32[W]"),
+    "rms_norm": Case(ops.rms_norm, defined.rms_norm, "f32[BTW] f32[W]", tolerance=1e-4),
+    "add_layer_norm": Case(ops.add_layer_norm, _added(defined.layer_norm), "bf16[BTW] f32[BTW] f32[W] f32[W]"),
+    "add_rms_norm": Case(ops.add_rms_norm, _added(defined.rms_norm), "bf16[BTW] bf16[BTW] bf16[W]"),
+    "softmax": Case(ops.softmax, lambda x: x.softmax(-1), "bf16[BTW]"),
+    "rotary": Case(_with(ops.rotary, "offsets"), defined.rotary, "bf16[BHQs] table[tr] table[tr] count[B]"),
+    "cross_entropy": Case(_with(ops.cross_entropy, label_smoothing=0.1, classes=37), lambda x, targets: defined.cross_entropy(x[..., :37], targets, label_smoothing=0.1), "bf16[BTc] class[BT]"),
+    "linear_cross_entropy": Case(_with(ops.linear_cross_entropy, reduction="none", z_loss=0.1, classes=37), lambda x, w, targets: defined.cross_entropy(x @ w[:37].T, targets, reduction="none", z_loss=0.1), "bf16[BTK] bf16[cK] class[BT]"),
+    "fft_conv": Case(ops.fft_conv, defined.fft_conv, "bf16[BHn] bf16[Hn]"),
+    "linear_attention": _alike(ops.linear_attention, defined.recurrence, f"{_STATE} f32[Besv]", "initial"),
+    "gated_deltanet": _alike(ops.gated_deltanet, defined.recurrence, f"{_STATE} rate[BLe] f32[Besv]", "initial"),
+    "mamba2": _alike(ops.mamba2, defined.mamba2, "bf16[BLev] rate[BLe] negative[e] bf16[BLgs] bf16[BLgs] f32[e] f32[Besv]", "skip", "initial", has_gradient=False),
+    "based": _forward_only(lambda *qkv: ops.based(*qkv)[0], defined.based, "bf16[BHLs] bf16[BHLs] bf16[BHLd]"),
+    "hedgehog": _forward_only(lambda *given: ops.hedgehog(*given)[0], defined.hedgehog, "bf16[BgLh] bf16[BgLh] bf16[BgLh] bf16[ghd] bf16[ghd] rate[g] rate[g]"),
+    "fp8_matmul": _quantised(_fp8),
+    "fp8_block_matmul": _quantised(lambda a, b: ops.fp8_block_matmul(*ops.fp8_block_quantize(a), *ops.fp8_block_quantize(b, rows=128))),
+    "mxfp8_matmul": _quantised(lambda a, b: ops.mxfp8_matmul(*ops.mxfp8_quantize(a), *ops.mxfp8_quantize(b))),
+    "nvfp4_matmul": _quantised(lambda a, b: ops.nvfp4_matmul(*ops.nvfp4_quantize(a), *ops.nvfp4_quantize(b)), inputs="bf16[Qk] bf16[Nk]", tolerance=0.2),
+}
+# fmt: on
