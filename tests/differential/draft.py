@@ -71,6 +71,7 @@ class Scope:
     tiles: list[Tile] = field(default_factory=list)
     counters: list[Counter] = field(default_factory=list)
     scalars: list[str] = field(default_factory=list)  # Variables from 0 to 7.
+    jumps: tuple[str, ...] = ()  # Those that the innermost loop allows: "break" and "continue".
 
 
 class Draft:
@@ -121,7 +122,7 @@ class Draft:
     @contextmanager
     def block(self, header: str, *counters: Counter) -> Iterator[None]:
         outer = self.scope
-        self.scope = Scope([*outer.tiles], [*outer.counters, *counters], [*outer.scalars])
+        self.scope = Scope([*outer.tiles], [*outer.counters, *counters], [*outer.scalars], outer.jumps)
         self.line(header + " {")
         self.depth += 1
         yield

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from draft import SMALL, TOTAL, Draft, Shape, Tile
 from expressions import chained, elementwise, product
-from places import integer, window
+from places import condition, integer, window
 from statements import GridWriter
 
 FLAGS = ("pair", "wide_steps", "collector", "loader", "persistent", "dynamic", "one_ring")
@@ -59,9 +59,12 @@ class PipelineWriter(GridWriter):
         for x in variables * (5 if unrolled and draft.chance(0.2) else 1):
             if unrolled:
                 draft.random.setstate(start)
-            term = rule(draft, x.shape, "f32", 0)
-            if term.bound < TOTAL // 256:
-                draft.line(f"{x.name} += {term.name}")
+            with self.maybe_skipped(variables, 0.12):  # The loads, the product and the sum.
+                term = rule(draft, x.shape, "f32", 0)
+                with self.maybe_skipped(variables, 0.04):  # Only the sum.
+                    if term.bound < TOTAL // 256:
+                        draft.line(f"{x.name} += {term.name}")
+            self.maybe_jump(variables, 0.03)
 
     def of_loads(self, draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
         """Each operand follows one grid variable, so that neighbouring items share the other."""
@@ -77,7 +80,10 @@ class PipelineWriter(GridWriter):
             text = f"{name}[{', '.join(counter.span(size) for counter, size in axes)}{shift}]"
             wanted = (inner, extent) if side else (extent, inner)
             names.append(draft.let(text + ".T" * (side == (order > 0)), kind, wanted, SMALL).name)
-        return draft.let(" @ ".join(names), dtype, shape, SMALL * SMALL * inner)
+        text = f"fast_matmul({', '.join(names)})" if draft.chance(0.2) else " @ ".join(names)
+        if draft.chance(0.08):  # The loads run in every iteration, and the product only in some.
+            text += f" if {condition(draft)} else 0"
+        return draft.let(text, dtype, shape, SMALL * SMALL * inner)
 
     def of_scaled_loads(self, draft: Draft, shape: Shape, dtype: str, depth: int) -> Tile:
         kind, scale_kind, block, rows = draft.pick(*SCALED)

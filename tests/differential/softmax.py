@@ -5,7 +5,7 @@ from __future__ import annotations
 from draft import TOTAL, Tile
 from expressions import convert, tile
 from pipelines import PipelineWriter
-from places import index_mask, load
+from places import condition, index_mask, load
 
 
 class SoftmaxWriter(PipelineWriter):
@@ -34,12 +34,20 @@ class SoftmaxWriter(PipelineWriter):
         if draft.chance(0.7):
             scores = f"where({index_mask(draft, (rows, keys))}, {scores}, -inf)"
         s = draft.let(scores + draft.hints(0.1, swap=(True, False)), "f32", (rows, keys), 3).name
+        if draft.chance(0.15):  # A bias, which only some iterations load.
+            biased = draft.name("a")
+            draft.line(f"var {biased} = {s}")
+            with draft.block(f"if {condition(draft)}"):
+                draft.line(f"{biased} = min({biased}, abs({load(draft, (rows, keys), 'f32').name}))")
+            s = biased
+        self.maybe_jump([Tile(f"max({s}, 0.0)", "f32", (rows, keys), TOTAL)], 0.1)
         new = draft.let(f"max({top}, rowmax({s}))", "f32", (rows, 1), 3).name
         fade = draft.let(f"exp2({top} - {new})", "f32", (rows, 1), 1).name
         weights = draft.let(f"exp2({s} - {new})", "f32", (rows, keys), 1).name
         del draft.scope.tiles[-4:]  # They are not all integers.
-        values = load(draft, (keys, columns), kind).name
         draft.line(f"{top} = {new}")
         draft.line(f"{total} = {total} * {fade} + rowsum({weights})")
-        text = f"{weighted} = {weighted} * {fade} + {kind}({weights}) @ {values}"
-        draft.line(text + draft.hints(0.3, late=(True, False)))
+        with self.maybe_skipped(variables, 0.15):
+            values = load(draft, (keys, columns), kind).name
+            text = f"{weighted} = {weighted} * {fade} + {kind}({weights}) @ {values}"
+            draft.line(text + draft.hints(0.3, late=(True, False)))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from draft import EXACT, SMALL, TERM, TOTAL, Counter, Draft, Shape, Tensor, Tile
@@ -11,6 +13,7 @@ from places import condition, index_mask, integer
 
 REGULAR = (16, 32, 32, 64, 64, 64, 64, 128, 128, 128, 192, 256)
 IRREGULAR = (1, 2, 3, 5, 7, 8, 12, 17, 24, 33, 40, 48, 65, 72, 80, 96, 100, 136, 208)
+JUMPS = ("break", "continue")
 
 
 @dataclass(frozen=True)
@@ -258,6 +261,7 @@ class GridWriter:
                 self.update(x)
             else:
                 (self.loop if kind == "loop" else self.branch)([x])
+            self.maybe_jump(variables, 0.05)
         if draft.scope.scalars and draft.chance(0.7):
             step = draft.pick("1", integer(draft), integer(draft), f"i32(amax({variables[0].name}))")
             name = draft.pick(*draft.scope.scalars)
@@ -274,36 +278,76 @@ class GridWriter:
         count = draft.pick(1, 2, 3, 4, 7) if draft.depth == 2 else draft.pick(2, 3)
         ragged = draft.pick(None, None, integer(draft), f"{integer(draft)} + 1")
         hints = draft.hints(0.25, stages=(1, 2, 2, 3, 5, 50), turns=(True, True, False), ahead=(True, False))
-        if draft.chance(0.12):
-            counter = Counter(draft.name("k"), count)
-            draft.line(f"var {counter.name} = 0")
-            with draft.block(f"while {counter.name} < min({ragged or count}, {count}){hints}", counter):
-                self.body(variables)
-                draft.line(f"{counter.name} += 1")
+        if draft.chance(0.18):
+            self.while_loop(variables, count, ragged, hints)
         elif count <= 3 and draft.chance(0.1):
             name = draft.name("k")
             with draft.block(f"const for {name} in range({count})", Counter(f"i32({name})", count)):
-                self.body(variables)
+                self.iteration(variables, JUMPS)
         elif draft.chance(0.1):
             name, step = draft.name("a"), draft.pick("1", "16", "-3", "two")
             draft.line(f"var {name} = 0")
             with draft.block(
                 f"for {draft.name('k')} in range({count}){hints}", Counter(f"({name} // {step})", count)
             ):
-                self.body(variables)
+                self.iteration(variables, JUMPS)
                 draft.line(f"{name} += {step}")
         else:
             counter, text = self.counter(count, ragged)
             with draft.block(f"for {text}{hints}", counter):
-                self.body(variables)
+                self.iteration(variables, JUMPS)
+
+    def while_loop(self, variables: list[Tile], count: int, ragged: str | None, hints: str) -> None:
+        """It counts by ones or by spans, at either end of its body, and a flag may end it early."""
+        draft = self.draft
+        name, size = draft.name("k"), draft.pick(None, draft.extent())
+        step, counts_first = size or 1, draft.chance(0.3)
+        start = f"({name} - {step})" if counts_first else name
+        counter = Counter(f"span({start}, {size})" if size else start, count, size)
+        tests = [f"{name} < min({ragged or count}, {count}) * {step}"]
+        draft.line(f"var {name} = 0")
+        if flag := draft.chance(0.3) and draft.name("go"):
+            draft.line(f"var {flag} = True")
+            tests.insert(draft.pick(0, 1), flag)
+        with draft.block(f"while {' and '.join(tests)}{hints}", counter):
+            if counts_first:
+                draft.line(f"{name} += {step}")
+            self.iteration(variables, JUMPS if counts_first else ("break",))  # The count must go on.
+            if flag:
+                draft.line(f"{flag} = not {self.test(variables, 0.7)}")
+            if not counts_first:
+                draft.line(f"{name} += {step}")
+
+    def iteration(self, variables: list[Tile], jumps: tuple[str, ...]) -> None:
+        self.draft.scope.jumps = jumps
+        self.maybe_jump(variables, 0.1)
+        self.body(variables)
+        self.maybe_jump(variables, 0.15)
+
+    def test(self, variables: list[Tile], of_data: float) -> str:
+        """A condition on scalars or, at those odds, on what a loop has summed so far."""
+        draft, x = self.draft, variables[0]
+        if x.bound == TOTAL and draft.chance(of_data):
+            return f"i32({draft.pick('amax', 'amin')}({x.name})) % {draft.pick(2, 3, 4)} == 1"
+        return condition(draft)
+
+    def maybe_jump(self, variables: list[Tile], probability: float) -> None:
+        draft = self.draft
+        if draft.scope.jumps and draft.chance(probability):
+            with draft.block(f"if {self.test(variables, 0.4)}"):
+                draft.line(draft.pick(*draft.scope.jumps))
+
+    @contextmanager
+    def maybe_skipped(self, variables: list[Tile], probability: float) -> Iterator[None]:
+        """Puts what is written within it under an `if`, at those odds."""
+        draft = self.draft
+        with draft.block(f"if {self.test(variables, 0.2)}") if draft.chance(probability) else nullcontext():
+            yield
 
     def branch(self, variables: list[Tile]) -> None:
         draft = self.draft
-        test = condition(draft)
-        if variables[0].bound == TOTAL and draft.chance(0.25):
-            test = f"i32(amax({variables[0].name})) % 2 == 0"
-        with draft.block(f"if {test}"):
-            self.body(variables)
-        if draft.chance(0.4):
-            with draft.block("else"):
+        for header in [f"if {self.test(variables, 0.25)}", *["else"] * draft.chance(0.4)]:
+            with draft.block(header):
                 self.body(variables)
+                if draft.scope.jumps and draft.chance(0.15):
+                    draft.line(draft.pick(*draft.scope.jumps))

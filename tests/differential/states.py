@@ -53,11 +53,9 @@ class StateWriter(GridWriter):
         for _ in range(draft.pick(0, 1, 1, 2, 3)):
             steps.append((draft.weighted({self.add: 2.0, **others}), draft.pick(*variables)))
         for step, x in draft.random.sample(steps, len(steps)):
-            if draft.depth == 3 and draft.chance(0.12):
-                with draft.block(f"if {condition(draft)}"):
-                    step(x)
-            else:
+            with self.maybe_skipped(variables, 0.12 * (draft.depth == 3)):
                 step(x)
+            self.maybe_jump(variables, 0.03)
         if draft.depth == 3 and draft.chance(0.15):
             self.recurrence() if draft.chance(0.5) else self.loop(variables[:1])
 
