@@ -164,9 +164,12 @@ bool Arguments::readTensor(PyObject *value, const Parameter &parameter,
   int place = kHost;
   if (!library->read(value, parameter, tensor, place, keepAlive_.emplace_back())) return false;
   if (own->tracksTensors()) {
-    // PyTorch keeps no memory for a tensor that it knows to be all zeros.
-    if (screening_ != Screening::None && tensor.address == 0 && product(tensor.shape) > 0)
-      return false;
+    // PyTorch keeps no memory for a tensor that it knows to be all zeros, and its table of
+    // functions cannot describe one that a transform has wrapped. Both are cheaper to notice here
+    // than to ask about.
+    const bool isIndirect = (tensor.address == 0 && product(tensor.shape) > 0) ||
+                            (keepAlive_.back() && own->hasExchange());
+    if (isIndirect && screening_ != Screening::None) return false;
     tracker_ = own;
     if (parameter.direction != ir::Parameter::Direction::In) written_.push_back(value);
   }

@@ -43,6 +43,8 @@ public:
   Object allocator(ElementType element, llvm::ArrayRef<int64_t> shape, int ordinal) const;
   /// False for the one that stands for all libraries whose streams tkc does not know.
   bool hasStreams() const { return hasStreams_; }
+  /// Whether it can describe its tensors through DLPack's table of C functions.
+  bool hasExchange() const { return exchange_ != nullptr; }
   /// Waits for the current stream.
   bool synchronize(int ordinal) const;
 

@@ -133,7 +133,8 @@ class PyTorch(Library):
         self.torch = torch
         self.marks, self.lazy_marks = _screening.marks, _screening.LAZY_MARKS
         self.plain_types = _screening.PLAIN_TYPES
-        self.note_writes = torch.autograd.graph.increment_version
+        # `torch.autograd.graph.increment_version` only wraps this, at three times the cost.
+        self.note_writes = torch._C._increment_version
         self.exchange = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
         # What code from `torch.compile` allocates with. `torch.empty` costs as much as a launch.
         self.empty_on_current = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
