@@ -1,5 +1,9 @@
-# One library for each folder, so that a use against the layering is a link error.
+# One library for each folder. It may include the headers of the folders that it is linked to, directly
+# or through others; the target tkc_layering checks that.
 function(tkc_library name)
+  list(TRANSFORM ARGN REPLACE "^tkc_" "" OUTPUT_VARIABLE uses)
+  set_property(GLOBAL APPEND_STRING PROPERTY TKC_LAYERS
+               "list(APPEND folders ${name})\nset(${name}_uses ${uses})\n")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/(Main\\.cpp|shim/.*)$")
   if(NOT sources)
@@ -47,10 +51,35 @@ tkc_library(check tkc_syntax tkc_ir)
 tkc_library(interp tkc_ir tkc_runtime_headers)
 tkc_library(targets tkc_layout)
 tkc_library(passes tkc_ir tkc_targets)
-tkc_library(codegen tkc_ir tkc_targets tkc_runtime_headers)
+tkc_library(codegen tkc_ir tkc_targets)
 tkc_library(explain tkc_passes tkc_codegen tkc_interp tkc_syntax)
 tkc_library(sim tkc_support)
+include(toolchain/CudaHeaders.cmake)
+tkc_library(toolchain tkc_ir tkc_targets tkc_cuda_headers ${CMAKE_DL_LIBS})
+tkc_library(launch tkc_codegen tkc_interp tkc_sim tkc_toolchain)
+tkc_library(program tkc_check tkc_passes tkc_launch)
+tkc_library(tune tkc_program)
+tkc_library(calls tkc_tune)
+tkc_library(lsp tkc_program LLVMSupportLSP)
+tkc_library(driver tkc_calls tkc_explain tkc_lsp)
+target_compile_definitions(tkc_toolchain PUBLIC TKC_VERSION="${PROJECT_VERSION}")
+
+# Static libraries are linked together, so the linker would let any of them use any other.
+get_property(layers GLOBAL PROPERTY TKC_LAYERS)
+file(CONFIGURE OUTPUT Layers.cmake CONTENT "${layers}" @ONLY)
+file(GLOB_RECURSE layered CONFIGURE_DEPENDS *.cpp *.h)
+add_custom_command(
+  OUTPUT layering.checked
+  COMMAND ${CMAKE_COMMAND} -DROOT=${CMAKE_CURRENT_SOURCE_DIR}
+          -DTABLE=${CMAKE_CURRENT_BINARY_DIR}/Layers.cmake -P ${CMAKE_CURRENT_SOURCE_DIR}/CheckLayering.cmake
+  COMMAND ${CMAKE_COMMAND} -E touch layering.checked
+  DEPENDS ${layered} CheckLayering.cmake ${CMAKE_CURRENT_BINARY_DIR}/Layers.cmake
+  COMMENT "Checking which folders use which"
+  VERBATIM)
+add_custom_target(tkc_layering DEPENDS layering.checked)
+add_dependencies(tkc_calls tkc_layering)
+
+include(toolchain/Embedded.cmake)
 include(sim/shim/Library.cmake)
-tkc_library(driver tkc_check tkc_interp tkc_passes tkc_codegen tkc_explain tkc_sim ${CMAKE_DL_LIBS})
 include(driver/Executable.cmake)
 include(cuh/Program.cmake)

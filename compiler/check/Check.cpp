@@ -1,6 +1,7 @@
 #include "check/Check.h"
 
 #include "check/Checker.h"
+#include "support/Wording.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/thread.h"
@@ -73,7 +74,7 @@ public:
                 session_.modules.main().file->locate(kernel.name.range), "too-many-choices",
                 "the `tune` choices of `{}` are too many, or too large together; stopped after {}",
                 kernel.name.text, attempts)
-            .help("list fewer, or pin some with `-D`");
+            .help("list fewer, or pin some with {}", optionNames().defines);
         exhausted_ = true;
         break;
       }

@@ -1,6 +1,8 @@
 // cuh/Survey.h describes the JSON that this reads.
 #include "check/Header.h"
 
+#include "support/Wording.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/JSON.h"
 
@@ -52,8 +54,9 @@ void report(const json::Object &error, const HeaderText &joined, Location import
   Diagnostic &diagnostic = diagnostics.error(where, "header-error", text);
   diagnostic.notes = std::move(notes);
   if (llvm::StringRef(text).contains("file not found"))
-    diagnostic.help("name its folder with `-I DIR`; or if only host code needs it, put it under "
-                    "`#ifndef __CUDACC_RTC__`");
+    diagnostic.help(fmt::format("name its folder with {}; or if only host code needs it, put it "
+                                "under `#ifndef __CUDACC_RTC__`",
+                                optionNames().includeFolder));
 }
 
 void declare(const json::Object &entry, const HeaderText &joined, Header &header) {

@@ -2,6 +2,7 @@
 #include "check/Advice.h"
 #include "check/Checker.h"
 #include "check/Conversions.h"
+#include "support/Wording.h"
 #include "syntax/Parse.h"
 #include "syntax/Suggest.h"
 
@@ -48,7 +49,7 @@ void Checker::bindConstants(const KernelDecl &kernel) {
     if (!own.empty()) example = own.front().axis == TypeNames::Use::kElement ? "bf16" : "64";
     if (index > 0) names += index + 1 == missing.size() ? " and " : ", ";
     names += fmt::format("`{}`", name.text);
-    flags += fmt::format("{}-D {}={}", index ? " " : "", name.text, example);
+    appendDefine(flags, name.text, example);
   }
   const Location where = locate(missing.front().range);
   if (session_.skipsMissing)
@@ -73,8 +74,8 @@ std::optional<Object> Checker::constantValue(const KernelDecl &kernel, const Par
                      defined->integer() <= kMaxTensorExtent)
       return defined;
     return Object(refuseUsage(locate(uses.front().name.range), "bad-define",
-                              "`-D {}={}` is wrong: `{}` must be {}", constant.name.text,
-                              spell(*defined), constant.name.text,
+                              "`{}{}={}` is wrong: `{}` must be {}", optionNames().define,
+                              constant.name.text, spell(*defined), constant.name.text,
                               isType ? "an element type, such as f32 or bf16"
                                      : fmt::format("an extent, from 0 to {}", kMaxTensorExtent)));
   }
@@ -137,8 +138,8 @@ std::optional<Object> Checker::definedValue(const Identifier &name) {
   return Object(
       refuseUsage(
           locate(name.range), "bad-define",
-          "`-D {}={}` is wrong: the value is not a number, true, false, a type or a function",
-          name.text, found->second)
+          "`{}{}={}` is wrong: the value is not a number, true, false, a type or a function",
+          optionNames().define, name.text, found->second)
           .helpText(didYouMean(text, visibleNames()))
           .helpText(adviceForName(text)));
 }
@@ -181,7 +182,7 @@ bool Checker::applyPins(const TuneStmt &tune, std::vector<Choice> &choices) {
     const std::optional<Object> pin = definedValue(name);
     if (!pin) continue;
     if (!pin->valid()) return false;
-    flags += fmt::format("{}-D {}={}", flags.empty() ? "" : " ", name.text, spell(*pin));
+    appendDefine(flags, name.text, spell(*pin));
     std::erase_if(choices, [&, at = position](const Choice &choice) {
       return !sameConstant(choice[at], *pin);
     });
@@ -206,7 +207,8 @@ void Checker::executeTune(const TuneStmt &tune) {
         .error(locate(tune.first.range), "too-many-choices",
                "the `tune` lines multiply to {} choices, and the limit is {}",
                choices_.combinations(), kMaxTuneChoices)
-        .help("list the combinations that are worth trying on one line, or pin some with `-D`");
+        .help("list the combinations that are worth trying on one line, or pin some with {}",
+              optionNames().defines);
     emitter_.stop();
   }
   for (auto [name, value] : llvm::zip(tune.names, choice)) {

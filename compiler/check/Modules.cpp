@@ -1,6 +1,7 @@
 #include "check/Modules.h"
 
 #include "check/FileSnapshot.h"
+#include "support/Wording.h"
 #include "syntax/Limits.h"
 #include "syntax/Parse.h"
 
@@ -165,7 +166,7 @@ private:
     diagnostics_.error(where, "import-not-found", fmt::format("cannot find \"{}\"", name))
         .note(fmt::format("looked in {}and the standard library", searched))
         .help(name.ends_with(".tk") || name.ends_with(".cuh")
-                  ? "name its folder with `-I DIR`"
+                  ? fmt::format("name its folder with {}", optionNames().includeFolder)
                   : fmt::format("write the whole name of a .tk file, as in \"{}.tk\"",
                                 llvm::sys::path::stem(name).str()));
     return nullptr;

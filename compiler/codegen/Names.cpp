@@ -33,7 +33,8 @@ constexpr llvm::StringRef kGlobals =
     "u_long u_short uint ulong ushort tk_argument tk_kind tk_options tk_report";
 /// The same, before any digits and `_t`.
 constexpr llvm::StringRef kGlobalTypes =
-    "blkcnt blksize caddr clock clockid comparison_fn daddr dev div double error float fpos "
+    "blkcnt blksize caddr clock clockid comparison_fn cpu_set daddr dev div double error float "
+    "fpos "
     "fsblkcnt fsfilcnt fsid gid id imaxdiv ino int intmax intptr int_fast int_least key ldiv "
     "lldiv locale loff max_align mbstate mode nlink nullptr off pid ptrdiff quad register sigset "
     "size socklen ssize suseconds time timer u_int u_quad uid uint uintmax uintptr uint_fast "
@@ -46,10 +47,12 @@ bool isListed(llvm::StringRef list, llvm::StringRef name) {
 }
 
 bool isGlobal(llvm::StringRef name) {
-  if (isListed(kGlobals, name)) return true;
+  // cuda.h has types such as CUdevice and cuuint32_t, and <mutex> brings pthread.h.
+  if (isListed(kGlobals, name) || (name.size() > 2 && name.starts_with("CU")) ||
+      name.starts_with("cuuint") || name.starts_with("pthread_"))
+    return true;
   if (name.consume_back("_t"))
-    return isListed(kGlobalTypes, name.rtrim("0123456789")) || name.starts_with("pthread") ||
-           name.starts_with("cookie_");
+    return isListed(kGlobalTypes, name.rtrim("0123456789")) || name.starts_with("cookie_");
   if (name.consume_back("_l")) return name.starts_with("is") || name == "toascii";
   // As float2 and long4_32a.
   const llvm::StringRef element = name.take_while(llvm::isAlpha);

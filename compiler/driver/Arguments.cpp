@@ -86,7 +86,8 @@ llvm::Expected<HostTensor> poisonedTensor(const ir::Parameter &parameter, const 
   return tensor;
 }
 
-llvm::Error checkNames(const check::Signature &kernel, const Assignments &files, bool outputs) {
+llvm::Error checkNames(const check::Signature &kernel, const program::Assignments &files,
+                       bool outputs) {
   std::vector<std::string> allowed;
   for (const check::Signature::Parameter &parameter : kernel.parameters)
     if (parameter.isTensor() &&
@@ -110,13 +111,13 @@ llvm::Error checkNames(const check::Signature &kernel, const Assignments &files,
 
 } // namespace
 
-llvm::Error checkTensorNames(const check::Signature &kernel, const Assignments &inputs,
-                             const Assignments &outputs) {
+llvm::Error checkTensorNames(const check::Signature &kernel, const program::Assignments &inputs,
+                             const program::Assignments &outputs) {
   if (llvm::Error error = checkNames(kernel, inputs, false)) return error;
   return checkNames(kernel, outputs, true);
 }
 
-llvm::Expected<InputFiles> openInputs(const Assignments &inputs) {
+llvm::Expected<InputFiles> openInputs(const program::Assignments &inputs) {
   InputFiles files;
   for (const auto &[name, path] : inputs) {
     llvm::Expected<TensorFile> file = TensorFile::open(path, name);
@@ -166,7 +167,7 @@ llvm::Expected<std::vector<HostTensor>> copyWritten(const ir::Kernel &kernel,
                                                     llvm::ArrayRef<HostTensor> tensors) {
   std::vector<HostTensor> copies = tensors.vec();
   for (auto [parameter, tensor] : llvm::zip_equal(kernel.parameters, copies))
-    if (isWritten(parameter))
+    if (interp::isWritten(parameter))
       if (llvm::Error error = tensor.copy(tensor.element(), parameter.blocked).moveInto(tensor))
         return error;
   return copies;

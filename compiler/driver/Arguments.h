@@ -1,7 +1,8 @@
 // The tensors of one `tkc run`: from files, at random, or still to be written.
 #pragma once
 
-#include "driver/Defines.h"
+#include "interp/Host.h"
+#include "program/Defines.h"
 #include "support/TensorFile.h"
 
 namespace tkc::driver {
@@ -10,10 +11,10 @@ namespace tkc::driver {
 using InputFiles = std::map<std::string, TensorFile, std::less<>>;
 
 /// Refuses an `--in` or `--out` that names no tensor of that kind.
-llvm::Error checkTensorNames(const check::Signature &kernel, const Assignments &inputs,
-                             const Assignments &outputs);
+llvm::Error checkTensorNames(const check::Signature &kernel, const program::Assignments &inputs,
+                             const program::Assignments &outputs);
 
-llvm::Expected<InputFiles> openInputs(const Assignments &inputs);
+llvm::Expected<InputFiles> openInputs(const program::Assignments &inputs);
 
 /// Refuses to make up an input that is not a float: it may hold indices or counts.
 llvm::Error checkInputsGiven(const ir::Kernel &kernel, const InputFiles &files);
@@ -31,9 +32,5 @@ llvm::Expected<std::vector<HostTensor>> makeTensors(const ir::Kernel &kernel,
 /// The same with new copies of those that the kernel writes.
 llvm::Expected<std::vector<HostTensor>> copyWritten(const ir::Kernel &kernel,
                                                     llvm::ArrayRef<HostTensor> tensors);
-
-inline bool isWritten(const ir::Parameter &parameter) {
-  return parameter.direction != ir::Parameter::Direction::In;
-}
 
 } // namespace tkc::driver

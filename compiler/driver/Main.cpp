@@ -1,4 +1,4 @@
-#include "driver/commands/Session.h"
+#include "driver/Session.h"
 #include "support/Files.h"
 
 #include "llvm/Support/Signals.h"
@@ -9,6 +9,7 @@
 namespace {
 
 using namespace tkc::driver;
+using tkc::ExitStatus;
 
 /// Safe in a signal handler, and with no memory left.
 [[noreturn]] void stop(std::string_view message, ExitStatus status) {

@@ -1,11 +1,11 @@
-// The one evaluator of a kernel's host body, before or after lowering. What it asks of a GPU, the
-// simulator or the interpreter goes through `Device`.
+// Runs the host body of a kernel that is not lowered. What it asks of the interpreter goes through
+// `Device`. A lowered kernel has a launch list instead.
 #pragma once
 
 #include "interp/Binding.h"
 #include "support/HostTensor.h"
 
-#include <array>
+#include <variant>
 
 namespace tkc::interp {
 
@@ -15,12 +15,11 @@ struct DeviceTensor {
   uint64_t address = 0;
 };
 
-/// A TMA descriptor.
-struct TensorMap {
-  std::array<std::byte, 128> bytes{};
-};
+using HostValue = std::variant<Bits, DeviceTensor>;
 
-using HostValue = std::variant<Bits, DeviceTensor, TensorMap>;
+inline bool isWritten(const ir::Parameter &parameter) {
+  return parameter.direction != ir::Parameter::Direction::In;
+}
 
 /// An error from any of these is reported at the place of the op that asked.
 class Device {
@@ -28,20 +27,14 @@ public:
   virtual ~Device() = default;
 
   virtual int smCount() = 0;
-  /// The value of a `resident_clusters` op. By default, any SMs can form a cluster.
-  virtual llvm::Expected<int> residentClusters(int size, int ctasPerSm);
   /// The address of `geometry.bytes()` bytes, perhaps none, aligned to 256. They must last until
   /// the kernel ends.
   virtual llvm::Expected<uint64_t> allocate(const ir::Op &temp, const TensorGeometry &geometry) = 0;
   /// Sets each logical element of a result or a `temp`, which has at least one. The padding of a
   /// blocked result is for whoever allocates it to clear.
   virtual llvm::Error fill(const DeviceTensor &tensor, Bits bits) = 0;
-  /// The attributes of `op` describe the map. The tensor may have no elements.
-  virtual llvm::Expected<TensorMap> makeTensorMap(const ir::Op &op, const DeviceTensor &tensor) = 0;
-  /// `arguments` holds the value of each of `ir::deviceArguments(grid)`. `ctas` is the operand of a
-  /// lowered grid, at least 1; for another it is 0.
-  virtual llvm::Error launch(const ir::Op &grid, int64_t ctas,
-                             llvm::ArrayRef<HostValue> arguments) = 0;
+  /// `arguments` holds the value of each of `ir::deviceArguments(grid)`.
+  virtual llvm::Error launch(const ir::Op &grid, llvm::ArrayRef<HostValue> arguments) = 0;
   /// One line of a `print`, without its end. By default it goes to standard output.
   virtual void print(std::string_view line);
 };
@@ -57,10 +50,13 @@ public:
   Diagnostic diagnostic;
 };
 
-/// Runs the host body with no device, and gives the sum of its `estimate` ops in microseconds.
-/// Gives nothing if a `require` fails or the arithmetic faults.
-std::optional<double> dryRun(const ir::Kernel &kernel, const Binding &binding, int smCount,
-                             Diagnostics &diagnostics);
+/// Runs the host body with no device. False if a `require` fails or the arithmetic faults.
+bool dryRun(const ir::Kernel &kernel, const Binding &binding, int smCount,
+            Diagnostics &diagnostics);
+
+/// Whether a tensor has this type and shape, and does not overlap itself if it is written.
+bool checkTensor(const ir::Parameter &parameter, const Shape &shape, const TensorGeometry &geometry,
+                 Diagnostics &diagnostics);
 
 // `tensors` has an entry for each of the kernel's parameters; those of scalars are ignored.
 

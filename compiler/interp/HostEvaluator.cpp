@@ -3,6 +3,7 @@
 #include "interp/Messages.h"
 #include "ir/Access.h"
 #include "support/Cancellation.h"
+#include "support/Elements.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -153,6 +154,43 @@ bool HostEvaluator::runWhile(const ir::Op &op) {
   }
   assign(op.results(), test.arguments());
   return true;
+}
+
+bool CallEvaluator::runOther(const ir::Op &op) {
+  const int64_t index = op.integer(ir::Attr::Parameter);
+  if (op.is(OpKind::Extent))
+    return set(op.result(), static_cast<Bits>(binding_.shapes[index][op.integer(ir::Attr::Axis)] -
+                                              op.integer(ir::Attr::Offset)));
+  if (op.is(OpKind::Parameter) && op.result()->type.isScalar())
+    return set(op.result(), binding_.scalars[index]);
+  if (op.is(OpKind::SmCount)) return set(op.result(), static_cast<Bits>(smCount_));
+  return runWork(op);
+}
+
+std::optional<Shape> CallEvaluator::shapeOfTemp(const ir::Op &temp) {
+  const ir::Value *tensor = temp.result();
+  Shape shape;
+  for (int axis = 0; axis < tensor->type.rank(); ++axis)
+    if (!checkExtent(tensor, axis, shape.emplace_back(integer(temp.operand(axis))), tensor->name,
+                     temp.location, diagnostics_))
+      return std::nullopt;
+  return shape;
+}
+
+std::string CallEvaluator::printedLine(const ir::Op &print) const {
+  return formatPrint(print, [&](size_t i) {
+    return formatElement(bits(print.operand(i)), print.operand(i)->type.element);
+  });
+}
+
+bool CallEvaluator::report(llvm::Error error, Location where, const std::string &context) {
+  if (!error) return true;
+  llvm::handleAllErrors(
+      std::move(error), [&](DiagnosticError &own) { diagnostics_.add(std::move(own.diagnostic)); },
+      [&](const llvm::ErrorInfoBase &other) {
+        diagnostics_.error(where, "device-failed", context + other.message());
+      });
+  return false;
 }
 
 } // namespace tkc::interp

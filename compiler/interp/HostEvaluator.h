@@ -1,4 +1,4 @@
-// The scalar arithmetic and control flow of a host body. Binding.cpp and Host.cpp add the rest.
+// The scalar arithmetic and control flow of a host body. Its subclasses add the rest.
 #pragma once
 
 #include "interp/Host.h"
@@ -42,6 +42,30 @@ private:
   bool runWhile(const ir::Op &op);
 
   llvm::DenseMap<const ir::Value *, HostValue> values_;
+};
+
+/// For one call. It knows the extents and the scalars, and leaves the work on tensors to a
+/// subclass.
+class CallEvaluator : public HostEvaluator {
+public:
+  CallEvaluator(const Binding &binding, int smCount, Diagnostics &diagnostics)
+      : HostEvaluator(diagnostics), binding_(binding), smCount_(smCount) {}
+
+protected:
+  /// Any op that is not about scalars alone: a tensor parameter, a temp, a grid, a `print`...
+  virtual bool runWork(const ir::Op &op) = 0;
+
+  /// The shape of a `temp`; nothing after an error.
+  std::optional<Shape> shapeOfTemp(const ir::Op &temp);
+  std::string printedLine(const ir::Op &print) const;
+  /// Turns a failure into an error at `where`, unless it has a place of its own.
+  bool report(llvm::Error error, Location where, const std::string &context = {});
+
+private:
+  bool runOther(const ir::Op &op) final;
+
+  const Binding &binding_;
+  int smCount_;
 };
 
 /// Whether `extent` is within the language's limits for that axis of a parameter or a `temp`.

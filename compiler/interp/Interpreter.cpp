@@ -47,12 +47,7 @@ public:
     return llvm::Error::success();
   }
 
-  llvm::Expected<TensorMap> makeTensorMap(const ir::Op &op, const DeviceTensor &) override {
-    return refuseLowered(op);
-  }
-
-  llvm::Error launch(const ir::Op &grid, int64_t ctas, llvm::ArrayRef<HostValue> values) override {
-    if (ctas > 0) return refuseLowered(grid);
+  llvm::Error launch(const ir::Op &grid, llvm::ArrayRef<HostValue> values) override {
     std::vector<GridArgument> arguments;
     for (auto [value, contents] : llvm::zip(ir::deviceArguments(grid), values)) {
       if (!value->type.isTensor()) {
@@ -96,11 +91,6 @@ public:
   }
 
 private:
-  static llvm::Error refuseLowered(const ir::Op &op) {
-    return llvm::make_error<DiagnosticError>(
-        errorAt(op.location, "lowered-ir", "the interpreter cannot run a kernel that is lowered"));
-  }
-
   static std::optional<Diagnostic> checkWritten(const ir::Parameter &result, const Shape &shape,
                                                 const Memory *memory) {
     const int64_t total = product(shape), missing = memory ? memory->shadow().unwritten() : total;

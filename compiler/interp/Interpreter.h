@@ -12,7 +12,7 @@ struct InterpreterOptions {
   int smCount = 132;
   /// Where `print` writes; standard output if null.
   llvm::raw_ostream *output = nullptr;
-  /// Without it, a `call` is a fault. driver/Interpret.h supplies one.
+  /// Without it, a `call` is a fault. program/Interpret.h supplies one.
   DeviceCall call;
 };
 

@@ -8,13 +8,28 @@ if(NOT Python_Development.Module_FOUND)
   return()
 endif()
 
+# DLPack's table of C functions is newer than the header that Debian has. DLPack's makers ship theirs in
+# the package apache-tvm-ffi, which ./dev puts in .venv/dlpack, and which pip fetches to build the wheel.
+find_path(TKC_DLPACK_INCLUDE dlpack/dlpack.h HINTS ${PROJECT_SOURCE_DIR}/.venv/dlpack
+          PATH_SUFFIXES tvm_ffi/include)
+if(TKC_DLPACK_INCLUDE)
+  file(STRINGS ${TKC_DLPACK_INCLUDE}/dlpack/dlpack.h has_exchange REGEX "struct DLPackExchangeAPI ")
+endif()
+if(NOT has_exchange)
+  unset(TKC_DLPACK_INCLUDE CACHE)
+  if(SKBUILD)
+    message(FATAL_ERROR "Building the wheel needs the header of DLPack 1.3 or later")
+  endif()
+  message(STATUS "The header of DLPack 1.3 was not found, so the Python package is not built")
+  return()
+endif()
+
 set(package ${PROJECT_BINARY_DIR}/python/tkc)
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 add_library(tkc_python MODULE ${sources})
 target_include_directories(tkc_python PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_include_directories(tkc_python SYSTEM PRIVATE ${Python_INCLUDE_DIRS})
-target_compile_definitions(tkc_python PRIVATE TKC_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tkc_python PRIVATE tkc_driver)
+target_include_directories(tkc_python SYSTEM PRIVATE ${Python_INCLUDE_DIRS} ${TKC_DLPACK_INCLUDE})
+target_link_libraries(tkc_python PRIVATE tkc_calls)
 set_target_properties(tkc_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
                                             LIBRARY_OUTPUT_DIRECTORY ${package})
 # It exports one symbol, so that its LLVM and its C++ library cannot meet those of Triton or PyTorch.

@@ -1,5 +1,4 @@
-// A libcuda that runs nothing and prints what it is asked. It is built with NVIDIA's cuda.h, so it
-// checks tkc's own declarations of the driver's functions, structures and constants. By its clock a
+// A libcuda that runs nothing and prints what it is asked. By its clock a
 // launch takes 100 us, or 50 us if it has MOCK_FAST_THREADS threads.
 #include <cuda.h>
 
@@ -31,6 +30,7 @@ constexpr int kSharedBytes = 228 << 10;
 float milliseconds = 0;
 int loads = 0;
 unsigned char *lastFilled = nullptr;
+thread_local const CUtensorMap *lastMap = nullptr;
 
 /// The primary context of card `n` is the number `n + 1`. With 100 added, it is a green context of
 /// 16 SMs there. The last of the stack is current.
@@ -38,15 +38,6 @@ thread_local std::vector<CUcontext> contexts = {nullptr};
 
 /// A function is only the number of shared bytes that it is allowed.
 int &allowedSharedBytes(CUfunction function) { return *reinterpret_cast<int *>(function); }
-
-template <typename Word>
-CUresult setRows(CUdeviceptr address, size_t pitch, Word word, size_t words, size_t rows) {
-  if (pitch < words * sizeof word || (address | pitch) % sizeof word != 0)
-    return CUDA_ERROR_INVALID_VALUE;
-  for (size_t row = 0; row < rows; ++row)
-    for (size_t i = 0; i < words; ++i) static_cast<Word *>(host(address + row * pitch))[i] = word;
-  return CUDA_SUCCESS;
-}
 
 } // namespace
 
@@ -176,21 +167,6 @@ extern "C" CUresult cuEventElapsedTime(float *elapsed, CUevent start, CUevent en
   return give(elapsed, *reinterpret_cast<float *>(end) - *reinterpret_cast<float *>(start));
 }
 
-CUresult cuMemsetD2D8Async(CUdeviceptr address, size_t pitch, unsigned char word, size_t words,
-                           size_t rows, CUstream) {
-  return setRows(address, pitch, word, words, rows);
-}
-
-CUresult cuMemsetD2D16Async(CUdeviceptr address, size_t pitch, unsigned short word, size_t words,
-                            size_t rows, CUstream) {
-  return setRows(address, pitch, word, words, rows);
-}
-
-CUresult cuMemsetD2D32Async(CUdeviceptr address, size_t pitch, unsigned word, size_t words,
-                            size_t rows, CUstream) {
-  return setRows(address, pitch, word, words, rows);
-}
-
 CUresult cuModuleLoadData(CUmodule *, const void *image) {
   if (++loads == setting("MOCK_INTERRUPT_AT_LOAD", 0)) {
     kill(getpid(), SIGINT);
@@ -240,6 +216,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     if (id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
       std::fprintf(stderr, " early=%d", value.programmaticStreamSerializationAllowed);
   }
+  if (lastMap) std::fprintf(stderr, " bit85=%d", static_cast<int>(lastMap->opaque[1] >> 21 & 1));
+  lastMap = nullptr;
   std::fprintf(stderr, " card=%zu stream=%zu\n", reinterpret_cast<size_t>(contexts.back()) - 1,
                reinterpret_cast<size_t>(config->hStream));
   return CUDA_SUCCESS;
@@ -254,6 +232,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
       interleave != CU_TENSOR_MAP_INTERLEAVE_NONE || fill != CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE ||
       promotion != CU_TENSOR_MAP_L2_PROMOTION_L2_128B)
     return CUDA_ERROR_INVALID_VALUE;
+  lastMap = static_cast<CUtensorMap *>(std::memset(map, 0xFF, sizeof *map));
   if (type == CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 && rank == 2 &&
       swizzle == CU_TENSOR_MAP_SWIZZLE_128B)
     std::fprintf(stderr, "swizzled bf16 map of %zu by %zu, stride %zu\n", size_t{extents[0]},

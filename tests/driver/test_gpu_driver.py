@@ -86,3 +86,14 @@ def test_an_unknown_card_gets_ptx_and_a_warning(mocked: Cli, capability: int, ta
     assert warning in mocked("axpy.tk")
     assert "warning" not in mocked(f"{AXPY} --arch sm_80")
     assert re.search(r"problem +card .*which tkc does not know", mocked("doctor", status=1))
+
+
+@pytest.mark.parametrize(("capability", "rows", "bit"), [(90, 64, 1), (100, 64, 0), (100, 1024, 1)])
+def test_blackwell_gets_maps_of_small_tensors_without_bit_85(
+    mocked: Cli, capability: int, rows: int, bit: int
+) -> None:
+    """The mock's encoder sets every bit."""
+    output = mocked(
+        f"run gemm.tk -D M={rows} -D N={rows} -D K=64 --choice 0", MOCK_CAPABILITY=str(capability)
+    )
+    assert f" bit85={bit} " in output

@@ -178,6 +178,9 @@ def test_the_callers_workspace(device: Device) -> None:
     for offset, given, fault in (0, 511, "needs 512 bytes of workspace, but got 511"), (4, 512, "aligned"):
         with pytest.raises(KernelError, match=fault):
             device("two_steps", x, bounds, 1, None, y, workspace=(4096 + offset, given))
+    with pytest.raises(KernelError, match="the workspace overlaps one of the tensors"):
+        shared = poisoned(size // 4)
+        device("two_steps", x, bounds, 1, None, shared[:100], workspace=(device.tensor(shared).address, size))
     workspace = poisoned(size // 4)
     device("two_steps", x, bounds, 1, None, y, workspace=(device.tensor(workspace).address, size))
     np.testing.assert_array_equal(workspace[:100], x + 1.5)

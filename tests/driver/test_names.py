@@ -19,6 +19,7 @@ union void"""
 BUILT_IN = "threadIdx blockIdx warpSize gridDim printf main std tk linux unix lane warp smem defined"
 # Each is declared at the top level, as something other than a function.
 GLOBAL = "half float2 uint4 dim3 size_t uint8_t uint timezone signgam nv va_list tk_options exp select"
+GLOBAL += " CUdevice CUtensorMap cuuint64_t cpu_set_t Steps"
 
 
 def macros(nvcc: Path, headers: str) -> list[str]:

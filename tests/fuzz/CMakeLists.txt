@@ -10,9 +10,9 @@ tkc_fuzzer(program Program.cpp tkc_check)
 tkc_fuzzer(ir IrText.cpp tkc_ir)
 tkc_fuzzer(ptx Ptx.cpp tkc_sim)
 tkc_fuzzer(tensor TensorFile.cpp tkc_support)
-# Linking tkc_driver would have the whole compiler built with the sanitizers.
-set(tuning_sources tune/TuningFile.cpp tune/HintSettings.cpp Failure.cpp JsonLine.cpp)
-list(TRANSFORM tuning_sources PREPEND ${PROJECT_SOURCE_DIR}/compiler/driver/)
+# Linking tkc_tune would have the whole compiler built with the sanitizers.
+set(tuning_sources tune/TuningFile.cpp tune/HintSettings.cpp)
+list(TRANSFORM tuning_sources PREPEND ${PROJECT_SOURCE_DIR}/compiler/)
 tkc_fuzzer(tuning "TuningFile.cpp;${tuning_sources}" tkc_ir)
 
 # Most of a file's time goes to these headers, and a second build gets nothing from ccache.

@@ -96,7 +96,7 @@ PARSERS = {
     "ir": ["ir/*.def", "ir/Pars*.cpp", "support/ElementType.cpp"],
     "ptx": ["sim/ptx/*.cpp", "sim/isa/*.cpp"],
     "tensor": ["support/Npy.cpp", "support/Safetensors.cpp"],
-    "tuning": ["driver/tune/TuningFile.cpp", "driver/tune/HintSettings.cpp", "ir/Hints.def"],
+    "tuning": ["tune/TuningFile.cpp", "tune/HintSettings.cpp", "ir/Hints.def"],
 }
 EDGES = [str(2**bits + step) for bits in (8, 16, 20, 31, 32, 63, 64) for step in (-1, 0)] + ["-1", "1e999"]
 

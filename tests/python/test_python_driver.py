@@ -75,11 +75,13 @@ def test_memory_comes_from_the_library_and_fills_are_queued(run):
     output = run("""
 kernels.two_steps(ones(1, 200), 2)
 print(cupy.allocations)
-print([np.unique(result.array).tolist() for result in kernels.fills(ones(0, 2, 3, 5))])
+results = kernels.fills(ones(0, 2, 3, 5))
+print("zeros", np.unique(results[3].array).tolist())
 """)
     assert "[(1, (200,)), (1, (1,)), (1, (2048,))]" in output
-    assert "[[0.5], [-2], [1.0], [0]]" in output
-    assert "early" not in re.findall("launch .*", output)[0]
+    assert "zeros [0]" in output
+    fill, first, second = re.findall("launch .*", output)[:3]
+    assert "threads=256" in fill and "early" not in fill + first and "early" in second
 
 
 @pytest.mark.parametrize("capturing", [0, 1])

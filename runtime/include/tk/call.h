@@ -23,29 +23,6 @@ struct Architecture {
   }
 };
 
-/// Learns what a variant would need, and how long it would take.
-class Planner : public Workspace {
-public:
-  explicit Planner(const Card &card) : card_(card) {}
-
-  int sm_count() const { return card_.sm_count; }
-  Status resident_clusters(int &clusters, int size, int ctas) const {
-    return card_.resident_clusters(clusters, size, ctas);
-  }
-  void add_time(float microseconds) { estimate_us += microseconds; }
-  /// The tensors lack the layout on which the variant relies.
-  Status decline() {
-    declined = true;
-    return {};
-  }
-
-  double estimate_us = 0;
-  bool declined = false;
-
-private:
-  Card card_;
-};
-
 namespace {
 
 template <class... Parameters> struct Variant {
@@ -57,13 +34,13 @@ template <class... Parameters> struct Variant {
   bool tuned = false; ///< It is only for the calls that were measured.
 };
 
-class Call {
+class Dispatcher {
 public:
   /// Launches on `stream`.
-  Call(Stream stream, const Options &options) : stream_(stream), options_(options) {}
+  Dispatcher(Stream stream, const Options &options) : stream_(stream), options_(options) {}
   /// Only plans.
-  explicit Call(const Options &options) : options_(options), launches_(false) {}
-  explicit Call(const tk_options *options) {
+  explicit Dispatcher(const Options &options) : options_(options), launches_(false) {}
+  explicit Dispatcher(const tk_options *options) {
     if (!options) return;
     stream_ = static_cast<Stream>(options->stream);
     options_.workspace = options->workspace;
@@ -123,6 +100,8 @@ public:
                  ? refusal
                  : TK_INVALID("it was compiled only for row-major tensors aligned to 16 bytes");
     if (!launches_) return {};
+    if (options_.workspace && plan_.workspace_bytes > 0 && (overlaps_workspace(arguments) || ...))
+      return TK_INVALID("the workspace overlaps one of the tensors");
     return with_workspace([&](void *workspace) {
       Launcher launcher(card_, stream_, workspace);
       return best->launch(launcher, arguments...);
@@ -154,6 +133,15 @@ private:
                            card_.ordinal, card_.capability);
   }
 
+  template <class Scalar> static bool overlaps_workspace(const Scalar &) { return false; }
+  bool overlaps_workspace(const Geometry &tensor) const {
+    const size_t used = std::min(plan_.workspace_bytes, options_.workspace_bytes);
+    Geometry bytes = shaped("", 8, {static_cast<int64_t>(used)});
+    bytes.address = reinterpret_cast<uintptr_t>(options_.workspace);
+    bytes.make_contiguous();
+    return overlap(tensor, bytes);
+  }
+
   template <class Use> Status with_workspace(const Use &use) const {
     const size_t bytes = plan_.workspace_bytes;
     if (bytes == 0) return use(nullptr);
@@ -161,8 +149,8 @@ private:
       if (options_.workspace_bytes < bytes)
         return TK_INVALID("it needs %zu bytes of workspace, but got %zu", bytes,
                           options_.workspace_bytes);
-      if (reinterpret_cast<uintptr_t>(options_.workspace) % Workspace::kAlignment != 0)
-        return TK_INVALID("the workspace is not aligned to %zu bytes", Workspace::kAlignment);
+      if (reinterpret_cast<uintptr_t>(options_.workspace) % kWorkspaceAlignment != 0)
+        return TK_INVALID("the workspace is not aligned to %zu bytes", kWorkspaceAlignment);
       return use(options_.workspace);
     }
     void *workspace = nullptr;

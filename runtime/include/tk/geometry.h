@@ -37,6 +37,11 @@ struct Geometry {
     return false;
   }
 
+  /// Whether it is `blocked`, and some of its blocks are not whole.
+  bool has_padding() const {
+    return blocked && (shape[rank - 2] % kBlockRows != 0 || shape[rank - 1] % kBlockColumns != 0);
+  }
+
   /// The extent of `axis` with its padding.
   int64_t stored_extent(int axis) const {
     if (blocked && axis >= rank - 2)
@@ -120,6 +125,11 @@ inline bool is_aligned(const Geometry &tensor, int unit) {
       return false;
   }
   return tensor.address % 16 == 0;
+}
+
+/// Whether a kernel that relies on this unit axis, and perhaps on alignment, can take the tensor.
+inline bool suits_layout(const Geometry &tensor, int unit, bool aligned) {
+  return aligned ? is_aligned(tensor, unit) : is_unit_axis(tensor, unit);
 }
 
 /// Whether `unit` is the axis to specialise for, and `aligned` says whether it is aligned.

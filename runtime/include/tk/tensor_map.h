@@ -1,19 +1,17 @@
-// What `cuTensorMapEncodeTiled` is told about a tensor. Needs no CUDA.
+// What `cuTensorMapEncodeTiled` is told about a tensor.
 #pragma once
 
 #include "tk/geometry.h"
+
+#include <cuda.h>
 
 namespace tk {
 
 inline constexpr int kMaxMapRank = 5;
 
-/// The values of `CUtensorMapDataType`. Only a reducing store, and a load of `TF32`,
-/// which rounds, look beyond the width.
-enum class MapElement : int { U8 = 0, U16, U32, I32, U64, I64, F16, F32, BF16 = 9, TF32 = 11 };
-
 /// How a kernel moves boxes of a tensor.
 struct MapLayout {
-  MapElement element;
+  CUtensorMapDataType element; ///< Only a reducing store looks beyond its width.
   int rank;
   int axes[kMaxMapRank]; ///< Of the tensor, innermost first.
   int box[kMaxMapRank];  ///< In elements.
@@ -24,23 +22,21 @@ struct MapLayout {
 
 /// The encoder's arguments. Two 4-bit elements count as one byte.
 struct MapDescription {
-  static constexpr int kNoInterleave = 0, kL2Promotion128Bytes = 2, kFillWithZeros = 0;
-
-  int element = 0;
+  CUtensorMapDataType element = CU_TENSOR_MAP_DATA_TYPE_UINT8;
   uint32_t rank = 0;
   uint64_t address = 0;
   uint64_t extents[kMaxMapRank] = {};
   uint64_t stride_bytes[kMaxMapRank - 1] = {}; ///< Of each axis but the innermost.
   uint32_t box[kMaxMapRank] = {};
   uint32_t element_strides[kMaxMapRank] = {1, 1, 1, 1, 1};
-  int swizzle = 0; ///< A `CUtensorMapSwizzle`.
+  CUtensorMapSwizzle swizzle = CU_TENSOR_MAP_SWIZZLE_NONE;
   /// The memory behind the map. A ragged map's extents claim far more.
   int64_t footprint_bytes = 0;
 };
 
 /// The encoder refuses an extent of 0, so the map of an empty tensor shows one element of a spare
 /// buffer of this size, which holds zeros.
-inline constexpr size_t kSpareBytes = 256;
+inline constexpr int64_t kSpareBytes = 256;
 
 /// A ragged axis has this extent, and two more axes move its end to where the kernel wants it.
 inline constexpr int64_t kRaggedExtent = int64_t{1} << 30;
@@ -63,7 +59,7 @@ inline void describe_blocks(const Geometry &tensor, MapDescription &map) {
     map.stride_bytes[i - 1] = i > 2 ? map.stride_bytes[i - 2] : kBlockBytes;
   }
   map.stride_bytes[1] *= map.extents[1];
-  map.element = static_cast<int>(MapElement::U32);
+  map.element = CU_TENSOR_MAP_DATA_TYPE_UINT32;
   map.box[0] = kBlockBytes / 4;
   map.extents[0] = tensor.empty() ? 1 : map.box[0];
 }
@@ -73,11 +69,14 @@ inline MapDescription describe_map(const Geometry &tensor, const MapLayout &layo
                                    uint64_t spare) {
   const bool empty = tensor.empty();
   MapDescription map;
-  map.element = static_cast<int>(layout.element);
+  map.element = layout.element;
   map.rank = layout.rank;
   map.address = empty ? spare : tensor.address;
-  map.footprint_bytes = empty ? int64_t{kSpareBytes} : Footprint(tensor).span_bytes();
-  map.swizzle = layout.swizzle_bytes == 128 ? 3 : layout.swizzle_bytes / 32;
+  map.footprint_bytes = empty ? kSpareBytes : Footprint(tensor).span_bytes();
+  map.swizzle = layout.swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                : layout.swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                : layout.swizzle_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
+                                             : CU_TENSOR_MAP_SWIZZLE_NONE;
 
   // An axis that never steps may have any stride in the argument, but the encoder checks it.
   auto stride_bytes = [&](int axis) -> uint64_t {
@@ -105,13 +104,7 @@ inline MapDescription describe_map(const Geometry &tensor, const MapLayout &layo
   return map;
 }
 
-/// The type of `cuTensorMapEncodeTiled`, with its enums as `int`.
-using MapEncoder = int (*)(void *, int, uint32_t, void *, const uint64_t *, const uint64_t *,
-                           const uint32_t *, const uint32_t *, int, int, int, int);
-
-struct alignas(64) EncodedMap {
-  unsigned char bytes[128];
-};
+using MapEncoder = decltype(&cuTensorMapEncodeTiled);
 
 /// From Blackwell on, bit 85 of a map tells the hardware that the tensor spans 128 KiB or more.
 /// Drivers up to CUDA 13.3 are reported to set it for smaller ones that are not dense, which then
@@ -121,16 +114,17 @@ inline bool must_clear_size_bit(int capability, const MapDescription &map) {
   return capability >= 100 && capability < 130 && map.footprint_bytes < 128 << 10;
 }
 
-/// For a card of ten times this compute capability. Returns the driver's status.
-inline int encode_map(MapEncoder encoder, int capability, const MapDescription &map,
-                      EncodedMap &encoded) {
+/// For a card of ten times this compute capability.
+inline CUresult encode_map(MapEncoder encoder, int capability, const MapDescription &map,
+                           CUtensorMap &encoded) {
   constexpr int kSizeBit = 85;
   void *address = reinterpret_cast<void *>(map.address);
-  const int status =
+  const CUresult status =
       encoder(&encoded, map.element, map.rank, address, map.extents, map.stride_bytes, map.box,
-              map.element_strides, MapDescription::kNoInterleave, map.swizzle,
-              MapDescription::kL2Promotion128Bytes, MapDescription::kFillWithZeros);
-  if (must_clear_size_bit(capability, map)) encoded.bytes[kSizeBit / 8] &= ~(1U << kSizeBit % 8);
+              map.element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE, map.swizzle,
+              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status == CUDA_SUCCESS && must_clear_size_bit(capability, map))
+    encoded.opaque[kSizeBit / 64] &= ~(uint64_t{1} << kSizeBit % 64);
   return status;
 }
 

@@ -32,7 +32,7 @@ bool refuseValue(PyObject *value, const Parameter &parameter, std::string_view w
 
 } // namespace
 
-Keywords::Keywords(const driver::Callable &callable) {
+Keywords::Keywords(const calls::Callable &callable) {
   auto add = [&](const std::string &name, Meaning meaning) {
     if (meanings_.try_emplace(name, meaning).second) names_.push_back(name);
   };
@@ -51,7 +51,7 @@ const Keywords::Meaning *Keywords::find(std::string_view name) const {
 std::string Keywords::suggest(std::string_view name) const {
   const std::vector<std::string_view> names(names_.begin(), names_.end());
   const std::string close = syntax::didYouMean(name, names);
-  return close.empty() ? "it takes " + driver::listNames(names_) : close;
+  return close.empty() ? "it takes " + listNames(names_) : close;
 }
 
 bool Arguments::read(PyObject *positional, PyObject *named) {
@@ -71,7 +71,7 @@ bool Arguments::read(PyObject *positional, PyObject *named) {
                     fmt::format("`{}` needs a value for `{}`", signature_.name, parameter.name));
     }
     if (!(parameter.isTensor() ? readTensor(values[index], parameter,
-                                            call.arguments[index].emplace<driver::StoredTensor>())
+                                            call.arguments[index].emplace<calls::StoredTensor>())
                                : readScalar(index)))
       return false;
   }
@@ -80,7 +80,7 @@ bool Arguments::read(PyObject *positional, PyObject *named) {
   // An empty tensor stands for `device`, or for the default one.
   const Object standIn = callMethod(bridge(), "tensor_on", device_ ? device_ : Py_None);
   static const Parameter kDevice{.name = "device"};
-  driver::StoredTensor ignored;
+  calls::StoredTensor ignored;
   return standIn && readTensor(standIn.get(), kDevice, ignored);
 }
 
@@ -141,7 +141,7 @@ bool Arguments::readScalar(size_t index) {
     const Library *own = Library::of(value); // A tensor of one element may need a gradient.
     if (own ? !passes(value, *own) : PyErr_Occurred() != nullptr) return false;
   }
-  driver::CallArgument &argument = call.arguments[index];
+  calls::CallArgument &argument = call.arguments[index];
   if (const Object integer(PyIndex_Check(value) ? PyNumber_Index(value) : nullptr); integer) {
     int overflow = 0;
     argument = static_cast<int64_t>(PyLong_AsLongLongAndOverflow(integer.get(), &overflow));
@@ -155,7 +155,7 @@ bool Arguments::readScalar(size_t index) {
 }
 
 bool Arguments::readTensor(PyObject *value, const Parameter &parameter,
-                           driver::StoredTensor &tensor) {
+                           calls::StoredTensor &tensor) {
   const Library *own = Library::of(value);
   if (!own) return !PyErr_Occurred() && refuseValue(value, parameter, "a tensor");
   if (!passes(value, *own)) return false;

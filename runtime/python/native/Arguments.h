@@ -3,7 +3,7 @@
 
 #include "native/Library.h"
 
-#include "driver/calls/Callable.h"
+#include "calls/Callable.h"
 
 namespace tkc::python {
 
@@ -15,7 +15,7 @@ public:
     int position = 0;
   };
 
-  explicit Keywords(const driver::Callable &callable);
+  explicit Keywords(const calls::Callable &callable);
   const Meaning *find(std::string_view name) const;
   /// Those close to `name`, or else all, for a message.
   std::string suggest(std::string_view name) const;
@@ -27,7 +27,7 @@ private:
 
 class Arguments {
 public:
-  Arguments(const driver::Callable &callable, const Keywords &keywords, Screening screening)
+  Arguments(const calls::Callable &callable, const Keywords &keywords, Screening screening)
       : signature_(callable.signature()), keywords_(keywords), screening_(screening) {}
 
   /// From a tuple and a dictionary, which must outlive this. It leaves the executor as it is.
@@ -36,7 +36,7 @@ public:
   /// Tells the library of the given tensors that the kernel will write, so that autograd knows.
   bool noteWrites() const;
 
-  driver::Call call;
+  calls::CallArguments call;
   /// For each of the signature's parameters; null if it was not given.
   llvm::SmallVector<PyObject *, 16> values;
   /// That of the first tensor, whose stream and allocator the call uses.
@@ -53,7 +53,7 @@ private:
   bool passes(PyObject *value, const Library &owner);
   bool readScalar(size_t index);
   bool readTensor(PyObject *value, const check::Signature::Parameter &parameter,
-                  driver::StoredTensor &tensor);
+                  calls::StoredTensor &tensor);
 
   const check::Signature &signature_;
   const Keywords &keywords_;

@@ -5,25 +5,8 @@
 namespace tkc::python {
 namespace {
 
-/// Advice speaks of the command line, where Python has keywords.
-std::string inPythonTerms(std::string text) {
-  constexpr std::pair<std::string_view, std::string_view> kTerms[] = {
-      {"`-D ", "`"},
-      {" -D ", ", "},
-      {"`-D`", "a keyword"},
-      {"`--on sim`", "CPU tensors under `tkc.simulate()`"},
-      {"`--on ref`", "CPU tensors"},
-      {"`-I`", "`include=`"}};
-  for (const auto &[term, replacement] : kTerms)
-    for (size_t at = text.find(term); at != std::string::npos; at = text.find(term, at))
-      text.replace(at, term.size(), replacement);
-  return text;
-}
-
 /// The fields of `tkc.Diagnostic`.
-Object fieldsOf(Diagnostic diagnostic) {
-  diagnostic.text = inPythonTerms(std::move(diagnostic.text));
-  diagnostic.fix = inPythonTerms(std::move(diagnostic.fix));
+Object fieldsOf(const Diagnostic &diagnostic) {
   const Location &where = diagnostic.location;
   return makeTuple(diagnostic.severity == Severity::Error ? "error" : "warning", diagnostic.id,
                    diagnostic.text, where.known() ? toPython(where.file->path()) : Object::none(),
@@ -55,9 +38,9 @@ bool report(llvm::Error outcome, const Diagnostics &diagnostics, Stage stage) {
 
   llvm::handleAllErrors(
       std::move(outcome),
-      [&](const driver::Failure &failure) {
-        if (failure.status == driver::ExitStatus::Usage) stage = Stage::Arguments;
-        if (failure.status == driver::ExitStatus::Bug) stage = Stage::Internal;
+      [&](const Failure &failure) {
+        if (failure.status == ExitStatus::Usage) stage = Stage::Arguments;
+        if (failure.status == ExitStatus::Bug) stage = Stage::Internal;
         if (!failure.text.empty()) shown.push_back({.text = failure.text, .fix = failure.help});
       },
       [&](const interp::DiagnosticError &error) { shown.push_back(error.diagnostic); },
@@ -70,7 +53,7 @@ bool report(llvm::Error outcome, const Diagnostics &diagnostics, Stage stage) {
 bool refuse(Location where, std::string text, std::string help) {
   Diagnostics diagnostics;
   diagnostics.error(where, "", std::move(text)).help(std::move(help));
-  return report(driver::diagnosed(), diagnostics, Stage::Arguments);
+  return report(diagnosed(), diagnostics, Stage::Arguments);
 }
 
 } // namespace tkc::python

@@ -3,8 +3,8 @@
 
 #include "native/Object.h"
 
-#include "driver/Failure.h"
 #include "support/Diagnostics.h"
+#include "support/Failure.h"
 
 namespace tkc::python {
 

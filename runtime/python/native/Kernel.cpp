@@ -10,7 +10,7 @@
 namespace tkc::python {
 namespace {
 
-using driver::PreparedCall;
+using calls::PreparedCall;
 
 /// Shapes or scalars that keep changing would otherwise fill the memory. Starting over costs each
 /// call that is still in use some tens of microseconds; nothing is compiled again.
@@ -20,7 +20,7 @@ constexpr size_t kMostEntries = 1024;
 bool allocate(const Arguments &arguments, PyObject *allocator, Object &made, uint64_t &address) {
   static const check::Signature::Parameter kResult{.name = "a result"};
   made = Object(PyObject_CallNoArgs(allocator));
-  driver::StoredTensor tensor;
+  calls::StoredTensor tensor;
   int ordinal = kHost;
   Object keepAlive;
   if (!made || !arguments.library->read(made.get(), kResult, tensor, ordinal, keepAlive))
@@ -39,13 +39,12 @@ const Target *targetNamed(std::string_view name) {
   if (const Target *target = findTarget(name)) return target;
   std::vector<std::string> names;
   for (const Target &target : allTargets()) names.emplace_back(target.name);
-  refuse({}, fmt::format("tkc has no target `{}`", name),
-         "`arch` takes " + driver::listNames(names));
+  refuse({}, fmt::format("tkc has no target `{}`", name), "`arch` takes " + listNames(names));
   return nullptr;
 }
 
-bool Kernel::chooseExecutor(int ordinal, driver::Executor &executor, uint64_t &seed) const {
-  using Kind = driver::Executor::Kind;
+bool Kernel::chooseExecutor(int ordinal, calls::Executor &executor, uint64_t &seed) const {
+  using Kind = calls::Executor::Kind;
   executor.target = target_;
   if (ordinal != kHost) {
     executor.kind = Kind::Gpu;
@@ -64,16 +63,18 @@ bool Kernel::chooseExecutor(int ordinal, driver::Executor &executor, uint64_t &s
 }
 
 bool Kernel::choosePlace(Arguments &arguments, PreparedCall::Surroundings &surroundings) const {
-  driver::Executor &executor = arguments.call.executor;
+  calls::Executor &executor = arguments.call.executor;
   if (!chooseExecutor(arguments.ordinal, executor, surroundings.seed)) return false;
   if (arguments.ordinal == kHost) return true;
-  if (!arguments.library->currentStream(arguments.ordinal, surroundings.stream)) return false;
-  executor.context = driver::StreamContext::of(surroundings.stream, arguments.ordinal);
+  void *stream = nullptr;
+  if (!arguments.library->currentStream(arguments.ordinal, stream)) return false;
+  surroundings.stream = static_cast<CUstream>(stream);
+  executor.context = launch::StreamContext::of(surroundings.stream, arguments.ordinal);
   return true;
 }
 
 std::shared_ptr<const Kernel::Entry> Kernel::entryFor(const Arguments &arguments) {
-  driver::CallKey key(arguments.call);
+  calls::CallKey key(arguments.call);
   key.add(std::bit_cast<int64_t>(arguments.library));
   if (const auto known = entries_.find(key.bytes()); known != entries_.end()) return known->second;
 
@@ -122,21 +123,20 @@ Object Kernel::call(PyObject *positional, PyObject *named, Screening screening) 
   return results(arguments);
 }
 
-Object Kernel::tune(PyObject *positional, PyObject *named, driver::TuneOptions options) {
+Object Kernel::tune(PyObject *positional, PyObject *named, tune::TuneOptions options) {
   Arguments arguments(callable_, keywords_, Screening::None);
   PreparedCall::Surroundings surroundings;
   if (!arguments.read(positional, named) || !choosePlace(arguments, surroundings)) return {};
   // It measures on the whole card, in the primary context, whose work waits for no other's.
   if (std::exchange(arguments.call.executor.context, {}).handle)
     withoutInterpreterLock([&] {
-      const auto stream = static_cast<driver::cuda::Handle>(surroundings.stream);
-      auto cuda = driver::cuda::Driver::get();
-      if (cuda) cuda->synchronize(stream);
-      llvm::consumeError(cuda.takeError()); // Tuning meets any fault again, and reports it.
+      // Tuning meets any fault again, and reports it.
+      if (const launch::CudaDriver *cuda = launch::CudaDriver::getIfUsable())
+        cuda->synchronize(surroundings.stream);
     });
-  options.onProgress = [](const driver::TuneProgress &) { return !Cancellation::requested(); };
+  options.onProgress = [](const tune::TuneProgress &) { return !Cancellation::requested(); };
   Diagnostics diagnostics;
-  llvm::Expected<driver::TuneReport> outcome = withoutInterpreterLock(
+  llvm::Expected<tune::TuneReport> outcome = withoutInterpreterLock(
       [&] { return callable_.tune(arguments.call, std::move(options), diagnostics); });
   entries_.clear();
   if (!report(outcome.takeError(), diagnostics, Stage::Compiling)) return {};

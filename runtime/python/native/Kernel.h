@@ -8,14 +8,14 @@ namespace tkc::python {
 /// The interpreter lock guards it, and is let go while compiling and running.
 class Kernel {
 public:
-  Kernel(std::shared_ptr<driver::LoadedProgram> program, const check::Signature &signature,
+  Kernel(std::shared_ptr<calls::LoadedProgram> program, const check::Signature &signature,
          const Target *target)
       : callable_(std::move(program), signature), keywords_(callable_), target_(target) {}
 
   /// Gives None, the one result, or a tuple of them; or `NotImplemented` if it is screened out.
   Object call(PyObject *positional, PyObject *named, Screening screening);
   /// Gives the winner as a line of the tuning file.
-  Object tune(PyObject *positional, PyObject *named, driver::TuneOptions options);
+  Object tune(PyObject *positional, PyObject *named, tune::TuneOptions options);
 
   /// The fields of `tkc.Signature`.
   Object signature() const;
@@ -32,17 +32,17 @@ public:
 private:
   /// All that a warm call needs.
   struct Entry {
-    driver::PreparedCall prepared;
+    calls::PreparedCall prepared;
     std::vector<Object> allocators; ///< For each of its allocations.
   };
 
-  bool chooseExecutor(int ordinal, driver::Executor &executor, uint64_t &seed) const;
-  bool choosePlace(Arguments &arguments, driver::PreparedCall::Surroundings &surroundings) const;
+  bool chooseExecutor(int ordinal, calls::Executor &executor, uint64_t &seed) const;
+  bool choosePlace(Arguments &arguments, calls::PreparedCall::Surroundings &surroundings) const;
   const ir::Kernel *instantiate(PyObject *tensors, PyObject *settings, int ordinal);
   std::shared_ptr<const Entry> entryFor(const Arguments &arguments);
   Object results(const Arguments &arguments) const;
 
-  driver::Callable callable_;
+  calls::Callable callable_;
   Keywords keywords_;
   const Target *target_;
   llvm::StringMap<std::shared_ptr<const Entry>> entries_;

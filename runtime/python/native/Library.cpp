@@ -11,18 +11,27 @@ namespace {
 
 using Parameter = check::Signature::Parameter;
 
-std::optional<ElementType> elementOf(dlpack::DataType type) {
+std::optional<ElementType> elementOf(DLDataType type) {
   using enum ElementType;
-  using namespace dlpack;
-  static constexpr std::pair<DataType, ElementType> kTypes[] = {
-      {{kBfloat, 16, 1}, BF16},  {{kFloat, 32, 1}, F32},    {{kFloat, 16, 1}, F16},
-      {{kInt, 8, 1}, I8},        {{kInt, 16, 1}, I16},      {{kInt, 32, 1}, I32},
-      {{kInt, 64, 1}, I64},      {{kUnsigned, 8, 1}, U8},   {{kUnsigned, 16, 1}, U16},
-      {{kUnsigned, 32, 1}, U32}, {{kUnsigned, 64, 1}, U64}, {{kBool, 8, 1}, Bool},
-      {{kE4M3, 8, 1}, E4M3},     {{kE5M2, 8, 1}, E5M2},     {{kE8M0, 8, 1}, E8M0},
-      {{kE2M1, 4, 2}, E2M1}};
+  static constexpr std::pair<DLDataType, ElementType> kTypes[] = {{{kDLBfloat, 16, 1}, BF16},
+                                                                  {{kDLFloat, 32, 1}, F32},
+                                                                  {{kDLFloat, 16, 1}, F16},
+                                                                  {{kDLInt, 8, 1}, I8},
+                                                                  {{kDLInt, 16, 1}, I16},
+                                                                  {{kDLInt, 32, 1}, I32},
+                                                                  {{kDLInt, 64, 1}, I64},
+                                                                  {{kDLUInt, 8, 1}, U8},
+                                                                  {{kDLUInt, 16, 1}, U16},
+                                                                  {{kDLUInt, 32, 1}, U32},
+                                                                  {{kDLUInt, 64, 1}, U64},
+                                                                  {{kDLBool, 8, 1}, Bool},
+                                                                  {{kDLFloat8_e4m3fn, 8, 1}, E4M3},
+                                                                  {{kDLFloat8_e5m2, 8, 1}, E5M2},
+                                                                  {{kDLFloat8_e8m0fnu, 8, 1}, E8M0},
+                                                                  {{kDLFloat4_e2m1fn, 4, 2}, E2M1}};
   for (const auto &[known, element] : kTypes)
-    if (known == type) return element;
+    if (known.code == type.code && known.bits == type.bits && known.lanes == type.lanes)
+      return element;
   return std::nullopt;
 }
 
@@ -35,32 +44,33 @@ bool refuseElements(PyObject *value, const Parameter &parameter) {
                         text->ends_with("float64") ? "there is no f64; convert it to float32" : "");
 }
 
-bool readDLPack(const dlpack::Tensor &from, PyObject *value, const Parameter &parameter,
-                driver::StoredTensor &tensor, int &ordinal) {
-  const bool onGpu = from.deviceType == dlpack::kCuda || from.deviceType == dlpack::kCudaManaged;
-  if (!onGpu && from.deviceType != dlpack::kCpu && from.deviceType != dlpack::kCudaHost)
+bool readDLPack(const DLTensor &from, PyObject *value, const Parameter &parameter,
+                calls::StoredTensor &tensor, int &ordinal) {
+  const bool onGpu =
+      from.device.device_type == kDLCUDA || from.device.device_type == kDLCUDAManaged;
+  if (!onGpu && from.device.device_type != kDLCPU && from.device.device_type != kDLCUDAHost)
     return refuse(parameter.location,
                   fmt::format("`{}` is neither on the CPU nor on a CUDA device", parameter.name));
-  ordinal = onGpu ? from.deviceId : kHost;
-  const std::optional<ElementType> element = elementOf(from.type);
+  ordinal = onGpu ? from.device.device_id : kHost;
+  const std::optional<ElementType> element = elementOf(from.dtype);
   if (!element) return refuseElements(value, parameter);
   tensor.element = *element;
-  tensor.address = reinterpret_cast<uintptr_t>(from.data) + from.byteOffset;
-  tensor.shape.assign(from.shape, from.shape + from.rank);
+  tensor.address = reinterpret_cast<uintptr_t>(from.data) + from.byte_offset;
+  tensor.shape.assign(from.shape, from.shape + from.ndim);
   if (from.strides)
-    tensor.strides.assign(from.strides, from.strides + from.rank);
+    tensor.strides.assign(from.strides, from.strides + from.ndim);
   else
     tensor.strides = TensorGeometry::dense(ElementType::U8, tensor.shape).strides;
   // CuPy divides a negative stride in bytes as if it were unsigned. This undoes that, and changes
   // no other stride that a real tensor has.
-  const int shift = llvm::Log2_32(from.type.bits * from.type.lanes / 8);
+  const int shift = llvm::Log2_32(from.dtype.bits * from.dtype.lanes / 8);
   for (int64_t &stride : tensor.strides) stride = stride << shift >> shift;
   return true;
 }
 
 /// A `tkc._libraries.HostArray`.
 bool readHostArray(PyObject *fields, PyObject *value, const Parameter &parameter,
-                   driver::StoredTensor &tensor) {
+                   calls::StoredTensor &tensor) {
   unsigned long long address = 0;
   const char *elementName = nullptr;
   PyObject *shape = nullptr, *strides = nullptr;
@@ -106,20 +116,21 @@ const Library *Library::of(PyObject *value) {
   }
   library.object_ = object.release();
   if (PyCapsule_IsValid(capsule.get(), "dlpack_exchange_api")) {
-    const auto *exchange = static_cast<const dlpack::Exchange *>(
+    const auto *exchange = static_cast<const DLPackExchangeAPI *>(
         PyCapsule_GetPointer(capsule.get(), "dlpack_exchange_api"));
-    if (exchange->major == dlpack::kMajorVersion && exchange->describe)
+    if (exchange->header.version.major == DLPACK_MAJOR_VERSION &&
+        exchange->dltensor_from_py_object_no_sync)
       library.exchange_ = exchange;
   }
   Py_IncRef(reinterpret_cast<PyObject *>(Py_TYPE(value)));
   return byType[Py_TYPE(value)] = &library;
 }
 
-bool Library::read(PyObject *value, const Parameter &parameter, driver::StoredTensor &tensor,
+bool Library::read(PyObject *value, const Parameter &parameter, calls::StoredTensor &tensor,
                    int &ordinal, Object &keepAlive) const {
   if (exchange_ && of(value) == this) {
-    dlpack::Tensor described;
-    if (exchange_->describe(value, &described) == 0)
+    DLTensor described;
+    if (exchange_->dltensor_from_py_object_no_sync(value, &described) == 0)
       return readDLPack(described, value, parameter, tensor, ordinal);
     PyErr_Clear(); // The long way fails too, with a better message.
   }
@@ -133,17 +144,17 @@ bool Library::read(PyObject *value, const Parameter &parameter, driver::StoredTe
   }
   // The capsule is left unconsumed, so it releases the tensor when it goes.
   if (!PyCapsule_IsValid(exported, "dltensor_versioned")) {
-    const auto *plain = static_cast<dlpack::Tensor *>(PyCapsule_GetPointer(exported, "dltensor"));
-    return plain && readDLPack(*plain, value, parameter, tensor, ordinal);
+    const auto *plain = static_cast<DLManagedTensor *>(PyCapsule_GetPointer(exported, "dltensor"));
+    return plain && readDLPack(plain->dl_tensor, value, parameter, tensor, ordinal);
   }
   const auto *versioned =
-      static_cast<dlpack::VersionedTensor *>(PyCapsule_GetPointer(exported, "dltensor_versioned"));
-  if (versioned->major != dlpack::kMajorVersion)
+      static_cast<DLManagedTensorVersioned *>(PyCapsule_GetPointer(exported, "dltensor_versioned"));
+  if (versioned->version.major != DLPACK_MAJOR_VERSION)
     return refuse(parameter.location,
                   fmt::format("`{}` speaks DLPack {}, but tkc speaks DLPack {}", parameter.name,
-                              versioned->major, dlpack::kMajorVersion));
-  tensor.readOnly = (versioned->flags & dlpack::kReadOnly) != 0;
-  return readDLPack(versioned->tensor, value, parameter, tensor, ordinal);
+                              versioned->version.major, DLPACK_MAJOR_VERSION));
+  tensor.readOnly = (versioned->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
+  return readDLPack(versioned->dl_tensor, value, parameter, tensor, ordinal);
 }
 
 Object Library::marks(Screening screening) const {
@@ -166,7 +177,7 @@ bool Library::noteWrites(PyObject *tensors) const {
 }
 
 bool Library::currentStream(int ordinal, void *&stream) const {
-  if (exchange_) return exchange_->currentStream(dlpack::kCuda, ordinal, &stream) == 0;
+  if (exchange_) return exchange_->current_work_stream(kDLCUDA, ordinal, &stream) == 0;
   const Object handle = callMethod(object_, "stream", ordinal);
   stream = handle ? PyLong_AsVoidPtr(handle.get()) : nullptr;
   return !PyErr_Occurred();

@@ -1,10 +1,11 @@
 // An array library, such as PyTorch: how its tensors are read, and where its work is queued.
 #pragma once
 
-#include "native/DLPack.h"
 #include "native/Object.h"
 
-#include "driver/calls/Call.h"
+#include "calls/CallArguments.h"
+
+#include <dlpack/dlpack.h>
 
 namespace tkc::python {
 
@@ -29,7 +30,7 @@ public:
   /// Reads a tensor of any library, for use on this one's current stream. The address is good while
   /// `value` and `keepAlive` last. Messages speak of `parameter`.
   bool read(PyObject *value, const check::Signature::Parameter &parameter,
-            driver::StoredTensor &tensor, int &ordinal, Object &keepAlive) const;
+            calls::StoredTensor &tensor, int &ordinal, Object &keepAlive) const;
   /// A tuple of functions, which say of a tensor that it is to be screened out; or None if all are.
   Object marks(Screening screening) const;
   /// Whether the library has anything to screen for, and wants to hear of writes.
@@ -54,7 +55,7 @@ private:
   // Its attributes of these names. Null if it does not track its tensors.
   PyObject *marks_ = nullptr, *lazyMarks_ = nullptr, *noteWrites_ = nullptr;
   llvm::SmallVector<PyObject *, 2> plainTypes_;
-  const dlpack::Exchange *exchange_ = nullptr;
+  const DLPackExchangeAPI *exchange_ = nullptr;
 };
 
 /// Reads a tuple of integers.

@@ -4,9 +4,9 @@
 #include "native/Unlocked.h"
 
 #include "check/FileSnapshot.h"
-#include "driver/Embedded.h"
-#include "driver/Toolkit.h"
 #include "support/InternalError.h"
+#include "toolchain/Embedded.h"
+#include "toolchain/Toolkit.h"
 
 namespace tkc::python {
 namespace {
@@ -65,18 +65,18 @@ PyObject *openProgram(PyObject *, PyObject *arguments) {
   if (saved != Py_None && !readFiles(saved, files)) return nullptr;
   auto snapshot = saved == Py_None ? check::FileSnapshot() : check::FileSnapshot(std::move(files));
 
-  auto program = std::make_shared<driver::LoadedProgram>();
+  auto program = std::make_shared<calls::LoadedProgram>();
   program->debug = debug != 0;
   program->tuningPath = tuning;
   Diagnostics diagnostics;
   llvm::Error outcome = withoutInterpreterLock([&]() -> llvm::Error {
     Sources &sources = program->sources;
-    auto input = text ? driver::Input::fromText(path, {text, size_t(size)}, folders, sources,
-                                                diagnostics, &snapshot)
-                      : driver::Input::load(path, folders, sources, diagnostics, &snapshot);
+    auto input = text ? program::Input::fromText(path, {text, size_t(size)}, folders, sources,
+                                                 diagnostics, &snapshot)
+                      : program::Input::load(path, folders, sources, diagnostics, &snapshot);
     if (llvm::Error error = std::move(input).moveInto(program->input); error || !*tuning)
       return error;
-    return driver::readTuningFile(tuning, sources, diagnostics).moveInto(program->tuning);
+    return tune::readTuningFile(tuning, sources, diagnostics).moveInto(program->tuning);
   });
   if (!report(std::move(outcome), diagnostics, Stage::Compiling)) return nullptr;
   Object kernels = tupleOf(program->input->kernels(), [&](const check::Signature &signature) {
@@ -105,7 +105,7 @@ PyObject *tune(PyObject *, PyObject *arguments) {
                         &named, &schedules, &seconds))
     return nullptr;
   Kernel *kernel = unwrap(capsule);
-  const driver::TuneOptions options{.schedules = schedules != 0, .seconds = seconds};
+  const tune::TuneOptions options{.schedules = schedules != 0, .seconds = seconds};
   return kernel ? kernel->tune(positional, named, options).release() : nullptr;
 }
 
@@ -124,15 +124,16 @@ PyObject *describeCall(PyObject *, PyObject *arguments) {
 }
 
 PyObject *standardLibrary(PyObject *, PyObject *) {
-  return tupleOf(driver::standardLibrary(),
-                 [](const driver::EmbeddedFile &file) { return makeTuple(file.path, file.text); })
+  return tupleOf(
+             toolchain::standardLibrary(),
+             [](const toolchain::EmbeddedFile &file) { return makeTuple(file.path, file.text); })
       .release();
 }
 
 PyObject *addPackageFolders(PyObject *, PyObject *tuple) {
   std::vector<std::string> folders;
   if (!readPaths(tuple, folders)) return nullptr;
-  for (std::string &folder : folders) driver::addPackageFolder(std::move(folder));
+  for (std::string &folder : folders) toolchain::addPackageFolder(std::move(folder));
   return Object::none().release();
 }
 
@@ -149,8 +150,8 @@ PyObject *guarded(PyObject *module, Parameters... parameters) {
   } catch (const std::bad_alloc &) {
     return PyErr_NoMemory();
   } catch (const std::exception &error) {
-    report(driver::failure(std::string("internal error: ") + error.what(),
-                           "this is a bug in tkc, not in your program"),
+    report(failure(std::string("internal error: ") + error.what(),
+                   "this is a bug in tkc, not in your program"),
            {}, Stage::Internal);
     return nullptr;
   }
@@ -189,6 +190,13 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tkc._native", nullptr, -1, met
 
 PyMODINIT_FUNC PyInit__native() {
   tkc::throwOnInternalErrors();
+  tkc::optionNames() = {.define = "",
+                        .betweenDefines = ", ",
+                        .arch = "arch=",
+                        .defines = "a keyword",
+                        .includeFolder = "`include=`",
+                        .simulator = "CPU tensors under `tkc.simulate()`",
+                        .interpreter = "CPU tensors"};
   tkc::python::Object module(PyModule_Create(&tkc::python::definition));
   if (!module || PyModule_AddStringConstant(module.get(), "version", TKC_VERSION) != 0)
     return nullptr;

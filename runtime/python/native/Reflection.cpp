@@ -36,12 +36,12 @@ Object formula(const ir::Kernel &kernel, const ir::Value *value, int depth = 0) 
                    }));
 }
 
-bool readTensor(PyObject *fields, driver::CallArgument &argument) {
+bool readTensor(PyObject *fields, calls::CallArgument &argument) {
   if (fields == Py_None) return true;
   const char *element = nullptr;
   PyObject *shape = nullptr;
   if (!PyArg_ParseTuple(fields, "sO", &element, &shape)) return false;
-  auto &tensor = argument.emplace<driver::StoredTensor>();
+  auto &tensor = argument.emplace<calls::StoredTensor>();
   tensor.element = parseElementType(element).value_or(ElementType::U8);
   return readIntegers(shape, tensor.shape);
 }
@@ -72,7 +72,7 @@ Object Kernel::signature() const {
 }
 
 const ir::Kernel *Kernel::instantiate(PyObject *tensors, PyObject *settings, int ordinal) {
-  driver::Call call;
+  calls::CallArguments call;
   uint64_t seed = 0;
   if (!chooseExecutor(ordinal, call.executor, seed)) return nullptr;
   call.arguments.resize(callable_.signature().parameters.size());

@@ -17,7 +17,7 @@ using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr const char *kLowered = R"(kernel k(
+constexpr const char *kKernel = R"(kernel k(
     ends: tensor<i32[?]>, parts: i32 = 2, x: tensor<f32[?, ?]>, result y: tensor<f32[?]> = 1.0) {
   %B = extent {parameter = 0, axis = 0, offset = 1} : i32
   %N = extent {parameter = 2, axis = 1} : i32
@@ -32,14 +32,13 @@ constexpr const char *kLowered = R"(kernel k(
   %2 = le %parts, %sms : bool
   require %2 {text = "too many parts"}
   %work = temp %parts {bits = 7} : tensor<u8[?]>
-  %map = tensor_map %x {axes = [1, 0], box = [8, 8], swizzle = 0, ragged = 1} : tensor_map
   %3 = floordiv %N, %B {wrap} : i32
-  %4 = cast %3 : f32
-  estimate %4
-  estimate %4
-  grid %B {
-    %5 = add %N, %one : i32
-    %6 = load %work, %5 {dims = [-1]} : u8
+  grid {
+    parallel %B (%i: i32) {
+      %5 = add %N, %one : i32
+      %6 = load %work, %5 {dims = [-1]} : u8
+      yield
+    }
     yield
   }
 })";
@@ -60,13 +59,10 @@ public:
         fmt::format("fill {} with {}", tensor.address, toDouble(bits, tensor.geometry.element)));
     return llvm::Error::success();
   }
-  llvm::Expected<TensorMap> makeTensorMap(const ir::Op &, const DeviceTensor &tensor) override {
-    calls.push_back(fmt::format("map {}", tensor.address));
-    return TensorMap();
-  }
-  llvm::Error launch(const ir::Op &, int64_t ctas, llvm::ArrayRef<HostValue> arguments) override {
-    calls.push_back(fmt::format("launch {} with {}, {}", ctas, std::get<Bits>(arguments[0]),
-                                std::get<DeviceTensor>(arguments[1]).address));
+  llvm::Error launch(const ir::Op &, llvm::ArrayRef<HostValue> arguments) override {
+    calls.push_back(fmt::format("launch with {}, {}, {}", std::get<Bits>(arguments[0]),
+                                std::get<Bits>(arguments[1]),
+                                std::get<DeviceTensor>(arguments[2]).address));
     return llvm::Error::success();
   }
 };
@@ -77,7 +73,7 @@ protected:
     kernels_ = ir::parse(sources_.add("test.ir", text), diagnostics_);
     ASSERT_EQ(complaints(), "");
   }
-  void SetUp() override { load(kLowered); }
+  void SetUp() override { load(kKernel); }
 
   std::string complaints() {
     std::string text;
@@ -129,6 +125,12 @@ TEST_F(Host, ExplainsWhatDisagrees) {
 }
 
 TEST_F(Host, KeepsExtentsWithinTheLimits) {
+  load(R"(kernel k(x: tensor<f32[?, ?]>) {
+    %B = extent {parameter = 0, axis = 0} : i32
+    %N = extent {parameter = 0, axis = 1} : i32
+    %x = parameter %B, %N {parameter = 0} : tensor<f32[?, ?]>
+    %map = tensor_map %x {axes = [1, 0], box = [8, 8], swizzle = 0, ragged = 1} : tensor_map
+  })");
   EXPECT_EQ(refusalOf({.shapes = {{"x", {kMaxCutExtent, kMaxExtent}}}}), "");
   EXPECT_THAT(refusalOf({.shapes = {{"x", {1, kMaxExtent + 1}}}}),
               HasSubstr("the limit is 2146435072"));
@@ -138,17 +140,12 @@ TEST_F(Host, KeepsExtentsWithinTheLimits) {
 TEST_F(Host, AsksTheDeviceInOrder) {
   ASSERT_TRUE(run({.shapes = {{"x", {3, 8}}}})) << complaints();
   EXPECT_THAT(device_.calls, ElementsAre("fill 3000 with 1", "allocate 2", "fill 9000 with 7",
-                                         "map 2000", "launch 3 with 8, 9000"));
+                                         "launch with 3, 8, 9000"));
 }
 
-TEST_F(Host, LaunchesNothingWithoutCtasAndLetsWrappingOpsDivideByZero) {
+TEST_F(Host, LetsWrappingOpsDivideByZero) {
   ASSERT_TRUE(run({.shapes = {{"x", {0, 8}}}})) << complaints();
-  EXPECT_EQ(device_.calls.back(), "map 2000");
-}
-
-TEST_F(Host, SumsEstimates) {
-  EXPECT_EQ(dryRun(*kernels_[0], bindTo({.shapes = {{"x", {2, 10}}}}).value(), 4, diagnostics_),
-            10.0);
+  EXPECT_EQ(device_.calls.back(), "launch with 0, 8, 9000");
 }
 
 TEST_F(Host, TouchesNothingIfACheckFails) {

@@ -1,0 +1,257 @@
+// `tkc run`
+#include "calls/Runner.h"
+#include "driver/Invocation.h"
+#include "launch/devices/Gpu.h"
+#include "launch/devices/SimulatedGpu.h"
+#include "program/Comparison.h"
+#include "program/Interpret.h"
+#include "toolchain/Folders.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace tkc::driver {
+namespace {
+
+/// How many of a result's elements are printed.
+constexpr int64_t kShownElements = 6;
+
+std::vector<TensorOutput> outputsTo(const program::Assignments &files) {
+  std::vector<TensorOutput> outputs;
+  for (const auto &[name, path] : files) outputs.push_back({path, name, {}});
+  return outputs;
+}
+
+/// `c: bf16[2, 8] = 1, 2, 3, 4, 5, 6, ...`
+std::string preview(const std::string &tensorName, const HostTensor &tensor) {
+  std::string text = fmt::format("{}: {}[{}]", tensorName, name(tensor.element()),
+                                 fmt::join(tensor.shape(), ", "));
+  const int64_t elements = tensor.geometry().elements();
+  for (int64_t i = 0; i < std::min(elements, kShownElements); ++i)
+    text += (i == 0 ? " = " : ", ") +
+            program::formatRounded(tensor.get(unravel(i, tensor.shape())), tensor.element());
+  return elements > kShownElements ? text + ", ..." : text;
+}
+
+class Run {
+public:
+  Run(const RunOptions &options, Session &session, const Selection &program)
+      : options_(options), session_(session), diagnostics_(session.diagnostics), program_(program) {
+  }
+
+  llvm::Error execute() {
+    if (llvm::Error error = prepare()) return error;
+    if (llvm::Error error = options_.on == "ref" ? runInterpreted() : runCompiled()) return error;
+    if (options_.build.listChoices) return llvm::Error::success();
+    for (TensorOutput &output : outputs_) output.tensor = tensors_[*indexOf(output.name)];
+    return writeTensorFiles(outputs_);
+  }
+
+private:
+  /// The choice that the interpreter runs. All have the same parameters.
+  const ir::Kernel &kernel() const { return *choices_[options_.build.choice.value_or(0)]; }
+
+  std::optional<size_t> indexOf(const std::string &name) const {
+    for (const auto [index, parameter] : llvm::enumerate(kernel().parameters))
+      if (parameter.name == name) return index;
+    return std::nullopt;
+  }
+
+  llvm::Error prepare() {
+    program::Assignments outputs;
+    if (llvm::Error error = program::parseAssignments(options_.outputs, "--out").moveInto(outputs))
+      return error;
+    if (llvm::Error error = call_.name(program_, options_.inputs, outputs)) return error;
+    outputs_ = outputsTo(outputs);
+    if (llvm::Error error = checkTensorOutputs(outputs_)) return error;
+    if (llvm::Error error = instantiate()) return error;
+    if (llvm::Error error = call_.bind(program_, diagnostics_)) return error;
+    session_.flush();
+    return makeTensors(kernel(), binding_, call_.files, options_.seed).moveInto(tensors_);
+  }
+
+  llvm::Error instantiate() {
+    const bool firstChoiceOnly =
+        options_.on == "ref" && !options_.build.choice && !options_.build.listChoices;
+    if (llvm::Error error = call_.instantiate(program_, firstChoiceOnly, diagnostics_))
+      return error;
+    if (llvm::Error error = program::checkChoice(choices_, options_.build.choice)) return error;
+
+    for (const TensorOutput &output : outputs_)
+      if (!indexOf(output.name))
+        return usageError(fmt::format("`{}` is optional and was not given, so `--out` has nothing "
+                                      "to write",
+                                      output.name),
+                          fmt::format("add `--in {}=FILE`", output.name));
+    if ((options_.on == "ref" || options_.check) && program::isLowered(kernel()))
+      return usageError("the interpreter does not run IR that is lowered already");
+    return llvm::Error::success();
+  }
+
+  llvm::Error runInterpreted() {
+    if (options_.build.listChoices) {
+      for (const auto [index, choice] : llvm::enumerate(choices_)) printChoice(index, *choice);
+      return llvm::Error::success();
+    }
+    const int sms = options_.sms.value_or(program_.target->typicalSms);
+    if (!program::interpret(kernel(), binding_, tensors_, diagnostics_, {.smCount = sms}))
+      return diagnosed();
+    report(kernel(), "ref (the interpreter)");
+    if (options_.check)
+      llvm::outs() << "check: the interpreter is the reference, and found no fault\n";
+    return llvm::Error::success();
+  }
+
+  llvm::Expected<std::unique_ptr<launch::Device>> openDevice(std::string &cardName) const {
+    const Target &target = *program_.target;
+    if (options_.on == "gpu" || (options_.on.empty() && !options_.sms)) {
+      llvm::Expected<launch::Card> card = launch::findCardFor(target);
+      if (card) {
+        cardName = card->name;
+        return launch::Gpu::open(*card, target);
+      }
+      if (options_.on == "gpu") return card.takeError();
+      llvm::consumeError(card.takeError());
+    }
+    return launch::openSimulator(target, options_.seed, options_.sms);
+  }
+
+  llvm::Expected<calls::RunnerOptions> runnerOptions() const {
+    auto lowering = loweringOptions(options_.build, *program_.target);
+    if (!lowering) return lowering.takeError();
+    calls::RunnerOptions runner{*lowering, options_.build.variant == "general",
+                                options_.build.lineInfo || options_.build.debug};
+    if (llvm::Error error =
+            readTuning(options_.source, options_.build, session_).moveInto(runner.tuning))
+      return error;
+    runner.assemble = options_.build.ptxasReport && options_.on == "sim";
+    runner.onSource = [this](const toolchain::DeviceSource &source) {
+      return dump(source.name, source.text);
+    };
+    runner.onCode = [this](const toolchain::DeviceSource &source,
+                           const toolchain::DeviceCode &code) {
+      session_.flush();
+      if (options_.build.ptxasReport) llvm::errs() << code.log << '\n';
+      const std::string stem = llvm::StringRef(source.name).rsplit('.').first.str();
+      return llvm::joinErrors(dump(stem + ".ptx", code.ptx), dump(stem + ".cubin", code.cubin));
+    };
+    return runner;
+  }
+
+  llvm::Error dump(const std::string &name, const std::string &contents) const {
+    if (options_.dumpFolder.empty() || contents.empty()) return llvm::Error::success();
+    if (llvm::Error error = toolchain::createFolders(options_.dumpFolder)) return error;
+    // An earlier dump is device code alone, or has the symbol of the kernel's first grid.
+    const auto isDump = [&](llvm::StringRef old) {
+      return old == contents ||
+             (name.ends_with(".cu") ? old.starts_with("#include \"tk/device.cuh\"\n")
+                                    : old.contains("_grid0"));
+    };
+    const std::string path = joinPath(options_.dumpFolder, name);
+    if (llvm::Error error = checkReplaceable(path, isDump)) return error;
+    return writeFile(path, contents);
+  }
+
+  llvm::Expected<std::vector<interp::DeviceTensor>> upload(launch::Device &device) const {
+    std::vector<interp::DeviceTensor> uploaded(tensors_.size());
+    for (auto [parameter, from, to] : llvm::zip_equal(kernel().parameters, tensors_, uploaded)) {
+      if (!parameter.type.isTensor()) continue;
+      if (llvm::Error error = uploadTensor(device, from, parameter.name).moveInto(to)) return error;
+    }
+    return uploaded;
+  }
+
+  llvm::Error download(launch::Device &device,
+                       llvm::ArrayRef<interp::DeviceTensor> uploaded) const {
+    if (llvm::Error error = device.synchronize()) return error;
+    for (auto [parameter, from, to] : llvm::zip_equal(kernel().parameters, uploaded, tensors_))
+      if (interp::isWritten(parameter))
+        if (llvm::Error error = device.download(to.data(), from.address, from.geometry.bytes()))
+          return error;
+    return llvm::Error::success();
+  }
+
+  llvm::Error runCompiled() {
+    llvm::Expected<calls::RunnerOptions> options = runnerOptions();
+    if (!options) return options.takeError();
+    llvm::Expected<std::unique_ptr<launch::Device>> opened = openDevice(options->card);
+    if (!opened) return opened.takeError();
+    launch::Device &device = **opened;
+    auto uploaded = upload(device);
+    if (!uploaded) return uploaded.takeError();
+
+    calls::Runner runner(choices_, device, std::move(*options));
+    if (options_.build.listChoices) {
+      auto variants = runner.variantsFor(*uploaded, diagnostics_);
+      if (!variants) return variants.takeError();
+      for (const program::Variant &variant : *variants)
+        printChoice(variant.choice, *variant.kernel);
+      return llvm::Error::success();
+    }
+
+    std::vector<HostTensor> reference;
+    if (options_.check)
+      if (llvm::Error error = copyWritten(kernel(), tensors_).moveInto(reference)) return error;
+    llvm::Expected<const program::Variant &> variant =
+        runner.run(binding_, *uploaded, diagnostics_);
+    if (!variant) return variant.takeError();
+    if (llvm::Error error = download(device, *uploaded)) return error;
+    report(*variant->kernel, device.description());
+    if (!options_.check) return llvm::Error::success();
+    return check(reference, *choices_[variant->choice], device.smCount());
+  }
+
+  llvm::Error check(llvm::ArrayRef<HostTensor> reference, const ir::Kernel &ran, int sms) {
+    // The choice that ran may meet a `require` that the first does not.
+    Diagnostics ignored;
+    const ir::Kernel &definition =
+        interp::dryRun(kernel(), binding_, sms, ignored) ? kernel() : ran;
+    if (!program::interpret(definition, binding_, reference, diagnostics_, {sms, &llvm::nulls()}))
+      return diagnosed();
+    const double tolerance = std::max(program::toleranceOf(definition), program::toleranceOf(ran));
+    for (auto [parameter, got, wanted] : llvm::zip_equal(ran.parameters, tensors_, reference)) {
+      if (!interp::isWritten(parameter)) continue;
+      const program::Comparison comparison = program::compare(got, wanted, tolerance);
+      llvm::outs() << fmt::format("check: {} {}: {}\n", parameter.name,
+                                  comparison.agrees ? "ok" : "FAILED", comparison.text);
+      if (!comparison.agrees)
+        diagnostics_.error(parameter.location, "check-failed",
+                           fmt::format("`{}` differs from the interpreter's: {}", parameter.name,
+                                       comparison.text));
+    }
+    return diagnostics_.hasErrors() ? diagnosed() : llvm::Error::success();
+  }
+
+  void report(const ir::Kernel &ran, const std::string &where) const {
+    session_.flush();
+    llvm::outs() << fmt::format("ran {} on {}{}\n", ran.name, where, call_.describeValues(ran));
+    for (const auto [parameter, tensor] : llvm::zip_equal(ran.parameters, tensors_))
+      if (interp::isWritten(parameter)) llvm::outs() << preview(parameter.name, tensor) << '\n';
+    llvm::outs().flush();
+  }
+
+  const RunOptions &options_;
+  Session &session_;
+  Diagnostics &diagnostics_;
+  const Selection &program_;
+  Invocation call_;
+  const program::Choices &choices_ = call_.choices;
+  const interp::Binding &binding_ = call_.binding;
+  std::vector<HostTensor> tensors_;
+  std::vector<TensorOutput> outputs_;
+};
+
+} // namespace
+
+llvm::Error execute(const RunOptions &options, Session &session) {
+  session.showsRemarks = options.build.remarks;
+  if (options.on == "gpu" && options.sms)
+    return usageError("`--sms` is for the simulator and the interpreter; a GPU has its own");
+  llvm::Expected<Selection> program = openProgram(options.source, session);
+  if (!program) return program.takeError();
+  return Run(options, session, *program).execute();
+}
+
+} // namespace tkc::driver

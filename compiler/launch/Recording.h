@@ -1,0 +1,79 @@
+// A launch list, carried out for one call's sizes, with the tensors' addresses left open.
+#pragma once
+
+#include "launch/devices/Device.h"
+
+#include <variant>
+
+namespace tkc::launch {
+
+/// The address of each of a kernel's parameters, and then of each temp. Those of scalars are
+/// ignored.
+using Buffers = llvm::SmallVector<uint64_t, 24>;
+
+/// It serves every call with the same shapes, strides and scalars, and the same addresses modulo
+/// 16. Replaying it evaluates nothing, allocates nothing and waits for nothing.
+struct Recording {
+  struct Address {
+    size_t buffer = 0;
+    int64_t offset = 0;
+
+    uint64_t in(llvm::ArrayRef<uint64_t> buffers) const { return buffers[buffer] + offset; }
+  };
+
+  struct SetBytes {
+    Address start;
+    uint8_t byte;
+    size_t bytes;
+  };
+
+  struct Launch {
+    /// An argument that holds an address: a tensor map, or else one that begins with it.
+    struct Patch {
+      size_t argument;
+      Address address;
+      std::optional<tk::MapDescription> map;
+    };
+
+    Function function;
+    unsigned ctas;
+    bool early;
+    /// The arguments' bytes, and where each starts. A tensor map is aligned as the driver needs.
+    std::vector<uint8_t> bytes;
+    llvm::SmallVector<uint32_t, 16> offsets;
+    std::vector<Patch> patches;
+  };
+
+  struct Print {
+    std::string line;
+  };
+
+  struct Temp {
+    std::string name;
+    size_t offset, bytes; ///< In the workspace.
+  };
+
+  std::vector<std::variant<SetBytes, Launch, Print>> commands;
+  std::vector<Temp> temps;
+  size_t workspaceBytes = 0;
+  /// The sum of the kernel's estimates; 0 if it has none.
+  double microseconds = 0;
+
+  /// Finds each function on `device`. `module` is the compiled kernel.
+  llvm::Error link(Device &device, const std::shared_ptr<Module> &module);
+
+  /// Adds the temps' addresses to those of the parameters.
+  void placeTemps(Buffers &buffers, uint64_t workspace) const {
+    for (const Temp &temp : temps) buffers.push_back(workspace + temp.offset);
+  }
+
+  /// Queues the commands, once they are linked. With `zeroed`, the temps hold zeros already.
+  llvm::Error replay(Device &device, llvm::ArrayRef<uint64_t> buffers, CUstream stream = nullptr,
+                     bool zeroed = false) const;
+
+  /// Replays on the default stream. Each temp is an allocation of its own, so that the simulator
+  /// can name it and guard its ends.
+  llvm::Error runWithNewTemps(Device &device, Buffers parameters) const;
+};
+
+} // namespace tkc::launch

@@ -1,0 +1,187 @@
+#include "program/Variants.h"
+
+#include "interp/Overlap.h"
+#include "ir/Text.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/ThreadPool.h"
+
+#include "tk/choice.h"
+
+#include <fmt/core.h>
+
+namespace tkc::program {
+namespace {
+
+/// The kernel's name in C, which always gets a suffix and so cannot be a keyword.
+std::string symbolStem(const ir::Kernel &kernel) {
+  std::string stem;
+  for (const char c : kernel.name)
+    stem += llvm::isAlnum(c) || c == '_' ? std::string(1, c) : llvm::toHex(llvm::StringRef(&c, 1));
+  // A kernel called `x_general` must not take the symbol of the general variant of `x`.
+  const llvm::StringRef ending = llvm::StringRef(stem).rtrim("_0123456789");
+  if (ending.ends_with("_general") || ending.ends_with("_choice") || ending.ends_with("_tuned"))
+    stem += "_0";
+  return stem.empty() || llvm::isDigit(stem[0]) ? "kernel_" + stem : stem;
+}
+
+/// Passes on why each of `misfits` does not fit: as errors if no other choice does.
+void reportMisfits(llvm::ArrayRef<Variant> misfits, size_t choices, bool fatal,
+                   Diagnostics &diagnostics) {
+  for (const Variant &misfit : misfits) {
+    for (Diagnostic diagnostic : misfit.diagnostics.all()) {
+      if (diagnostic.severity != Severity::Error) continue;
+      if (!fatal) diagnostic.severity = Severity::Remark;
+      if (choices > 1)
+        diagnostic.note(fmt::format("so choice {} ({}) {}", misfit.choice,
+                                    ir::describeConstants(*misfit.kernel),
+                                    fatal ? "cannot be used" : "is skipped"));
+      diagnostics.add(std::move(diagnostic));
+    }
+  }
+}
+
+} // namespace
+
+std::optional<launch::Recording> Variant::record(const launch::BoundCall &call,
+                                                 Diagnostics &refusal) const {
+  if (!list) list = std::make_unique<launch::LaunchList>(*kernel);
+  return launch::record(*list, call, refusal);
+}
+
+ParameterFacts usualFacts(const ir::Kernel &kernel) {
+  ParameterFacts facts;
+  for (const ir::Parameter &parameter : kernel.parameters) {
+    ir::TensorFacts &fact = facts.emplace_back();
+    if (!parameter.type.isTensor()) continue;
+    const int64_t width = parameter.type.shape.back();
+    fact.unitAxis = parameter.type.rank() - 1;
+    fact.aligned = parameter.blocked || width == ir::Type::kDynamic ||
+                   width * bitWidth(parameter.type.element) % 128 == 0;
+  }
+  return facts;
+}
+
+ParameterFacts factsOfTensors(const ir::Kernel &kernel,
+                              llvm::ArrayRef<interp::DeviceTensor> tensors) {
+  ParameterFacts facts(tensors.size());
+  for (auto [parameter, tensor, fact] : llvm::zip_equal(kernel.parameters, tensors, facts)) {
+    if (!parameter.type.isTensor()) continue;
+    const tk::Geometry geometry = runtimeGeometry(tensor);
+    fact.unitAxis = unit_axis(geometry);
+    fact.aligned = is_aligned(geometry, fact.unitAxis);
+  }
+  return facts;
+}
+
+Variant lowerVariant(std::unique_ptr<ir::Kernel> kernel, int choice, const ParameterFacts &facts,
+                     const std::string &suffix, const LoweringOptions &options) {
+  Variant variant{choice, std::move(kernel), {}};
+  if (isLowered(*variant.kernel)) return variant;
+  for (auto [parameter, fact] : llvm::zip_equal(variant.kernel->parameters, facts))
+    parameter.facts = fact;
+
+  passes::LowerOptions lowering;
+  lowering.debug = options.debug;
+  lowering.symbol = symbolStem(*variant.kernel) + suffix;
+  lowering.observer = options.observer;
+  lowering.afterPass = [&](std::string_view pass, const ir::Kernel &kernel) {
+    if (llvm::is_contained(options.printAfter, pass) ||
+        llvm::is_contained(options.printAfter, "all"))
+      llvm::errs() << fmt::format("# {} after {}\n{}\n", lowering.symbol, pass, ir::print(kernel));
+    return pass != options.stopAfter;
+  };
+  const bool fits =
+      passes::lowerKernel(*variant.kernel, *options.target, lowering, variant.diagnostics);
+  if (fits == variant.diagnostics.hasErrors())
+    internalError("the outcome of lowering disagrees with its diagnostics");
+  return variant;
+}
+
+llvm::Expected<std::vector<Variant>> lowerChoices(const Choices &choices,
+                                                  const ParameterFacts &facts,
+                                                  const LoweringOptions &options,
+                                                  Diagnostics &diagnostics) {
+  if (llvm::Error error = checkChoice(choices, options.choice)) return error;
+  std::vector<Variant> all;
+  for (int choice = 0; choice < std::ssize(choices); ++choice)
+    if (options.choice.value_or(choice) == choice)
+      all.push_back({choice, choices[choice]->clone()});
+  const auto lower = [&](Variant &variant) {
+    const std::string suffix = choices.size() > 1 ? fmt::format("_choice{}", variant.choice) : "";
+    variant = lowerVariant(std::move(variant.kernel), variant.choice, facts, suffix, options);
+  };
+  if (options.concurrent && all.size() > 1) {
+    llvm::DefaultThreadPool pool;
+    std::vector<std::shared_future<void>> lowered;
+    lowered.reserve(all.size());
+    for (Variant &variant : all) lowered.push_back(pool.async([&] { lower(variant); }));
+    for (const auto &each : lowered) each.get(); // Passes on an internal error.
+  } else {
+    llvm::for_each(all, lower);
+  }
+
+  std::vector<Variant> variants, misfits;
+  for (Variant &variant : all)
+    (variant.diagnostics.hasErrors() ? misfits : variants).push_back(std::move(variant));
+  reportMisfits(misfits, choices.size(), variants.empty(), diagnostics);
+  if (variants.empty()) return diagnosed();
+  return variants;
+}
+
+llvm::Expected<Variant> lowerGeneral(const Choices &choices, const LoweringOptions &options,
+                                     Diagnostics &diagnostics) {
+  if (llvm::Error error = checkChoice(choices, options.choice)) return error;
+  const ParameterFacts none(choices.front()->parameters.size());
+  std::vector<Variant> misfits;
+  for (int choice = static_cast<int>(choices.size()) - 1; choice >= 0; --choice) {
+    if (options.choice.value_or(choice) != choice) continue;
+    Variant variant = lowerVariant(choices[choice]->clone(), choice, none, "_general", options);
+    if (!variant.diagnostics.hasErrors()) {
+      reportMisfits(misfits, choices.size(), false, diagnostics);
+      return variant;
+    }
+    misfits.push_back(std::move(variant));
+  }
+  reportMisfits(misfits, choices.size(), true, diagnostics);
+  return diagnosed();
+}
+
+llvm::Expected<Pick> pickVariant(llvm::ArrayRef<Variant> variants, const launch::BoundCall &call,
+                                 Diagnostics &diagnostics) {
+  Pick pick;
+  Diagnostics firstRefusal;
+  for (const Variant &variant : variants) {
+    Diagnostics refusal;
+    std::optional<launch::Recording> recording = variant.record(call, refusal);
+    pick.microseconds.push_back(recording ? std::optional(recording->microseconds) : std::nullopt);
+    if (recording &&
+        (!pick.variant || tk::beats(recording->microseconds, pick.recording.microseconds))) {
+      pick.variant = &variant;
+      pick.recording = std::move(*recording);
+    }
+    if (!firstRefusal.hasErrors()) firstRefusal = std::move(refusal);
+  }
+  if (pick.variant) return pick;
+  append(diagnostics, firstRefusal);
+  return diagnosed();
+}
+
+llvm::Error checkChoice(const Choices &choices, std::optional<int> choice) {
+  if (!choice || (*choice >= 0 && *choice < std::ssize(choices))) return llvm::Error::success();
+  return usageError(fmt::format("`{}` has no choice {}; its last is {}", choices.front()->name,
+                                *choice, choices.size() - 1),
+                    "`--list-choices` shows those that fit");
+}
+
+bool isLowered(const ir::Kernel &kernel) {
+  return llvm::any_of(ir::collect(kernel.body, ir::OpKind::Grid),
+                      [](const ir::Op *grid) { return grid->has(ir::Attr::Symbol); });
+}
+
+void append(Diagnostics &to, const Diagnostics &from) {
+  for (const Diagnostic &diagnostic : from.all()) to.add(diagnostic);
+}
+
+} // namespace tkc::program

@@ -1,0 +1,162 @@
+// What each step of a kernel's launch list does. A printed launcher calls these functions, and so
+// does tkc when it records a call for the command line or Python, so all three follow one rule.
+#pragma once
+
+#include "tk/fill.cuh"
+#include "tk/tensor_map.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+namespace tk {
+
+/// How a device function is launched.
+struct LaunchShape {
+  unsigned threads, shared_bytes, cluster;
+  bool early; ///< It may start before the kernel ahead of it ends.
+};
+
+inline constexpr size_t kWorkspaceAlignment = 256;
+inline constexpr LaunchShape kFillShape = {FillJob::kThreads, 0, 1, false};
+
+/// To learn how many clusters fit, the driver is asked about an empty kernel with just so much
+/// shared memory that `ctas` CTAs share an SM. So the answer is known before any variant is
+/// compiled.
+inline LaunchShape probe_shape(int shared_bytes_per_sm, int cluster, int ctas) {
+  constexpr int kReservedPerCta = 1024, kAllocationUnit = 128;
+  const int bytes =
+      (shared_bytes_per_sm / ctas - kReservedPerCta) / kAllocationUnit * kAllocationUnit;
+  return {32, static_cast<unsigned>(bytes), static_cast<unsigned>(cluster), false};
+}
+
+/// A `temp` that has no place yet.
+inline Geometry shaped(const char *name, int bits, std::initializer_list<int64_t> shape) {
+  Geometry tensor;
+  tensor.name = name;
+  tensor.bits = bits;
+  tensor.rank = static_cast<int>(shape.size());
+  std::copy(shape.begin(), shape.end(), tensor.shape);
+  return tensor;
+}
+
+/// For a tensor that has elements. The words are as wide as the tensor's alignment allows, so a job
+/// also serves at any address with the same remainder by 16.
+inline FillJob describe_fill(const Geometry &tensor, u64 bits) {
+  static_assert(FillJob::kMaxAxes == kMaxRank && kBlockRows == 128 && kBlockColumns == 4);
+  const Footprint footprint(tensor);
+  FillJob job{};
+  job.address = footprint.base;
+  job.pattern = bits & ~u64{0} >> (64 - tensor.bits);
+  for (int width = tensor.bits; width < 64; width *= 2) job.pattern |= job.pattern << width;
+
+  u64 alignment = 16 | footprint.base | footprint.run_bytes, runs = 1;
+  job.axes = footprint.rank;
+  for (int axis = 0; axis < job.axes; ++axis) {
+    alignment |= job.stride_bytes[axis] = footprint.axes[axis].stride;
+    runs *= job.extents[axis] = footprint.axes[axis].extent;
+  }
+  job.word_bytes = static_cast<int>(alignment & (0 - alignment));
+  if (tensor.has_padding() && job.pattern != 0) {
+    const int last = tensor.rank - 1;
+    job.word_bytes = std::max(tensor.bits / 8, 1);
+    job.matrix_words = tensor.stored_extent(last - 1) * tensor.stored_extent(last);
+    job.blocks_across = tensor.stored_extent(last) / kBlockColumns;
+    job.rows = tensor.shape[last - 1];
+    job.columns = tensor.shape[last];
+  }
+  job.run_words = footprint.run_bytes / job.word_bytes;
+  job.words = job.run_words * runs;
+  return job;
+}
+
+/// Enough to keep every SM busy. Each thread loops over what is left.
+inline unsigned fill_ctas(const FillJob &job, int sm_count) {
+  const u64 needed = (job.words + FillJob::kThreads - 1) / FillJob::kThreads;
+  return static_cast<unsigned>(std::min(needed, u64{8} * sm_count));
+}
+
+/// The steps of one call. `Queue` is where they lead, and has:
+///
+///   static constexpr bool kQueues;  False if it only plans, and then it needs only the next.
+///   uint64_t place(const char *name, size_t offset, size_t bytes);  The address of a temp.
+///   Status queue_memset(uint64_t address, uint8_t byte, size_t bytes);
+///   Status queue_fill(const FillJob &job);
+///   Status encode(Map &map, const MapDescription &description, const char *name);
+///   Status queue_launch(Function &function, unsigned ctas, bool early, const Arguments &...);
+template <class Queue> class Steps : public Queue {
+public:
+  using Queue::Queue;
+
+  size_t workspace_bytes() const { return workspace_bytes_; }
+
+  /// Makes `tensor` row-major, in the next free part of the workspace. No two temps share a place.
+  Status temp(Geometry &tensor) {
+    TK_TRY(check_extents(tensor));
+    const int64_t bytes = tensor.make_contiguous();
+    if (bytes > kMaxWorkspaceBytes - static_cast<int64_t>(workspace_bytes_))
+      return TK_INVALID("the temp `%s` is larger than any device's memory", tensor.name);
+    tensor.address = this->place(tensor.name, workspace_bytes_, bytes);
+    tensor.written = true;
+    workspace_bytes_ += padded(bytes, kWorkspaceAlignment);
+    return {};
+  }
+
+  /// Sets every element, and zeroes the padding of a `blocked` tensor.
+  Status fill([[maybe_unused]] const Geometry &tensor, [[maybe_unused]] u64 bits) {
+    if constexpr (Queue::kQueues) {
+      if (tensor.empty()) return {};
+      const FillJob job = describe_fill(tensor, bits);
+      const auto byte = static_cast<uint8_t>(job.pattern);
+      if (job.axes == 0 && job.matrix_words == 0 && job.pattern == byte * 0x0101010101010101U)
+        return set_bytes(job.address, byte, job.words * job.word_bytes);
+      after_fill_ = true;
+      TK_TRY(this->queue_fill(job));
+    }
+    return {};
+  }
+
+  /// For a `blocked` result that has no fill. The kernel writes only its elements.
+  Status clear_padding(const Geometry &tensor) {
+    return tensor.has_padding() ? fill(tensor, 0) : Status();
+  }
+
+  template <class Map>
+  Status map([[maybe_unused]] Map &map, const Geometry &tensor, const MapLayout &layout) {
+    if (layout.ragged >= 0) TK_TRY(check_ragged_extent(tensor, layout.axes[layout.ragged]));
+    if (tensor.empty() && spare_.rank == 0) {
+      spare_ = shaped("an empty tensor", 8, {kSpareBytes});
+      TK_TRY(temp(spare_));
+      if constexpr (Queue::kQueues) TK_TRY(set_bytes(spare_.address, 0, kSpareBytes));
+    }
+    if constexpr (Queue::kQueues)
+      TK_TRY(this->encode(map, describe_map(tensor, layout, spare_.address), tensor.name));
+    return {};
+  }
+
+  template <class Function, class... Arguments>
+  Status run([[maybe_unused]] Function &function, [[maybe_unused]] int64_t ctas,
+             [[maybe_unused]] const Arguments &...arguments) {
+    if constexpr (Queue::kQueues) {
+      if (ctas <= 0) return {};
+      // A launch can overlap only a kernel that expects it, not a fill.
+      const bool early = function.shape.early && !after_fill_;
+      after_fill_ = false;
+      TK_TRY(this->queue_launch(function, static_cast<unsigned>(ctas), early, arguments...));
+    }
+    return {};
+  }
+
+private:
+  static constexpr int64_t kMaxWorkspaceBytes = int64_t{1} << 46;
+
+  Status set_bytes(uint64_t address, uint8_t byte, size_t bytes) {
+    after_fill_ = true;
+    return this->queue_memset(address, byte, bytes);
+  }
+
+  size_t workspace_bytes_ = 0;
+  Geometry spare_; ///< What the maps of empty tensors point at.
+  bool after_fill_ = false;
+};
+
+} // namespace tk
