@@ -65,6 +65,12 @@ constexpr llvm::StringLiteral kThreadBuiltIns[] = {
     "threadIdx", "blockIdx", "blockDim", "gridDim",      "__shfl",    "__sync", "__ballot",
     "__any",     "__all",    "__match_", "__activemask", "__reduce_", "atomic", "clock"};
 
+/// The same in inline PTX.
+constexpr llvm::StringLiteral kThreadPtx[] = {
+    "%tid",  "%ntid",      "%laneid",      "%lanemask", "%warpid",   "%ctaid",    "%nctaid",
+    "%smid", "%clock",     "%globaltimer", "shfl.",     "vote.",     "match.",    "redux.",
+    "atom.", "activemask", "bar.sync",     ".shared",   "st.global", "red.global"};
+
 json::Value textOf(llvm::StringRef text) {
   return json::isUTF8(text) ? text.str() : json::fixUTF8(text);
 }
@@ -136,7 +142,9 @@ public:
       if (std::string found = inspect(*statement); !found.empty()) return found;
       llvm::append_range(pending_, statement->children());
     }
-    return "";
+    if (!exposed_ || !writesIndirectly_) return "";
+    return "may change the variable `" + exposed_->getNameAsString() +
+           "` through a pointer or a reference";
   }
 
 private:
@@ -153,6 +161,10 @@ private:
       return checkWrite(op->getLHS());
     if (const auto *op = dyn_cast<UnaryOperator>(&statement); op && op->isIncrementDecrementOp())
       return checkWrite(op->getSubExpr());
+    if (const auto *op = dyn_cast<CXXOperatorCallExpr>(&statement); op && op->isAssignmentOp())
+      return checkWrite(op->getArg(0));
+    if (const auto *assembly = dyn_cast<GCCAsmStmt>(&statement)) return checkPtx(*assembly);
+    noteExposures(statement);
     const auto *reference = dyn_cast<DeclRefExpr>(&statement);
     if (!reference) return "";
     const ValueDecl *used = reference->getDecl();
@@ -165,20 +177,63 @@ private:
     return perThread && !isInText(sources_, used->getLocation()) ? "uses `" + name + "`" : "";
   }
 
-  static std::string checkWrite(const Expr *target) {
-    target = target->IgnoreParenCasts();
-    if (const auto *element = dyn_cast<ArraySubscriptExpr>(target))
-      return checkWrite(element->getBase());
-    if (const auto *member = dyn_cast<MemberExpr>(target)) return checkWrite(member->getBase());
-    const auto *reference = dyn_cast<DeclRefExpr>(target);
-    const auto *variable = reference ? dyn_cast<VarDecl>(reference->getDecl()) : nullptr;
-    if (!variable || !variable->hasGlobalStorage()) return "";
-    return "changes the variable `" + variable->getNameAsString() + "`";
+  /// The variable that `place` is, or is a part of; null if a pointer leads to it.
+  static const VarDecl *variableOf(const Expr *place) {
+    place = place->IgnoreParenCasts();
+    if (const auto *element = dyn_cast<ArraySubscriptExpr>(place))
+      return variableOf(element->getBase());
+    if (const auto *member = dyn_cast<MemberExpr>(place)) return variableOf(member->getBase());
+    const auto *reference = dyn_cast<DeclRefExpr>(place);
+    return reference ? dyn_cast<VarDecl>(reference->getDecl()) : nullptr;
+  }
+
+  static bool allowsWrites(QualType type) {
+    return type->isPointerOrReferenceType() && !type->getPointeeType().isConstQualified();
+  }
+
+  std::string checkWrite(const Expr *target) {
+    const VarDecl *variable = variableOf(target);
+    if (variable && variable->hasGlobalStorage())
+      return "changes the variable `" + variable->getNameAsString() + "`";
+    writesIndirectly_ |= !variable || allowsWrites(variable->getType());
+    return "";
+  }
+
+  std::string checkPtx(const GCCAsmStmt &assembly) {
+    const std::string text = assembly.getAsmString();
+    for (const llvm::StringRef word : kThreadPtx)
+      if (llvm::StringRef(text).contains(word))
+        return "uses `" + word.trim('.').str() + "` in its PTX";
+    for (const Expr *output : assembly.outputs())
+      if (std::string found = checkWrite(output); !found.empty()) return found;
+    return "";
+  }
+
+  /// Finds where a global variable is handed to a pointer or a reference that could change it.
+  void noteExposures(const Stmt &statement) {
+    const auto note = [&](QualType to, const Expr *from) {
+      const VarDecl *variable = from && allowsWrites(to) ? variableOf(from) : nullptr;
+      if (variable && variable->hasGlobalStorage()) exposed_ = variable;
+    };
+    if (const auto *op = dyn_cast<UnaryOperator>(&statement); op && op->getOpcode() == UO_AddrOf)
+      note(op->getType(), op->getSubExpr());
+    if (const auto *declared = dyn_cast<DeclStmt>(&statement))
+      for (const Decl *declaration : declared->decls())
+        if (const auto *variable = dyn_cast<VarDecl>(declaration))
+          note(variable->getType(), variable->getInit());
+    if (const auto *call = dyn_cast<CallExpr>(&statement); call && call->getDirectCallee())
+      for (const auto [parameter, argument] :
+           llvm::zip(call->getDirectCallee()->parameters(), call->arguments()))
+        note(parameter->getType(), argument);
+    if (const auto *call = dyn_cast<CXXMemberCallExpr>(&statement); call && call->getMethodDecl())
+      note(call->getMethodDecl()->getThisType(), call->getImplicitObjectArgument());
   }
 
   const SourceManager &sources_;
   llvm::SmallVector<const Stmt *> pending_;
   llvm::SmallPtrSet<const FunctionDecl *, 8> seen_;
+  const VarDecl *exposed_ = nullptr;
+  bool writesIndirectly_ = false;
 };
 
 class Surveyor : public SemaConsumer {
