@@ -39,8 +39,12 @@ void printLoop(Printer &p, const Op &loop) {
   if (loop.is(For)) {
     const Value *trips = loop.operand(0);
     const std::string trip = p.declare(body.argument(0), "trip");
-    p.open("{}for ({} {} = 0; {} < {}; ++{})", p.multiplies ? "TK_ROLLED " : "",
-           Printer::typeOf(trips), trip, trip, p.code(trips).at(Code::Sum), trip);
+    std::vector<std::string> tests;
+    if (!ir::isUnbounded(loop))
+      tests.push_back(fmt::format("{} < {}", trip, p.code(trips).at(Code::Sum)));
+    if (loop.has(Attr::Exits)) tests.push_back(variables.front());
+    p.open("{}for ({} {} = 0; {}; ++{})", p.multiplies ? "TK_ROLLED " : "", Printer::typeOf(trips),
+           trip, conjunction(tests), trip);
   } else if (const Op *test = loop.body().front(); test->has(ir::kElementwise) &&
                                                    test->next()->is(Condition) &&
                                                    test->next()->operand(0) == test->result()) {
@@ -53,7 +57,7 @@ void printLoop(Printer &p, const Op &loop) {
     p.line("if (!{}) break;", p.code(loop.body().back()->operand(0)).at(Code::Unary));
   }
   printBlock(p, body);
-  touchHeldOperands(p, loop);
+
   printYield(p, body, variables);
   p.close();
 }
@@ -90,31 +94,32 @@ void printIf(Printer &p, const Op &branch) {
 
 /// The roles are the branches of one `if`, which is what lets ptxas move registers between them.
 void printRole(Printer &p, const Op &role) {
-  const llvm::ArrayRef<int64_t> warps = role.integers(Attr::Warps);
-  const bool first = !role.previous() || !role.previous()->is(Role);
+  const ir::WarpRange warps = ir::WarpRange::of(role);
+  const bool first = !role.previous() || !role.previous()->is(RoleBody);
   if (first)
-    p.open("if (warp >= {})", warps[0]);
+    p.open("if (warp >= {})", warps.first);
   else
-    p.reopen(role.next()->is(Role) ? fmt::format("else if (warp >= {})", warps[0]) : "else");
-  if (!role.text(Attr::Text).empty())
-    p.line("// The {} role: {}.", role.text(Attr::Text),
-           warps[2] == 1 ? fmt::format("warp {}", warps[0])
-                         : fmt::format("warps {} to {}", warps[0], warps[0] + warps[2] - 1));
+    p.reopen(role.next()->is(RoleBody) ? fmt::format("else if (warp >= {})", warps.first) : "else");
+  if (role.has(Attr::Role))
+    p.line("// The {} role: {}.", spelling(ir::roleOf(role)),
+           warps.active == 1
+               ? fmt::format("warp {}", warps.first)
+               : fmt::format("warps {} to {}", warps.first, warps.first + warps.active - 1));
   const int64_t threads = p.grid.integer(Attr::Threads) * p.grid.integer(Attr::Ctas);
   if (role.has(Attr::Registers))
     p.line("tk::{}_registers<{}>();",
            role.integer(Attr::Registers) * threads > p.target.registersPerSm ? "take" : "give_up",
            role.integer(Attr::Registers));
-  if (warps[2] < warps[1]) p.line("if (warp >= {}) return;", warps[0] + warps[2]);
-  p.firstWarp = warps[0];
-  p.barrier = 1;
-  if (role.text(Attr::Text).starts_with("task")) { // It counts its warps from 0.
+  if (warps.active < warps.count) p.line("if (warp >= {}) return;", warps.first + warps.active);
+  p.firstWarp = warps.first;
+
+  if (ir::isTask(ir::roleOf(role))) { // It counts its warps from 0.
     const std::string own = p.fresh("own_warp");
-    p.line("const int {0} = warp % {1}, warp = {0};", own, warps[1]);
-    p.barrier += std::exchange(p.firstWarp, 0) / warps[1];
+    p.line("const int {0} = warp % {1}, warp = {0};", own, warps.count);
+    p.firstWarp = 0;
   }
   printBlock(p, role.body());
-  if (!role.next()->is(Role)) p.close();
+  if (!role.next()->is(RoleBody)) p.close();
 }
 
 /// A printf conversion, and its argument.
@@ -187,7 +192,7 @@ bool printControl(Printer &p, const Op &op) {
   case For:
   case While: printLoop(p, op); return true;
   case If: printIf(p, op); return true;
-  case Role: printRole(p, op); return true;
+  case RoleBody: printRole(p, op); return true;
   case Print: printPrint(p, op); return true;
   case Assert: printAssert(p, op); return true;
   default: return false;

@@ -19,7 +19,8 @@ std::string columnsOf(const Op &grid) {
 
 void printStart(Printer &p) {
   std::vector<Op *> channels = ir::collect(p.grid.body(), Channel);
-  llvm::erase_if(channels, [](const Op *channel) { return !channel->has(Attr::Arrivals); });
+  llvm::erase_if(channels,
+                 [](const Op *channel) { return !ir::ChannelOp{*channel}.hasBarriers(); });
   ir::Values maps = ir::deviceArguments(p.grid);
   llvm::erase_if(maps, [](const Value *value) { return !value->definedBy(TensorMap); });
   if (!maps.empty()) {
@@ -42,79 +43,79 @@ void printStart(Printer &p) {
   if (p.grid.has(Attr::Early)) p.line("tk::await_previous_kernel();");
 }
 
-void printBulkLoad(Printer &p, const Op &op) {
-  const std::string channel = p(op.operand(2)), slot = p(op.operand(3));
+void printTmaLoad(Printer &p, const Op &op) {
+  const ir::TmaOp box{op};
+  const std::string channel = p(box.channel()), slot = p(box.slot());
   if (op.has(Attr::Bytes)) p.line("{}.expect({}, {});", channel, slot, op.integer(Attr::Bytes));
-  const bool pair = op.operand(2)->def()->has(Attr::Pair);
+  const bool pair = ir::ChannelOp{*box.channel()->def()}.paired();
   p.line("tk::tma_load{}({}, {}, {{{}}}, {}.full{}({}){});",
          op.has(Attr::Multicast) || pair
              ? fmt::format("<{}{}>", op.integer(Attr::Multicast, 1),
-                           pair ? fmt::format(", true, {}", op.integer(Attr::Span, 1)) : "")
+                           pair ? fmt::format(", true, {}", op.integer(Attr::RankStep, 1)) : "")
              : "",
-         p(op.operand(1)), p(op.operand(0)), list(p, op.operands().drop_front(5)), channel,
+         p(box.shared()), p(op.operand(0)), list(p, box.coordinates()), channel,
          pair ? "_of_pair" : "", slot,
-         ir::constantInt(op.operand(4)) == 0 ? "" : ", " + p(op.operand(4)));
+         ir::constantInt(box.readOnce()) == 0 ? "" : ", " + p(box.readOnce()));
 }
 
-bool printChannelOp(Printer &p, const Op &op) {
-  const auto call = [&](const std::string &method) {
-    return fmt::format("{}.{}", p(op.operand(0)), method);
-  };
+/// In one CTA.
+int64_t mathWarps(const Printer &p) {
+  const Op *last = p.grid.body().back()->previous();
+  return last->is(RoleBody) ? ir::WarpRange::of(*last).count
+                            : p.grid.integer(Attr::Threads) / kLanes;
+}
+
+void declareChannel(Printer &p, const Op &op) {
+  const ir::ChannelOp channel{op};
+  if (!channel.hasBarriers())
+    return p.line("tk::Ring<{}> {};", channel.stages(), p.declare(op.result()));
+  p.line("tk::{}Channel<{}{}{}> {}(smem + {});",
+         channel.inTensorMemory()                                ? "Tmem"
+         : channel.hasEnd(ir::Role::Issuer) && !channel.relays() ? "Product"
+                                                                 : "",
+         channel.stages(), channel.ctas() > 1 ? fmt::format(", {}", channel.ctas()) : "",
+         channel.paired() ? ", 2" : "", p.declare(op.result()), op.integer(Attr::Offset));
+}
+
+void printChannelOp(Printer &p, const Op &op) {
+  const ir::ChannelOp channel = ir::ChannelOp::of(op);
+  const std::string ring = p(op.operand(0)),
+                    slot = op.operands().size() > 1 ? p(op.operand(1)) : "0";
+  const std::string leads =
+      channel.hasLeader() ? fmt::format("if (warp % {} == 0) ", mathWarps(p)) : "";
+  const bool byIssuer = ir::roleOf(op) == ir::Role::Issuer;
   const auto keep = [&](const std::string &code) {
-    if (op.result()->unused()) return p.line("{};", code);
+    if (op.results().empty() || op.result()->unused()) return p.line("{};", code);
     p.line("const int {} = {};", p.declare(op.result()), code);
   };
-  if ((op.is(Commit) || op.is(Release)) && !op.operand(0)->def()->has(Attr::Arrivals)) return true;
+  if ((op.is(Commit) || op.is(Release)) && !channel.hasBarriers()) return;
   switch (op.kind) {
-  case Channel:
-    if (!op.has(Attr::Arrivals)) {
-      p.line("tk::Ring<{}> {};", op.integer(Attr::Stages), p.declare(op.result()));
-      return true;
-    }
-    p.line("tk::{}Channel<{}{}{}> {}(smem + {});",
-           op.has(Attr::Columns)  ? "Tmem"
-           : op.has(Attr::Issuer) ? "Product"
-                                  : "",
-           op.integer(Attr::Stages),
-           op.has(Attr::Multicast) ? fmt::format(", {}", op.integer(Attr::Multicast)) : "",
-           op.has(Attr::Pair) ? ", 2" : "", p.declare(op.result()), op.integer(Attr::Offset));
-    return true;
-  case Acquire: keep(call("acquire()")); return true;
   case Commit:
-    if (op.has(Attr::Async)) p.line("{}({});", call("expect_copies"), p(op.operand(1)));
-    p.line("{}({}{});", call(op.has(Attr::Issuer) ? "commit_after_products" : "commit"),
-           p(op.operand(1)),
-           op.has(Attr::Bytes) ? fmt::format(", {}", op.integer(Attr::Bytes)) : "");
-    return true;
-  case Receive:
-    keep(call(op.has(Attr::Early) ? "peek()" : "receive()"));
-    if (op.has(Attr::Async)) p.line("tk::fence_async();");
-    return true;
+    if (op.has(Attr::Async)) p.line("{}.expect_copies({});", ring, slot);
+    return p.line("{}{}.{}({}{});", leads, ring, byIssuer ? "commit_after_products" : "commit",
+                  slot, op.has(Attr::Bytes) ? fmt::format(", {}", op.integer(Attr::Bytes)) : "");
   case Release:
-    p.line("{}{}({});", op.has(Attr::Guarded) ? fmt::format("if ({} >= 0) ", p(op.operand(1))) : "",
-           call(!op.has(Attr::Issuer) ? "release"
-                : op.has(Attr::Early) ? "release_after_left_reads"
-                                      : "release_after_products"),
-           p(op.operand(1)));
-    return true;
-  case Drain: p.line("{};", call("drain()")); return true;
+    return p.line("{}{}.{}({});", op.has(Attr::Optional) ? fmt::format("if ({} >= 0) ", slot) : "",
+                  ring,
+                  !byIssuer                ? "release"
+                  : op.has(Attr::LeftOnly) ? "release_after_left_reads"
+                                           : "release_after_products",
+                  slot);
   case Relay: {
-    const bool sends = op.operands().size() > 2;
-    keep(fmt::format("{}({}, {}{})", call(sends ? "send_number" : "receive_number"),
-                     p(op.operand(1)), op.integer(Attr::Bytes),
-                     sends ? ", " + p(op.operand(2)) : ""));
-    return true;
+    const std::string slots = fmt::format("{}, {}", p(op.operand(1)), op.integer(Attr::Bytes));
+    if (op.operands().size() == 2) return keep(fmt::format("{}.receive_number({})", ring, slots));
+    p.line("const int {} = {};", p.declare(op.result()), p(op.operand(2)));
+    return p.line("{}{}.send_number({}, {});", leads, ring, slots, p(op.result()));
   }
-  case Claim: keep(fmt::format("tk::claim({})", p(op.operand(0)))); return true;
-  default: return false;
+  default: return keep(fmt::format("{}.{}()", ring, ir::info(op.kind).spelling));
   }
 }
 
-int64_t mathGroups(const Printer &p) {
-  const Op *last = p.grid.body().back()->previous();
-  return (last->is(Role) ? last->integers(Attr::Warps)[1]
-                         : p.grid.integer(Attr::Threads) / kLanes) /
-         p.target.mma.groupWarps;
+void printPassTurn(Printer &p, const Op &op) {
+  const int64_t groupWarps = p.target.mma.groupWarps;
+  p.line("{}tk::pass_turn<{}>(warp / {});",
+         op.has(Attr::First) ? fmt::format("if (warp >= {}) ", mathWarps(p) - groupWarps) : "",
+         mathWarps(p) / groupWarps, groupWarps);
 }
 
 } // namespace
@@ -135,20 +136,31 @@ bool printCoordination(Printer &p, const Op &op) {
       p.line("tk::cluster_barrier();");
     else
       p.line("tk::barrier<{}{}>();", op.integer(Attr::Threads, kLanes),
-             p.barrier > 1 && op.has(Attr::Threads) ? fmt::format(", {}", p.barrier) : "");
+             op.integer(Attr::Number) > 1 ? fmt::format(", {}", op.integer(Attr::Number)) : "");
     return true;
   case Fence: p.line("tk::fence_async();"); return true;
   case TakeTurn: p.line("tk::take_turn(warp / 4);"); return true;
-  case PassTurn: p.line("tk::pass_turn<{}>(warp / 4);", mathGroups(p)); return true;
+  case PassTurn: printPassTurn(p, op); return true;
   case CopyGroup: p.line("tk::close_copies();"); return true;
   case CopyWait: p.line("tk::await_copies<{}>();", op.integer(Attr::Pending)); return true;
-  case BulkLoad: printBulkLoad(p, op); return true;
-  case BulkStore:
+  case TmaLoad: printTmaLoad(p, op); return true;
+  case TmaStore:
     p.line("tk::tma_{}({}, {}, {{{}}});", op.has(Attr::Combine) ? "add" : "store", p(op.operand(1)),
-           p(op.operand(0)), list(p, op.operands().drop_front(2)));
+           p(op.operand(0)), list(p, ir::TmaOp{op}.coordinates()));
     return true;
-  case BulkWait: p.line("tk::tma_wait_read<{}>();", op.integer(Attr::Pending)); return true;
-  default: return printChannelOp(p, op);
+  case TmaWait: p.line("tk::tma_wait_read<{}>();", op.integer(Attr::Pending)); return true;
+  case Claim:
+    p.line("const int {} = tk::claim({});", p.declare(op.result()), p(op.operand(0)));
+    return true;
+  case Channel: declareChannel(p, op); return true;
+  case Acquire:
+  case Commit:
+  case Receive:
+  case Peek:
+  case Release:
+  case Drain:
+  case Relay: printChannelOp(p, op); return true;
+  default: return false;
   }
 }
 

@@ -99,11 +99,11 @@ std::string openChunks(Printer &p, int64_t chunks, int64_t step, int64_t threads
   return chunk;
 }
 
-/// A thread loads {most} chunks before it writes any, so that it waits once for them all.
+/// A thread loads a {batch} of chunks before it writes any, so that it waits once for them all.
 void printCopyThroughRegisters(Printer &p, const Op &op, const Digits &chunks, int64_t threads) {
   const Value *to = op.operands().back();
   const SharedLayout &memory = *to->type.sharedLayout;
-  const int64_t width = op.integer(Attr::Vector), batch = op.integer(Attr::Most, 1);
+  const int64_t width = op.integer(Attr::Vector), batch = op.integer(Attr::Batch, 1);
   const std::string first = openChunks(p, count(chunks), batch * threads, threads),
                     elements = p.fresh("elements");
   const auto eachChunk = [&](const auto &print) {
@@ -140,8 +140,7 @@ void printFilling(Printer &p, const Op &op) {
   const Value *to = op.operands().back();
   const SharedLayout &memory = *to->type.sharedLayout;
   const int rank = to->type.rank();
-  const int64_t width = op.integer(Attr::Vector),
-                threads = op.integers(Attr::Warps).front() * kLanes;
+  const int64_t width = op.integer(Attr::Vector), threads = op.integer(Attr::Threads);
   Digits digits = {{memory.shape[memory.inner] / width, memory.inner, width}};
   for (int dim = rank - 1; dim >= 0; --dim)
     if (dim != memory.inner) digits.push_back({memory.shape[dim], dim, 1});

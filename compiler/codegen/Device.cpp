@@ -35,12 +35,13 @@ void printLabels(Printer &p) {
   llvm::SmallVector<std::string> labels;
   ir::walk(p.grid.body(), [&](const Op &op) {
     std::string label;
-    if (op.is(OpKind::Role) && !op.text(Attr::Text).empty())
-      label = fmt::format("role {} {} {}", op.text(Attr::Text), op.integers(Attr::Warps)[0],
-                          op.integers(Attr::Warps)[1]);
+    if (op.is(OpKind::RoleBody) && op.has(Attr::Role))
+      label = fmt::format("role {} {} {}", spelling(ir::roleOf(op)), ir::WarpRange::of(op).first,
+                          ir::WarpRange::of(op).count);
     if (op.is(OpKind::Channel))
       label = fmt::format("buffer {} {} {}", safeIdentifier(op.result()->name),
-                          op.integer(Attr::Offset), 16 * op.integer(Attr::Stages));
+                          op.integer(Attr::Offset),
+                          ir::ChannelOp::kBarrierBytes * op.integer(Attr::Stages));
     if (op.is(OpKind::Alloc)) {
       const SharedLayout &memory = *op.result()->type.sharedLayout;
       const int64_t stages =

@@ -117,7 +117,7 @@ void printPrefetch(Printer &p, const Op &op) {
   }
   const std::string line = p.fresh("line");
   p.open("TK_ROLLED for (int {0} = warp * 32 + lane; {0} < {1}; {0} += {2})", line, count(digits),
-         op.integers(Attr::Warps).front() * kLanes);
+         op.integer(Attr::Threads));
   const std::vector<std::string> coordinate = digitSums(digits, box.size(), line),
                                  within(box.size(), "0");
   p.line("tk::prefetch_line({});", Addressing(p, op, coordinate, within).arguments());

@@ -106,7 +106,7 @@ void Printer::define(const Value *value, const Code &code) {
 Code Printer::code(const Value *value) const {
   if (const Op *constant = value->definedBy(Const))
     return spellConstant(value->type.element, static_cast<Bits>(constant->integer(Attr::Bits)));
-  return codes_.lookup(value);
+  return value->definedBy(NoSlot) ? Code{"-1", Code::Unary} : codes_.lookup(value);
 }
 
 Code Printer::element(const Value *tile, const Table &registers, int64_t step) const {

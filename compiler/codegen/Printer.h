@@ -6,8 +6,8 @@
 #include "codegen/Formula.h"
 #include "codegen/Names.h"
 #include "codegen/Spelling.h"
+#include "ir/Channel.h"
 #include "ir/Fusion.h"
-#include "ir/Lowered.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVectorExtras.h"
@@ -41,7 +41,6 @@ public:
   const bool multiplies;
   /// The first warp of the role being printed.
   int64_t firstWarp = 0;
-  int64_t barrier = 1; ///< The named barrier of the role.
 
   // ---- Text. ----
   template <class... Args> void line(fmt::format_string<Args...> format, Args &&...args) {
@@ -126,9 +125,6 @@ std::string streamShared(Printer &p, const Op &read);
 
 /// Stands before `loop`, for the sake of sums whose products run on from trip to trip.
 void pinRunningSums(Printer &p, const Op &loop);
-
-/// Ends a trip of `loop`, for the sake of operands that its products hold in registers.
-void touchHeldOperands(Printer &p, const Op &loop);
 
 /// All but the terminator.
 void printBlock(Printer &p, const ir::Block &block);

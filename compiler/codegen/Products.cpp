@@ -3,13 +3,12 @@
 
 #include "targets/Fragments.h"
 
-#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
 
 namespace tkc::codegen {
 namespace {
 
-using ir::Product;
+using ir::MmaOp;
 
 std::string ptxType(ElementType type) {
   return isSigned(type) ? fmt::format("s{}", bitWidth(type)) : std::string(name(type));
@@ -18,21 +17,21 @@ std::string ptxType(ElementType type) {
 /// How many steps along K go into one asm statement. NVVM spends its time on each statement's
 /// operands, so a chain of them saves a sixth of attention's compilation, for the same machine
 /// code. A chain from shared memory would save little, and NVVM would zero its accumulator twice.
-int64_t chainedSteps(const Product &product) {
-  const ir::Type &left = product.operand(Product::kLeft)->type;
+int64_t chainedSteps(const MmaOp &product) {
+  const ir::Type &left = product.operand(MmaOp::kLeft)->type;
   const bool single = product.tiling().slabs * product.tiling().strips == 1;
   return single && left.isTile() && bitWidth(left.element) < 32 ? product.steps() : 1;
 }
 
 /// A `fresh` one overwrites its accumulator, which tells the compiler that the old values are dead.
 /// The wrapper of a chain takes the left tile's words, and a descriptor for each step.
-std::string defineWgmma(Printer &p, const Product &product, bool fresh) {
-  const ElementType left = product.operand(Product::kLeft)->type.element,
-                    right = product.operand(Product::kRight)->type.element;
+std::string defineWgmma(Printer &p, const MmaOp &product, bool fresh) {
+  const ElementType left = product.operand(MmaOp::kLeft)->type.element,
+                    right = product.operand(MmaOp::kRight)->type.element;
   const ElementType result = product.op.result()->type.element;
-  const bool fromRegisters = product.operand(Product::kLeft)->type.isTile();
-  const bool leftTransposed = isTransposed(product, Product::kLeft),
-             rightTransposed = isTransposed(product, Product::kRight);
+  const bool fromRegisters = product.operand(MmaOp::kLeft)->type.isTile();
+  const bool leftTransposed = isTransposed(product, MmaOp::kLeft),
+             rightTransposed = isTransposed(product, MmaOp::kRight);
   const int64_t registers = product.tiling().columns / 2, steps = chainedSteps(product);
   const std::string shape = fmt::format("m64n{}k{}", product.tiling().columns, product.stepDepth());
   const std::string wrapper =
@@ -91,7 +90,7 @@ struct Instruction {
   int64_t strip, slab, step;
 };
 
-Table forEachInstruction(const Product &product, llvm::function_ref<int64_t(Instruction)> entry) {
+Table forEachInstruction(const MmaOp &product, llvm::function_ref<int64_t(Instruction)> entry) {
   const MmaTiling tiling = product.tiling();
   Table table = identityTable(tiling.strips * tiling.slabs * product.steps());
   for (int64_t &i : table)
@@ -101,9 +100,9 @@ Table forEachInstruction(const Product &product, llvm::function_ref<int64_t(Inst
 }
 
 /// Declares a descriptor of this warpgroup's share of the operand, and gives its name.
-std::string declareShare(Printer &p, const Product &product, size_t side) {
+std::string declareShare(Printer &p, const MmaOp &product, size_t side) {
   const MmaTiling tiling = product.tiling();
-  const bool left = side == Product::kLeft;
+  const bool left = side == MmaOp::kLeft;
   Table groups = identityTable(tiling.rowParts * tiling.columnParts * tiling.copies);
   for (int64_t &group : groups)
     group = operandBytes(product, side,
@@ -116,7 +115,7 @@ std::string declareShare(Printer &p, const Product &product, size_t side) {
 }
 
 /// The operand of instruction `i`, of the tile or the descriptor `name`.
-std::string operandOf(const Product &product, size_t side, const std::string &name) {
+std::string operandOf(const MmaOp &product, size_t side, const std::string &name) {
   if (product.operand(side)->type.isTile()) {
     const int64_t each = product.stepDepth() / 2;
     const Table firsts = forEachInstruction(
@@ -124,7 +123,7 @@ std::string operandOf(const Product &product, size_t side, const std::string &na
     return fmt::format("tk::take<{}>({}, {})", each, name, formula(firsts, "i"));
   }
   const Table offsets = forEachInstruction(product, [&](Instruction at) {
-    return operandBytes(product, side, side == Product::kLeft ? at.slab : at.strip, at.step);
+    return operandBytes(product, side, side == MmaOp::kLeft ? at.slab : at.strip, at.step);
   });
   return fmt::format("{}.at({})", name, formula(offsets, "i"));
 }
@@ -136,23 +135,15 @@ bool isRunning(const Value *accumulator) {
          ir::Carried{loop, accumulator->index() - 1}.next()->definedBy(OpKind::Mma);
 }
 
-/// Whether nothing has waited for `product` when a trip of `loop` ends.
-bool outlastsTrip(const Op &loop, const Op &product) {
-  return llvm::any_of(product.result()->uses(), [&](ir::Use use) {
-    return use.op == loop.blocks().back()->back() ||
-           (use.op->is(OpKind::Mma) && outlastsTrip(loop, *use.op));
-  });
-}
-
-void printEach(Printer &p, const Product &product, bool fresh, const std::string &sums,
+void printEach(Printer &p, const MmaOp &product, bool fresh, const std::string &sums,
                const std::string &left, const std::string &right) {
   const MmaTiling tiling = product.tiling();
   const Table firsts = forEachInstruction(product, [&](Instruction at) {
     return (at.slab * tiling.strips + at.strip) * tiling.columns / 2;
   });
-  const std::string arguments = fmt::format(
-      "({}, {}, {});", sum({sums + ".values", formula(firsts, "i")}),
-      operandOf(product, Product::kLeft, left), operandOf(product, Product::kRight, right));
+  const std::string arguments =
+      fmt::format("({}, {}, {});", sum({sums + ".values", formula(firsts, "i")}),
+                  operandOf(product, MmaOp::kLeft, left), operandOf(product, MmaOp::kRight, right));
   const int64_t firstStep = fresh ? tiling.slabs * tiling.strips : 0;
   if (fresh) p.unrolled(firstStep, 1, defineWgmma(p, product, true) + arguments);
   if (firstStep < static_cast<int64_t>(firsts.size())) {
@@ -161,17 +152,17 @@ void printEach(Printer &p, const Product &product, bool fresh, const std::string
   }
 }
 
-void printChain(Printer &p, const Product &product, bool fresh, const std::string &sums,
+void printChain(Printer &p, const MmaOp &product, bool fresh, const std::string &sums,
                 const std::string &left, const std::string &right) {
   std::vector<std::string> descriptors;
   for (int64_t step = 0; step < product.steps(); ++step)
     descriptors.push_back(
-        fmt::format("{}.at({})", right, operandBytes(product, Product::kRight, 0, step)));
+        fmt::format("{}.at({})", right, operandBytes(product, MmaOp::kRight, 0, step)));
   p.line("{}({}.values, {}.words,", defineWgmma(p, product, fresh), sums, left);
   p.line("    {});", fmt::join(descriptors, ", "));
 }
 
-void printWgmma(Printer &p, const Product &product) {
+void printWgmma(Printer &p, const MmaOp &product) {
   const Value *result = product.op.result(), *accumulator = product.accumulator();
   const bool fresh = !accumulator || ir::constantBits(accumulator) == Bits{0};
   std::string name;
@@ -183,11 +174,11 @@ void printWgmma(Printer &p, const Product &product) {
     if (!isRunning(accumulator)) p.line("tk::pin({});", name);
     p.bind(result, {name});
   }
-  const Value *leftValue = product.operand(Product::kLeft);
+  const Value *leftValue = product.operand(MmaOp::kLeft);
   const std::string left =
-      leftValue->type.isTile() ? p.whole(leftValue) : declareShare(p, product, Product::kLeft);
+      leftValue->type.isTile() ? p.whole(leftValue) : declareShare(p, product, MmaOp::kLeft);
   if (leftValue->type.isTile()) p.line("tk::pin({});", left);
-  const std::string right = declareShare(p, product, Product::kRight);
+  const std::string right = declareShare(p, product, MmaOp::kRight);
 
   p.line("tk::wgmma_fence();");
   (chainedSteps(product) > 1 ? printChain : printEach)(p, product, fresh, name, left, right);
@@ -195,11 +186,10 @@ void printWgmma(Printer &p, const Product &product) {
 }
 
 /// One step along K, with both operands in registers.
-void printWarpMma(Printer &p, const Product &product) {
+void printWarpMma(Printer &p, const MmaOp &product) {
   const Value *result = product.op.result();
-  const ElementType sum = result->type.element,
-                    left = product.operand(Product::kLeft)->type.element,
-                    right = product.operand(Product::kRight)->type.element;
+  const ElementType sum = result->type.element, left = product.operand(MmaOp::kLeft)->type.element,
+                    right = product.operand(MmaOp::kRight)->type.element;
   const std::string wrapper =
       fmt::format("mma_m16n8k{}_{}_{}", product.stepDepth(), name(left), name(right));
   p.instructions[wrapper] = fmt::format(
@@ -217,13 +207,13 @@ void printWarpMma(Printer &p, const Product &product) {
   p.bind(result, {sums});
   const auto fragment = [&](size_t side, int64_t each) {
     const Table firsts = forEachInstruction(product, [&](Instruction at) {
-      return each * (side == Product::kLeft ? at.slab : at.strip);
+      return each * (side == MmaOp::kLeft ? at.slab : at.strip);
     });
     return fmt::format("tk::take<{}>({}, {})", each, p.whole(product.operand(side)),
                        formula(firsts, "i"));
   };
-  const std::string a = fragment(Product::kLeft, product.stepDepth() / 2),
-                    b = fragment(Product::kRight, product.stepDepth() / 4);
+  const std::string a = fragment(MmaOp::kLeft, product.stepDepth() / 2),
+                    b = fragment(MmaOp::kRight, product.stepDepth() / 4);
   p.unrolled(Printer::registersOf(result) / 4, 1,
              fmt::format("tk::{}({}.values + 4 * i, {}, {});", wrapper, sums, a, b));
 }
@@ -257,23 +247,23 @@ std::string registerOperands(const std::string &constraint, int64_t count) {
   return fmt::format("{}", fmt::join(operands, ", "));
 }
 
-bool isTransposed(const Product &product, size_t side) {
+bool isTransposed(const MmaOp &product, size_t side) {
   const ir::Type &type = product.operand(side)->type;
   return type.isShared() && describeOperand(*type.sharedLayout, product.depthDim(side)).transposed;
 }
 
-int64_t operandBytes(const Product &product, size_t side, int64_t position, int64_t step) {
+int64_t operandBytes(const MmaOp &product, size_t side, int64_t position, int64_t step) {
   const SharedLayout &memory = *product.operand(side)->type.sharedLayout;
   Ints at(2, position * product.instructionExtent(side));
   at[product.depthDim(side)] = step * product.stepDepth();
   return memory.offset(at) * memory.elementBits / 8;
 }
 
-std::string declareDescriptor(Printer &p, const Product &product, size_t side,
-                              std::string_view type, const std::string &address) {
+std::string declareDescriptor(Printer &p, const MmaOp &product, size_t side, std::string_view type,
+                              const std::string &address) {
   const SharedLayout &memory = *product.operand(side)->type.sharedLayout;
   const MatrixDescriptor descriptor = describeOperand(memory, product.depthDim(side));
-  std::string name = p.fresh(side == Product::kLeft ? "left" : "right");
+  std::string name = p.fresh(side == MmaOp::kLeft ? "left" : "right");
   p.line("const tk::{}<{}{}> {}({});", type, memory.panelBytes,
          descriptor.transposed ? fmt::format(", {}", descriptor.leadingBytes) : "", name, address);
   return name;
@@ -293,43 +283,11 @@ void pinRunningSums(Printer &p, const Op &loop) {
   }
 }
 
-/// ptxas 13.0 lets two products that never run at once share the registers of their left operands,
-/// even if the next trip still needs one. It does not if the loop seems to change that one.
-void touchHeldOperands(Printer &p, const Op &loop) {
-  if (!p.target.mma.async) return;
-  struct InRegisters {
-    const Op *product;
-    int waits; ///< Before it, in the loop.
-  };
-  llvm::SmallVector<InRegisters> products;
-  int waits = 0;
-  ir::walk(*loop.blocks().back(), [&](const Op &op) {
-    waits += op.is(OpKind::Await) || op.is(OpKind::If) || ir::isLoop(op);
-    if (op.is(OpKind::Mma) && op.operand(Product::kLeft)->type.isTile())
-      products.push_back({&op, waits});
-  });
-  llvm::MapVector<const Value *, llvm::SmallVector<int>> held; // When each is in use.
-  for (const auto &[product, when] : products)
-    for (const Value *tile : p.fusion.leaves(product->operand(Product::kLeft)))
-      if (!loop.defines(tile)) held[tile].push_back(when);
-  for (const auto &entry : held)
-    if (llvm::any_of(products, [&](InRegisters other) {
-          return !llvm::is_contained(entry.second, other.waits);
-        })) {
-      const auto stillReads = [&](InRegisters each) {
-        return outlastsTrip(loop, *each.product) &&
-               llvm::is_contained(p.fusion.leaves(each.product->operand(Product::kLeft)),
-                                  entry.first);
-      };
-      if (llvm::any_of(products, stillReads)) p.line("tk::wgmma_wait<0>();");
-      p.line("tk::touch({});", p(entry.first));
-    }
-}
-
 bool printProduct(Printer &p, Op &op) {
   if (op.is(OpKind::Mma)) (p.target.mma.async ? printWgmma : printWarpMma)(p, {op});
   if (op.is(OpKind::Await)) printAwait(p, op);
-  return op.is(OpKind::Mma) || op.is(OpKind::Await);
+  if (op.is(OpKind::Touch)) p.line("tk::touch({});", p(op.operand(0)));
+  return op.is(OpKind::Mma) || op.is(OpKind::Await) || op.is(OpKind::Touch);
 }
 
 } // namespace tkc::codegen

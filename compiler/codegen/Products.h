@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codegen/Printer.h"
-#include "ir/Product.h"
+#include "ir/Mma.h"
 
 namespace tkc::codegen {
 
@@ -11,12 +11,12 @@ std::string operandNumbers(int64_t first, int64_t count, std::string_view lineEn
 /// `d[0]` and on, as operands of an asm statement.
 std::string registerOperands(const std::string &constraint, int64_t count);
 
-bool isTransposed(const ir::Product &product, size_t side);
+bool isTransposed(const ir::MmaOp &product, size_t side);
 /// Where, in a shared operand, the instruction starts that is `position` along it and `step` along
 /// K.
-int64_t operandBytes(const ir::Product &product, size_t side, int64_t position, int64_t step);
+int64_t operandBytes(const ir::MmaOp &product, size_t side, int64_t position, int64_t step);
 /// Declares the runtime's `type` for a shared operand at `address`, and gives its name.
-std::string declareDescriptor(Printer &p, const ir::Product &product, size_t side,
+std::string declareDescriptor(Printer &p, const ir::MmaOp &product, size_t side,
                               std::string_view type, const std::string &address);
 
 } // namespace tkc::codegen

@@ -21,7 +21,8 @@ Code spell(const Printer &p, const Op &op) {
 /// on a branch, and wait for each other for ever.
 Code spellScalar(const Printer &p, const Op &op) {
   if (op.result()->type.element != ElementType::F32 ||
-      !llvm::is_contained({Add, Sub, Mul}, op.kind) || !op.enclosing(Role) || op.enclosing(Scan))
+      !llvm::is_contained({Add, Sub, Mul}, op.kind) || !op.enclosing(RoleBody) ||
+      op.enclosing(Scan))
     return spell(p, op);
   return {fmt::format("__f{}_rn({}, {})", ir::info(op.kind).spelling, p(op.operand(0)),
                       p(op.operand(1)))};
@@ -219,7 +220,7 @@ std::vector<std::string> fusedStatements(Printer &p, const Op &root) {
 }
 
 bool printRegisterOp(Printer &p, const Op &op) {
-  if (op.is(Const) || ir::isView(op)) return true; // Spelled where they are used.
+  if (op.is(Const) || op.is(NoSlot) || ir::isView(op)) return true; // Spelled where they are used.
   if (op.has(ir::kElementwise)) {
     if (op.result()->type.isScalar())
       p.define(op.result(), spellScalar(p, op));

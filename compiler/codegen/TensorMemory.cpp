@@ -9,7 +9,7 @@ namespace tkc::codegen {
 namespace {
 
 using enum OpKind;
-using ir::Product;
+using ir::MmaOp;
 
 int64_t ctasOfProduct(const Printer &p) { return p.grid.has(Attr::Pair) ? 2 : 1; }
 
@@ -116,30 +116,29 @@ public:
   IssuePrinter(Printer &p, Op &op)
       : p_(p), product_{op}, tiling_(product_.tiling()), slabs_(tiling_.rowParts * tiling_.slabs),
         strips_(tiling_.allColumns() / tiling_.span),
-        instruction_{op.operand(Product::kLeft)->type.element,
-                     op.operand(Product::kRight)->type.element,
+        instruction_{op.operand(MmaOp::kLeft)->type.element,
+                     op.operand(MmaOp::kRight)->type.element,
                      tiling_.rows * ctasOfProduct(p),
                      tiling_.span,
-                     isTransposed(product_, Product::kLeft),
-                     isTransposed(product_, Product::kRight),
-                     op.has(Attr::Bytes)} {
-    if (const Value *scales = product_.scales(Product::kLeft))
+                     isTransposed(product_, MmaOp::kLeft),
+                     isTransposed(product_, MmaOp::kRight),
+                     op.has(Attr::StepBytes)} {
+    if (const Value *scales = product_.scales(MmaOp::kLeft))
       instruction_.scale = {scales->type.element,
-                            product_.depth(Product::kLeft) / scales->type.shape[1]};
+                            product_.depth(MmaOp::kLeft) / scales->type.shape[1]};
   }
 
   void print() {
     const Op &op = product_.op;
     p_.open("if (tk::elect_one())");
-    const std::string left = declareOperand(Product::kLeft),
-                      right = declareOperand(Product::kRight);
+    const std::string left = declareOperand(MmaOp::kLeft), right = declareOperand(MmaOp::kRight);
     if (instruction_.scale) copyScales();
-    const std::optional<int64_t> known = ir::constantInt(op.operand(ir::Product::kFilled));
+    const std::optional<int64_t> known = ir::constantInt(op.operand(ir::MmaOp::kFilled));
     const std::string later = strips_ == 1 ? "i > 0" : fmt::format("i >= {}", strips_);
     const std::string accumulates =
         known == 1 ? "true"
         : known    ? later
-                   : fmt::format("{} || {}", later, grouped(p_(op.operand(ir::Product::kFilled))));
+                   : fmt::format("{} || {}", later, grouped(p_(op.operand(ir::MmaOp::kFilled))));
     p_.open("TK_UNROLL for (int i = 0; i < {}; ++i)", strips_ * product_.steps());
     for (int64_t slab = 0; slab < slabs_; ++slab) {
       std::vector<std::string> arguments = {
@@ -147,11 +146,11 @@ public:
                   [&](int64_t strip, int64_t) {
                     return slab * slabColumns(tiling_, ElementType::F32) + strip * tiling_.span;
                   }),
-          operand(left, Product::kLeft, slab), operand(right, Product::kRight, slab), descriptor()};
+          operand(left, MmaOp::kLeft, slab), operand(right, MmaOp::kRight, slab), descriptor()};
       if (instruction_.scale)
-        for (const size_t side : {Product::kLeft, Product::kRight})
+        for (const size_t side : {MmaOp::kLeft, MmaOp::kRight})
           arguments.push_back(further(op.operands().back(), [&](int64_t, int64_t step) {
-            return scaleColumn(side, side == Product::kLeft ? slab : 0,
+            return scaleColumn(side, side == MmaOp::kLeft ? slab : 0,
                                firstScale(step) / kAtomScales);
           }));
       const char *collects = !op.has(Attr::Collect) ? ""
@@ -194,7 +193,7 @@ private:
                      [&](int64_t, int64_t step) { return slab * stride + step * stepColumns; });
     }
     return fmt::format("{}.at({})", name, byInstruction([&](int64_t strip, int64_t step) {
-                         return operandBytes(product_, side, side == Product::kLeft ? slab : strip,
+                         return operandBytes(product_, side, side == MmaOp::kLeft ? slab : strip,
                                              step);
                        }));
   }
@@ -211,20 +210,18 @@ private:
                      : fmt::format("{:#010x} + {} * {:#x}U", first, grouped(id), unit);
   }
 
-  int64_t atomsAlongK() const {
-    return product_.scales(Product::kLeft)->type.shape[1] / kAtomScales;
-  }
+  int64_t atomsAlongK() const { return product_.scales(MmaOp::kLeft)->type.shape[1] / kAtomScales; }
   int64_t atomsDown(size_t side) const { return product_.extent(side) / kAtomRows; }
 
   /// One instruction reads all the right operand's rows, so their atoms lie side by side.
   int64_t scaleColumn(size_t side, int64_t down, int64_t along) const {
-    return kAtomColumns * (side == Product::kLeft
+    return kAtomColumns * (side == MmaOp::kLeft
                                ? down * atomsAlongK() + along
                                : slabs_ * atomsAlongK() + along * atomsDown(side) + down);
   }
 
   void copyScales() {
-    for (const size_t side : {Product::kLeft, Product::kRight}) {
+    for (const size_t side : {MmaOp::kLeft, MmaOp::kRight}) {
       Table columns = identityTable(atomsDown(side) * atomsAlongK());
       for (int64_t &i : columns) i = scaleColumn(side, i / atomsAlongK(), i % atomsAlongK());
       const std::string atoms = p_.fresh("atoms");
@@ -238,7 +235,7 @@ private:
   }
 
   std::string define(std::string_view collects) const {
-    const bool inColumns = product_.operand(Product::kLeft)->type.isTmem(),
+    const bool inColumns = product_.operand(MmaOp::kLeft)->type.isTmem(),
                scaled = instruction_.scale.has_value();
     std::string wrapper =
         fmt::format("tcgen05_mma_{}{}{}", instruction_.kind(), ctasOfProduct(p_) > 1 ? "_pair" : "",
@@ -268,7 +265,7 @@ private:
   }
 
   Printer &p_;
-  Product product_;
+  MmaOp product_;
   MmaTiling tiling_;
   int64_t slabs_, strips_; ///< Of all groups.
   TensorInstruction instruction_;
@@ -288,7 +285,7 @@ std::string streamColumns(Printer &p, const Op &read) {
 bool printTensorMemory(Printer &p, Op &op) {
   switch (op.kind) {
   case Tmem: {
-    const bool moves = !op.operands().empty() && !ir::constantInt(op.operand(1));
+    const bool moves = op.operands().size() > 1;
     p.define(
         op.result(),
         {sum({"tmem", std::to_string(op.integer(Attr::Offset)),

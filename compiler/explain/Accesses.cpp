@@ -1,8 +1,8 @@
 // Why a tile moves between registers and its tensor in narrow pieces.
+#include "analysis/AsyncLoads.h"
+#include "analysis/Ranges.h"
 #include "explain/Survey.h"
 #include "layout/Algebra.h"
-#include "passes/analysis/Facts.h"
-#include "passes/analysis/Prefetch.h"
 
 namespace tkc::explain {
 namespace {
@@ -34,7 +34,7 @@ public:
       find("an element at a time wherever it is not aligned",
            {"its start along the rows is not always a multiple of 16 bytes",
             "start at such multiples, or store the tensor so that another axis is contiguous"});
-    else if (survey_.grid.schedule.products.empty()) // Else `not-bulk` has the reason.
+    else if (!survey_.grid.schedule.multiplies()) // Else `not-bulk` has the reason.
       findShortRuns();
   }
 
@@ -43,9 +43,9 @@ private:
   bool hasOddRows() const { return !tensor_.aligned && access_.axes.size() > 1; }
 
   bool startsAligned() const {
-    passes::Facts facts;
-    return facts.of(inner().index).divisor % vector_ == 0 &&
-           (!inner().windowed() || facts.of(inner().offset).divisor % vector_ == 0);
+    passes::Ranges ranges;
+    return ranges.of(inner().index).divisor % vector_ == 0 &&
+           (!inner().windowed() || ranges.of(inner().offset).divisor % vector_ == 0);
   }
 
   /// In the first item and trip, or in the second.
@@ -118,7 +118,7 @@ private:
 
 void surveyAccesses(Survey &survey) {
   ir::walk(survey.grid.body(), [&](const Op &op) {
-    if (ir::isAccess(op) && !op.has(Attr::Bulk)) AccessSurveyor(survey, op).run();
+    if (ir::isAccess(op) && !op.has(Attr::Tma)) AccessSurveyor(survey, op).run();
   });
 }
 

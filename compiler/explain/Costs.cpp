@@ -1,8 +1,8 @@
 // Where an item's time goes, by the planner's price, and what bounds it.
+#include "analysis/RegisterPressure.h"
 #include "explain/Survey.h"
-#include "passes/plan/Pressure.h"
-#include "passes/rewrite/Hoist.h"
-#include "passes/roles/Tasks.h"
+#include "lower/place/Tasks.h"
+#include "transform/Hoist.h"
 
 namespace tkc::explain {
 namespace {
@@ -24,7 +24,8 @@ public:
     // Waits are left out: they would charge a line for the work of others.
     const double warpsEach = std::max(1.0, static_cast<double>(survey_.grid.schedule.warps) / 4);
     for (const Price::Step &step : price.steps) {
-      if (step.op->is(Await) || step.op->is(Receive) || step.op->has(Attr::Loader)) continue;
+      if (step.op->is(Await) || step.op->is(Receive) || ir::isMarked(*step.op, ir::Role::Loader))
+        continue;
       const double cycles = step.tensorCycles > 0
                                 ? step.tensorCycles
                                 : std::max((step.end - step.begin) * warpsEach, step.l2Cycles);
@@ -33,10 +34,10 @@ public:
     }
     for (const Price &trip : price.loops) {
       const std::optional<int64_t> trips =
-          trip.loop->is(For) ? survey_.typical(trip.loop->operand(0)) : std::nullopt;
+          ir::isUnbounded(*trip.loop) ? std::nullopt : survey_.typical(trip.loop->operand(0));
       add(trip,
-          runs *
-              (trips ? static_cast<double>(std::max<int64_t>(*trips, 0)) : passes::kTypicalTrips),
+          runs * (trips ? static_cast<double>(std::max<int64_t>(*trips, 0))
+                        : passes::kTypicalIterations),
           guessed || !trips);
     }
   }
@@ -67,7 +68,7 @@ void rankCosts(Survey &survey) {
   const auto planned = static_cast<double>(survey.grid.schedule.ctas);
   double total = 0;
   for (Cost &cost : report.costs) {
-    if (survey.grid.schedule.products.empty()) {
+    if (!survey.grid.schedule.multiplies()) {
       cost.cycles = 0;
       for (Cost::Unit &unit : cost.units) {
         const bool waits = unit.name == "latency" || unit.name == "dependent work";
@@ -93,7 +94,7 @@ std::string adviceFor(const Survey &survey) {
   if (survey.report.costs.empty()) return "";
   const passes::Schedule &schedule = survey.grid.schedule;
   const std::string &unit = survey.report.costs.front().units.front().name;
-  const bool multiplies = !schedule.products.empty();
+  const bool multiplies = schedule.multiplies();
   const bool movesTooMuch = llvm::any_of(survey.report.findings, [](const Diagnostic &finding) {
     return finding.id == "narrow-access" || finding.id == "repeated-load";
   });
@@ -131,9 +132,10 @@ void surveyCosts(Survey &survey) {
   for (Line &line : report.lines) line.share /= std::max(accountant.work, 1.0);
   report.timeline = playOut(survey, *accountant.costliest);
   report.items = countItems(survey);
-  report.tileRegisters = grid.schedule.tasks > 1
-                             ? passes::taskPressure(grid)
-                             : passes::Pressure(grid.body(), ir::Fusion(grid.body())).peak();
+  report.tileRegisters =
+      grid.schedule.tasks > 1
+          ? passes::taskPressure(grid)
+          : passes::RegisterPressure(grid.body(), ir::Fusion(grid.body())).peak();
 }
 
 void findBound(Survey &survey) {

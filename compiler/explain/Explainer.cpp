@@ -1,7 +1,6 @@
 #include "explain/Explainer.h"
 
 #include "explain/Survey.h"
-#include "passes/Passes.h"
 
 namespace tkc::explain {
 namespace {
@@ -82,11 +81,12 @@ passes::GridObserver Explainer::observer() {
     for (const std::unique_ptr<Survey> &survey : surveys_) {
       if (survey->grid.op != grid.op) continue;
       survey->grid = grid;
-      if (!survey->rings && passes::containsOp(grid.body(), OpKind::Channel)) noteRings(*survey);
+
       if (pass == "vectorize") surveyAccesses(*survey);
-      if (pass != passes::itemPasses().back().name) continue;
+      if (pass != grid.lowering.take_while(std::mem_fn(&passes::Pass::priced)).back().name)
+        continue;
       noteSkippedMasks(*survey);
-      noteOrder(*survey);
+      noteBands(*survey);
       surveyCosts(*survey);
     }
   };
@@ -106,7 +106,7 @@ std::vector<explain::Grid> Explainer::report(const ir::Kernel &kernel, const Dia
     surveyResources(survey);
     findBound(survey);
     surveyLines(survey);
-    noteFinished(survey);
+    noteFeatures(survey);
     placeHints(survey);
   }
   for (const Diagnostic &diagnostic : said.all()) {

@@ -1,9 +1,9 @@
-// Spells each choice as the hint that would pin it.
+// Spells each choice of the schedule as the hint that would pin it.
 #include "explain/Survey.h"
-#include "passes/analysis/Prefetch.h"
-#include "passes/rewrite/Hoist.h"
-#include "passes/roles/ItemOrder.h"
-#include "passes/roles/Tasks.h"
+#include "lower/async/ItemOrder.h"
+#include "schedule/MmaHints.h"
+#include "schedule/TaskCut.h"
+#include "transform/Hoist.h"
 
 #include "llvm/ADT/SmallVectorExtras.h"
 
@@ -11,6 +11,9 @@ namespace tkc::explain {
 namespace {
 
 using enum OpKind;
+using ir::kGridSite;
+using ir::Schedule;
+using ir::Site;
 
 std::string flag(bool value) { return value ? "True" : "False"; }
 
@@ -18,198 +21,164 @@ template <class Range> std::string tuple(const Range &values) {
   return fmt::format(fmt::runtime(values.size() == 1 ? "{}" : "({})"), fmt::join(values, ", "));
 }
 
-void decide(Survey &survey, const Op &op, HintKind kind, std::string value, bool shown = true) {
-  // Only `task` reaches a product that the compiler made of a sum.
-  if (op.is(Mma) && (!op.location.known() || (op.location.file->text()[op.location.offset] != '@' &&
-                                              kind != HintKind::Task)))
-    return;
-  survey.decisions.push_back({op.location, kind, std::move(value),
-                              ir::isAccess(op) ? "`" + op.operand(0)->name + "`" : "a product",
-                              op.hint(kind) != nullptr, shown});
+void decide(Survey &survey, Site site, HintKind kind, std::string value, bool shown = true) {
+  const Survey::Subject &subject = survey.subjects.at(site);
+  const auto &reasons = survey.grid.schedule.reasons;
+  const auto reason = subject.has(kind) ? reasons.end() : reasons.find({site, kind});
+  survey.decisions.push_back({subject.place, kind, std::move(value), subject.name,
+                              reason == reasons.end() ? "" : reason->second, subject.has(kind),
+                              shown});
 }
 
-/// Whether its products run on while their warps do other work, with their results in registers.
-bool rotates(const GridContext &grid) {
-  return grid.mma().async && !grid.mma().inTensorMemory && grid.schedule.tasks == 1;
-}
+bool rotates(const GridContext &grid) { return passes::rotates(grid, grid.schedule); }
 
-void decideAccesses(Survey &survey) {
+void decideGrid(Survey &survey) {
   const GridContext &grid = survey.grid;
+  const Schedule &schedule = grid.schedule;
+  const auto decideIf = [&](bool applies, HintKind kind, std::string value) {
+    if (applies) decide(survey, kGridSite, kind, std::move(value));
+  };
+  Ints cluster(grid.variables().size(), 1);
+  for (auto [variable, items] : llvm::enumerate(cluster))
+    items = schedule.clusterAlong(static_cast<int64_t>(variable));
+  decideIf(true, HintKind::Warps, std::to_string(schedule.warps));
+  decideIf(true, HintKind::Ctas, std::to_string(schedule.ctas));
+  decideIf(schedule.multiplies() && grid.target->tensorMemory.columns > 0, HintKind::TensorMemory,
+           flag(schedule.tensorMemory));
+  decideIf(schedule.tensorMemory, HintKind::Pair, flag(schedule.pair));
+  decideIf(!schedule.tensorMemory && schedule.multiplies() && grid.target->hasTma, HintKind::Loader,
+           flag(schedule.hasLoader()));
+  decideIf(grid.target->hasClusters && (schedule.hasLoader() || schedule.clusterVariable >= 0),
+           HintKind::Cluster, tuple(cluster));
+  decideIf(schedule.spread > 1, HintKind::Spread, std::to_string(schedule.spread));
+  decideIf(true, HintKind::Persistent, flag(schedule.persistent));
+  decideIf(schedule.persistent && schedule.hasLoader(), HintKind::Dynamic, flag(schedule.dynamic));
+  decideIf(schedule.oneRing || grid.op->hint(HintKind::OneRing), HintKind::OneRing,
+           flag(schedule.oneRing));
+}
+
+void decideMma(Survey &survey, const Op &mma, bool showsTask) {
+  const Schedule::MmaChoice &choice = survey.grid.schedule.mma(mma);
+  const Site site = ir::siteOf(mma);
+  if (!mma.location.known()) return;
+  // Only `task` reaches an MMA that the compiler made of a sum.
+  if (mma.location.file->text()[mma.location.offset] == '@') {
+    decide(survey, site, HintKind::Swap, flag(choice.swap));
+    decide(survey, site, HintKind::Split, tuple(Ints{choice.rowParts, choice.columnParts}));
+    decide(survey, site, HintKind::Late, flag(choice.late),
+           rotates(survey.grid) && mma.parentOp()->is(For));
+  }
+  if (showsTask) decide(survey, site, HintKind::Task, std::to_string(choice.task));
+}
+
+void decideAccess(Survey &survey, const Op &access) {
+  const GridContext &grid = survey.grid;
+  const Schedule &schedule = grid.schedule;
+  const Schedule::AccessChoice &choice = schedule.access(access);
+  const Site site = ir::siteOf(access);
+  if (access.is(Load) && choice.task >= 0)
+    decide(survey, site, HintKind::Task, std::to_string(choice.task));
   if (!grid.target->hasTma) return;
-  std::vector<Location> bulk;
-  ir::walk(grid.body(), [&](const Op &op) {
-    if (op.is(BulkLoad) || op.is(BulkStore)) bulk.push_back(op.location);
-  });
-  const bool multiplies = !grid.schedule.products.empty();
-  for (const Survey::Access &access : survey.accesses) {
-    const bool byTma =
-        llvm::any_of(bulk, [&](const Location &place) { return samePlace(place, access.place); });
-    survey.decisions.push_back({access.place, HintKind::Bulk, flag(byTma), access.tensor,
-                                access.bulkGiven, byTma || (access.large && multiplies)});
-    if (access.stores)
-      survey.decisions.push_back(
-          {access.place, HintKind::Late, flag(byTma && grid.schedule.lateStores), access.tensor,
-           access.lateGiven, byTma && multiplies && grid.schedule.persistent && rotates(grid)});
-  }
+  const bool byTma =
+      choice.transport == ir::Transport::Tma || choice.transport == ir::Transport::TmaIfAligned;
+  const Value *tile = access.is(Load) ? access.result() : access.operands().back();
+  const bool large = passes::tileBytes(tile->type) > passes::kSmallTileBytes;
+  decide(survey, site, HintKind::Bulk, flag(byTma), byTma || (large && schedule.multiplies()));
+  if (access.is(Store))
+    decide(survey, site, HintKind::Late, flag(byTma && schedule.lateStores),
+           byTma && schedule.multiplies() && schedule.persistent && rotates(grid));
 }
 
-/// A product that is issued ahead is also issued before its loop.
-void decideLookahead(Survey &survey) {
-  const std::vector<Op *> issues = ir::collect(survey.grid.item(), Issue);
-  for (const Op *loop : ir::collect(survey.grid.item(), For)) {
-    const std::vector<Op *> inside = ir::collect(loop->body(), Issue);
-    if (llvm::count_if(inside, [&](const Op *op) { return passes::enclosingLoop(*op) == loop; }) <
-        2)
-      continue;
-    decide(survey, *loop, HintKind::Ahead, flag(llvm::any_of(issues, [&](const Op *op) {
-             return !loop->contains(op) && llvm::any_of(inside, [&](const Op *other) {
-               return samePlace(op->location, other->location);
-             });
-           })));
-  }
-}
-
-/// Those of tensor memory that only some targets have.
-void decideFeatures(Survey &survey) {
+void decideLoop(Survey &survey, const Op &loop) {
   const GridContext &grid = survey.grid;
-  const Target::TensorMemory &memory = grid.target->tensorMemory;
-  if (!grid.schedule.tensorMemory) return;
-  const auto feature = [&](bool present, HintKind kind, bool taken) {
-    if (present) decide(survey, *grid.op, kind, flag(taken));
-  };
-  const auto anyIssue = [&](Attr attr) {
-    return llvm::any_of(ir::collect(grid.body(), Issue),
-                        [&](const Op *op) { return op->has(attr); });
-  };
-  feature(anyIssue(Attr::Bytes) || (memory.hasWideSteps && !grid.schedule.wideSteps),
-          HintKind::WideSteps, grid.schedule.wideSteps);
-  feature(anyIssue(Attr::Collect) || (memory.hasRightCollector && !grid.schedule.collector),
-          HintKind::Collector, grid.schedule.collector);
-  feature(memory.releasesLeftEarly, HintKind::EarlyRelease, grid.schedule.earlyRelease);
-  feature(memory.exclusiveColumns > 0, HintKind::Exclusive, grid.op->has(Attr::Exclusive));
-  feature(grid.target->oversizedSharedBytes > 0, HintKind::Oversized,
-          grid.op->integer(Attr::SharedBytes) > grid.target->sharedBytesPerCta);
-}
+  const Schedule &schedule = grid.schedule;
+  const Site site = ir::siteOf(loop);
+  const auto mmas = llvm::count_if(ir::collect(*loop.blocks().back(), Mma), [&](const Op *op) {
+    return passes::enclosingLoop(*op) == &loop;
+  });
+  if (schedule.tensorMemory && mmas > 1)
+    decide(survey, site, HintKind::Ahead, flag(schedule.loop(loop).issuesAhead));
+  if (rotates(grid) && grid.groups() > 1 && mmas > 0)
+    decide(survey, site, HintKind::Turns, flag(schedule.loop(loop).pingPong));
 
-void decideStages(Survey &survey) {
-  if (!survey.rings) return;
-  const std::vector<Op *> channels = ir::collect(survey.grid.body(), OpKind::Channel);
-  for (const Survey::Ring &first : *survey.rings) {
-    Ints stages;
-    bool expressible = true; // Each block of the loop counts its rings from 0.
-    for (const Survey::Ring &ring : *survey.rings) {
-      if (!samePlace(ring.loop, first.loop) || !llvm::is_contained(channels, ring.channel))
-        continue;
-      const int64_t depth = ring.channel->integer(Attr::Stages);
-      if (ring.position >= stages.size()) stages.resize(ring.position + 1, depth);
-      expressible &= stages[ring.position] == depth;
-    }
-    if (stages.empty() || !expressible) continue;
-    if (llvm::all_equal(stages)) stages.resize(1);
-    survey.decisions.push_back(
-        {first.loop, HintKind::Stages, tuple(stages), "the loop", first.given});
+  Ints stages;
+  for (const auto &[channel, ring] : schedule.rings) {
+    if (ring.loop != site) continue;
+    if (ring.position >= std::ssize(stages)) stages.resize(ring.position + 1, ring.stages);
+    if (stages[ring.position] != ring.stages)
+      return; // Each block of the loop counts its rings from 0.
   }
+  if (!stages.empty())
+    decide(survey, site, HintKind::Stages,
+           tuple(llvm::ArrayRef(stages).take_front(llvm::all_equal(stages) ? 1 : stages.size())));
 }
 
 } // namespace
 
 void notePlan(Survey &survey) {
   const GridContext &grid = survey.grid;
-  const passes::Schedule &schedule = grid.schedule;
-  const Op &op = *grid.op;
-  const bool multiplies = !schedule.products.empty();
-  decide(survey, op, HintKind::Warps, std::to_string(schedule.warps));
-  decide(survey, op, HintKind::Ctas, std::to_string(schedule.ctas));
-  if (multiplies && grid.target->tensorMemory.columns > 0)
-    decide(survey, op, HintKind::TensorMemory, flag(schedule.tensorMemory));
-  if (schedule.tensorMemory)
-    decide(survey, op, HintKind::Pair, flag(schedule.pair));
-  else if (multiplies && grid.target->hasTma)
-    decide(survey, op, HintKind::Loader, flag(schedule.hasLoader()));
-  if (grid.target->hasClusters && (schedule.hasLoader() || schedule.clusterVariable >= 0)) {
-    Ints cluster(grid.variables().size(), 1);
-    for (auto [variable, items] : llvm::enumerate(cluster))
-      items = schedule.clusterAlong(static_cast<int>(variable));
-    decide(survey, op, HintKind::Cluster, tuple(cluster));
+  const auto addSubject = [&](const Op &op) {
+    survey.subjects[ir::siteOf(op)] = {op.location,
+                                       ir::isAccess(op) ? "`" + op.operand(0)->name + "`"
+                                       : ir::isLoop(op) ? "the loop"
+                                                        : "a product",
+                                       llvm::map_to_vector(op.hints, std::mem_fn(&ir::Hint::kind))};
+  };
+  addSubject(*grid.op);
+  decideGrid(survey);
+  const bool showsTasks =
+      grid.schedule.tasks > 1 || (rotates(grid) && passes::proposeTasks(grid).tasks > 1);
+  const std::vector<Op *> ops = ir::collect(grid.body());
+  for (const Op *op : ops) {
+    survey.asksForShared |= op->is(Place) && op->integer(Attr::Shared) == 1;
+    if (op->has(Attr::Site)) addSubject(*op);
+    if (op->is(Mma)) decideMma(survey, *op, showsTasks);
+    if (ir::isLoop(*op)) decideLoop(survey, *op);
   }
-  if (schedule.spread > 1) decide(survey, op, HintKind::Spread, std::to_string(schedule.spread));
-  decide(survey, op, HintKind::Persistent, flag(schedule.persistent));
-  if (schedule.persistent && schedule.hasLoader())
-    decide(survey, op, HintKind::Dynamic, flag(schedule.dynamic));
-
-  if (schedule.oneRing || op.hint(HintKind::OneRing))
-    decide(survey, op, HintKind::OneRing, flag(schedule.oneRing));
-
-  for (auto [product, choice] : llvm::zip(ir::collect(grid.body(), Mma), schedule.products)) {
-    decide(survey, *product, HintKind::Swap, flag(choice.swap));
-    decide(survey, *product, HintKind::Split, tuple(Ints{choice.rowParts, choice.columnParts}));
-    decide(survey, *product, HintKind::Late, flag(choice.late),
-           rotates(grid) && product->parentOp()->is(For));
-  }
-  if (schedule.tasks > 1 || (rotates(grid) && passes::proposeTasks(grid).tasks > 1))
-    for (auto [product, task] :
-         llvm::zip(ir::collect(grid.body(), Mma), passes::productTasks(grid)))
-      decide(survey, *product, HintKind::Task, std::to_string(task));
-  ir::walk(grid.body(), [&](const Op &access) {
-    survey.asksForShared |= access.is(Place) && access.integer(Attr::Shared) == 1;
-    if (!ir::isAccess(access) || ir::accessShape(access).empty()) return;
-    if (const auto task = access.is(Load) ? passes::loadTask(grid, access) : std::nullopt)
-      decide(survey, access, HintKind::Task, std::to_string(*task));
-    const Value *tile = access.is(Load) ? access.result() : access.operands().back();
-    survey.accesses.push_back(
-        {access.location, "`" + access.operand(0)->name + "`", access.is(Store),
-         passes::tileBytes(tile->type) > passes::kSmallTileBytes,
-         access.hint(HintKind::Bulk) != nullptr, access.hint(HintKind::Late) != nullptr});
-  });
+  for (const Op *op : ops)
+    if (ir::isAccess(*op) && !ir::accessShape(*op).empty()) decideAccess(survey, *op);
 }
 
-void noteRings(Survey &survey) {
-  survey.rings.emplace();
-  llvm::DenseMap<const ir::Block *, size_t> counts;
-  for (const Op *channel : ir::collect(survey.grid.body(), OpKind::Channel))
-    for (const ir::Use use : channel->result()->uses())
-      if (const Op *loop = passes::enclosingLoop(*use.op);
-          loop && use.op->is(Acquire) && channel->has(Attr::Loader))
-        survey.rings->push_back({channel, loop->location, counts[use.op->parent()]++,
-                                 loop->hint(HintKind::Stages) != nullptr});
-}
-
-void noteOrder(Survey &survey) {
+void noteBands(Survey &survey) {
   const GridContext &grid = survey.grid;
-  const size_t first = passes::raggedVariables(grid);
-  ir::Block scratch;
-  ir::Builder builder(scratch);
-  const passes::ItemOrder order = passes::chooseItemOrder(grid, first, builder);
-  if (order.variable > first) {
-    // The hint counts items, and the order counts clusters.
-
+  const Schedule &schedule = grid.schedule;
+  if (std::cmp_greater(schedule.bandVariable, passes::raggedVariables(grid))) {
     constexpr int64_t kLargestHint = 1 << 20;
-    if (const std::optional<int64_t> height = survey.typical(order.height))
-      decide(survey, *grid.op, HintKind::Group,
+    ir::Block scratch;
+    ir::Builder builder(scratch);
+    // The hint counts items, and the schedule counts clusters.
+    if (const std::optional<int64_t> height = survey.typical(passes::bandHeight(grid, builder)))
+      decide(survey, kGridSite, HintKind::Group,
              std::to_string(
-                 std::min(*height * grid.schedule.clusterBefore(order.variable), kLargestHint)));
+                 std::min(*height * schedule.clusterBefore(schedule.bandVariable), kLargestHint)));
     else
       survey.line(grid.op->location)
           .actions.push_back({"note", "", "`group` is chosen at launch, from the extents"});
   }
-  decide(survey, *grid.op, HintKind::Descending,
-         tuple(llvm::map_to_vector(order.descending, flag)));
-
-  decideLookahead(survey);
-  if (!rotates(grid) || grid.groups() < 2) return;
-  ir::walk(grid.item(), [&](const Op &loop) {
-    const auto holds = [&](OpKind kind) {
-      return llvm::any_of(*loop.blocks().back(), [&](const Op &op) { return op.is(kind); });
-    };
-    if (ir::isLoop(loop) && holds(Mma))
-      decide(survey, loop, HintKind::Turns, flag(holds(TakeTurn)));
-  });
+  decide(survey, kGridSite, HintKind::Descending,
+         tuple(llvm::map_to_vector(schedule.descending, flag)));
 }
 
-void noteFinished(Survey &survey) {
-  decideAccesses(survey);
-  decideStages(survey);
-  decideFeatures(survey);
+void noteFeatures(Survey &survey) {
+  const GridContext &grid = survey.grid;
+  const Schedule &schedule = grid.schedule;
+  const Target::TensorMemory &memory = grid.target->tensorMemory;
+  if (!schedule.tensorMemory) return;
+  const auto feature = [&](bool present, HintKind kind, bool taken) {
+    if (present) decide(survey, kGridSite, kind, flag(taken));
+  };
+  const auto anyIssue = [&](Attr attr) {
+    return llvm::any_of(ir::collect(grid.body(), Issue),
+                        [&](const Op *op) { return op->has(attr); });
+  };
+  feature(anyIssue(Attr::StepBytes) || (memory.hasWideSteps && !schedule.wideSteps),
+          HintKind::WideSteps, schedule.wideSteps);
+  feature(anyIssue(Attr::Collect) || (memory.hasRightCollector && !schedule.collector),
+          HintKind::Collector, schedule.collector);
+  feature(memory.releasesLeftEarly, HintKind::EarlyRelease, schedule.earlyRelease);
+  feature(memory.exclusiveColumns > 0, HintKind::Exclusive, grid.op->has(Attr::Exclusive));
+  feature(grid.target->oversizedSharedBytes > 0, HintKind::Oversized,
+          grid.op->integer(Attr::SharedBytes) > grid.target->sharedBytesPerCta);
 }
 
 } // namespace tkc::explain

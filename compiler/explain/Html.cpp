@@ -184,6 +184,7 @@ private:
           line.share >= 0.005 ? fmt::format("{:.0f}%", 100 * line.share) : "", line.number,
           escaped(file->lineText(line.number).substr(commonIndent(grid, file))));
       if (!line.hints.empty()) write("<div class=\"hints\">{}</div>", escaped(spellHints(line)));
+      table(spellReasons(line));
       table(summarise(line));
       for (const Diagnostic &finding : grid.findings)
         if (finding.location.file == file && finding.location.line() == line.number)

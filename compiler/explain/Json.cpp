@@ -153,6 +153,7 @@ private:
     put("name", hint.name);
     put("value", hint.value);
     flag("given", hint.given);
+    put("reason", hint.reason);
   }
 
   void members(const Action &action) {

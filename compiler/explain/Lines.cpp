@@ -2,12 +2,12 @@
 //
 // The passes copy ops for roles, for masked trips and for a loop's ends. So like ops are added up
 // within a block, and of the blocks, the one with the most stands for all.
+#include "analysis/AsyncLoads.h"
+#include "analysis/RegisterPressure.h"
 #include "codegen/Names.h"
 #include "explain/Survey.h"
-#include "ir/Product.h"
+#include "ir/Mma.h"
 #include "layout/Algebra.h"
-#include "passes/analysis/Prefetch.h"
-#include "passes/plan/Pressure.h"
 
 #include <map>
 
@@ -99,8 +99,8 @@ private:
                   fmt::format("a later trip's or item's `{}`, if CTAs are few or `prefetch = True`",
                               op.operand(0)->name)});
     case Copy: return noteCopy(op);
-    case BulkLoad:
-    case BulkStore: return noteBulk(op);
+    case TmaLoad:
+    case TmaStore: return noteTma(op);
     case Read:
     case Write: return noteMove(op);
     case Reduce: return noteReduction(op);
@@ -126,18 +126,18 @@ private:
     return operand->type.isShared() ? "shared memory" : "registers";
   }
 
-  void noteProduct(const ir::Product &product) {
+  void noteProduct(const ir::MmaOp &product) {
     const Op &op = product.op;
     const MmaTiling tiling = product.tiling();
-    const Value *left = product.operand(ir::Product::kLeft),
-                *right = product.operand(ir::Product::kRight);
+    const Value *left = product.operand(ir::MmaOp::kLeft),
+                *right = product.operand(ir::MmaOp::kRight);
     const bool paired = op.is(Issue) && grid_.schedule.pair;
     const std::string instruction = fmt::format(
         "{}{}.m{}n{}k{}.{}",
         op.is(Issue)        ? "tcgen05.mma"
         : grid_.mma().async ? "wgmma"
                             : "mma.sync",
-        product.scales(ir::Product::kLeft) ? ".block_scale" : "", tiling.rows * (paired ? 2 : 1),
+        product.scales(ir::MmaOp::kLeft) ? ".block_scale" : "", tiling.rows * (paired ? 2 : 1),
         tiling.span, product.stepDepth(), name(left->type.element));
     // One thread issues the product for all the groups.
     const int64_t count = op.is(Issue)
@@ -195,11 +195,11 @@ private:
                          op.operands().size() > 2 ? ", unless every factor is 1" : "")});
   }
 
-  void noteBulk(const Op &op) {
+  void noteTma(const Op &op) {
     const Op &map = *op.operand(0)->def();
     Ints box(llvm::reverse(map.integers(Attr::Box)));
     while (box.size() > 2 && llvm::is_contained(box, 1)) box.erase(llvm::find(box, 1));
-    const bool loads = op.is(BulkLoad);
+    const bool loads = op.is(TmaLoad);
     std::string text = fmt::format("{} of `{}`", fmt::join(box, "x"), map.operand(0)->name);
     if (op.has(Attr::Multicast))
       text += fmt::format(", sent to {} CTAs", op.integer(Attr::Multicast));
@@ -211,7 +211,7 @@ private:
   void noteCopy(const Op &op) {
     const ir::Type &tile = op.operands().back()->type;
     const int64_t vector = op.has(Attr::Async) ? op.integer(Attr::Vector) : 1,
-                  threads = op.integers(Attr::Warps).front() * kLanes;
+                  threads = op.integer(Attr::Threads);
     add(op,
         {"load", op.has(Attr::Async) ? "cp.async" : "ld.global",
          fmt::format("{} of `{}`, into shared memory", bytes(vector, tile), op.operand(0)->name),
@@ -266,7 +266,7 @@ private:
       return llvm::any_of(alloc.result()->uses(), [&](ir::Use use) { return use.op->is(kind); });
     };
     const bool converts = alloc.operands().empty() && usedBy(Read) && usedBy(Write);
-    const std::string subject = alloc.has(Attr::Bulk) ? "the tile" : "`" + nameOf(shared) + "`";
+    const std::string subject = alloc.has(Attr::Outgoing) ? "the tile" : "`" + nameOf(shared) + "`";
     add(op,
         {converts ? "convert" : "move", instruction,
          fmt::format("{}{} {} shared memory; {}", vector ? bytes(access.width, tile) + " of " : "",
@@ -332,9 +332,9 @@ private:
   }
 
   void noteTiles(const Op &op) {
-    if (op.is(BulkLoad) || op.is(Copy) || op.is(Write)) {
-      const Value *to = op.is(Copy) ? op.operands().back() : op.operand(op.is(BulkLoad));
-      if (const Op *alloc = ir::allocOf(to); !alloc->has(Attr::Bulk))
+    if (op.is(TmaLoad) || op.is(Copy) || op.is(Write)) {
+      const Value *to = op.is(Copy) ? op.operands().back() : op.operand(op.is(TmaLoad));
+      if (const Op *alloc = ir::allocOf(to); !alloc->has(Attr::Outgoing))
         noteTile(op, {nameOf(to), alloc->result()->type, "shared memory"});
     }
     if (op.is(Issue))

@@ -124,7 +124,7 @@ private:
              fmt::format("{}{} for {}, but {} for {}; split the statement to give a hint", start,
                          decision.value, decision.subject, other->value, other->subject)});
     } else if (llvm::none_of(line.hints, [&](const Hint &hint) { return hint.name == name; })) {
-      line.hints.push_back({name, decision.value, decision.given});
+      line.hints.push_back({name, decision.value, decision.given, decision.reason});
     }
   }
 

@@ -10,6 +10,7 @@ namespace tkc::explain {
 struct Hint {
   std::string name, value;
   bool given = false; ///< The program has this hint already.
+  std::string reason; ///< Why the planner chose so. It may be empty.
 };
 
 struct Tile {

@@ -1,27 +1,22 @@
 // A finished grid's roles, channels and memory, and how many of its CTAs an SM holds.
-#include "passes/plan/Resources.h"
+#include "analysis/RegisterPressure.h"
 #include "explain/Survey.h"
-#include "passes/layouts/Staging.h"
-#include "passes/plan/Pressure.h"
+#include "targets/Registers.h"
+#include "transform/Staging.h"
 
 namespace tkc::explain {
 namespace {
 
 using enum OpKind;
 
-std::string roleOf(const Op &op) {
-  const Op *role = op.enclosing(OpKind::Role);
-  return role ? std::string(role->text(Attr::Text)) : "math";
-}
-
 void surveyRoles(Survey &survey) {
   const passes::Schedule &schedule = survey.grid.schedule;
   std::vector<explain::Role> &roles = survey.report.roles;
-  for (const Op *role : ir::collect(survey.grid.body(), OpKind::Role)) {
-    const llvm::ArrayRef<int64_t> warps = role->integers(Attr::Warps);
-    const Op *group = role->enclosing(OpKind::Role); // Its roles have its registers.
-    if (!role->text(Attr::Text).empty())
-      roles.push_back({std::string(role->text(Attr::Text)), warps[0], warps[2],
+  for (const Op *role : ir::collect(survey.grid.body(), OpKind::RoleBody)) {
+    const ir::WarpRange warps = ir::WarpRange::of(*role);
+    const Op *group = role->enclosing(OpKind::RoleBody); // Its roles have its registers.
+    if (role->has(Attr::Role))
+      roles.push_back({std::string(ir::spelling(ir::roleOf(*role))), warps.first, warps.active,
                        (group ? group : role)->integer(Attr::Registers, schedule.registers)});
   }
   if (roles.empty()) roles.push_back({"math", 0, schedule.warps, schedule.registers});
@@ -33,19 +28,15 @@ void surveyChannels(Survey &survey) {
     explain::Channel channel{.name = nameOf(op->result()),
                              .stages = op->integer(Attr::Stages),
                              .multicast = op->integer(Attr::Multicast, 1)};
-    std::vector<std::string> from, to;
-    for (const ir::Use use : op->result()->uses()) {
-      const Op &user = *use.op;
-      const bool sends = user.is(Acquire) || (user.is(Relay) && user.operands().size() > 2);
-      if (user.is(Alloc) && user.result()->type.isShared())
-        channel.stageBytes += passes::slotBytes(user.result());
-      if (!sends && !user.is(Receive) && !user.is(Relay)) continue;
-      std::vector<std::string> &end = sends ? from : to;
-      if (!llvm::is_contained(end, roleOf(user))) end.push_back(roleOf(user));
-    }
-    llvm::sort(from);
+    for (const ir::Use use : op->result()->uses())
+      if (use.op->is(Alloc) && use.op->result()->type.isShared())
+        channel.stageBytes += ir::slotBytes(use.op->result());
+    const ir::ChannelOp ends{*op};
+    std::vector<std::string_view> to;
+    for (const ir::Role role : ends.consumers().members()) to.push_back(ir::spelling(role));
     llvm::sort(to);
-    channel.from = fmt::format("{}", fmt::join(from, " and "));
+    channel.from = ir::spelling(
+        ends.loads() && !survey.grid.schedule.hasLoader() ? ir::Role::Math : ends.producer());
     channel.to = fmt::format("{}", fmt::join(to, " and "));
     survey.report.channels.push_back(channel);
   }
@@ -61,7 +52,7 @@ void addBuffer(Memory &memory, const Buffer &buffer) {
 }
 
 void surveySharedMemory(Survey &survey) {
-  constexpr int64_t kBarrierPairBytes = 16;
+
   const GridContext &grid = survey.grid;
   Memory memory{"shared memory", "bytes", grid.op->integer(Attr::SharedBytes),
                 grid.target->sharedBytesPerCta};
@@ -70,14 +61,14 @@ void surveySharedMemory(Survey &survey) {
   ir::walk(grid.body(), [&](const Op &op) {
     if (op.is(OpKind::Channel)) {
       barriers.offset = std::min(barriers.offset, op.integer(Attr::Offset));
-      barriers.size += kBarrierPairBytes * op.integer(Attr::Stages);
+      barriers.size += ir::ChannelOp::kBarrierBytes * op.integer(Attr::Stages);
     }
     if (!op.is(Alloc) || !op.has(Attr::Offset) || !op.result()->type.isShared()) return;
     const ir::Type &type = op.result()->type;
     const Buffer buffer{nameOf(op.result()),
-                        op.has(Attr::Bulk) ? "stores on their way out"
-                                           : ir::Type::tile(type.element, type.shape).str(),
-                        op.integer(Attr::Offset), passes::slotBytes(op.result()),
+                        op.has(Attr::Outgoing) ? "stores on their way out"
+                                               : ir::Type::tile(type.element, type.shape).str(),
+                        op.integer(Attr::Offset), ir::slotBytes(op.result()),
                         op.operands().empty() ? 1 : op.operand(0)->def()->integer(Attr::Stages)};
     addBuffer(memory, buffer);
   });
@@ -110,11 +101,10 @@ void surveyOccupancy(Survey &survey) {
       schedule.movesRegisters()
           ? target.registersPerSm / (report.threads * schedule.ctas)
           : std::min(schedule.registers,
-                     roundUp(report.tileRegisters + passes::kRegistersBesideTiles,
-                             passes::kRegisterUnit));
+                     roundUp(report.tileRegisters + passes::kRegistersBesideTiles, kRegisterUnit));
   const int64_t registers =
       report.assembledRegisters
-          ? roundUp(std::max<int64_t>(*report.assembledRegisters, 1), passes::kRegisterUnit)
+          ? roundUp(std::max<int64_t>(*report.assembledRegisters, 1), kRegisterUnit)
           : estimate;
   const int64_t columns = survey.grid.op->integer(Attr::Columns);
   const std::pair<int64_t, const char *> limits[] = {
@@ -141,17 +131,20 @@ void findShortages(Survey &survey) {
                           schedule.registers))
         .help("use smaller tiles, or keep fewer alive at once; `--ptxas-report` counts the spills");
 
-  if (survey.rings)
-    for (const Op *channel : ir::collect(survey.grid.body(), OpKind::Channel))
-      for (const Survey::Ring &ring : *survey.rings)
-        if (ring.channel == channel && channel->integer(Attr::Stages) == 1)
-          survey
-              .find(ring.loop, "one-stage",
-                    fmt::format("the ring of `{}` has one stage, so its next load waits for this "
-                                "trip's readers",
-                                nameOf(channel->result())))
-              .help(ring.given ? "raise `stages`"
-                               : "use smaller tiles, so that two fit in shared memory");
+  for (const Op *channel : ir::collect(survey.grid.body(), OpKind::Channel)) {
+    const auto ring = schedule.rings.find(ir::siteOf(*channel));
+    if (ring == schedule.rings.end() || ring->second.stages > 1 ||
+        ring->second.loop == ir::kGridSite)
+      continue;
+    const Survey::Subject &loop = survey.subjects.at(ring->second.loop);
+    survey
+        .find(loop.place, "one-stage",
+              fmt::format("the ring of `{}` has one stage, so its next load waits for this "
+                          "iteration's readers",
+                          nameOf(channel->result())))
+        .help(loop.has(HintKind::Stages) ? "raise `stages`"
+                                         : "use smaller tiles, so that two fit in shared memory");
+  }
 
   // A grid without products seldom needs every slot of an SM, so only whole SMs count.
   const int64_t sms = survey.grid.target->typicalSms;

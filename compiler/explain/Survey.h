@@ -4,7 +4,7 @@
 
 #include "explain/Report.h"
 #include "explain/Sample.h"
-#include "passes/plan/Price.h"
+#include "schedule/Price.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -24,6 +24,7 @@ struct Decision {
   HintKind kind;
   std::string value;
   std::string subject; ///< "a product", or the tensor that is accessed.
+  std::string reason;
   bool given = false;
   bool shown = true; ///< If not, it only keeps a different value off its statement.
 };
@@ -36,23 +37,18 @@ struct Survey {
   Grid report;
 
   std::vector<Decision> decisions;
-  struct Access {
+  /// An op that the schedule knows by its site, as it was planned.
+  struct Subject {
     Location place;
-    std::string tensor;
-    bool stores, large, bulkGiven, lateGiven;
+    std::string name; ///< "a product", or the tensor that is accessed.
+    llvm::SmallVector<HintKind> hints;
+
+    bool has(HintKind kind) const { return llvm::is_contained(hints, kind); }
   };
-  std::vector<Access> accesses;
+  std::map<ir::Site, Subject> subjects;
   /// Those that test their alignment, and may fail that test on the tensors that are assumed.
   std::vector<Location> doubtfulAccesses;
   bool asksForShared = false; ///< The program has a `shared(...)`.
-  /// A channel that a loop's `stages` governs, and which of the hint's values does.
-  struct Ring {
-    const Op *channel;
-    Location loop;
-    size_t position;
-    bool given;
-  };
-  std::optional<std::vector<Ring>> rings;
 
   Location shown(const Location &place) const { return codegen::shownPlace(place, *grid.kernel); }
   Line &line(const Location &place) { return report.line(shown(place)); }
@@ -71,9 +67,9 @@ std::string nameOf(const Value *value);
 
 // Hints.cpp, in the order of the passes.
 void notePlan(Survey &survey);
-void noteRings(Survey &survey);
-void noteOrder(Survey &survey);
-void noteFinished(Survey &survey);
+
+void noteBands(Survey &survey);
+void noteFeatures(Survey &survey);
 /// Puts the hints on their statements, and gives each line of the grid an entry.
 void placeHints(Survey &survey);
 

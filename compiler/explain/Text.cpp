@@ -64,6 +64,7 @@ private:
     const std::string margin =
         fmt::format("{:11} | {}  ", "", printable(source.take_while(llvm::isSpace)));
     if (!entry.hints.empty()) line(margin + paint(kGreen, spellHints(entry)));
+    table(spellReasons(entry), margin, kKindWidth);
     table(summarise(entry), margin, kKindWidth);
   }
 

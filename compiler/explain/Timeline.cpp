@@ -1,8 +1,9 @@
 // Plays out the priced steps of one block: each role, and each group of math warps, takes its own
 // as early as its channels, its turn and the shared units allow.
 #include "explain/Survey.h"
-#include "passes/memory/SharedMemory.h"
-#include "passes/roles/Tasks.h"
+#include "lower/async/SharedMemory.h"
+#include "lower/place/Tasks.h"
+#include "targets/Latencies.h"
 
 #include <deque>
 #include <map>
@@ -26,13 +27,13 @@ public:
     timeline_.lanes = {"loads ahead", "tensor cores"};
     // Groups keep in step, unless they share tensor cores that run on without them.
     const bool apart =
-        grid_.mma().async && !grid_.mma().inTensorMemory && !grid_.schedule.products.empty();
+        grid_.mma().async && !grid_.mma().inTensorMemory && grid_.schedule.multiplies();
     groups_ = apart ? grid_.groups() : 1;
     const int64_t warps = grid_.schedule.warps / groups_;
-    const Op *task = price.steps.empty() ? nullptr : passes::enclosingTask(*price.steps.front().op);
+    const Op *task = price.steps.empty() ? nullptr : price.steps.front().op->enclosing(Task);
     for (int64_t group = 0; group < groups_; ++group) {
       addAgent(Duty::Math, timeline_.lanes.size());
-      const int64_t first = (task ? task->integers(Attr::Warps).front() : 0) + group * warps;
+      const int64_t first = (task ? ir::WarpRange::of(*task).first : 0) + group * warps;
       timeline_.lanes.push_back(warps == 1 ? fmt::format("warp {}", first)
                                            : fmt::format("warps {}-{}", first, first + warps - 1));
     }
@@ -79,9 +80,9 @@ private:
     Agent &agent = agents_.emplace_back(Agent{duty, lane});
     for (const Price::Step &step : price_.steps) {
       const Op &op = *step.op;
-      if (duty != (op.has(Attr::Loader)   ? Duty::Loading
-                   : op.has(Attr::Issuer) ? Duty::Issuing
-                                          : Duty::Math))
+      if (duty != (ir::isMarked(op, ir::Role::Loader)   ? Duty::Loading
+                   : ir::isMarked(op, ir::Role::Issuer) ? Duty::Issuing
+                                                        : Duty::Math))
         continue;
       agent.steps.push_back(&step);
       if (isOnChannel(op)) agent.times.try_emplace({channelOf(op), op.kind});
@@ -132,7 +133,7 @@ private:
       time = agent.turns.empty() ? std::nullopt : std::optional(agent.turns.front());
     } else if (const int64_t older = std::ssize(agent.running) - op.integer(Attr::Pending);
                op.is(Await) && older > 0) {
-      time = agent.running[older - 1] + passes::kProductLatency;
+      time = agent.running[older - 1] + latency::kMma;
     }
     return time ? std::optional(std::max(*time, agent.clock)) : time;
   }
@@ -153,13 +154,11 @@ private:
     switch (op.kind) {
     case Release:
       // A slot that is held into the next trip has no forerunner in the first.
-      if (op.has(Attr::Guarded) && agent.tripStarts.size() == 1) return;
+      if (op.has(Attr::Optional) && agent.tripStarts.size() == 1) return;
       [[fallthrough]];
     case Commit:
-      if (agent.duty == Duty::Loading)
-        now = std::max(now, freeAt_[kLoadLane]) + passes::kLoadLatency;
-      if (agent.duty == Duty::Issuing)
-        now = std::max(now, freeAt_[kTensorLane]) + passes::kProductLatency;
+      if (agent.duty == Duty::Loading) now = std::max(now, freeAt_[kLoadLane]) + latency::kLoad;
+      if (agent.duty == Duty::Issuing) now = std::max(now, freeAt_[kTensorLane]) + latency::kMma;
       [[fallthrough]];
     case Acquire:
     case Receive: return agent.times[{channelOf(op), op.kind}].push_back(now);

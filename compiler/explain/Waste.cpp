@@ -1,7 +1,8 @@
 // Work that the program asks for, but could do without.
+#include "analysis/AsyncLoads.h"
+#include "analysis/Effects.h"
+#include "analysis/Slice.h"
 #include "explain/Survey.h"
-#include "passes/analysis/Invariants.h"
-#include "passes/analysis/Prefetch.h"
 
 namespace tkc::explain {
 namespace {
@@ -11,8 +12,8 @@ using enum OpKind;
 /// `hoist` leaves a tile in its loop unless only products read it, since it would hold registers.
 void findRepeat(Survey &survey, const Op &load) {
   const Op &loop = *load.parentOp();
-  if (ir::isLoop(loop) && !survey.grid.writes(load.operand(0)) &&
-      passes::invariantSteps(loop, load.operands(), [](const Op &op) { return op.has(ir::kPure); }))
+  if (ir::isLoop(loop) && passes::isReadOnly(load) &&
+      passes::invariantSlice(loop, load.operands(), [](const Op &op) { return op.has(ir::kPure); }))
     survey
         .find(load.location, "repeated-load",
               fmt::format("the same tile of `{}` is loaded in every trip", load.operand(0)->name))
@@ -24,7 +25,7 @@ void findMaskedTrips(Survey &survey, const Op &select) {
   constexpr int64_t kMostSampled = 64;
   const Op *loop = passes::enclosingLoop(select);
   const bool keptIfTrue = select.operand(2)->definedBy(Splat);
-  if (!loop || !loop->is(For) || keptIfTrue == bool(select.operand(1)->definedBy(Splat)) ||
+  if (!loop || ir::isUnbounded(*loop) || keptIfTrue == bool(select.operand(1)->definedBy(Splat)) ||
       !passes::containsOp(loop->body(), Mma))
     return;
   // A mask on a bias or a row's statistic leaves the trip's other work useful.

@@ -3,6 +3,8 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Path.h"
 
+#include "llvm/ADT/MapVector.h"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -115,6 +117,17 @@ std::string spellHints(const Line &line) {
   for (const Hint &hint : line.hints)
     text += fmt::format("{}{} = {}", text.empty() ? "with " : ", ", hint.name, hint.value);
   return text;
+}
+
+Rows spellReasons(const Line &line) {
+  llvm::MapVector<llvm::StringRef, std::vector<std::string>> names;
+  for (const Hint &hint : line.hints)
+    if (!hint.reason.empty()) names[hint.reason].push_back(hint.name);
+  Rows rows;
+  for (const auto &[reason, hints] : names)
+    rows.emplace_back(rows.empty() ? "why" : "",
+                      fmt::format("{}: {}", fmt::join(hints, ", "), reason.str()));
+  return rows;
 }
 
 std::string spellType(const Tile &tile) {

@@ -17,6 +17,8 @@ Rows summarise(const Line &line);
 size_t commonIndent(const Grid &grid, const SourceFile *file);
 /// `with warps = 8, ctas = 1`; empty if there are none.
 std::string spellHints(const Line &line);
+/// Why the planner chose as those hints say. Hints with one reason share a row.
+Rows spellReasons(const Line &line);
 /// `file.tk:12`
 std::string spellPlace(const Location &place);
 std::string spellAmount(int64_t amount, const std::string &unit);

@@ -56,8 +56,8 @@ void Fusion::analyse(const Block &block) {
       if (!root) root = end;
       return root == end;
     });
-    // An op with {once} is computed where it stands, which frees its operands' registers.
-    if (endsInOne && root && !roundsInPairs(op) && !op.has(Attr::Once) &&
+
+    if (endsInOne && root && !roundsInPairs(op) && !op.has(Attr::Unfused) &&
         (!reads || reachable.contains(root)) && ++sizes[root] < kMostFused)
       roots_[op.result()] = root;
     else

@@ -1,6 +1,7 @@
 // The tile IR: SSA values, ops and structured blocks. Ops.def lists the ops.
 #pragma once
 
+#include "ir/Role.h"
 #include "ir/Type.h"
 #include "support/Numbers.h"
 #include "support/Source.h"
@@ -11,6 +12,15 @@
 #include <variant>
 
 namespace tkc::ir {
+
+/// How far a kernel has been lowered. Each level adds ops, and its verifier adds guarantees.
+enum class Level : uint8_t {
+  Tile,      ///< Only the language's ops, with no layouts. The interpreter runs it.
+  Canonical, ///< Rewritten for the target, and in time given a schedule.
+  Placed,    ///< Every tile has a layout and a memory. No hint remains.
+  Async,     ///< Tiles move through channels, whose slots are each given up once on every path.
+  Roles,     ///< Cut into warp roles, whose synchronisation is checked.
+};
 
 enum class OpKind : uint8_t {
 #define TK_OP(Name, ...) Name,

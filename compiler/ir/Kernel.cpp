@@ -13,6 +13,7 @@ std::unique_ptr<Kernel> Kernel::clone() const {
   copy->constants = constants;
   copy->parameters = parameters;
   copy->definitions = definitions;
+  copy->lowering = lowering;
   Builder builder(copy->body);
   ValueMap map;
   for (const Op &op : body) builder.clone(op, map);

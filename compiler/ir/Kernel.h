@@ -1,7 +1,7 @@
 // One kernel, with all its constants and one `tune` choice fixed.
 #pragma once
 
-#include "ir/IR.h"
+#include "ir/Schedule.h"
 
 namespace tkc::ir {
 
@@ -38,6 +38,12 @@ struct Kernel {
   std::vector<Parameter> parameters;
   /// The CUDA C++ that `call` ops need, in order. Kernels in one file share the equal pieces.
   std::vector<std::string> definitions;
+  /// How far it has been lowered. All of it is empty as the checker leaves a kernel.
+  struct Lowering {
+    Level level = Level::Tile;
+    std::string target, lastPass;
+    std::vector<Schedule> schedules; ///< For each grid in order, once they are planned.
+  } lowering;
   /// Runs on the host.
   Block body;
 

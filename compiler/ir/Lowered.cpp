@@ -10,10 +10,27 @@ Op *allocOf(const Value *shared) {
   return op;
 }
 
-Op *channelOf(const Value *shared) {
-  const Op *alloc = allocOf(shared);
-  return alloc->is(OpKind::Alloc) && !alloc->operands().empty() ? alloc->operand(0)->def()
-                                                                : nullptr;
+Op *channelOf(const Value *address) {
+  const Op *owner = allocOf(address);
+  return (owner->is(OpKind::Alloc) || owner->is(OpKind::Tmem)) && !owner->operands().empty()
+             ? owner->operand(0)->def()
+             : nullptr;
+}
+
+int64_t slotBytes(const Value *shared) {
+  const SharedLayout &layout = *shared->type.sharedLayout;
+  return roundUp(layout.bytes(), layout.alignment());
+}
+
+Role roleOf(const Op &op) {
+  for (const Op *outer = &op; outer; outer = outer->parentOp())
+    if (outer->has(Attr::Role)) return RoleSet(outer->integer(Attr::Role)).members().front();
+  return Role::Math;
+}
+
+bool isUnbounded(const Op &loop) {
+  return loop.is(OpKind::While) ||
+         (loop.is(OpKind::For) && constantInt(loop.operand(0)) == kUnbounded);
 }
 
 Value *tileOf(const Op &op) { return op.results().empty() ? op.operand(1) : op.result(); }

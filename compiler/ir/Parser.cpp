@@ -1,4 +1,5 @@
 // Reads the IR's text form, which docs/ir.md describes. Each step returns false after an error.
+#include "ir/ScheduleText.h"
 #include "ir/Spelling.h"
 #include "ir/Text.h"
 #include "ir/Verifier.h"
@@ -25,7 +26,7 @@ public:
     for (skipLines(); !rest_.empty(); skipLines()) {
       Kernel &kernel = *kernels.emplace_back(std::make_unique<Kernel>());
       if (!parseKernel(kernel)) return {};
-      if (const std::optional<Violation> violation = verify(kernel)) {
+      if (const std::optional<Violation> violation = verifyAll(kernel)) {
         diagnostics_.error(violation->op ? violation->op->location : kernel.location, "invalid-ir",
                            violation->text);
         return {};
@@ -146,14 +147,12 @@ private:
   }
 
   bool parseType(Type &type) {
-    if (acceptWord("channel")) {
-      type.kind = Type::Kind::Channel;
-      return true;
-    }
-    if (acceptWord("tensor_map")) {
-      type.kind = Type::Kind::TensorMap;
-      return true;
-    }
+    using enum Type::Kind;
+    for (const Type::Kind kind : {Channel, TensorMap, EmptySlot, FullSlot})
+      if (acceptWord(Type{kind}.str())) {
+        type.kind = kind;
+        return true;
+      }
     if (acceptWord("tensor")) {
       type.kind = Type::Kind::Tensor;
       return expect("<") && parseElementAndShape(type) && expect(">");
@@ -194,7 +193,9 @@ private:
     if (!visible_.try_emplace(name, value).second)
       return fail(name, "`%" + name.str() + "` is already defined");
     defined_.push_back(name);
-    if (!llvm::isDigit(name.front()) && !isMadeUp(name, *value)) value->name = name;
+    if (llvm::isDigit(name.front()) || isMadeUp(name, *value)) return true;
+    const auto [stem, suffix] = name.rsplit('.'); // The printer numbers values of the same name.
+    value->name = !suffix.empty() && llvm::all_of(suffix, llvm::isDigit) ? stem : name;
     return true;
   }
 
@@ -209,6 +210,16 @@ private:
 
   // ---- Ops and blocks. ----
 
+  bool parseRoles(int64_t &bits) {
+    do {
+      const StringRef word = takeWord();
+      const std::optional<Role> role = parseRole(word);
+      if (!role) return fail(word, "expected a role");
+      bits |= RoleSet(*role).bits;
+    } while (accept("|"));
+    return true;
+  }
+
   bool parseAttribute(Op &op) {
     const StringRef key = takeWord();
     const std::optional<Attr> attr = parseAttr(key);
@@ -217,6 +228,8 @@ private:
     AttrValue value = int64_t{1};
     bool parsed = false;
     switch (info(*attr).kind) {
+    case AttrInfo::Kind::Roles: parsed = expect("=") && parseRoles(value.emplace<int64_t>()); break;
+    case AttrInfo::Kind::Flag:
     case AttrInfo::Kind::Int:
       parsed = !accept("=") || parseInteger(value.emplace<int64_t>());
       break;
@@ -320,6 +333,46 @@ private:
            readLiteral(takeWord(), parameter.type.element, parameter.initial.emplace());
   }
 
+  bool parseScheduleField(Schedule &schedule, ScheduleField field) {
+    const StringRef name = takeWord();
+    field.name = name;
+    if (!accept("=")) {
+      field.values = {1};
+    } else if (accept("[")) {
+      if (!parseIntegers("]", field.values)) return false;
+    } else if (const StringRef word = takeWord();
+               word.getAsInteger(10, field.values.emplace_back())) {
+      field.word = word;
+    }
+    return setField(schedule, field) ||
+           fail(name, "this is no field of the schedule, or its value is out of range");
+  }
+
+  bool parseScheduleRecord(Schedule &schedule) {
+    const StringRef word = takeWord();
+    ScheduleField field{word};
+    if (word != "grid" && !parseInteger(field.site)) return false;
+    if (word != "grid" && !addRecord(schedule, word, field.site))
+      return fail(word, "expected `grid`, `mma`, `access`, `loop` or `ring`");
+    return expect("{") && parseList("}", [&] { return parseScheduleField(schedule, field); });
+  }
+
+  bool parseLowering(Kernel::Lowering &lowering) {
+    if (!acceptWord("at")) return true;
+    const StringRef word = takeWord();
+    lowering.level = parseLevel(word).value_or(Level::Tile);
+    if (lowering.level == Level::Tile) return fail(word, "expected a level of lowered IR");
+    if (!expect("for") || !parseText(lowering.target) || !expect("after") ||
+        !parseText(lowering.lastPass))
+      return false;
+    while (acceptWord("schedule")) {
+      Schedule &schedule = lowering.schedules.emplace_back();
+      if (!expect("[") || !parseList("]", [&] { return parseScheduleRecord(schedule); }))
+        return false;
+    }
+    return true;
+  }
+
   bool parseKernel(Kernel &kernel) {
     if (!acceptWord("kernel")) return expected("`kernel`");
     kernel.location = locate(peekWord());
@@ -332,7 +385,7 @@ private:
            expect("(") &&
            parseList(")", [&] { return parseParameter(kernel.parameters.emplace_back()); }) &&
            (!acceptWord("using") || (expect("[") && parseList("]", parseDefinition))) &&
-           parseBlock(kernel.body, 0);
+           parseLowering(kernel.lowering) && parseBlock(kernel.body, 0);
   }
 
   const SourceFile &file_;

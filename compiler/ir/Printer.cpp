@@ -1,4 +1,5 @@
 // Writes the IR's text form. It copes with broken IR too, since that is when it is needed most.
+#include "ir/ScheduleText.h"
 #include "ir/Spelling.h"
 #include "ir/Text.h"
 
@@ -11,10 +12,6 @@
 
 namespace tkc::ir {
 namespace {
-
-/// These are written bare when they are 1.
-constexpr Attr kFlags[] = {Attr::Async,   Attr::Early,  Attr::Exact, Attr::Masked,
-                           Attr::Reverse, Attr::Update, Attr::Wrap};
 
 std::string quote(std::string_view text) {
   std::string quoted = "\"";
@@ -45,8 +42,10 @@ std::string printAttr(const std::pair<Attr, AttrValue> &entry) {
   if (const auto *text = std::get_if<std::string>(&value))
     return fmt::format("{} = {}", key, quote(*text));
   const int64_t number = std::get<int64_t>(value);
-  return number == 1 && llvm::is_contained(kFlags, attr) ? std::string(key)
-                                                         : fmt::format("{} = {}", key, number);
+  if (info(attr).kind == AttrInfo::Kind::Roles)
+    return fmt::format("{} = {}", key, RoleSet(number).str());
+  const bool bare = number == 1 && info(attr).kind == AttrInfo::Kind::Flag;
+  return bare ? std::string(key) : fmt::format("{} = {}", key, number);
 }
 
 std::string printHint(const Hint &hint) {
@@ -87,20 +86,30 @@ public:
         out_ += "\n    " + wordOrQuoted(definition) + ",";
       out_ += "\n]";
     }
+    printLowering(kernel.lowering);
     printBlock(kernel.body, 0);
     return std::move(out_) + "\n";
   }
 
 private:
+  void printLowering(const Kernel::Lowering &lowering) {
+    if (lowering.level == Level::Tile) return;
+    out_ += fmt::format(" at {} for {} after {}", spelling(lowering.level),
+                        wordOrQuoted(lowering.target), wordOrQuoted(lowering.lastPass));
+    for (const Schedule &schedule : lowering.schedules)
+      out_ += " schedule [" + printSchedule(schedule) + "\n]";
+  }
+
   std::string uniqueName(const Value &value) {
     std::string base = value.name;
-    if (base.empty() || isMadeUp(base, value)) base = madeUpName(value);
+    const bool madeUp = base.empty() || isMadeUp(base, value);
+    if (madeUp) base = madeUpName(value);
     if (base.empty()) return std::to_string(unnamed_++);
     std::ranges::replace_if(base, [](char c) { return !isWordCharacter(c); }, '_');
     if (llvm::isDigit(base.front())) base.insert(0, "_");
     std::string name = base;
     while (!lastSuffixes_.try_emplace(name, 0).second)
-      name = fmt::format("{}_{}", base, ++lastSuffixes_[base]);
+      name = fmt::format("{}{}{}", base, madeUp ? '_' : '.', ++lastSuffixes_[base]);
     return name;
   }
 

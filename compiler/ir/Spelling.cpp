@@ -8,10 +8,12 @@ namespace tkc::ir {
 namespace {
 
 constexpr AttrInfo kAttrs[] = {
-#define TK_ATTR(Name, spelling, kind) {spelling, AttrInfo::Kind::kind},
+#define TK_ATTR(Name, spelling, kind, level) {spelling, AttrInfo::Kind::kind, Level::level},
 #include "ir/Attrs.def"
 #undef TK_ATTR
 };
+
+constexpr std::string_view kLevelSpellings[] = {"tile", "canonical", "placed", "async", "roles"};
 
 constexpr HintKind kHintKinds[] = {
 #define TK_HINT(Name, ...) HintKind::Name,
@@ -33,6 +35,14 @@ std::optional<HintKind> parseHintKind(std::string_view text) {
   for (HintKind kind : kHintKinds)
     if (spelling(kind) == text) return kind;
   return std::nullopt;
+}
+
+std::string_view spelling(Level level) { return kLevelSpellings[static_cast<size_t>(level)]; }
+
+std::optional<Level> parseLevel(std::string_view text) {
+  const auto *found = llvm::find(kLevelSpellings, text);
+  if (found == std::end(kLevelSpellings)) return std::nullopt;
+  return static_cast<Level>(found - kLevelSpellings);
 }
 
 std::string printLiteral(Bits bits, ElementType type) {

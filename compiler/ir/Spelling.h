@@ -6,14 +6,20 @@
 namespace tkc::ir {
 
 struct AttrInfo {
-  /// In the order of `AttrValue`'s alternatives.
-  enum class Kind : uint8_t { Int, Ints, Text };
+  enum class Kind : uint8_t { Int, Ints, Text, Flag, Roles };
   std::string_view spelling;
   Kind kind;
+  Level level; ///< The first that may have it.
+
+  /// Which of `AttrValue`'s alternatives holds it.
+  size_t alternative() const { return kind <= Kind::Text ? static_cast<size_t>(kind) : 0; }
 };
 const AttrInfo &info(Attr attr);
 std::optional<Attr> parseAttr(std::string_view spelling);
 std::optional<HintKind> parseHintKind(std::string_view spelling);
+
+std::string_view spelling(Level level);
+std::optional<Level> parseLevel(std::string_view spelling);
 
 /// By value; or as bits in hexadecimal, where no value would read back as them.
 std::string printLiteral(Bits bits, ElementType type);

@@ -19,6 +19,7 @@ bool Type::operator==(const Type &other) const {
 std::string Type::str() const {
   if (kind == Kind::TensorMap) return "tensor_map";
   if (kind == Kind::Channel) return "channel";
+  if (isSlot()) return kind == Kind::EmptySlot ? "empty_slot" : "full_slot";
   std::string text(name(element));
   if (isScalar()) return text;
   for (size_t i = 0; i < shape.size(); ++i)

@@ -18,6 +18,8 @@ struct Type {
     Tmem,      ///< `tmem<f32[128, 64]>`: the address of a tile in tensor memory.
     TensorMap, ///< `tensor_map`
     Channel,   ///< `channel`
+    EmptySlot, ///< `empty_slot`: the right to fill one slot of a channel.
+    FullSlot,  ///< `full_slot`: the right to read one.
   };
   static constexpr int64_t kDynamic = -1;
 
@@ -44,6 +46,7 @@ struct Type {
   bool isTensor() const { return kind == Kind::Tensor; }
   bool isShared() const { return kind == Kind::Shared; }
   bool isTmem() const { return kind == Kind::Tmem; }
+  bool isSlot() const { return kind == Kind::EmptySlot || kind == Kind::FullSlot; }
   int rank() const { return static_cast<int>(shape.size()); }
   /// Of a scalar or tile.
   int64_t elements() const { return product(shape); }

@@ -2,63 +2,78 @@
 
 #include "ir/Text.h"
 #include "ir/Verifier.h"
-#include "passes/Passes.h"
-#include "passes/analysis/Facts.h"
+#include "lower/Lowerings.h"
+#include "schedule/Choices.h"
+#include "transform/Transforms.h"
 
 #include <fmt/format.h>
 
 namespace tkc::passes {
 namespace {
 
+using enum ir::Level;
+
+constexpr bool kPriced = true;
+
 constexpr Pass kPasses[] = {
-    {"simplify", simplify},
-    {"count-by-trips", countByTrips},
-    {"simplify-accesses", simplifyAccesses},
-    {"reuse-loads", reuseLoads},
-    {"factor-scales", factorScales},
-    {"promote-sums", promoteSums},
-    {"legalize", legalize},
-    {"slice", slice},
-    {"guard-masks", guardMasks},
-    {"hoist", hoist},
-    {"plan", plan}, // Decides; the passes below apply.
+    {"simplify", simplify, Canonical},
+    {"count-loops", countLoops, Canonical},
+    {"simplify-accesses", simplifyAccesses, Canonical},
+    {"reuse-loads", reuseLoads, Canonical},
+    {"select-masks", selectMasks, Canonical},
+    {"factor-scales", factorScales, Canonical},
+    {"promote-sums", promoteSums, Canonical},
+    {"legalize", legalize, Canonical},
+    {"slice", sliceOperands, Canonical},
+    {"filter-loops", filterLoops, Canonical},
+    {"guard-masks", guardMasks, Canonical},
+    {"hoist", hoist, Canonical},
+    {"plan", plan, Canonical}, // Decides; the passes below apply.
+    {"drop-hints", dropHints, Canonical},
 
-    {"assign-tasks", assignTasks},
-    {"orient", orient},
-    {"infer-layouts", inferLayouts},
-    {"defer-sums", deferSums}, // Needs layouts, and precedes the exchanges that it saves.
-    {"skip-rescales", skipRescales},
-    {"exchange", exchange},
-    {"form-channels", formChannels}, // Before rotation, so that no buffer need be carried.
-    {"place-products", placeProducts},
-    {"hand-over", handOver},
-    {"issue-ahead", issueAhead},
-    {"split-tasks", splitTasks},
-    {"rotate", rotate},
-    {"order", order},
-    {"share-rings", shareRings}, // Once no step of a ring moves any more.
+    {"assign-tasks", assignTasks, Canonical, nullptr, kPriced},
+    {"orient", orient, Canonical, nullptr, kPriced},
+    {"infer-layouts", inferLayouts, Placed, nullptr, kPriced},
+    {"defer-sums", deferSums, Placed, nullptr, kPriced}, // Precedes the exchanges that it saves.
+    {"skip-rescales", skipRescales, Placed, nullptr, kPriced},
+    {"exchange", exchange, Placed, nullptr, kPriced},
+    // Before rotation, so that no buffer need be carried.
+    {"form-channels", formChannels, Async, chooseTransports, kPriced},
+    {"place-mmas", placeMmas, Async, locateRings, kPriced},
+    {"hand-over", handOver, Async, nullptr, kPriced},
+    {"issue-ahead", issueAhead, Async, chooseLookahead, kPriced},
+    {"split-tasks", splitTasks, Async, nullptr, kPriced},
+    {"rotate", rotate, Async, checkRotations, kPriced},
+    {"order", order, Async, nullptr, kPriced},
+    {"ping-pong", pingPong, Async, choosePingPong, kPriced},
+    {"share-rings", shareRings, Async, nullptr, kPriced}, // Once no step of a ring moves any more.
 
-    {"estimate", estimate},
-    {"mask-pairs", maskPairs}, // With the registers that the plan has left.
-    {"vectorize", vectorize},  // While the grid's variables still show their divisors.
-    {"schedule-items", scheduleItems},
-    {"prefetch-tiles", prefetchTiles},
-    {"store-in-bulk", storeInBulk},
-    {"allocate", allocate},
-    {"slice-products", sliceProducts},
-    {"load-ahead", loadAhead},
-    {"run-in-step", runInStep},
-    {"synchronize", synchronize},  // The last that sees one sequential program.
-    {"round-copies", roundCopies}, // Once every read of a slot is there.
-    {"split-roles", splitRoles},
-    {"narrow-tasks", narrowTasks},
-    {"spread-items", spreadItems},
-    {"split-loops", splitLoops}, // After roles, since only the math role gains.
-    {"finish", finish},
+    {"estimate", estimate, Async},
+    {"mask-pairs", maskPairs, Async}, // With the registers that the plan has left.
+    {"vectorize", vectorize, Async},  // While the grid's variables still show their divisors.
+    {"relay-conditions", relayConditions, Async},
+    {"deal-items", dealItems, Async, chooseItemOrder},
+    {"prefetch-tiles", prefetchTiles, Async, choosePrefetches},
+    {"store-by-tma", storeByTma, Async},
+    {"allocate", allocate, Async, chooseRingDepths},
+    {"slice-mmas", sliceMmas, Async},
+    {"load-ahead", loadAhead, Async},
+    {"read-ahead", readAhead, Async},
+    {"round-copies", roundCopies, Async}, // Once every read of a slot is there.
+    {"narrow-tasks", narrowTasks, Async},
+    {"spread-items", spreadItems, Async},
+    {"synchronize", synchronize, Async}, // The last that sees one sequential program.
+
+    {"split-roles", splitRoles, Roles},
+    {"split-loops", splitLoops, Roles}, // After roles, since only the math role gains.
+    {"finish", finish, Roles},
+    {"work-around-ptxas", workAroundPtxas, Roles},
 };
 
-const Pass *findPass(void (*run)(GridContext &)) {
-  return llvm::find_if(kPasses, [&](const Pass &pass) { return pass.run == run; });
+/// The passes after the one of that name; all of them if there is none.
+llvm::ArrayRef<Pass> passesAfter(std::string_view name) {
+  const Pass *last = llvm::find_if(kPasses, [&](const Pass &pass) { return pass.name == name; });
+  return {last == std::end(kPasses) ? std::begin(kPasses) : last + 1, std::end(kPasses)};
 }
 
 /// The launcher need test only the alignment that some access relies on.
@@ -74,14 +89,41 @@ void dropUnusedFacts(ir::Kernel &kernel) {
   }
 }
 
-} // namespace
-
-void finish(GridContext &grid) {
-  simplify(grid);
-  markExact(grid.body());
+/// IR that was dumped after a pass goes on from there, if its header is one that a pass leaves.
+bool canResume(const ir::Kernel &kernel, const Target &target, Diagnostics &diagnostics) {
+  const ir::Kernel::Lowering &from = kernel.lowering;
+  const auto refuse = [&](const std::string &why) {
+    diagnostics.error(kernel.location, "invalid-ir", why);
+    return false;
+  };
+  if (from.lastPass.empty() && from.level == Tile && from.schedules.empty()) return true;
+  if (!llvm::is_contained(passNames(), from.lastPass))
+    return refuse(fmt::format("there is no pass `{}`", from.lastPass));
+  if (from.target != target.name)
+    return refuse(fmt::format("this IR was lowered for {}, and cannot go on for {}", from.target,
+                              target.name));
+  const llvm::ArrayRef<Pass> left = passesAfter(from.lastPass);
+  const bool planned = left.size() <= passesAfter("plan").size();
+  if ((left.data() - 1)->level != from.level ||
+      from.schedules.size() != (planned ? ir::collect(kernel.body, OpKind::Grid).size() : 0))
+    return refuse(fmt::format("`{}` does not leave this level, or these schedules", from.lastPass));
+  return true;
 }
 
-llvm::ArrayRef<Pass> itemPasses() { return {findPass(assignTasks), findPass(shareRings) + 1}; }
+/// A broken rule is a bug of the compiler's, unless the IR came half lowered from a file.
+bool check(const ir::Kernel &kernel, bool resumed, Diagnostics &diagnostics) {
+  const std::optional<ir::Violation> violation =
+      isFinished(kernel) ? ir::verifyAll(kernel) : ir::verify(kernel);
+  if (!violation) return true;
+  const std::string text = fmt::format("after `{}`: {}", kernel.lowering.lastPass, violation->text);
+  if (!resumed) internalError(text + "\n" + ir::print(kernel));
+  diagnostics.error(violation->op && violation->op->location.known() ? violation->op->location
+                                                                     : kernel.location,
+                    "invalid-ir", text);
+  return false;
+}
+
+} // namespace
 
 llvm::ArrayRef<std::string_view> passNames() {
   static const auto names =
@@ -89,25 +131,36 @@ llvm::ArrayRef<std::string_view> passNames() {
   return names;
 }
 
+bool isFinished(const ir::Kernel &kernel) { return kernel.lowering.lastPass == passNames().back(); }
+
 bool lowerKernel(ir::Kernel &kernel, const Target &target, const LowerOptions &options,
                  Diagnostics &diagnostics) {
+  if (!canResume(kernel, target, diagnostics)) return false;
+  ir::Kernel::Lowering &state = kernel.lowering;
+  const bool resumed = !state.lastPass.empty();
   Diagnostics own; // The caller's may already hold errors.
   std::vector<GridContext> grids;
   for (Op *op : ir::collect(kernel.body, OpKind::Grid)) {
-    op->set(Attr::Symbol, fmt::format("{}_grid{}", options.symbol, grids.size()));
-    grids.emplace_back(*op, kernel, target, own);
+    const size_t index = grids.size();
+    grids.push_back({op, &kernel, &target, &own, passesAfter("drop-hints"),
+                     index < state.schedules.size() ? state.schedules[index] : Schedule()});
+    if (resumed) continue;
+    op->set(Attr::Symbol, fmt::format("{}_grid{}", options.symbol, index));
     if (!options.debug) dropDebugging(grids.back());
   }
-  for (const Pass &pass : kPasses) {
+  state.target = target.name;
+  for (const Pass &pass : passesAfter(state.lastPass)) {
     for (GridContext &grid : grids) pass.run(grid);
     if (own.hasErrors()) break;
-    if (pass.run == finish) {
+    state.level = pass.level;
+    state.lastPass = pass.name;
+    if (pass.run == plan)
+      for (const GridContext &grid : grids) state.schedules.push_back(grid.schedule);
+    if (isFinished(kernel)) {
       simplifyHost(kernel);
       dropUnusedFacts(kernel);
     }
-    if (const std::optional<ir::Violation> violation = ir::verify(kernel))
-      internalError(
-          fmt::format("after `{}`: {}\n{}", pass.name, violation->text, ir::print(kernel)));
+    if (!check(kernel, resumed, own)) break;
     if (options.observer)
       for (const GridContext &grid : grids) options.observer(pass.name, grid);
     if (options.afterPass && !options.afterPass(pass.name, kernel)) break;

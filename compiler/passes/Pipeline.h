@@ -27,7 +27,11 @@ struct LowerOptions {
 /// In the order that they run.
 llvm::ArrayRef<std::string_view> passNames();
 
-/// Lowers in place, assuming the parameters' facts. Fails only if the kernel outgrows the target.
+/// Whether every pass has run.
+bool isFinished(const ir::Kernel &kernel);
+
+/// Lowers in place, from wherever the kernel's last pass left it, assuming the parameters' facts.
+/// It fails only if the kernel outgrows the target, or is IR that breaks a rule.
 bool lowerKernel(ir::Kernel &kernel, const Target &target, const LowerOptions &options,
                  Diagnostics &diagnostics);
 

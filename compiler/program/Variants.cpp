@@ -78,9 +78,9 @@ ParameterFacts factsOfTensors(const ir::Kernel &kernel,
 Variant lowerVariant(std::unique_ptr<ir::Kernel> kernel, int choice, const ParameterFacts &facts,
                      const std::string &suffix, const LoweringOptions &options) {
   Variant variant{choice, std::move(kernel), {}};
-  if (isLowered(*variant.kernel)) return variant;
-  for (auto [parameter, fact] : llvm::zip_equal(variant.kernel->parameters, facts))
-    parameter.facts = fact;
+  if (!isLowered(*variant.kernel))
+    for (auto [parameter, fact] : llvm::zip_equal(variant.kernel->parameters, facts))
+      parameter.facts = fact;
 
   passes::LowerOptions lowering;
   lowering.debug = options.debug;
@@ -175,10 +175,7 @@ llvm::Error checkChoice(const Choices &choices, std::optional<int> choice) {
                     "`--list-choices` shows those that fit");
 }
 
-bool isLowered(const ir::Kernel &kernel) {
-  return llvm::any_of(ir::collect(kernel.body, ir::OpKind::Grid),
-                      [](const ir::Op *grid) { return grid->has(ir::Attr::Symbol); });
-}
+bool isLowered(const ir::Kernel &kernel) { return !kernel.lowering.lastPass.empty(); }
 
 void append(Diagnostics &to, const Diagnostics &from) {
   for (const Diagnostic &diagnostic : from.all()) to.add(diagnostic);

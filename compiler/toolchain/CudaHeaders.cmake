@@ -2,16 +2,11 @@
 # They come from a toolkit, or from NVIDIA's Python packages: in .venv, or those that pip fetched.
 file(GLOB wheels ${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-packages/nvidia/cu1*)
 find_path(TKC_CUDA_INCLUDE cuda_runtime_api.h HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH
-          PATHS /usr/local/cuda ${wheels}
-          PATH_SUFFIXES include targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include nvidia/cu13/include)
-if(EXISTS ${TKC_CUDA_INCLUDE}/cuda.h AND EXISTS ${TKC_CUDA_INCLUDE}/nvrtc.h)
-  file(STRINGS ${TKC_CUDA_INCLUDE}/cuda.h cuda_version REGEX "^#define CUDA_VERSION ")
-  string(REGEX MATCH "[0-9]+" cuda_version "${cuda_version}")
-endif()
-if(NOT cuda_version GREATER_EQUAL 12080)
+          PATHS /usr/local/cuda ${wheels} PATH_SUFFIXES include nvidia/cu13/include)
+if(NOT EXISTS ${TKC_CUDA_INCLUDE}/cuda.h OR NOT EXISTS ${TKC_CUDA_INCLUDE}/nvrtc.h)
   unset(TKC_CUDA_INCLUDE CACHE)
-  message(FATAL_ERROR "cuda.h and nvrtc.h of CUDA 12.8 or later were not found. Set CUDAToolkit_ROOT "
-                      "to such a toolkit, or run ./dev build, which installs one")
+  message(FATAL_ERROR "cuda.h and nvrtc.h were not found. Set CUDAToolkit_ROOT to a toolkit, 12.8 or "
+                      "later, or run ./dev build, which installs one")
 endif()
 add_library(tkc_cuda_headers INTERFACE)
 target_include_directories(tkc_cuda_headers SYSTEM INTERFACE ${TKC_CUDA_INCLUDE})

@@ -25,10 +25,7 @@ constexpr int kMostLaunchesInTurn = 5;
 /// The same for two lowered kernels if they differ only in the hints that led to them.
 std::string codeOf(const ir::Kernel &lowered) {
   const std::unique_ptr<ir::Kernel> copy = lowered.clone();
-  ir::walk(copy->body, [](ir::Op &op) {
-    op.hints.clear();
-    op.unset(ir::Attr::Most);
-  });
+  copy->lowering.schedules.clear();
   return ir::print(*copy);
 }
 

@@ -25,7 +25,7 @@ constexpr HintInfo kHints[] = {
 
 const HintInfo &infoOf(HintKind kind) { return kHints[static_cast<size_t>(kind)]; }
 
-std::optional<Site> siteOf(const ir::Op &op) {
+std::optional<Site> hintPlaceOf(const ir::Op &op) {
   if (op.is(OpKind::Grid)) return Site::Grid;
   if (op.is(OpKind::For) || op.is(OpKind::While)) return Site::Loop;
   if (op.is(OpKind::Matmul)) return Site::Product;
@@ -35,7 +35,7 @@ std::optional<Site> siteOf(const ir::Op &op) {
 
 std::vector<ir::Op *> sites(const ir::Kernel &kernel, Site site) {
   std::vector<ir::Op *> ops = ir::collect(kernel.body);
-  llvm::erase_if(ops, [&](const ir::Op *op) { return siteOf(*op) != site; });
+  llvm::erase_if(ops, [&](const ir::Op *op) { return hintPlaceOf(*op) != site; });
   return ops;
 }
 

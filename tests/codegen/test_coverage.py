@@ -6,7 +6,8 @@ import re
 
 from environment import ROOT
 
-PASSES, TESTS = ROOT / "compiler/passes", ROOT / "tests/lit/passes"
+COMPILER, TESTS = ROOT / "compiler", ROOT / "tests/lit/passes"
+MIDDLE_END = ("analysis", "transform", "schedule", "lower", "passes")
 
 
 def text_of(paths):
@@ -14,15 +15,14 @@ def text_of(paths):
 
 
 def test_each_pass_is_documented_in_order():
-    names = re.findall(r'^    \{"([a-z-]+)", \w+\}', text_of([PASSES / "Pipeline.cpp"]), re.MULTILINE)
+    names = re.findall(r'^    \{"([a-z-]+)", \w+,', text_of([COMPILER / "passes/Pipeline.cpp"]), re.MULTILINE)
     rows = re.findall(r"^\| `([a-z-]+)` \|", text_of([ROOT / "docs/architecture.md"]), re.MULTILINE)
     assert names and [row for row in rows if row in names] == names
 
 
 def test_each_diagnostic_is_documented_and_tested():
-    ids = set(
-        re.findall(r'(?:error|warning|remark)\(\s*[^,"]+,\s*"([a-z-]+)"', text_of(PASSES.rglob("*.cpp")))
-    )
+    sources = text_of(path for folder in MIDDLE_END for path in (COMPILER / folder).rglob("*.cpp"))
+    ids = set(re.findall(r'(?:error|warning|remark)\(\s*[^,"]+,\s*"([a-z-]+)"', sources))
     manual, tests = text_of([ROOT / "docs/diagnostics.md"]), text_of(TESTS.iterdir())
     assert ids
     assert {name for name in ids if f"`{name}`" not in manual or f"[{name}]" not in tests} == set()

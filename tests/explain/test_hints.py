@@ -23,7 +23,7 @@ PROGRAMS = {
 def lowered(tkc, program, options):
     command = [tkc, program, "--stop-after", "finish", *options]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    code = re.sub(r" with \w+ = (\([^)]*\)|\w+)(, \w+ = (\([^)]*\)|\w+))*", "", done.stdout)
+    code = re.sub(r"schedule \[.*?^\]", "", done.stdout, flags=re.DOTALL | re.MULTILINE)
     return code, len(re.findall("hint-not-followed|stages-do-not-fit", done.stderr))
 
 

@@ -27,7 +27,9 @@ def test_the_report_agrees_with_the_cuda(tkc, arch):
     spans = sorted((b["offset"], b["offset"] + b["size"] * b["stages"]) for b in memory["buffers"])
     assert max(end for _, end in spans) <= memory["used"] <= memory["limit"]
     operands = [buffer for buffer in memory["buffers"] if buffer["name"] in ("a", "b")]
-    paired = {"name": "pair", "value": "True", "given": False} in line_with(grid, "grid m")["hints"]
+    paired = ("pair", "True") in [
+        (hint["name"], hint["value"]) for hint in line_with(grid, "grid m")["hints"]
+    ]
     assert sorted(buffer["size"] for buffer in operands) == [128 * 64 * (1 if paired else 2), 128 * 64 * 2]
 
     # The instructions of all the groups of warps make up one trip's product.

@@ -238,7 +238,7 @@ private:
   void print(const step::MakeMap &map, const ir::Op &) {
     const tk::MapLayout &layout = map.layout;
     const std::string name = declare(map.map, text(map.tensor) + "_map");
-    line("CUtensorMap {};", name);
+    line("CUtensorMap {}{{}};", name);
     const auto list = [&](const int *values) {
       return fmt::join(values, values + layout.rank, ", ");
     };

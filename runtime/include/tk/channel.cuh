@@ -126,11 +126,10 @@ public:
   }
 
   /// Passes one number through slots that are `stride` bytes apart.
-  TK_DEVICE int send_number(u32 slots, u32 stride, int number) {
+  TK_DEVICE void send_number(u32 slots, u32 stride, int number) {
     const int slot = acquire();
     write<1>(Tile<int, 1>{number}, 0, slots + slot * stride, threadIdx.x % 32 == 0);
     commit(slot);
-    return number;
   }
   TK_DEVICE int receive_number(u32 slots, u32 stride) {
     const int slot = receive(), number = uniform(read_one<int>(slots + slot * stride));

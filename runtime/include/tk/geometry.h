@@ -146,8 +146,7 @@ struct Footprint {
   uint64_t base = 0;
   int64_t run_bytes = 1;
   int rank = 0;
-  Axis
-      axes[kMaxRank]; ///< Only the first `rank` are set, since every call makes several footprints.
+  Axis axes[kMaxRank] = {};
 
   explicit Footprint(const Geometry &tensor) : base(tensor.address) {
     int outer = tensor.rank;

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <initializer_list>
-#include <optional>
 
 namespace tk {
 
@@ -124,9 +123,13 @@ public:
   template <class Map>
   Status map([[maybe_unused]] Map &map, const Geometry &tensor, const MapLayout &layout) {
     if (layout.ragged >= 0) TK_TRY(check_ragged_extent(tensor, layout.axes[layout.ragged]));
-    if (tensor.empty() && !spare_) TK_TRY(make_spare());
+    if (tensor.empty() && spare_.rank == 0) {
+      spare_ = shaped("an empty tensor", 8, {kSpareBytes});
+      TK_TRY(temp(spare_));
+      if constexpr (Queue::kQueues) TK_TRY(set_bytes(spare_.address, 0, kSpareBytes));
+    }
     if constexpr (Queue::kQueues)
-      TK_TRY(this->encode(map, describe_map(tensor, layout, spare_.value_or(0)), tensor.name));
+      TK_TRY(this->encode(map, describe_map(tensor, layout, spare_.address), tensor.name));
     return {};
   }
 
@@ -151,16 +154,8 @@ private:
     return this->queue_memset(address, byte, bytes);
   }
 
-  Status make_spare() {
-    Geometry zeros = shaped("an empty tensor", 8, {kSpareBytes});
-    TK_TRY(temp(zeros));
-    spare_ = zeros.address;
-    if constexpr (Queue::kQueues) TK_TRY(set_bytes(zeros.address, 0, kSpareBytes));
-    return {};
-  }
-
   size_t workspace_bytes_ = 0;
-  std::optional<uint64_t> spare_; ///< What the maps of empty tensors point at.
+  Geometry spare_; ///< What the maps of empty tensors point at.
   bool after_fill_ = false;
 };
 

@@ -64,15 +64,6 @@ inline void describe_blocks(const Geometry &tensor, MapDescription &map) {
   map.extents[0] = tensor.empty() ? 1 : map.box[0];
 }
 
-/// From the first element to the end of the last, for an aligned tensor: its strides are not
-/// negative.
-inline int64_t bytes_behind(const Geometry &tensor) {
-  int64_t elements = 1;
-  for (int axis = 0; axis < tensor.rank; ++axis)
-    elements += (tensor.stored_extent(axis) - 1) * tensor.strides[axis];
-  return elements * tensor.bits / 8;
-}
-
 /// `tensor` is aligned, with `layout.axes[0]` as its unit axis. `spare` is used if it is empty.
 inline MapDescription describe_map(const Geometry &tensor, const MapLayout &layout,
                                    uint64_t spare) {
@@ -81,7 +72,7 @@ inline MapDescription describe_map(const Geometry &tensor, const MapLayout &layo
   map.element = layout.element;
   map.rank = layout.rank;
   map.address = empty ? spare : tensor.address;
-  map.footprint_bytes = empty ? kSpareBytes : bytes_behind(tensor);
+  map.footprint_bytes = empty ? kSpareBytes : Footprint(tensor).span_bytes();
   map.swizzle = layout.swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                 : layout.swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                 : layout.swizzle_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B

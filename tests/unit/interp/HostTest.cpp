@@ -125,7 +125,7 @@ TEST_F(Host, ExplainsWhatDisagrees) {
 }
 
 TEST_F(Host, KeepsExtentsWithinTheLimits) {
-  load(R"(kernel k(x: tensor<f32[?, ?]>) {
+  load(R"(kernel k(x: tensor<f32[?, ?]>) at async for sm_90a after deal-items {
     %B = extent {parameter = 0, axis = 0} : i32
     %N = extent {parameter = 0, axis = 1} : i32
     %x = parameter %B, %N {parameter = 0} : tensor<f32[?, ?]>

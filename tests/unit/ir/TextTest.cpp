@@ -16,7 +16,7 @@ constexpr std::string_view kEverything = R"ir(kernel sample<BM = 16, ACT = "my f
     scale: f32 = 0.5,
     inout s: tensor<e4m3[16, 16]> blocked,
     result c: tensor<f32[?, 16]> = -inf,
-) {
+) at canonical for sm_90a after hoist {
   %M = extent {axis = 0, offset = 0, parameter = 0} : i32
   %c16 = const 16 : i32
   %a = parameter %M, %c16 {parameter = 0} : tensor<bf16[?, 16]>
@@ -29,24 +29,24 @@ constexpr std::string_view kEverything = R"ir(kernel sample<BM = 16, ACT = "my f
       %nan = const 0x7fc00001 : f32
       %True = const True : bool
       %acc = splat %scale : f32[16, 16]<reg[2c1 2r8 2c8] lane[4c2 8r1] warp[4*]>
-      %acc_1 = for %0, %acc with stages = 3 : f32[16, 16]<reg[2c1 2r8 2c8] lane[4c2 8r1] warp[4*]> (%k: i32, %acc_2: f32[16, 16]<reg[2c1 2r8 2c8] lane[4c2 8r1] warp[4*]>) {
+      %acc.1 = for %0, %acc with stages = 3 : f32[16, 16]<reg[2c1 2r8 2c8] lane[4c2 8r1] warp[4*]> (%k: i32, %acc.2: f32[16, 16]<reg[2c1 2r8 2c8] lane[4c2 8r1] warp[4*]>) {
         %1 = load %a, %m, %c0 {dims = [0, 1]} : bf16[16, 16]
         %2 = permute %1 {axes = [1, 0]} : bf16[16, 16]
         %3 = matmul %1, %2 : f32[16, 16]<reg[2c1 2r8 2c8] lane[4c2 8r1] warp[4*]>
-        %4 = add %acc_2, %3 : f32[16, 16]<reg[2c1 2r8 2c8] lane[4c2 8r1] warp[4*]>
+        %4 = add %acc.2, %3 : f32[16, 16]<reg[2c1 2r8 2c8] lane[4c2 8r1] warp[4*]>
         yield %4
       }
-      %n = while %c0 : i32 (%n_1: i32) {
-        %5 = lt %n_1, %M : bool
+      %n = while %c0 : i32 (%n.1: i32) {
+        %5 = lt %n.1, %M : bool
         condition %5
-      } do (%n_2: i32) {
+      } do (%n.2: i32) {
         yield %M
       }
       if %True {
         print %n {text = "n is {}: \"{{\\}}\"\0a"}
         yield
       } else {
-        store %c, %m, %c0, %acc_1 {dims = [0, 1]}
+        store %c, %m, %c0, %acc.1 {dims = [0, 1]}
         yield
       }
       yield
@@ -97,7 +97,7 @@ TEST(Text, KeepsNamesApart) {
   Builder builder(kernel.body);
   for (const char *name : {"x", "x", "x_1", "", "c7", "9 lives"}) builder.i32(7)->name = name;
   const std::string text = print(kernel);
-  for (const char *name : {"%x ", "%x_1 ", "%x_1_1 ", "%c7 ", "%c7_1 ", "%_9_lives "})
+  for (const char *name : {"%x ", "%x.1 ", "%x_1 ", "%c7 ", "%c7_1 ", "%_9_lives "})
     EXPECT_THAT(text, HasSubstr(name));
   EXPECT_EQ(reprint(text), text);
 }
@@ -140,7 +140,7 @@ TEST(Verifier, NamesTheBrokenRule) {
       {"%x = add %f : f32", "`add` has 1 operands, not 2"},
       {"%x = add %f, %i : f32", "`add` has an operand of type i32, not f32"},
       {"%x = add %t, %f : f32[2, 4]", "has an operand of type f32, not f32[2, 4]"},
-      {"%x = neg %row : f32[4]<reg[4c1] lane[32*] warp[]>", "has an operand of type f32[4], not"},
+      {"%x = neg %row : f32[4]<reg[4c1] lane[32*] warp[]>", "has a layout, which tile IR does not"},
       {"%x = exp %i : i32", "`exp` does not take i32"},
       {"%x = mod %f, %f : f32", "`mod` does not take f32"},
       {"%x = lt %f, %f : f32", "`lt` has a result of type f32, not bool"},

@@ -15,7 +15,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 constexpr const char *kLowered = R"(kernel k(
-    parts: i32 = 2, x: tensor<f32[?, ?]> unit_axis 1 aligned, result y: tensor<f32[?]> = 1.0) {
+    parts: i32 = 2, x: tensor<f32[?, ?]> unit_axis 1 aligned, result y: tensor<f32[?]> = 1.0) at roles for sm_90a after finish schedule [grid {},] schedule [grid {},] {
   %M = extent {parameter = 1, axis = 0} : i32
   %N = extent {parameter = 1, axis = 1} : i32
   %parts = parameter {parameter = 0} : i32

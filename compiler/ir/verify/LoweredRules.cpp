@@ -1,0 +1,255 @@
+// The types and attributes of each op of LoweredOps.def.
+#include "ir/Channel.h"
+#include "ir/Mma.h"
+#include "ir/verify/Checks.h"
+#include "ir/verify/Rules.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+namespace tkc::ir {
+namespace {
+
+class LoweredRules : public Rules {
+public:
+  explicit LoweredRules(const Op &op) : Rules(op) {}
+
+  std::string broken() {
+    check();
+    return std::move(problem_);
+  }
+
+private:
+  using Kind = Type::Kind;
+
+  size_t count() const { return op_.operands().size(); }
+  bool counts(size_t least, size_t most) {
+    return need(least <= count() && count() <= most, "has too few or too many operands");
+  }
+  bool takes(size_t index, Kind kind, std::string_view problem) {
+    return need(in(index).kind == kind, problem);
+  }
+  bool takesChannel(size_t index = 0) {
+    return need(op_.operand(index)->definedBy(OpKind::Channel), "takes a channel");
+  }
+  bool positive(Attr attr) {
+    return has(attr) && need(op_.integer(attr) > 0, "has a count below 1");
+  }
+  bool natural(Attr attr) {
+    return has(attr) && need(op_.integer(attr) >= 0, "has a negative count");
+  }
+  bool hasTiling() {
+    constexpr size_t kFields = 8;
+    const llvm::ArrayRef<int64_t> tiling = op_.integers(Attr::Tiling);
+    return need(tiling.size() == kFields && *llvm::min_element(tiling) > 0,
+                "needs eight positive numbers as its {tiling}");
+  }
+
+  bool check() {
+    using enum OpKind;
+    switch (op_.kind) {
+    case TensorMap: return tensorMap();
+    case Estimate: return is("a time", in(), kF32);
+    case Undefined: return need(isData(out()), "gives a scalar or a tile");
+    case Convert: return need(in().isTile(), "takes a tile") && gives(in().element, in().shape);
+    case Piece:
+      return need(in().isTile() && out().isTile() && in().element == out().element &&
+                      std::ssize(op_.integers(Attr::Starts)) == in().rank(),
+                  "takes a tile, and gives the part of it at {starts}");
+    case Touch: return takes(0, Kind::Tile, "takes a tile");
+    case Prefetch:
+      return accessOperands(true) && indexes(Shape(op_.integers(Attr::Box))) &&
+             positive(Attr::Threads);
+    case Alloc:
+      return counts(0, 1) && (count() == 0 || takesChannel()) &&
+             need(out().isShared(), "gives shared memory");
+    case Slot: return address() && slotIndex();
+    case Subview: return address();
+    case Read: return moves(out()) && reaches(0, false);
+    case Write: return moves(in(1)) && reaches(0, true);
+    case Copy: return copy();
+    case CopyWait:
+    case TmaWait: return natural(Attr::Pending);
+    case TmaLoad:
+    case TmaStore: return tma();
+    case Mma: return counts(2, 5) && matrixOperands() && mmaResult();
+    case Await:
+      return natural(Attr::Pending) && counts(op_.results().size(), SIZE_MAX) &&
+             match("results", op_.results(), op_.operands().take_front(op_.results().size()));
+    case Tmem:
+      return counts(0, 2) && need(out().isTmem(), "gives tensor memory") &&
+             (count() == 0 || (takesChannel() && namesSlot(count() == 2 && in(1).isSlot())));
+    case TmemRead: return inColumns(out()) && reaches(0, false);
+    case TmemWrite: return counts(2, 3) && inColumns(in(1));
+    case Issue:
+      return need(count() == 4 || count() == 7, "takes 4 operands, or 7 with scales") &&
+             matrixOperands() && hasTiling() && takes(2, Kind::Tmem, "adds into tensor memory") &&
+             is("a flag", in(MmaOp::kFilled), kBool);
+    case Channel: return channel();
+    case Acquire: return takesSlot(Kind::EmptySlot);
+    case Receive:
+    case Peek: return takesSlot(Kind::FullSlot);
+    case Commit: return givesSlotUp(Kind::EmptySlot);
+    case Release: return givesSlotUp(Kind::FullSlot);
+    case NoSlot: return need(out().isSlot(), "gives a slot");
+    case Drain: return takesChannel();
+    case Relay: return relay();
+    case CtaIndex:
+    case CtaCount:
+    case WarpIndex: return gives(kI32);
+    case Claim: return takes(0, Kind::Tensor, "takes a counter") && gives(kI32);
+    case Task:
+    case RoleBody: return warps();
+    default: return true;
+    }
+  }
+
+  // ---- Shared memory. ----
+
+  bool address() {
+    return need(in().isShared() && out().isShared(), "takes and gives shared memory") &&
+           natural(Attr::Bytes);
+  }
+
+  bool slotIndex() {
+    const bool opensRing = op_.operand(0)->definedBy(OpKind::Alloc) && channelOf(op_.operand(0));
+    if (!opensRing) return need(in(1).isScalar() && isInteger(in(1).element), "takes an integer");
+    return need(in(1).isSlot(), "reaches a channel's buffer only through one of its slots") &&
+           need(op_.integer(Attr::Bytes) == slotBytes(op_.operand(0)),
+                "has other {bytes} than its buffer");
+  }
+
+  /// A channel's buffer is written through an empty slot, and read through a full one.
+  bool reaches(size_t index, bool writes) {
+    const Value *address = op_.operand(index), *slot = slotOf(address);
+    if (!slot)
+      return need(!address->type.isShared() || !channelOf(address),
+                  "uses a channel's buffer without a slot");
+    return need((slot->type.kind == Kind::EmptySlot) == writes,
+                writes ? "writes to a slot that was not acquired"
+                       : "reads a slot that was not received");
+  }
+
+  bool moves(const Type &tile) {
+    const auto fitsRank = [&](Attr attr) {
+      return !op_.has(attr) || std::ssize(op_.integers(attr)) == tile.rank();
+    };
+    return need(in().isShared() && tile.isTile() && in().element == tile.element &&
+                    in().rank() == tile.rank() && fitsRank(Attr::Starts) && fitsRank(Attr::Steps),
+                "moves a tile of its buffer's type and rank");
+  }
+
+  bool copy() {
+    return accessOperands(false) && takes(count() - 1, Kind::Shared, "fills shared memory") &&
+           indexes(in(count() - 1).shape) && reaches(count() - 1, true) &&
+           positive(Attr::Threads) && positive(Attr::Vector);
+  }
+
+  bool tensorMap() {
+    if (!takes(0, Kind::Tensor, "takes a tensor")) return false;
+    const llvm::ArrayRef<int64_t> axes = op_.integers(Attr::Axes), box = op_.integers(Attr::Box);
+    bool listsAll = std::ssize(axes) == in().rank() && box.size() == axes.size();
+    for (int64_t axis = 0; axis < in().rank(); ++axis) listsAll &= llvm::is_contained(axes, axis);
+    const int64_t ragged = op_.integer(Attr::Ragged);
+    return need(listsAll && *llvm::min_element(box) > 0 && ragged >= 0 && ragged < in().rank(),
+                "needs each axis once in {axes}, with a side in {box}") &&
+           need(out().kind == Kind::TensorMap, "gives a tensor map");
+  }
+
+  bool tma() {
+    const bool loads = op_.is(OpKind::TmaLoad);
+    if (!counts(loads ? 6 : 3, SIZE_MAX) ||
+        !need(op_.operand(0)->definedBy(OpKind::TensorMap), "takes a tensor map") ||
+        !takes(1, Kind::Shared, "takes shared memory") || !reaches(1, loads))
+      return false;
+    const TmaOp box{op_};
+    for (const Value *coordinate : box.coordinates())
+      if (!is("a coordinate", coordinate->type, kI32)) return false;
+    return !loads ||
+           (need(box.channel()->def() && box.channel()->def() == channelOf(box.shared()) &&
+                     box.slot() == slotOf(box.shared()),
+                 "must signal the slot that it fills") &&
+            is("a flag", box.readOnce()->type, kBool));
+  }
+
+  // ---- Matrix instructions. ----
+
+  bool matrixOperands() {
+    const llvm::ArrayRef<int64_t> dims = op_.integers(Attr::Dims);
+    if (!need(dims.size() == 3 &&
+                  llvm::all_of(dims, [](int64_t dim) { return dim == 0 || dim == 1; }),
+              "needs three {dims} of 0 or 1") ||
+        (op_.has(Attr::Tiling) && !hasTiling()))
+      return false;
+    for (const size_t side : {MmaOp::kLeft, MmaOp::kRight})
+      if (!need(in(side).rank() == 2 && !in(side).isTensor(), "takes two matrices") ||
+          !reaches(side, false))
+        return false;
+    return true;
+  }
+
+  bool mmaResult() {
+    return need(out().isTile() && out().rank() == 2, "gives a matrix") &&
+           (count() <= MmaOp::kAccumulator ||
+            is("an accumulator", in(MmaOp::kAccumulator), out().element, out().shape));
+  }
+
+  bool inColumns(const Type &tile) {
+    return need(in().isTmem() && tile.isTile() && in().element == tile.element &&
+                    in().shape == tile.shape,
+                "moves a tile of the type of its tensor memory") &&
+           hasTiling();
+  }
+
+  // ---- Channels and roles. ----
+
+  bool channel() {
+    const llvm::ArrayRef<int64_t> arrivals = op_.integers(Attr::Arrivals);
+    return need(out().kind == Kind::Channel, "gives a channel") && positive(Attr::Stages) &&
+           need(RoleSet(op_.integer(Attr::From)).members().size() == 1 &&
+                    op_.integer(Attr::To) != 0,
+                "needs one role {from} which it goes {to} others") &&
+           need(!op_.has(Attr::Arrivals) || arrivals.size() == 2, "needs two {arrivals}") &&
+           (!op_.has(Attr::Multicast) || positive(Attr::Multicast));
+  }
+
+  bool namesSlot(bool named) {
+    return need(named || ChannelOp::of(op_).stages() == 1,
+                "must name its slot, since the ring has several");
+  }
+
+  bool takesSlot(Kind kind) {
+    const bool named = !op_.results().empty();
+    return takesChannel() && namesSlot(named) &&
+           need(!named || (op_.results().size() == 1 && out().kind == kind),
+                kind == Kind::EmptySlot ? "gives an empty slot" : "gives a full slot");
+  }
+
+  bool givesSlotUp(Kind kind) {
+    return counts(1, 2) && takesChannel() && namesSlot(count() == 2) &&
+           (count() == 1 ||
+            takes(1, kind, kind == Kind::EmptySlot ? "takes an empty slot" : "takes a full slot"));
+  }
+
+  bool relay() {
+    return counts(2, 3) && takesChannel() &&
+           need(op_.operand(1)->definedBy(OpKind::Alloc) &&
+                    channelOf(op_.operand(1)) == op_.operand(0)->def() &&
+                    op_.integer(Attr::Bytes) == slotBytes(op_.operand(1)),
+                "takes its channel's buffer, and the {bytes} of that") &&
+           gives(kI32) && (count() == 2 || is("a value", in(2), kI32));
+  }
+
+  bool warps() {
+    const llvm::ArrayRef<int64_t> warps = op_.integers(Attr::Warps);
+    return need(warps.size() == 3 && warps[0] >= 0 && 0 < warps[2] && warps[2] <= warps[1],
+                "needs {warps}: its first, their number, and how many are active") &&
+           match("yielded values", op_.body().back()->operands(), {}) &&
+           (op_.is(OpKind::RoleBody) || has(Attr::Role));
+  }
+};
+
+} // namespace
+
+std::string brokenLoweredRule(const Op &op) { return LoweredRules(op).broken(); }
+
+} // namespace tkc::ir

@@ -1,0 +1,178 @@
+// What can be seen of a grid's synchronisation without running it: who does each step of a channel,
+// how many arrive at each barrier, and where the barriers lie.
+#include "ir/verify/Actors.h"
+#include "ir/verify/Checks.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <fmt/format.h>
+
+namespace tkc::ir {
+namespace {
+
+class RoleChecker {
+public:
+  explicit RoleChecker(const Op &grid) : grid_(grid), actors_(actorsOf(grid)) {}
+
+  std::optional<Violation> check() {
+    checkWarps();
+    if (violation_) return violation_;
+    for (const Actor &actor : actors_)
+      walk(*actor.program, [&](const Op &op) { checkOp(op, actor); });
+    const std::vector<Op *> channels = collect(grid_.body(), OpKind::Channel);
+    for (const Op *channel : channels) checkArrivals({*channel});
+    checkMemory(channels);
+    return violation_;
+  }
+
+private:
+  void fail(const Op &op, std::string_view problem) {
+    if (!violation_) violation_ = violationAt(op, problem);
+  }
+
+  const Actor *find(Role role) const {
+    const auto *actor = std::ranges::find(actors_, role, &Actor::role);
+    return actor == actors_.end() ? nullptr : actor;
+  }
+
+  /// Without a loader, the math warps fill the rings.
+  const Actor *producerOf(ChannelOp channel) const {
+    const Actor *named = find(channel.producer());
+    return named || !channel.loads() ? named : find(Role::Math);
+  }
+
+  /// The roles share out the CTA's warps from the last, as the branches of one `if`.
+  void checkWarps() {
+    const int64_t threads = grid_.integer(Attr::Threads);
+    if (threads <= 0 || threads % kLanes != 0) return fail(grid_, "needs whole warps as {threads}");
+    int64_t end = threads / kLanes;
+    for (const Op &op : grid_.body()) {
+      if (!op.is(OpKind::RoleBody)) continue;
+      const WarpRange warps = WarpRange::of(op);
+      if (warps.first + warps.count != std::exchange(end, warps.first))
+        fail(op, "has warps that overlap another role's, or leave a gap");
+    }
+    if (end != 0 && actors_.front().program != &grid_.body()) fail(grid_, "has warps with no role");
+    for (const Actor &actor : actors_)
+      if (find(actor.role) != &actor) fail(*actor.program->parent(), "repeats another role");
+  }
+
+  void checkOp(const Op &op, const Actor &actor) {
+    const bool relays = op.is(OpKind::Relay), sends = relays && op.operands().size() > 2;
+    if (op.is(OpKind::Acquire) || op.is(OpKind::Commit) || op.is(OpKind::Drain) || sends) {
+      if (producerOf(ChannelOp::of(op)) != &actor) fail(op, "is not run by its channel's producer");
+    } else if (op.is(OpKind::Receive) || op.is(OpKind::Release) || relays) {
+      if (!ChannelOp::of(op).consumers().contains(actor.role))
+        fail(op, "is not run by a consumer of its channel");
+    }
+    if (op.is(OpKind::Peek) && ChannelOp::of(op).hasBarriers())
+      fail(op, "looks at a slot without waiting for it");
+    if (op.is(OpKind::Issue) && actor.role != Role::Issuer) fail(op, "is not run by the issuer");
+    if (op.is(OpKind::Write) && op.integer(Attr::Spread) != grid_.integer(Attr::Spread))
+      fail(op, "must write to each CTA of its item");
+    const int64_t threads = actor.warps * kLanes * grid_.integer(Attr::Spread, 1);
+    if (op.integer(Attr::Threads, threads) != threads ||
+        (op.is(OpKind::Stop) && !op.has(Attr::Threads)))
+      fail(op, fmt::format("counts {} threads, but {} run it", op.integer(Attr::Threads), threads));
+    if (op.is(OpKind::Barrier) && op.has(Attr::Threads)) checkBarrier(op, actor);
+  }
+
+  /// Number 0 is the whole CTA's, and ping-pong takes those from 2.
+  void checkBarrier(const Op &barrier, const Actor &actor) {
+    if (barrier.integer(Attr::Spread) != grid_.integer(Attr::Spread))
+      fail(barrier, "must span each CTA of its item");
+    const int64_t own = isTask(actor.role) ? 1 + taskNumber(actor.role) : 1;
+    if (!computes(actor.role) || barrier.integer(Attr::Number, 1) != own)
+      fail(barrier, "has a {number} that is not its role's");
+  }
+
+  void checkArrivals(ChannelOp channel) {
+    const Actor *producer = producerOf(channel);
+    if (!producer) return fail(channel.op, "comes from a role that the grid lacks");
+    int64_t releases = 0;
+    for (const Role role : channel.consumers().members()) {
+      const Actor *consumer = find(role);
+      if (!consumer) return fail(channel.op, "goes to a role that the grid lacks");
+      const bool servesPair = role == Role::Issuer && channel.paired();
+      releases += consumer->warps * channel.ctas() / (servesPair ? 2 : 1);
+    }
+    if (channel.ctas() > 1 &&
+        channel.ctas() != (channel.inTensorMemory() ? 2 : grid_.integer(Attr::Cluster)))
+      return fail(channel.op, "is shared by other CTAs than those of its cluster");
+    if (!channel.hasBarriers()) {
+      if (channel.consumers() != producer->role)
+        fail(channel.op, "joins two roles, so it needs {arrivals}");
+      return;
+    }
+    const int64_t commits = channel.hasLeader() ? 1 : producer->warps;
+    if (channel.fullArrivals() != commits || channel.emptyArrivals() != releases)
+      fail(channel.op,
+           fmt::format("expects {} and {} arrivals, but {} commit and {} release",
+                       channel.fullArrivals(), channel.emptyArrivals(), commits, releases));
+  }
+
+  struct Extent {
+    const Op *op;
+    int64_t begin, end;
+    bool overlaps(const Extent &other) const { return begin < other.end && other.begin < end; }
+  };
+
+  /// Buffers may share memory, which the protocol check watches over. Barriers may not.
+  void checkMemory(llvm::ArrayRef<Op *> channels) {
+    std::vector<Extent> lasting, buffers, columns;
+    for (const Op *op : channels) {
+      const ChannelOp channel{*op};
+      const int64_t begin = op->integer(Attr::Offset);
+      if (channel.hasBarriers())
+        lasting.push_back({op, begin, begin + channel.stages() * ChannelOp::kBarrierBytes});
+    }
+    if (grid_.has(Attr::Columns))
+      lasting.push_back({&grid_, grid_.integer(Attr::Offset), grid_.integer(Attr::Offset) + 4});
+    walk(grid_.body(), [&](const Op &op) {
+      if (!op.is(OpKind::Alloc) && !op.is(OpKind::Tmem)) return;
+      const Op *channel = channelOf(op.result());
+      const int64_t begin = op.integer(Attr::Offset),
+                    stages = channel ? ChannelOp{*channel}.stages() : 1;
+      if (op.is(OpKind::Tmem))
+        columns.push_back({channel ? channel : &grid_, begin,
+                           begin + stages * (channel ? *channel : op).integer(Attr::Columns)});
+      else
+        (channel && ChannelOp{*channel}.hasBarriers() ? lasting : buffers)
+            .push_back({&op, begin, begin + stages * slotBytes(op.result())});
+    });
+    for (const Extent &extent : llvm::concat<Extent>(lasting, buffers)) {
+      if (extent.begin < 0 || extent.end > grid_.integer(Attr::SharedBytes))
+        fail(*extent.op, "lies outside the grid's shared memory");
+      for (const Extent &other : lasting)
+        if (&other != &extent && other.overlaps(extent))
+          fail(*extent.op, "overlaps a ring or its barriers");
+    }
+    for (const Extent &extent : columns) {
+      if (extent.begin < 0 || extent.end > grid_.integer(Attr::Columns))
+        fail(*extent.op, "lies outside the grid's tensor memory");
+      for (const Extent &other : columns)
+        if (other.op != extent.op && other.overlaps(extent))
+          fail(*extent.op, "overlaps another ring in tensor memory");
+    }
+  }
+
+  const Op &grid_;
+  llvm::SmallVector<Actor> actors_;
+  std::optional<Violation> violation_;
+};
+
+} // namespace
+
+llvm::SmallVector<Actor> actorsOf(const Op &grid) {
+  llvm::SmallVector<Actor> actors;
+  for (const Op *role : collect(grid.body(), OpKind::RoleBody))
+    if (role->has(Attr::Role))
+      actors.push_back({roleOf(*role), WarpRange::of(*role).active, &role->body()});
+  if (actors.empty())
+    actors.push_back({Role::Math, grid.integer(Attr::Threads) / kLanes, &grid.body()});
+  return actors;
+}
+
+std::optional<Violation> checkRoles(const Op &grid) { return RoleChecker(grid).check(); }
+
+} // namespace tkc::ir

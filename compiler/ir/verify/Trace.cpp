@@ -1,0 +1,291 @@
+#include "ir/verify/Trace.h"
+
+#include "llvm/ADT/SmallVectorExtras.h"
+
+#include "ir/Access.h"
+#include "ir/Evaluate.h"
+#include "ir/Mma.h"
+
+#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/STLExtras.h"
+
+namespace tkc::ir {
+namespace {
+
+/// A scalar's bits, a slot's number, or the number of the MMA whose result a tile is.
+using Environment = llvm::DenseMap<const Value *, Bits>;
+
+/// SplitMix64. Unlike LLVM's hashes, it is the same in every process.
+uint64_t mix(uint64_t a, uint64_t b) {
+  uint64_t x = a + 0x9e3779b97f4a7c15 * (b + 1);
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+  x = (x ^ x >> 27) * 0x94d049bb133111eb;
+  return x ^ x >> 31;
+}
+
+/// The inputs of one scenario, and all that the host computes from them.
+class Inputs {
+public:
+  Inputs(const Kernel &kernel, const Op &grid, const Scenario &scenario) : scenario(scenario) {
+    walk(grid.body(), [&](const Op &op) {
+      if (op.is(OpKind::For)) span = std::max(span, op.integer(Attr::Span));
+    });
+    runHost(kernel.body);
+  }
+
+  /// A small number, or a multiple of the span, as a length or a position would be.
+  Bits madeUp(ElementType type, uint64_t key) const {
+    const uint64_t draw = mix(scenario.seed, key);
+    if (type == ElementType::Bool) return draw % 4 != 0;
+    const double number =
+        isFloat(type) ? static_cast<double>(draw % 3) - 1 : static_cast<double>(draw % 3);
+    return fromDouble(number * (draw / 3 % 2 ? static_cast<double>(span) : 1), type);
+  }
+
+  static Bits compute(const Op &op, const Environment &values) {
+    llvm::SmallVector<Bits, 3> operands;
+    for (const Value *operand : op.operands()) operands.push_back(values.lookup(operand));
+    return op.is(OpKind::Call) ? 0 : evaluate(op, operands).bits;
+  }
+
+  const Scenario scenario;
+  int64_t span = 1;
+  Environment host;
+
+private:
+  int64_t size(uint64_t key) const {
+    constexpr int64_t kDrawn[] = {0, 1, 1, 2, 3, 4};
+    const int64_t iterations = scenario.iterations
+                                   ? scenario.iterations
+                                   : kDrawn[mix(scenario.seed, key) % std::size(kDrawn)];
+    return iterations * span;
+  }
+
+  /// Values that loops and branches give stay 0.
+  void runHost(const Block &block) {
+    for (const Op &op : block) {
+      if (op.is(OpKind::Grid)) continue;
+      for (const Block *inner : op.blocks()) runHost(*inner);
+      if (op.results().size() != 1 || !op.result()->type.isScalar()) continue;
+      const ElementType type = op.result()->type.element;
+      const uint64_t key = mix(op.integer(Attr::Parameter), op.integer(Attr::Axis));
+      Bits &bits = host[op.result()];
+      if (op.is(OpKind::Const))
+        bits = *constantBits(op.result());
+      else if (op.is(OpKind::SmCount) || op.is(OpKind::ResidentClusters))
+        bits = 1;
+      else if (op.is(OpKind::Extent) || (op.is(OpKind::Parameter) && bitWidth(type) >= 32))
+        bits = fromDouble(static_cast<double>(size(key)), type);
+      else if (op.is(OpKind::Parameter))
+        bits = madeUp(type, key);
+      else if (op.has(kElementwise))
+        bits = compute(op, host);
+    }
+  }
+};
+
+class Tracer {
+public:
+  Tracer(const Op &grid, const Inputs &inputs)
+      : grid_(grid), inputs_(inputs), values_(inputs.host) {
+    walk(grid.body(), [&](const Op &op) {
+      if (op.is(OpKind::Store) || op.is(OpKind::Atomic)) written_.insert(op.operand(0));
+    });
+  }
+
+  Trace run(const Actor &actor) {
+    program_ = actor.program;
+    runBlock(grid_.body());
+    return std::move(trace_);
+  }
+
+private:
+  /// Enough for a few dozen iterations of attention, and about a millisecond.
+  static constexpr int64_t kMostOps = 40'000;
+  /// The second item meets what the first left, and the third what a pipelined second left.
+  static constexpr int64_t kItems = 3;
+
+  int64_t integer(const Value *value) const { return static_cast<int64_t>(values_.lookup(value)); }
+
+  void assign(llvm::ArrayRef<Value *> to, llvm::ArrayRef<Value *> from) {
+    const auto given =
+        llvm::map_to_vector(from, [&](const Value *value) { return values_.lookup(value); });
+    for (auto [value, bits] : llvm::zip(to, given)) values_[value] = bits;
+  }
+
+  void runBlock(const Block &block) {
+    for (const Op &op : block) {
+      trace_.complete &= ++ops_ < kMostOps;
+      if (!trace_.complete || op.has(kTerminator)) return;
+      if (op.is(OpKind::If)) {
+        const Block &taken = op.body(integer(op.operand(0)) ? 0 : 1);
+        runBlock(taken);
+        assign(op.results(), taken.back()->operands());
+      } else if (isLoop(op)) {
+        runLoop(op);
+      } else if (op.is(OpKind::RoleBody)) {
+        if (op.contains(program_->parent())) runBlock(op.body());
+      } else {
+        runOp(op);
+      }
+    }
+  }
+
+  void runLoop(const Op &loop) {
+    const bool counted = loop.is(OpKind::For);
+    const Block &body = *loop.blocks().back();
+    const llvm::ArrayRef<Value *> carried = body.arguments().drop_front(counted);
+    assign(carried, loop.operands().drop_front(counted));
+    const uint64_t outer = place_;
+    for (int64_t iteration = 0; trace_.complete; ++iteration) {
+      if (loop.has(Attr::Items) && iteration == kItems) break;
+      place_ = mix(outer, iteration);
+      if (counted) {
+        if (iteration >= integer(loop.operand(0)) ||
+            (loop.has(Attr::Exits) && !integer(carried[0])))
+          break;
+        values_[body.argument(0)] = iteration;
+      } else {
+        assign(loop.body(0).arguments(), carried);
+        runBlock(loop.body(0));
+        if (!integer(loop.body(0).back()->operand(0))) break;
+      }
+      if (loop.has(Attr::Items))
+        trace_.events.push_back({.op = &loop, .kind = Event::Kind::NextItem});
+      runBlock(body);
+      assign(carried, body.back()->operands());
+    }
+    place_ = outer;
+    assign(loop.results(), carried);
+  }
+
+  void runOp(const Op &op) {
+    if (op.results().size() == 1 && op.result()->type.isScalar() && !op.is(OpKind::Relay)) {
+      const Bits bits = scalar(op);
+      values_[op.result()] = bits;
+      return;
+    }
+    const bool startsMma = op.is(OpKind::Mma) && op.operand(MmaOp::kRight)->type.isShared();
+    if (!op.has(kPure) && (op.has(kEffect) || op.has(kWrites) || touchesMemory(op))) record(op);
+    // An accumulator may pass from one MMA to the next without a wait.
+    for (auto [index, operand] : llvm::enumerate(op.operands()))
+      if (mmas_ > 0 && operand->type.isTile() && !(startsMma && index == MmaOp::kAccumulator) &&
+          !(op.is(OpKind::Await) && index >= op.results().size()) && values_.lookup(operand))
+        trace_.events.push_back({&op, integer(operand), {}, {}, Event::Kind::UseResult});
+    if (startsMma) values_[op.result()] = ++mmas_;
+    if (op.is(OpKind::NoSlot)) values_[op.result()] = kNoSlot;
+  }
+
+  bool touchesMemory(const Op &op) const {
+    if (op.is(OpKind::Load)) return !op.has(Attr::ReadOnly) && written_.contains(op.operand(0));
+    return op.is(OpKind::Peek) || llvm::any_of(op.operands(), [](const Value *operand) {
+             return operand->type.isShared() || operand->type.isTmem();
+           });
+  }
+
+  Bits scalar(const Op &op) {
+    const ElementType type = op.result()->type.element;
+    switch (op.kind) {
+    case OpKind::Const: return *constantBits(op.result());
+    case OpKind::CtaCount: return std::max<int64_t>(grid_.integer(Attr::Cluster), 1);
+    case OpKind::Extract: return inputs_.madeUp(type, place_);
+    case OpKind::Load: {
+      uint64_t key = op.operand(0)->def()->integer(Attr::Parameter), position = 0;
+      for (const AxisIndex &axis : Access::of(op).axes) {
+        key = mix(key, values_.lookup(axis.index));
+        position += values_.lookup(axis.index);
+      }
+      // Half of the scenarios see prefix sums, which give packed sequences a length.
+      const bool rises = inputs_.scenario.seed % 2 == 0 && isInteger(type) && bitWidth(type) >= 32;
+      const int64_t length = std::max<int64_t>(inputs_.scenario.iterations, 1) * inputs_.span;
+      return rises ? wrapTo((position + 1) * length, type) : inputs_.madeUp(type, key);
+    }
+    default: return op.has(kElementwise) ? Inputs::compute(op, values_) : 0;
+    }
+  }
+
+  /// How many slots the role has taken from one end of a channel.
+  int64_t &taken(const Op &step, bool empty) { return taken_[{step.operand(0), empty}]; }
+
+  void record(const Op &op) {
+    Event event{&op};
+    if (op.is(OpKind::Acquire) || op.is(OpKind::Receive) || op.is(OpKind::Peek)) {
+      int64_t &count = taken(op, op.is(OpKind::Acquire));
+      event.number = op.is(OpKind::Peek) ? count : count++;
+      if (!op.results().empty()) values_[op.result()] = event.number;
+    } else if (op.is(OpKind::Commit) || op.is(OpKind::Release)) {
+      event.number =
+          op.operands().size() > 1 ? integer(op.operand(1)) : taken(op, op.is(OpKind::Commit)) - 1;
+    } else if (op.is(OpKind::Relay)) {
+      // Any value will do if every role gets the same. As an item's number, it rises.
+      event.number = taken(op, true)++;
+      values_[op.result()] = inputs_.madeUp(ElementType::Bool, event.number) ? event.number + 1 : 0;
+    } else if (isAccess(op)) {
+      event.box = boxOf(op);
+    } else if (!op.is(OpKind::Await)) {
+      for (const Value *operand : op.operands())
+        if (operand->type.isShared() || operand->type.isTmem())
+          event.footprints.push_back(footprintOf(operand));
+    }
+    trace_.events.push_back(std::move(event));
+  }
+
+  /// A whole buffer, except that each warp has parts of its own in the outgoing one.
+  Footprint footprintOf(const Value *address) const {
+    const Op &owner = *allocOf(address), *channel = channelOf(address);
+    const Value *slot = slotOf(address);
+    Footprint footprint{address, owner.integer(Attr::Offset), 0, slot ? integer(slot) : kNoSlot};
+    int64_t size = address->type.isTmem() ? (channel ? *channel : owner).integer(Attr::Columns)
+                                          : slotBytes(owner.result());
+    if (slot && channel)
+      footprint.begin += std::max<int64_t>(footprint.slot, 0) % ChannelOp{*channel}.stages() * size;
+    if (owner.has(Attr::Outgoing)) {
+      size = slotBytes(address);
+      if (const Op *part = address->definedBy(OpKind::Subview))
+        footprint.begin += part->integer(Attr::Bytes);
+    }
+    footprint.end = footprint.begin + size;
+    return footprint;
+  }
+
+  /// Empty for a gather, whose elements are not known.
+  decltype(Event::box) boxOf(const Op &op) const {
+    const Access access = Access::of(op);
+    decltype(Event::box) box;
+    if (access.gathers()) return box;
+    for (auto [position, axis] : llvm::enumerate(access.axes)) {
+      const int64_t index = std::clamp<int64_t>(integer(axis.index), INT32_MIN, INT32_MAX),
+                    length = axis.dim < 0 ? 1 : accessShape(op)[axis.dim],
+                    offset = axis.windowed() ? integer(axis.offset) : 0;
+      const int64_t begin = axis.windowed() ? integer(axis.begin) : 0,
+                    end = integer(axis.windowed() ? axis.end : access.extent(position));
+      if (std::max(index, begin) >= std::min(index + length, end)) return {};
+      box.emplace_back(offset + std::max(index, begin), offset + std::min(index + length, end));
+    }
+    return box;
+  }
+
+  const Op &grid_;
+  const Inputs &inputs_;
+  const Block *program_ = nullptr;
+  Environment values_;
+  llvm::DenseSet<const Value *> written_;
+  llvm::DenseMap<std::pair<const Value *, int>, int64_t> taken_;
+  Trace trace_;
+  int64_t ops_ = 0, mmas_ = 0;
+  uint64_t place_ = 0; ///< Tells the iterations of the enclosing loops apart.
+};
+
+} // namespace
+
+std::vector<Trace> trace(const Kernel &kernel, const Op &grid, llvm::ArrayRef<Actor> actors,
+                         const Scenario &scenario) {
+  const Inputs inputs(kernel, grid, scenario);
+  const Tracer fresh(grid, inputs);
+  std::vector<Trace> traces;
+  for (const Actor &actor : actors) traces.push_back(Tracer(fresh).run(actor));
+  return traces;
+}
+
+} // namespace tkc::ir

@@ -1,0 +1,280 @@
+// Turns each load that runs ahead into a channel, while the program is still sequential.
+//
+//   %s = load ... : shared            %p = acquire %ch          {role = loader}
+//   %c = mma %q, %s             =>    tma_load ... into slot %p {role = loader}
+//                                     commit %ch, %p            {role = loader}
+//                                     %r = receive %ch
+//                                     %c = mma %q, slot %r
+//                                     release %ch, %r
+//
+// A buffer that is written in one iteration and read in the next gets a channel too, from the math
+// role to itself. Run in this order the program never blocks, so neither do the roles that are
+// later cut from it.
+//
+// Needs: placed tiles. Ensures: no load gives shared memory, and stores by TMA are marked.
+#include "analysis/TensorCores.h"
+#include "analysis/Tma.h"
+#include "lower/Lowerings.h"
+#include "lower/async/Channels.h"
+#include "lower/async/Partials.h"
+#include "lower/async/ShareRings.h"
+#include "lower/async/SlotFiller.h"
+#include "lower/async/StorePieces.h"
+
+#include "llvm/ADT/MapVector.h"
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+
+void collectReaders(const Value *shared, llvm::SmallVectorImpl<Op *> &readers) {
+  for (const ir::Use use : shared->uses()) {
+    if (!use.op->is(Write)) readers.push_back(use.op);
+    if (use.op->is(Subview) || use.op->is(Slot)) collectReaders(use.op->result(), readers);
+  }
+}
+
+/// The first and last ops of `block` that read what any of `makers` gives.
+std::pair<Op *, Op *> readersOf(const Block &block, llvm::ArrayRef<Op *> makers) {
+  llvm::SmallVector<Op *> readers;
+  for (const Op *maker : makers) collectReaders(maker->result(), readers);
+  return extentIn(block, readers);
+}
+
+/// Whether it is only ever the left operand of an MMA.
+bool onlyLeft(const Value *shared) {
+  return llvm::all_of(shared->uses(),
+                      [](ir::Use use) { return use.op->is(Mma) && use.index == 0; });
+}
+
+/// Moves `op` up to just after `anchor`, with the scalar arithmetic that it needs, if that is all
+/// it needs.
+bool moveUp(Op *op, Op *anchor) {
+  llvm::SmallVector<Op *> moved = {op};
+  llvm::SmallPtrSet<const Value *, 8> needed(llvm::from_range, op->operands());
+  for (Op *between = op->previous(); between != anchor; between = between->previous()) {
+    if (llvm::none_of(between->results(),
+                      [&](const Value *value) { return needed.contains(value); }))
+      continue;
+    if (!between->has(ir::kElementwise) && !between->is(Const)) return false;
+    needed.insert_range(between->operands());
+    moved.push_back(between);
+  }
+  for (Op *next : moved) next->moveAfter(anchor);
+  return true;
+}
+
+/// Brings a block's small loads together, to share a channel: each costs registers and waits. They
+/// are held to the end of the block, which lets the assembler read each part just in time.
+llvm::SmallVector<Op *> gatherVectors(llvm::ArrayRef<Op *> loads) {
+  llvm::SmallVector<Op *> vectors;
+  for (Op *load : loads)
+    if (!feedsMma(load->result()) && tileBytes(load->result()->type) <= kSmallTileBytes &&
+        (vectors.empty() || moveUp(load, vectors.back())))
+      vectors.push_back(load);
+  return vectors;
+}
+
+/// Brings all the other loads together. Gives none if one cannot come.
+llvm::SmallVector<Op *> gatherTiles(llvm::ArrayRef<Op *> loads, llvm::ArrayRef<Op *> vectors) {
+  llvm::SmallVector<Op *> tiles;
+  for (Op *load : loads) {
+    if (llvm::is_contained(vectors, load)) continue;
+    if (!tiles.empty() && !moveUp(load, tiles.back())) return {};
+    tiles.push_back(load);
+  }
+  return tiles;
+}
+
+/// A loop may exit on a reduction across warps. Its last steps then run late, with the loop's late
+/// MMA: each group of warps has an iteration in which to send its part, and none waits for another.
+void deferExit(Op &loop) {
+  if (llvm::none_of(loop.body(), [](const Op &op) { return op.has(Attr::Late); })) return;
+  llvm::SmallPtrSet<const Op *, 16> onlyForExit;
+  for (Op &op : llvm::reverse(loop.body())) {
+    const bool servesExit =
+        op.results().size() == 1 && llvm::all_of(op.result()->uses(), [&](ir::Use use) {
+          return onlyForExit.contains(use.op) || (use.op == loop.body().back() && use.index == 0);
+        });
+    if (servesExit && op.has(ir::kPure)) onlyForExit.insert(&op);
+    if (servesExit && op.is(Read) && op.has(Attr::Partial)) op.set(Attr::Late, 1);
+  }
+}
+
+class ChannelFormer {
+public:
+  explicit ChannelFormer(const GridContext &grid)
+      : grid_(grid), schedule_(grid.schedule), filler_(grid), declarer_(grid) {}
+
+  void run() {
+    llvm::MapVector<Block *, llvm::SmallVector<Op *>> loads;
+    for (Op *load : ir::collect(grid_.body(), Load))
+      if (load->result()->type.isShared()) loads[load->parent()].push_back(load);
+    for (auto &[block, inBlock] : loads) formInBlock(*block, inBlock);
+    for (Op *loop : ir::collect(grid_.item(), For))
+      if (loop->has(Attr::Exits)) deferExit(*loop);
+    for (Op *alloc : ir::collect(grid_.item(), Alloc)) handToNextIteration(*alloc);
+  }
+
+private:
+  /// From where to where in their block a channel's slots are held.
+  struct Hold {
+    Op *first, *last;
+    bool leftOnly; ///< They are free once the MMAs have read their left operands.
+
+    auto operator<=>(const Hold &) const = default;
+  };
+  using Groups = llvm::MapVector<Hold, llvm::SmallVector<Op *>, std::map<Hold, unsigned>>;
+
+  /// Where two iterations would not fit, as in an unrolled loop, the MMAs take turns at one ring.
+  bool takesTurns(const Block &block, llvm::ArrayRef<Op *> loads) const {
+    int64_t bytes = 0;
+    for (const Op *load : loads) bytes += ir::slotBytes(load->result());
+    return schedule_.hasLoader() && schedule_.tasks == 1 &&
+           2 * bytes > grid_.target->sharedBytesPerCta &&
+           llvm::count_if(block, [](const Op &op) { return op.is(Mma); }) > 1;
+  }
+
+  /// Each channel costs a wait, so loads that are held over the same ops share one. With
+  /// `together`, the block's MMAs all go to its end, and so all their loads are.
+  Groups groupLoads(Block &block, llvm::ArrayRef<Op *> loads, bool together, bool oneRing) const {
+    const auto multiplies = [](const Op &op) { return op.is(Mma) || op.is(Subview); };
+    if (together)
+      for (Op *op : block.snapshot())
+        if (multiplies(*op)) op->moveBefore(block.back());
+    const llvm::SmallVector<Op *> vectors = gatherVectors(loads),
+                                  tiles = oneRing ? gatherTiles(loads, vectors)
+                                                  : llvm::SmallVector<Op *>();
+    const auto vectorReaders = readersOf(block, vectors), tileReaders = readersOf(block, tiles);
+    Groups groups;
+    for (Op *load : loads) {
+      std::pair<Op *, Op *> held;
+      if (llvm::is_contained(vectors, load))
+        held = {vectorReaders.first, block.back()};
+      else if (llvm::is_contained(tiles, load))
+        held = tileReaders;
+      else if (together)
+        held = {&*llvm::find_if(block, multiplies), block.back()->previous()};
+      else
+        held = readersOf(block, load);
+      groups[{held.first, held.second, schedule_.earlyRelease && onlyLeft(load->result())}]
+          .push_back(load);
+    }
+    return groups;
+  }
+
+  void formInBlock(Block &block, llvm::ArrayRef<Op *> loads) {
+    const bool multiplies = onlyMultiplies(block), inTurn = multiplies && takesTurns(block, loads);
+    const Op *loop = enclosingLoop(*block.back());
+    const Groups groups = groupLoads(block, loads, multiplies && !inTurn,
+                                     schedule_.oneRing && !multiplies && loop == block.parent());
+    const Ints pinned = loop ? schedule_.loop(*loop).pinnedStages : Ints();
+    llvm::SmallVector<Op *> channels;
+    for (const auto &[hold, group] : groups) {
+      Op *channel = formChannel(group, hold);
+      channel->set(Attr::MaxStages, multiplies ? kDeepRing : loop ? kShallowRing : kItemRing);
+      if (!pinned.empty())
+        channel->set(Attr::MaxStages, pinned[std::min(channels.size(), pinned.size() - 1)])
+            .set(Attr::PinnedBy, ir::siteOf(*loop));
+      channels.push_back(channel);
+    }
+    if (inTurn) mergeRings(grid_, channels, true);
+  }
+
+  Op *declareLoadChannel(llvm::ArrayRef<Op *> loads) {
+    constexpr size_t kMostInName = 3;
+    std::string name;
+    for (const Op *load : loads.take_front(kMostInName))
+      name += (name.empty() ? "" : "_") + describe(load->result());
+    const Op &first = *loads.front();
+    Op *channel =
+        declarer_.channel(name, Role::Loader, Role::Math, first.location, ir::siteOf(first));
+    if (!enclosingLoop(first)) channel->set(Attr::PerItem, 1);
+    const bool paired = schedule_.pair && feedsMma(first.result());
+    if (paired) channel->set(Attr::Pair, 1);
+    if (paired || llvm::any_of(loads, [&](const Op *load) {
+          return filler_.multicastVariable(*load).has_value();
+        }))
+      channel->set(Attr::Multicast, schedule_.cluster);
+    return channel;
+  }
+
+  Op *formChannel(llvm::ArrayRef<Op *> loads, const Hold &hold) {
+    Op *channel = declareLoadChannel(loads);
+    Builder loader = Builder::after(loads.back()), math(hold.first);
+    Value *empty = takeSlot(loader, Acquire, *channel);
+    Op *commit = giveUpSlot(loader, empty);
+    Value *full = takeSlot(math, Receive, *channel);
+    for (Op *load : loads) {
+      Value *tile = load->result(),
+            *buffer = declarer_.buffer(*channel, tile->type, describe(tile));
+      if (isScales(grid_, *load)) buffer->def()->set(Attr::Packed, 1);
+      Builder b(commit);
+      b.location = load->location;
+      filler_.fill(b, *load, addressIn(b, buffer, empty));
+      tile->replaceUsesWith(addressIn(math, buffer, full));
+    }
+    Builder after =
+        hold.last->has(ir::kTerminator) ? Builder(hold.last) : Builder::after(hold.last);
+    Op *release = giveUpSlot(after, full);
+    if (hold.leftOnly) release->set(Attr::LeftOnly, 1);
+
+    const auto giveToLoader = [](Op &op) {
+      if (!op.has(ir::kPure) && !op.has(ir::kTerminator)) ir::setRole(op, Role::Loader);
+    };
+    for (Op *op = empty->def(); op != commit->next(); op = op->next()) {
+      giveToLoader(*op);
+      for (const Block *block : op->blocks()) ir::walk(*block, giveToLoader);
+    }
+    for (Op *load : loads) load->erase();
+    return channel;
+  }
+
+  /// A buffer that only late ops read is written in one iteration and read in the next.
+  void handToNextIteration(Op &alloc) {
+    constexpr int64_t kMostStages = 3; // One being read, one being written, and one of slack.
+    Value *shared = alloc.result();
+    llvm::SmallVector<Op *> readers;
+    collectReaders(shared, readers);
+    if (readers.empty() || !llvm::all_of(readers, [&](const Op *reader) {
+          return reader->has(Attr::Late) && reader->parent() == alloc.parent();
+        }))
+      return;
+    Op *lastWrite = nullptr;
+    const auto [firstReader, lastReader] = extentIn(*alloc.parent(), readers);
+    for (Op *op = &alloc; op != firstReader; op = op->next())
+      if (op->is(Write) && op->operand(0) == shared) lastWrite = op;
+    if (lastWrite != alloc.next()) return; // Padded, and so written twice with a barrier between.
+
+    const std::string name = describe(lastWrite->operand(1));
+    Op *channel = declarer_.channel(name, Role::Math, Role::Math, alloc.location);
+    channel->set(Attr::MaxStages, kMostStages);
+    Value *buffer = declarer_.buffer(*channel, shared->type, name);
+    Builder writer(lastWrite), reader(firstReader);
+    Value *empty = takeSlot(writer, Acquire, *channel);
+    lastWrite->setOperand(0, addressIn(writer, buffer, empty));
+    Builder written = Builder::after(lastWrite), read = Builder::after(lastReader);
+    giveUpSlot(written, empty);
+    Value *full = takeSlot(reader, Receive, *channel);
+    giveUpSlot(read, full);
+    alloc.replaceWith(addressIn(reader, buffer, full));
+  }
+
+  const GridContext &grid_;
+  const Schedule &schedule_;
+  SlotFiller filler_;
+  ChannelDeclarer declarer_;
+};
+
+} // namespace
+
+void formChannels(GridContext &grid) {
+  markTmaStores(grid);
+  if (grid.schedule.multiplies())
+    ChannelFormer(grid).run();
+  else
+    batchPartials(grid);
+}
+
+} // namespace tkc::passes

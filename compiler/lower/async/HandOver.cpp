@@ -1,0 +1,289 @@
+// With tensor memory, gives the math role and the issuer the steps by which they pass tiles to each
+// other.
+//
+// A buffer of results belongs to one of them at a time, and goes round one cycle:
+//
+//   empty -acquire-> the issuer's -commit-> full -receive-> the math role's -release-> empty
+//
+// Before each op that uses the buffer come the steps that bring it to that op's role, and a role
+// lets go right after its last use. An operand that the math role computes goes the other way,
+// through a channel of its own. Run in this order the program never blocks, so neither do the
+// roles.
+//
+// Needs: MMAs placed in tensor memory. Ensures: a role uses a slot only while it holds it.
+#include "analysis/Slice.h"
+#include "ir/Fusion.h"
+#include "ir/Mma.h"
+#include "lower/Lowerings.h"
+#include "lower/async/Channels.h"
+#include "lower/async/TensorMemory.h"
+
+#include "llvm/ADT/SetVector.h"
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+
+/// A step on a channel of one slot, which therefore need not be named.
+Op *addStep(Builder b, OpKind kind, const Op &channel) {
+  const bool produces = kind == Acquire || kind == Commit;
+  Op *op = b.create(kind, channel.result());
+  if (produces == (ChannelOp{channel}.producer() == Role::Issuer)) ir::setRole(*op, Role::Issuer);
+  return op;
+}
+
+/// The ops that use an address, or one made from it.
+struct Users {
+  llvm::SmallVector<Op *> issues, writes, reads;
+
+  explicit Users(const Value *address) { add(address); }
+  void add(const Value *address) {
+    for (const ir::Use use : address->uses()) {
+      Op *op = use.op;
+      if (op->is(Slot) || op->is(Subview))
+        add(op->result());
+      else if (op->is(Issue))
+        issues.push_back(op);
+      else if (!op->is(Release))
+        (op->has(ir::kWrites) ? writes : reads).push_back(op);
+    }
+  }
+};
+
+/// Places the steps of one buffer of results.
+class ResultCycle {
+public:
+  ResultCycle(Op &channel, const ir::Fusion &fusion) : channel_(channel) {
+    const Op *some = nullptr;
+    for (const ir::Use slot : channel.result()->uses())
+      for (const ir::Use use : slot.op->result()->uses()) {
+        touch(use.op, use.op->is(Issue) ? kIssuer : kMath);
+        // A fused read happens where its result is used.
+        if (const Op *root = use.op->is(TmemRead) ? fusion.root(use.op->result()) : nullptr)
+          touch(root, kMath);
+        if (!some) some = slot.op;
+        mixed_ |= some != slot.op;
+      }
+  }
+
+  void run(const Block &item) { visit(item, Free, Free); }
+
+  /// Whether it goes round once, within one block, so that nothing outlives a slot.
+  bool canAddSlot() const {
+    return !mixed_ && steps_.size() == kPhases && llvm::all_of(steps_, [&](const Op *step) {
+      return step->parent() == steps_[0]->parent();
+    }) && !addsToEarlierRound();
+  }
+
+  /// With two slots, the next item's MMAs run while the math role still reads this one's result.
+  void addSlot() {
+    channel_.set(Attr::Stages, 2);
+    Value *tmem = llvm::find_if(channel_.result()->uses(), [](ir::Use use) {
+                    return use.op->is(Tmem);
+                  })->op->result();
+    for (const bool issuer : {true, false}) {
+      Op *taken = steps_[issuer ? Free : Full];
+      taken->addResult({issuer ? Type::Kind::EmptySlot : Type::Kind::FullSlot})->name =
+          stemOf(*channel_.result()) + "_slot";
+      steps_[issuer ? Issuing : Reading]->addOperand(taken->result());
+      Value *slot =
+          Builder::after(taken).value(Tmem, {channel_.result(), taken->result()}, tmem->type);
+      slot->name = tmem->name;
+      tmem->replaceUsesIf(slot, [&](ir::Use use) { return use.op->is(Issue) == issuer; });
+    }
+    tmem->def()->erase();
+  }
+
+private:
+  enum Phase : uint8_t { Free, Issuing, Full, Reading };
+  static constexpr size_t kPhases = 4;
+  static constexpr unsigned kIssuer = 1, kMath = 2;
+
+  /// Notes that `role` uses the buffer in `op`, and so in each loop and branch round it.
+  void touch(const Op *op, unsigned role) {
+    for (; !op->is(Parallel); op = op->parentOp()) roles_[op] |= role;
+  }
+
+  static Phase next(Phase phase) { return static_cast<Phase>((phase + 1) % kPhases); }
+
+  /// Whether a sum goes on in the next trip of a loop round the cycle. Then whether a product finds
+  /// the buffer filled depends on that loop.
+  bool addsToEarlierRound() const {
+    llvm::SetVector<const Value *> needed;
+    for (const auto &[op, roles] : roles_)
+      if (op->is(Issue)) needed.insert(op->operand(ir::MmaOp::kFilled));
+    for (size_t next = 0; next < needed.size(); ++next) {
+      const Value *value = needed[next];
+      const Op *maker = value->def() ? value->def() : value->block()->parent();
+      if (!value->def() && maker->contains(steps_[0])) {
+        if (!maker->is(Parallel)) return true;
+      } else if (value->def() || value->index() > 0) { // An inner loop's trips start from 0 again.
+        for (const Value *input : inputsOf(*maker)) needed.insert(input);
+      }
+    }
+    return false;
+  }
+
+  /// The phase in which `op` is best left: with its last user done.
+  Phase after(const Op &op) const {
+    if (const unsigned roles = roles_.lookup(&op); roles != (kIssuer | kMath))
+      return roles == kIssuer ? Full : Free;
+    const Op *last = nullptr;
+    for (const Block *block : op.blocks())
+      for (const Op &inner : *block)
+        if (roles_.contains(&inner)) last = &inner;
+    return after(*last);
+  }
+
+  /// The buffer is in `phase` when the block starts, and must be in `atEnd` when it ends.
+  void visit(const Block &block, Phase phase, Phase atEnd) {
+    Op *last = nullptr; // The latest user, while its role still holds the buffer.
+    const auto step = [&](Op *before) {
+      constexpr OpKind kSteps[] = {Acquire, Commit, Receive, Release};
+      Builder b = last ? Builder::after(std::exchange(last, nullptr)) : Builder(before);
+      steps_.push_back(addStep(b, kSteps[phase], channel_));
+      phase = next(phase);
+    };
+    const auto reach = [&](Phase wanted, Op *before) {
+      while (phase != wanted) step(before);
+    };
+    for (Op *op : block.snapshot()) {
+      const unsigned roles = roles_.lookup(op);
+      if (roles == (kIssuer | kMath)) {
+        const Phase end = after(*op);
+        if (last) step(op);
+        if (!op->is(If)) reach(end, op); // Each iteration starts as the last one ended.
+        for (const Block *inner : op->blocks()) visit(*inner, phase, end);
+        phase = end;
+      } else if (roles != 0) {
+        // Tiles of other shapes give the same columns to other warps, which may still read them.
+        const bool writes = op->is(TmemWrite) || (op->is(If) && roles == kMath);
+        if (mixed_ && writes && phase == Reading) {
+          last = nullptr;
+          step(op);
+        }
+        reach(roles == kIssuer ? Issuing : Reading, op);
+        last = op;
+      }
+    }
+    reach(atEnd, block.back());
+  }
+
+  Op &channel_;
+  llvm::DenseMap<const Op *, unsigned> roles_; ///< Those that use the buffer in or within an op.
+  llvm::SmallVector<Op *> steps_;
+  bool mixed_ = false; ///< The buffer holds different tiles at different times.
+};
+
+/// From the math role's writes to the products that read them.
+void handOperand(const Op &channel, const Users &users) {
+  const Block &block = *users.writes.front()->parent();
+  const auto [firstWrite, lastWrite] = extentIn(block, users.writes);
+  const auto [firstIssue, lastIssue] = extentIn(block, users.issues);
+  addStep(Builder(firstWrite), Acquire, channel);
+  addStep(Builder::after(lastWrite), Commit, channel);
+  addStep(Builder(firstIssue), Receive, channel);
+  addStep(Builder::after(lastIssue), Release, channel);
+}
+
+/// A computed operand in shared memory. It keeps its room, since a product may read it at any time.
+struct SharedOperand {
+  Op *alloc, *channel, *lastIssue;
+
+  bool isOverBefore(const Op &other) const {
+    return other.parent() == alloc->parent() && other.result()->type == alloc->result()->type &&
+           extentIn(*other.parent(), {lastIssue, other.next()}).first == lastIssue &&
+           lastIssue != other.next();
+  }
+};
+
+/// Where room is short, it takes over a buffer of `earlier`, whose channel says when that is free.
+void handSharedOperand(const GridContext &grid, Op &alloc, std::vector<SharedOperand> &earlier) {
+  const Users users(alloc.result());
+  if (users.issues.empty()) return;
+  if (!grid.variables().back()->contains(&alloc)) { // A constant, which each item makes again.
+    Op *front = grid.item().front();
+    for (Op *op : alloc.parent()->snapshot())
+      if (op == &alloc || llvm::is_contained(users.writes, op)) op->moveBefore(front);
+  }
+  const bool shares = grid.schedule.sharesColumns && users.reads.empty();
+  const auto over = llvm::find_if(
+      earlier, [&](const SharedOperand &other) { return shares && other.isOverBefore(alloc); });
+  Op *lastIssue = extentIn(*alloc.parent(), users.issues).second;
+  if (over != earlier.end()) {
+    over->lastIssue = lastIssue;
+    alloc.replaceWith(over->alloc->result());
+    return handOperand(*over->channel, users);
+  }
+  Op *channel = ChannelDeclarer(grid).channel(stemOf(*alloc.result()), Role::Math, Role::Issuer,
+                                              alloc.location);
+  alloc.set(Attr::ForIssuer, 1);
+  if (shares) earlier.push_back({&alloc, channel, lastIssue});
+  handOperand(*channel, users);
+}
+
+/// `address`, as the issuer makes it from its own slot.
+Value *remake(Builder &b, Value *address, ir::ValueMap &map) {
+  const Op *op = address->def();
+  if (!op || !(op->is(Slot) || op->is(Subview))) return ir::lookup(map, address);
+  const bool changes = llvm::count_if(
+      op->operands(), [&](Value *operand) { return remake(b, operand, map) != operand; });
+  return !changes ? address : map.contains(address) ? map.at(address) : b.clone(*op, map)->result();
+}
+
+/// Makes the issuer a consumer of a loader's slot: the only one, or beside the math role.
+void handLoaded(Op &receive) {
+  const Users users(receive.result());
+  if (users.issues.empty()) return;
+  Op &channel = *receive.operand(0)->def();
+  Op *release =
+      llvm::find_if(receive.result()->uses(), [](ir::Use use) { return use.op->is(Release); })->op;
+  const bool alone = users.reads.empty();
+  channel.set(Attr::To, (alone ? Role::Issuer : ir::RoleSet(Role::Issuer) | Role::Math).bits);
+  if (alone) {
+    for (Op *step : {&receive, release}) ir::setRole(*step, Role::Issuer);
+    return;
+  }
+  const auto [first, last] = extentIn(*receive.parent(), users.issues);
+  Builder before(first), after = Builder::after(last);
+  ir::ValueMap map;
+  Value *slot = ir::setRole(*before.clone(receive, map), Role::Issuer).result();
+  for (Op *issue : users.issues)
+    for (size_t index = 0; index < issue->operands().size(); ++index)
+      if (issue->operand(index)->type.isShared())
+        issue->setOperand(index, remake(before, issue->operand(index), map));
+  giveUpSlot(after, slot);
+}
+
+} // namespace
+
+void handOver(GridContext &grid) {
+  if (!grid.schedule.tensorMemory) return;
+  const TensorMemoryPlan plan(grid);
+  if (!plan.fits()) return;
+  const ir::Fusion fusion(grid.body());
+  for (Op *receive : ir::collect(grid.body(), Receive)) handLoaded(*receive);
+  std::vector<SharedOperand> operands;
+  for (Op *alloc : ir::collect(grid.body(), Alloc))
+    if (alloc->operands().empty()) handSharedOperand(grid, *alloc, operands);
+
+  int64_t spare = plan.limit() - plan.columns();
+  for (Op *channel : ir::collect(grid.body(), Channel)) {
+    if (!ChannelOp{*channel}.inTensorMemory()) continue;
+    if (ChannelOp{*channel}.producer() == Role::Math) {
+      handOperand(*channel, Users(channel->result()->uses().front().op->result()));
+      continue;
+    }
+    if (grid.schedule.pair) channel->set(Attr::Pair, 1).set(Attr::Multicast, 2);
+    ResultCycle cycle(*channel, fusion);
+    cycle.run(grid.item());
+    if (cycle.canAddSlot() && grid.schedule.persistent &&
+        channel->integer(Attr::Columns) <= spare) {
+      spare -= channel->integer(Attr::Columns);
+      cycle.addSlot();
+    }
+  }
+}
+
+} // namespace tkc::passes

@@ -1,0 +1,15 @@
+// An item's last store can wait in registers, and leave under the next item's first loop.
+#pragma once
+
+#include "analysis/GridContext.h"
+
+namespace tkc::passes {
+
+struct LateStore {
+  Op *store, *loop;
+};
+
+/// The item's only bulk store, if it follows a first loop whose products run on by themselves.
+std::optional<LateStore> findLateStore(const Block &item);
+
+} // namespace tkc::passes

@@ -1,0 +1,290 @@
+#include "lower/pipeline/ListScheduler.h"
+
+#include "analysis/Dependences.h"
+#include "analysis/Slice.h"
+#include "ir/Mma.h"
+
+#include "llvm/ADT/SetVector.h"
+
+#include <deque>
+#include <list>
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+
+auto instructionShape(const ir::MmaOp &product) {
+  return std::tuple(product.tiling().rows, product.tiling().span, product.stepDepth());
+}
+
+/// Whether `next` may be issued on `first`'s result without a wait. The hardware orders only
+/// instructions of one shape.
+bool chains(Op &first, Op &next) {
+  const auto uses = first.result()->uses();
+  return next.is(Mma) && uses.size() == 1 && uses[0].op == &next &&
+         uses[0].index == ir::MmaOp::kAccumulator &&
+         instructionShape({first}) == instructionShape({next});
+}
+
+/// Whether another task waits for it: a commit, its write, or what makes the written tile.
+bool sendsToTask(const Op &op) {
+  if (op.is(Commit)) return joinsTasks(ChannelOp::of(op));
+  if (op.is(Write)) {
+    const Op *channel = ir::channelOf(op.operand(0));
+    return channel && joinsTasks({*channel});
+  }
+  return op.has(ir::kElementwise) && llvm::any_of(op.result()->uses(), [](ir::Use use) {
+           return use.op->is(Write) && sendsToTask(*use.op);
+         });
+}
+
+/// Nothing moves past it, and no product runs across it.
+bool isBoundary(const Op &op) {
+  return op.has(ir::kTerminator) || (ir::isLoop(op) && !isScalarWork(op)) || op.is(Parallel) ||
+         llvm::any_of(op.blocks(), [](const Block *block) { return containsOp(*block, Mma); });
+}
+
+class ListScheduler {
+public:
+  ListScheduler(Block &block, const ir::Fusion &fusion, int64_t live, int64_t limit)
+      : block_(block), fusion_(fusion), graph_(block), nodes_(graph_.ops.size()), live_(live),
+        limit_(limit) {
+    for (size_t i = 0; i < nodes_.size(); ++i) describe(i);
+    holdBackOverwrites();
+    for (size_t i = nodes_.size(); i-- > 0;)
+      for (const size_t earlier : nodes_[i].after) {
+        nodes_[earlier].height = std::max(nodes_[earlier].height, nodes_[i].height + 1);
+        nodes_[earlier].feedsProduct |= nodes_[i].feedsProduct || op(i).is(Mma);
+      }
+  }
+
+  Unfinished run(bool mayRunOn) {
+    while (!waiting_.empty()) {
+      if (const std::optional<size_t> next = pick()) {
+        emit(*next);
+      } else if (mayRunOn && canRunOn()) {
+        return runOn();
+      } else {
+        retireOldest();
+      }
+    }
+    return {};
+  }
+
+private:
+  struct Node {
+    bool light = false, boundary = false, emitted = false, done = false, feedsProduct = false;
+    bool inOrder = false; ///< A release that would otherwise pull its reads forward.
+    int height = 0;
+    llvm::SmallSetVector<size_t, 4> after; ///< The nearest earlier ops that are not light.
+    Values reads;                          ///< Stored tiles that may die here.
+    int64_t makes = 0;                     ///< Registers.
+  };
+
+  Op &op(size_t node) const { return *graph_.ops[node]; }
+
+  void describe(size_t index) {
+    Node &node = nodes_[index];
+    node.boundary = isBoundary(op(index));
+    node.light = !node.boundary && isLight(op(index), fusion_);
+    for (const size_t earlier : graph_.before[index]) {
+      node.inOrder |= op(index).is(Release) && op(earlier).is(Read);
+      if (nodes_[earlier].light)
+        node.after.insert_range(nodes_[earlier].after);
+      else
+        node.after.insert(earlier);
+    }
+    if (node.light) return;
+    waiting_.push_back(index);
+    for (const Value *result : op(index).results())
+      if (result->type.isTile()) node.makes += registersOf(result);
+    for (Value *tile : fusion_.leaves(inputsOf(op(index))))
+      if (tile->block() == &block_ && !tile->definedBy(Read) && !tile->definedBy(Undefined)) {
+        node.reads.push_back(tile);
+        ++readers_[tile];
+      }
+  }
+
+  /// A carried operand's next value takes its registers, so it is made once the product is done.
+  void holdBackOverwrites() {
+    if (!ir::isLoop(*block_.parent()) || !block_.back()->is(Yield)) return;
+    for (const Carried carried : Carried::all(*block_.parent()))
+      for (const Value *next : fusion_.leaves(carried.next())) {
+        if (!next->def() || next->block() != &block_) continue;
+        const size_t maker = graph_.positions.at(next->def());
+        for (size_t i = 0; i < maker && !op(maker).is(Mma); ++i)
+          if (op(i).is(Mma) && llvm::is_contained(fusion_.leaves(op(i).operands().take_front(2)),
+                                                  carried.argument()))
+            nodes_[maker].after.insert(i);
+      }
+  }
+
+  bool ready(size_t index) const {
+    if (nodes_[index].boundary) return index == waiting_.front() && running_.empty();
+    if (nodes_[index].inOrder && index != waiting_.front()) return false;
+    return llvm::all_of(nodes_[index].after, [&](size_t earlier) {
+      return nodes_[earlier].done || (nodes_[earlier].emitted && chains(op(earlier), op(index)));
+    });
+  }
+
+  /// Whether a product takes over its accumulator's registers, which all else has read by now.
+  bool addsInPlace(Op &product) const {
+    const Value *accumulator = ir::MmaOp{product}.accumulator();
+    return accumulator && fusion_.stored(accumulator) &&
+           llvm::all_of(accumulator->uses(), [&](ir::Use use) {
+             const auto position = graph_.positions.find(use.op);
+             return use.op == &product ||
+                    (accumulator->block() == &block_ && position != graph_.positions.end() &&
+                     nodes_[position->second].emitted);
+           });
+  }
+
+  int64_t growth(size_t index) const {
+    if (op(index).is(Mma)) return addsInPlace(op(index)) ? 0 : nodes_[index].makes;
+    int64_t change = nodes_[index].makes;
+    for (const Value *tile : nodes_[index].reads)
+      if (readers_.lookup(tile) == 1) change -= registersOf(tile);
+    return change;
+  }
+
+  std::optional<size_t> pick() const {
+    constexpr int kWindow = 64;
+    std::optional<size_t> best;
+    const auto rank = [&](size_t index) {
+      const Op &candidate = op(index);
+      if (sendsToTask(candidate) || (candidate.is(Write) && isWrittenAsMade(candidate.operand(1))))
+        return std::pair(-1, 0);
+      if (candidate.is(Mma)) return std::pair(0, -nodes_[index].height);
+      if (candidate.is(Release) || candidate.is(Commit) || candidate.is(Load))
+        return std::pair(1, 0);
+      if (candidate.has(Attr::Vote)) return std::pair(4, 0); // Its branch would split the work.
+      return std::pair(nodes_[index].feedsProduct ? 2 : 3, 0);
+    };
+    int seen = 0;
+    for (const size_t index : waiting_) {
+      if (++seen > kWindow) break;
+      if (ready(index) && (growth(index) <= 0 || live_ + growth(index) <= limit_) &&
+          (!best || rank(index) < rank(*best)))
+        best = index;
+      if (nodes_[index].boundary) break;
+    }
+    return best || !running_.empty() ? best : waiting_.front();
+  }
+
+  /// Places the op after those placed so far, with the light ones that it needs before it.
+  void place(size_t index) {
+    if (nodes_[index].boundary) // The loader's work must not wait behind it.
+      for (size_t earlier = 0; earlier < index; ++earlier)
+        if (!nodes_[earlier].emitted && nodes_[earlier].light &&
+            (ir::isMarked(op(earlier), Role::Loader) || op(index).has(ir::kTerminator)))
+          place(earlier);
+    llvm::SmallVector<size_t> due = {index};
+    nodes_[index].emitted = true;
+    for (size_t i = 0; i < due.size(); ++i)
+      for (const size_t earlier : graph_.before[due[i]])
+        if (nodes_[earlier].light && !std::exchange(nodes_[earlier].emitted, true))
+          due.push_back(earlier);
+    llvm::sort(due);
+    for (const size_t next : due) op(next).moveToEnd(block_);
+    lastAwait_ = nullptr;
+  }
+
+  void finish(size_t index) {
+    nodes_[index].done = true;
+    for (const Value *tile : nodes_[index].reads) --readers_[tile];
+  }
+
+  void emit(size_t index) {
+    live_ += growth(index);
+    waiting_.remove(index);
+    place(index);
+    if (op(index).is(Mma))
+      running_.push_back(index);
+    else
+      finish(index);
+  }
+
+  void retireOldest() {
+    const size_t index = running_.front();
+    running_.pop_front();
+    Op &product = op(index);
+    if (!lastAwait_) lastAwait_ = Builder(block_, product.location).create(Await);
+    lastAwait_->set(Attr::Pending, static_cast<int64_t>(running_.size()));
+    Values operands(lastAwait_->operands());
+    llvm::append_range(operands, product.operands().take_front(2));
+    Value *result = product.result();
+    if (llvm::none_of(running_, [&](size_t later) { return chains(product, op(later)); })) {
+      operands.insert(operands.begin() + static_cast<std::ptrdiff_t>(lastAwait_->results().size()),
+                      result);
+      Value *ready = lastAwait_->addResult(result->type);
+      ready->name = result->name;
+      result->replaceUsesWith(ready);
+    }
+    lastAwait_->setOperands(operands);
+    for (const Value *tile : nodes_[index].reads)
+      if (tile != ir::MmaOp{product}.accumulator() && readers_.lookup(tile) == 1)
+        live_ -= registersOf(tile);
+    finish(index);
+  }
+
+  /// Whether all that runs is an accumulation from shared memory that the next trip continues.
+  bool canRunOn() const {
+    if (llvm::any_of(waiting_,
+                     [&](size_t index) { return !op(index).is(Release) && !op(index).is(Yield); }))
+      return false;
+    return llvm::all_of(running_, [&](size_t index) {
+      const ir::MmaOp product{op(index)};
+      for (const Value *operand : product.op.operands().take_front(2))
+        if (block_.parent()->defines(operand) &&
+            !(operand->type.isShared() && ir::channelOf(operand)))
+          return false;
+      Op *last = &product.op;
+      while (last->result()->uses().size() == 1 && chains(*last, *last->result()->uses()[0].op))
+        last = last->result()->uses()[0].op;
+      const Value *first = product.accumulator();
+      while (first && first->definedBy(Mma)) first = ir::MmaOp{*first->def()}.accumulator();
+      const auto uses = last->result()->uses();
+      return first && first->uses().size() == 1 && uses.size() == 1 &&
+             uses[0].op == graph_.ops.back() &&
+             first == Carried{block_.parent(), uses[0].index}.argument();
+    });
+  }
+
+  Unfinished runOn() {
+    Unfinished left;
+    for (const size_t index : running_) left.products.push_back(&op(index));
+    for (const size_t index : waiting_) {
+      place(index);
+      if (op(index).is(Release)) left.releases.push_back(&op(index));
+    }
+    return left;
+  }
+
+  Block &block_;
+  const ir::Fusion &fusion_;
+  Dependences graph_;
+  std::vector<Node> nodes_;
+  std::list<size_t> waiting_;
+  std::deque<size_t> running_;
+  llvm::DenseMap<const Value *, int> readers_;
+  int64_t live_, limit_;
+  Op *lastAwait_ = nullptr;
+};
+
+} // namespace
+
+bool isLight(const Op &op, const ir::Fusion &fusion) {
+  if (ir::isMarked(op, Role::Loader) ||
+      llvm::is_contained({Read, Alloc, Acquire, Receive, Undefined, Channel}, op.kind))
+    return true;
+  if (!op.has(ir::kPure) || op.results().size() != 1) return false;
+  return !fusion.stored(op.result());
+}
+
+Unfinished scheduleBlock(Block &block, const ir::Fusion &fusion, int64_t liveAtStart,
+                         int64_t registerLimit, bool mayRunOn) {
+  return ListScheduler(block, fusion, liveAtStart, registerLimit).run(mayRunOn);
+}
+
+} // namespace tkc::passes

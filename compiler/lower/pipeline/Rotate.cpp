@@ -1,0 +1,60 @@
+// Runs a loop's late MMAs, and all that depends on them, one iteration late. They then lie beside
+// the next iteration's first MMAs, and `order` can issue both together.
+//
+//   for j { early(j); late(j) }   =>   early(0); for j { late(j); early(j + 1) }; late(last)
+//
+// Needs: channels, so that no buffer has to pass between iterations. Ensures: nothing more.
+#include "analysis/Dependences.h"
+#include "lower/Lowerings.h"
+#include "lower/pipeline/Opportunities.h"
+#include "lower/pipeline/Pipeliner.h"
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+
+/// Such an op goes with the stage that needs it, so that a slot is not held for longer than it
+/// must.
+bool onlyFetches(const Op &op) {
+  return llvm::is_contained({Acquire, Receive, Read, Const, Slot, Subview, Splat, Iota, Broadcast},
+                            op.kind) &&
+         !ir::isMarked(op, Role::Loader);
+}
+
+Stages rotationOf(const Op &loop) {
+  const Dependences graph(loop.body());
+  const size_t count = graph.ops.size();
+  std::vector<bool> late(count), neededEarly(count);
+  for (size_t i = 0; i < count; ++i)
+    late[i] = graph.ops[i]->has(Attr::Late) || graph.ops[i]->is(Yield) ||
+              llvm::any_of(graph.before[i], [&](size_t earlier) { return late[earlier]; });
+  Stages stages{.point = loop.body().back()};
+  for (size_t i = count; i-- > 0;) {
+    if (late[i] || (onlyFetches(*graph.ops[i]) && !neededEarly[i])) continue;
+    stages.early.insert(graph.ops[i]);
+    for (const size_t earlier : graph.before[i]) neededEarly[earlier] = true;
+  }
+  return stages;
+}
+
+} // namespace
+
+Obstacle whyNotRotate(Op &loop) {
+  Stages stages = rotationOf(loop);
+  if (llvm::none_of(stages.early, [](const Op *op) { return op->is(Mma); }))
+    return "no product would be left to run beside it";
+  return Pipeliner(loop, std::move(stages)).obstacle();
+}
+
+void rotate(GridContext &grid) {
+  const std::vector<Op *> loops = ir::collect(grid.body(), For);
+  std::vector<Op *> rotated;
+  for (Op *loop : llvm::reverse(loops))
+    if (llvm::any_of(loop->body(), [](const Op &op) { return op.is(Mma) && op.has(Attr::Late); }))
+      rotated.push_back(loop);
+  for (Op *loop : rotated)
+    if (!whyNotRotate(*loop)) Pipeliner(*loop, rotationOf(*loop)).expand();
+}
+
+} // namespace tkc::passes

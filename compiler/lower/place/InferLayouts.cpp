@@ -1,0 +1,267 @@
+// Gives every tile a layout, and each op its operands in the layouts that it needs.
+//
+// Where two disagree, a free tile is rebuilt, an operand of a product goes to shared memory, and
+// anything else gets a `convert`. Padding is masked before a reduction.
+//
+// Needs: tiled MMAs. Ensures: every tile has a layout.
+#include "analysis/Effects.h"
+#include "analysis/Liveness.h"
+#include "layout/Algebra.h"
+#include "lower/Lowerings.h"
+#include "lower/place/Gathers.h"
+#include "lower/place/LayoutSolver.h"
+#include "targets/Fragments.h"
+#include "transform/Staging.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+using ir::MmaOp;
+
+double identityOf(OpKind combine) {
+  // Casts saturate, so infinities serve for integers too.
+  return combine == Max ? -INFINITY : combine == Min ? INFINITY : combine == And ? 1 : 0;
+}
+
+class Assigner {
+public:
+  explicit Assigner(const GridContext &grid) : grid_(grid) {
+    const LayoutSolver solver(grid);
+    ops_ = ir::collect(grid.body());
+    const auto assign = [&](Value *value) {
+      if (value->type.isTile() && !solver.isFree(value))
+        value->type = value->type.withLayout(solver.layoutOf(value));
+    };
+    for (const Op *op : ops_) {
+      llvm::for_each(op->results(), assign);
+      for (const Block *block : op->blocks()) llvm::for_each(block->arguments(), assign);
+    }
+  }
+
+  void run() {
+    for (Op *op : ops_)
+      if (op->results().empty() || !isFree(op->result())) satisfy(*op);
+  }
+
+private:
+  static bool isFree(const Value *value) { return value->type.isTile() && !value->type.layout; }
+
+  /// `tile` in `layout`. The copy is made where the tile is, so all uses can share it.
+  Value *require(Value *tile, const Layout &layout) {
+    if (!tile->type.isTile() || (!isFree(tile) && *tile->type.layout == layout)) return tile;
+    if (const Op *convert = tile->definedBy(Convert); convert && produced_.contains(convert))
+      if (*convert->operand(0)->type.layout == layout) return convert->operand(0);
+    for (Value *copy : copies_.lookup(tile))
+      if (copy->type.layout && *copy->type.layout == layout) return copy;
+    Value *copy = nullptr;
+    if (isFree(tile) || tile->definedBy(Broadcast)) { // Less moves before it is stretched.
+      ir::ValueMap map;
+      Op *rebuilt = Builder(tile->def()).clone(*tile->def(), map);
+      copy = rebuilt->result();
+      copy->type = tile->type.withLayout(layout);
+      satisfy(*rebuilt);
+    } else {
+      copy = afterDefinition(tile).value(Convert, tile, tile->type.withLayout(layout));
+      copy->name = tile->name;
+    }
+    copies_[tile].push_back(copy);
+    return copy;
+  }
+
+  void require(Op &op, size_t index, const Layout &layout) {
+    op.setOperand(index, require(op.operand(index), layout));
+  }
+
+  void requireAll(Op &op, const Layout &layout) {
+    for (size_t i = 0; i < op.operands().size(); ++i) require(op, i, layout);
+  }
+
+  /// `tile` in any layout.
+  Value *settle(Value *tile, int inner = -1) {
+    if (!isFree(tile)) return tile;
+    return require(tile, memoryLayout(grid_, tile->type.shape, tile->type.element, inner));
+  }
+
+  /// `result` can only be made in `layout`, whatever its users expect.
+  void produce(Value *result, const Layout &layout) {
+    if (*result->type.layout == layout) return;
+    Value *converted = afterDefinition(result).value(Convert, result, result->type);
+    converted->name = result->name;
+    result->replaceUsesIf(converted, [&](ir::Use use) { return use.op != converted->def(); });
+    result->type = result->type.withLayout(layout);
+    produced_.insert(converted->def());
+  }
+
+  void satisfy(Op &op) {
+    if (op.has(ir::kElementwise)) {
+      if (op.result()->type.isTile()) requireAll(op, *op.result()->type.layout);
+      return;
+    }
+    switch (op.kind) {
+    case Broadcast:
+    case Permute:
+    case Reshape:
+    case Slice:
+    case Insert:
+    case Convert: return satisfyShape(op);
+    case Extract:
+      return require(op, 0, replicated(op.operand(0)->type.shape, grid_.schedule.warps));
+    case Reduce: return satisfyReduce(op);
+    case Scan: return satisfyScan(op);
+    case Load:
+    case Store:
+    case Atomic: return satisfyAccess(op);
+    case Write:
+      return op.setOperand(1, settle(op.operand(1), op.operand(0)->type.sharedLayout->inner));
+    case Mma: return satisfyProduct({op});
+    case For:
+    case While:
+      for (const Carried carried : Carried::all(op))
+        if (const auto layout = carried.result()->type.layout)
+          require(op, carried.position(), *layout);
+      return;
+    case Yield:
+      if (op.parentOp()->is(Scan)) return;
+      for (const Value *result : op.parentOp()->results())
+        if (result->type.layout) require(op, result->index(), *result->type.layout);
+      return;
+    default: return;
+    }
+  }
+
+  /// One that no rule covers keeps both its layouts, and `exchange` moves the data.
+  void satisfyShape(Op &op) {
+    const Layout result = *op.result()->type.layout;
+    const size_t index = op.is(Insert) ? 1 : 0;
+    if (op.is(Insert)) require(op, 0, result);
+    const Value *operand = op.operand(index);
+    if (!isFree(operand) && !op.is(Insert) && forward(op, *operand->type.layout) == result) return;
+    if (const std::optional<Layout> needed = backward(op, result))
+      return require(op, index, *needed);
+    op.setOperand(index, settle(op.operand(index)));
+  }
+
+  void satisfyReduce(Op &op) {
+    const int axis = static_cast<int>(op.integer(Attr::Axis));
+    Value *tile = settle(op.operand(0));
+    const Layout layout = *tile->type.layout;
+    const int64_t extent = tile->type.shape[axis];
+    if (layout.covered(axis) != extent) {
+      Builder b(&op);
+      Value *index = b.iota(tile->type.shape, axis);
+      index->type = index->type.withLayout(layout);
+      Value *real = b.elementwise(Lt, {index, b.number(index->type, static_cast<double>(extent))});
+      tile =
+          b.elementwise(Select, {real, tile, b.number(tile->type, identityOf(ir::combineOf(op)))});
+    }
+    op.setOperand(0, tile);
+    produce(op.result(), reduced(layout, axis));
+  }
+
+  void satisfyScan(Op &op) {
+    const int axis = static_cast<int>(op.integer(Attr::Axis));
+    const Layout layout = forScan(op.operand(0)->type.shape, axis, grid_.schedule.warps);
+    requireAll(op, layout);
+    for (Value *result : op.results()) produce(result, layout);
+  }
+
+  /// Whether memory would be touched in pieces so small that an exchange is cheaper.
+  bool scatters(const Op &op, const Layout &layout, const Layout &best) const {
+    constexpr int64_t kLeastRunBits = 128, kLeastElements = 1024;
+    const int inner = grid_.contiguousDim(op);
+    const int64_t run = warpRun(layout, inner);
+    // With no TMA to store it, a tile that would fill only half of each sector takes the same way.
+    const bool staged = op.is(Store) && (!grid_.schedule.multiplies() ||
+                                         (grid_.schedule.stagedStores && !grid_.target->hasTma));
+    return product(ir::accessShape(op)) >= kLeastElements && warpRun(best, inner) >= 4 * run &&
+           run * bitWidth(op.operand(0)->type.element) < kLeastRunBits * (staged ? 2 : 1);
+  }
+
+  void satisfyAccess(Op &op) {
+    if (ir::accessShape(op).empty()) return;
+    if (op.is(Load) && op.result()->type.isShared()) return layOutGather(grid_, op);
+    Layout layout = accessLayout(grid_, op);
+    const Value *tile = op.is(Load) ? op.result() : op.operands().back();
+    if (!isFree(tile) && !scatters(op, *tile->type.layout, layout)) layout = *tile->type.layout;
+    // Copies of memory that changes might differ, and threads must never disagree on a branch.
+    if (!op.results().empty() && !isReadOnly(op)) layout = exclusive(layout);
+    requireAll(op, layout);
+    if (!op.results().empty()) produce(op.result(), layout);
+  }
+
+  void satisfyProduct(const MmaOp &product) {
+    const Layout layout = resultLayout(grid_, product);
+    if (product.accumulator()) require(product.op, MmaOp::kAccumulator, layout);
+    Values operands;
+    for (const size_t side : {MmaOp::kLeft, MmaOp::kRight})
+      operands.push_back(operandHome(product, side));
+    for (auto [side, operand] : llvm::enumerate(operands)) product.op.setOperand(side, operand);
+    produce(product.op.result(), layout);
+  }
+
+  void remarkRestaged(const MmaOp &product, const Value &tile, const Shape &padded) const {
+    const Obstacle obstacle =
+        padded != tile.type.shape
+            ? Obstacle("the instructions read past its edge", "give it the extents of the copy")
+            : Obstacle("the instructions cannot read it as it lies",
+                       "make the axis that the product sums over contiguous, and load no more than "
+                       "the operand");
+    grid_
+        .remark(product.op, "restaged",
+                fmt::format("`{}` is copied within shared memory, to a {}: {}", describe(&tile),
+                            Type::tile(tile.type.element, padded).str(), obstacle.why))
+        .help(obstacle.fix);
+  }
+
+  Value *operandHome(const MmaOp &product, size_t side) {
+    Value *tile = product.operand(side);
+    if (tile->type.isShared()) return tile;
+    if (side == MmaOp::kLeft)
+      for (const MmaTiling &tiling : operandTilings(grid_, product))
+        if (const Layout layout = operandLayout(grid_, product, tiling);
+            isFree(tile) || sameThreads(*tile->type.layout, layout) ||
+            (tile->definedBy(Convert) && !produced_.contains(tile->def())))
+          return require(tile, layout);
+
+    const Shape shape = product.paddedShape(side);
+    const int depthDim = product.depthDim(side);
+    for (Value *copy : copies_.lookup(tile))
+      if (copy->type.isShared() && copy->type.shape == shape &&
+          readsInPlace(*copy->type.sharedLayout, depthDim, product.instructionExtent(side)))
+        return copy;
+    if (const Op *read = tile->definedBy(Read); read && read->operand(0)->definedBy(Load))
+      remarkRestaged(product, *tile, shape);
+    Builder b = afterDefinition(tile);
+    b.location = product.op.location;
+    const ElementType element = tile->type.element;
+    Value *shared = allocShared(
+        b, element, SharedLayout::forTile(shape, bitWidth(element), depthDim), describe(tile));
+    if (shape != tile->type.shape) {
+      const Type padded =
+          Type::tile(element, shape).withLayout(memoryLayout(grid_, shape, element, depthDim));
+      writeShared(b, shared, b.number(padded, 0));
+    }
+    writeShared(b, shared, settle(tile, depthDim));
+    copies_[tile].push_back(shared);
+    return shared;
+  }
+
+  const GridContext &grid_;
+  std::vector<Op *> ops_;
+  llvm::DenseMap<const Value *, Values> copies_;
+  llvm::SmallPtrSet<const Op *, 8> produced_;
+};
+
+} // namespace
+
+void inferLayouts(GridContext &grid) {
+  Assigner(grid).run();
+  removeDeadCode(grid.body());
+}
+
+} // namespace tkc::passes

@@ -1,0 +1,282 @@
+#include "lower/place/LayoutSolver.h"
+
+#include "analysis/Affine.h"
+#include "layout/Algebra.h"
+#include "targets/Fragments.h"
+
+#include <deque>
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+using ir::MmaOp;
+
+bool changesShape(const Op &op) {
+  return llvm::is_contained({Broadcast, Reshape, Permute, Slice, Insert, Reduce, Convert}, op.kind);
+}
+
+/// A sum over an accumulator's rows leaves every warp with all of its columns. Unless it is
+/// stretched over them again, it takes fewer registers in a layout of its own.
+bool isWideTotal(const Op &op, const Layout &operand) {
+  constexpr int64_t kMostRegisters = 16;
+  return op.is(Reduce) && enclosingLoop(op) && containsOp(enclosingLoop(op)->body(), Mma) &&
+         reduced(operand, static_cast<int>(op.integer(Attr::Axis))).registers() > kMostRegisters;
+}
+
+/// Where vectors cannot move, neighbouring lanes should hold neighbouring elements.
+Layout layoutForMemory(const GridContext &grid, const Op &access, const Shape &shape) {
+  const Type &tensor = access.operand(0)->type;
+  const ir::TensorFacts facts = grid.facts(access.operand(0));
+  const int inner = grid.contiguousDim(access);
+  const bool oddRows = facts.unitAxis < 0 || (!facts.aligned && tensor.rank() > 1 &&
+                                              tensor.shape[facts.unitAxis] % 2 != 0);
+  return oddRows && !grid.schedule.multiplies() ? coalesced(shape, inner, 1, grid.schedule.warps)
+                                                : memoryLayout(grid, shape, tensor.element, inner);
+}
+
+/// If one of `changes` cuts the tile's rows into long parts, each thread takes the same columns of
+/// every part, so that the parts can meet without an exchange.
+Layout layoutForParts(const GridContext &grid, const Op &access,
+                      llvm::ArrayRef<const Op *> changes) {
+  constexpr int64_t kLeastPartBits = 256;
+  Shape shape = ir::accessShape(access);
+  const int inner = grid.contiguousDim(access);
+  const int64_t whole = shape[inner];
+  for (const Op *op : changes) {
+    if ((!op->is(Slice) && !op->is(Insert)) || op->operand(0)->type.shape != shape) continue;
+    const int64_t part = (op->is(Slice) ? op->result() : op->operand(1))->type.shape[inner];
+    if (part == whole || whole % part != 0 || op->integers(Attr::Steps)[inner] != 1 ||
+        op->integers(Attr::Starts)[inner] % part != 0 ||
+        part * bitWidth(access.operand(0)->type.element) < kLeastPartBits)
+      continue;
+    shape[inner] = part;
+    const Layout layout = layoutForMemory(grid, access, shape);
+    if (layout.covered(inner) == part) return grown(layout, inner, whole);
+    break;
+  }
+  return accessLayout(grid, access);
+}
+
+int loopDepth(const Op *op) {
+  int depth = 0;
+  while ((op = enclosingLoop(*op))) ++depth;
+  return depth;
+}
+
+} // namespace
+
+TileClasses::TileClasses(const Block &block) {
+  ir::walk(block, [&](Op &op) { visit(op); });
+}
+
+const Value *TileClasses::leader(const Value *tile) const {
+  const Value *root = tile;
+  while (const Value *parent = parents_.lookup(root)) root = parent;
+  while (tile != root) tile = std::exchange(parents_[tile], root);
+  return root;
+}
+
+void TileClasses::join(const Value *a, const Value *b) {
+  if (!a->type.isTile() || !b->type.isTile() || isFree(a) || isFree(b)) return;
+  if (leader(a) != leader(b)) parents_[leader(b)] = leader(a);
+}
+
+void TileClasses::visit(Op &op) {
+  constexpr int kDeepestFree = 256; // Rebuilding recurses.
+  if (op.results().size() == 1 && op.result()->type.isTile() &&
+      (op.has(ir::kElementwise) || addsUnitDims(op) ||
+       llvm::is_contained({Splat, Iota, Undefined, Read, Broadcast, Permute}, op.kind))) {
+    int depth = 0;
+    for (const Value *operand : op.operands())
+      if (operand->type.isTile())
+        depth = std::max(depth, freeDepth_.lookup_or(operand, kDeepestFree) + 1);
+    if (depth < kDeepestFree) freeDepth_[op.result()] = depth;
+  }
+
+  if (op.has(ir::kElementwise)) {
+    for (const Value *operand : op.operands()) join(op.result(), operand);
+  } else if (op.is(Insert)) {
+    join(op.result(), op.operand(0));
+  } else if (op.is(Mma)) {
+    if (const Value *accumulator = MmaOp{op}.accumulator()) join(op.result(), accumulator);
+  } else if (ir::isLoop(op)) {
+    for (const Carried carried : Carried::all(op)) {
+      join(carried.result(), carried.initial());
+      for (const Block *block : op.blocks())
+        join(carried.result(), block->argument(carried.position()));
+    }
+  } else if (op.is(Yield) && !op.parentOp()->is(Scan)) {
+    for (auto [result, yielded] : llvm::zip(op.parentOp()->results(), op.operands()))
+      join(result, yielded);
+  }
+}
+
+Value *shapeOperand(const Op &op) { return op.operand(op.is(Insert) ? 1 : 0); }
+
+std::optional<Layout> forward(const Op &op, const Layout &operand) {
+  const Shape &from = shapeOperand(op)->type.shape, &to = op.result()->type.shape;
+  switch (op.kind) {
+  case Convert: return operand;
+  case Reduce: return reduced(operand, static_cast<int>(op.integer(Attr::Axis)));
+  case Permute: return permuted(operand, op.integers(Attr::Axes));
+  case Reshape: return reshaped(operand, from, to);
+  case Slice: return sliced(operand, op.integers(Attr::Starts), op.integers(Attr::Steps), to);
+  case Insert: {
+    Layout whole = operand;
+    for (int dim = 0; dim < whole.rank(); ++dim) whole = grown(whole, dim, to[dim]);
+    return backward(op, whole) == operand ? std::optional(whole) : std::nullopt;
+  }
+  default: return std::nullopt;
+  }
+}
+
+std::optional<Layout> backward(const Op &op, const Layout &result) {
+  const Shape &from = shapeOperand(op)->type.shape, &to = op.result()->type.shape;
+  switch (op.kind) {
+  case Convert: return result;
+  case Broadcast: {
+    Layout operand = result;
+    for (int dim = 0; dim < result.rank(); ++dim)
+      if (from[dim] == 1) operand = reduced(operand, dim);
+    return operand;
+  }
+  case Permute: {
+    Ints inverse(from.size());
+    for (auto [dim, axis] : llvm::enumerate(op.integers(Attr::Axes)))
+      inverse[axis] = static_cast<int64_t>(dim);
+    return permuted(result, inverse);
+  }
+  case Reshape: return reshaped(result, to, from);
+  case Insert: return sliced(result, op.integers(Attr::Starts), op.integers(Attr::Steps), from);
+  default: return std::nullopt;
+  }
+}
+
+Layout resultLayout(const GridContext &grid, const MmaOp &product) {
+  const Layout layout = accumulatorLayout(grid.mma(), product.tiling());
+  return product.swapped() ? permuted(layout, {1, 0}) : layout;
+}
+
+llvm::SmallVector<MmaTiling, 2> operandTilings(const GridContext &grid, const MmaOp &product) {
+  const MmaTiling own = product.tiling();
+  const int64_t depth = product.depth(MmaOp::kLeft), groups = grid.groups();
+  const ElementType element = product.operand(MmaOp::kLeft)->type.element;
+  if (depth % product.stepDepth() != 0) return {};
+  if (!grid.schedule.tensorMemory) return {own};
+  llvm::SmallVector<MmaTiling, 2> tilings;
+  if (!grid.schedule.operandsInColumns || (own.rows < grid.mma().rows && bitWidth(element) != 16))
+    return tilings;
+  for (int64_t parts = 1; parts <= groups; ++parts) {
+    if (groups % parts != 0) continue;
+    const MmaTiling tiling = tileProduct(grid.mma(), element, product.extent(MmaOp::kLeft), depth,
+                                         parts, groups / parts, groups);
+    if (tiling.rows == own.rows && tiling.allRows() == own.allRows() &&
+        tiling.allColumns() == depth)
+      tilings.insert(parts == own.rowParts ? tilings.begin() : tilings.end(), tiling);
+  }
+  return tilings;
+}
+
+Layout operandLayout(const GridContext &grid, const MmaOp &product, const MmaTiling &tiling) {
+  const Layout layout =
+      grid.schedule.tensorMemory
+          ? accumulatorLayout(grid.mma(), tiling)
+          : leftOperandLayout(grid.mma(), tiling, product.operand(MmaOp::kLeft)->type.element,
+                              product.depth(MmaOp::kLeft));
+  return product.depthDim(MmaOp::kLeft) == 1 ? layout : permuted(layout, {1, 0});
+}
+
+Layout memoryLayout(const GridContext &grid, const Shape &shape, ElementType element, int inner) {
+  constexpr int kVectorBits = 128;
+  if (inner < 0)
+    for (inner = static_cast<int>(shape.size()) - 1; inner > 0 && shape[inner] == 1;) --inner;
+  return coalesced(shape, inner, kVectorBits / ir::heldBits(element), grid.schedule.warps);
+}
+
+Layout accessLayout(const GridContext &grid, const Op &access) {
+  return layoutForMemory(grid, access, ir::accessShape(access));
+}
+
+LayoutSolver::LayoutSolver(const GridContext &grid) : grid_(grid), classes_(grid.body()) {
+  std::vector<Op *> ops = ir::collect(grid.body());
+  for (const Op *op : ops) {
+    if (!changesShape(*op) || isFree(shapeOperand(*op))) continue;
+    edges_[classes_.leader(op->result())].push_back(op);
+    edges_[classes_.leader(shapeOperand(*op))].push_back(op);
+  }
+  std::ranges::stable_sort(ops,
+                           [](const Op *a, const Op *b) { return loopDepth(a) > loopDepth(b); });
+
+  // Every result is fixed before any spreads, so that no class loses its own product's layout.
+  llvm::SmallVector<const Op *> first;
+  for (Op *op : ops)
+    if (op->is(Mma) && !isSet(op->result())) {
+      layouts_[classes_.leader(op->result())] = std::make_shared<Layout>(resultLayout(grid, {*op}));
+      first.push_back(op);
+    }
+  for (const Op *op : first) {
+    const Layout layout = layoutOf(op->result());
+    layouts_.erase(classes_.leader(op->result()));
+    anchor(op->result(), layout);
+  }
+  for (Op *op : ops)
+    if (op->is(Mma))
+      for (const MmaTiling &tiling : operandTilings(grid, {*op}))
+        anchor(op->operand(MmaOp::kLeft), operandLayout(grid, {*op}, tiling));
+  for (const Op *op : ops)
+    if (op->is(Scan))
+      for (const Value *tile : llvm::concat<Value *const>(op->results(), op->operands()))
+        anchor(tile, forScan(tile->type.shape, static_cast<int>(op->integer(Attr::Axis)),
+                             grid.schedule.warps));
+  seedFromMemory(ops);
+}
+
+void LayoutSolver::anchor(const Value *tile, const Layout &layout) {
+  std::deque<const Value *> open;
+  const auto offer = [&](const Value *to, const std::optional<Layout> &offered) {
+    if (!offered || !to->type.isTile() || isFree(to) || isSet(to)) return;
+    layouts_[classes_.leader(to)] = std::make_shared<Layout>(*offered);
+    open.push_back(classes_.leader(to));
+  };
+  offer(tile, layout);
+  for (; !open.empty(); open.pop_front())
+    for (const Op *op : edges_.lookup(open.front())) {
+      const Value *operand = shapeOperand(*op), *result = op->result();
+      if (!isSet(result) && isWideTotal(*op, layoutOf(operand))) continue;
+      if (!isSet(result))
+        offer(result, forward(*op, layoutOf(operand)));
+      else if (!isSet(operand))
+        offer(operand, backward(*op, layoutOf(result)));
+    }
+}
+
+void LayoutSolver::seedFromMemory(llvm::ArrayRef<Op *> ops) {
+  struct Seed {
+    const Value *tile;
+    const Op *access;
+
+    /// Large tiles decide for small ones, and narrow types need the longest runs.
+    auto rank() const {
+      return std::tuple(-tile->type.elements(), !access, access ? bitWidth(tile->type.element) : 0);
+    }
+  };
+  std::vector<Seed> seeds;
+  for (const Op *op : ops) {
+    if (ir::isAccess(*op))
+      seeds.push_back({op->is(Load) ? op->result() : op->operands().back(), op});
+    for (const Value *result : op->results()) seeds.push_back({result, nullptr});
+  }
+  llvm::erase_if(seeds, [&](Seed seed) { return !seed.tile->type.isTile() || isFree(seed.tile); });
+  std::ranges::stable_sort(seeds, [](Seed a, Seed b) { return a.rank() < b.rank(); });
+  for (const auto [tile, access] : seeds) {
+    if (!isSet(tile))
+      anchor(tile, access ? layoutForParts(grid_, *access, edges_.lookup(classes_.leader(tile)))
+                          : memoryLayout(grid_, tile->type.shape, tile->type.element));
+    if (!access) continue;
+    // Its indices and its mask follow.
+    for (const Value *operand : access->operands()) anchor(operand, layoutOf(tile));
+  }
+}
+
+} // namespace tkc::passes

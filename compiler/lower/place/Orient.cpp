@@ -1,0 +1,168 @@
+// Applies the schedule to each product, and gives a home to the tiles that live in shared memory.
+//
+//   %a = load ... : bf16[128, 64]           %s = load ... : shared<bf16[128, 64]>
+//   %c = mma %a, %b                   =>    %c = mma %s, %b {tiling}
+//   %d = mul %a, %x                         %d = mul (read %s), %x
+//
+// Needs: a schedule. Ensures: each MMA has a {tiling}, a load that runs ahead gives shared memory,
+// and no `place` is left.
+#include "analysis/AsyncLoads.h"
+#include "analysis/Liveness.h"
+#include "analysis/Occupancy.h"
+#include "ir/Mma.h"
+#include "lower/Lowerings.h"
+#include "targets/Fragments.h"
+#include "transform/Staging.h"
+
+namespace tkc::passes {
+namespace {
+
+using ir::MmaOp;
+
+/// ptxas must fit each instruction in the registers that a thread has at launch, before any move.
+Target::Mma instructionThatFits(const GridContext &grid) {
+  constexpr int64_t kBesideAccumulator = 32;
+  Target::Mma mma = grid.mma();
+  const int64_t spare = registersAtLaunch(*grid.target, grid.schedule) - kBesideAccumulator;
+  if (!mma.inTensorMemory)
+    mma.maxColumns = std::min<int64_t>(mma.maxColumns, 2 * std::max(spare, kRegisterUnit));
+  return mma;
+}
+
+void tile(const GridContext &grid, Op &op, const Schedule::MmaChoice &choice) {
+  const MmaOp product{op};
+  int64_t rowParts = choice.rowParts, columnParts = choice.columnParts;
+  if (choice.swap) {
+    Value *left = op.operand(MmaOp::kLeft);
+    op.setOperand(MmaOp::kLeft, op.operand(MmaOp::kRight));
+    op.setOperand(MmaOp::kRight, left);
+    op.set(Attr::Dims, Ints{product.depthDim(MmaOp::kRight), product.depthDim(MmaOp::kLeft), 1});
+    std::swap(rowParts, columnParts);
+  }
+  product.setTiling(tileProduct(instructionThatFits(grid), op.operand(0)->type.element,
+                                product.extent(MmaOp::kLeft), product.extent(MmaOp::kRight),
+                                rowParts, columnParts, grid.groups()));
+  if (choice.late) op.set(Attr::Late, 1);
+}
+
+void loadToShared(const GridContext &grid, Op &load) {
+  Value *shared = load.result();
+  const Type tile = shared->type;
+  shared->type = Type::shared(tile.element, ringLayout(grid, load));
+  Builder b = Builder::after(&load);
+  Value *read = readShared(b, shared, tile);
+  read->name = describe(shared);
+  shared->replaceUsesIf(read, [&](ir::Use use) { return use.op != read->def(); });
+}
+
+void place(Op &op) {
+  Value *value = op.operand(0);
+  const Type &type = value->type;
+  if (!op.integer(Attr::Shared) && type.isTile()) {
+    op.kind = OpKind::Convert; // Unlike a read, it is made once and kept.
+    op.attrs.clear();
+    return;
+  }
+  if (type.isTile() && !value->definedBy(OpKind::Read)) {
+    Builder b(&op);
+    const auto layout =
+        SharedLayout::forTile(type.shape, ir::heldBits(type.element), type.rank() - 1);
+    value = readShared(b, stage(b, value, layout), type);
+  }
+  op.replaceWith(value);
+}
+
+void readLess(Op &slice) {
+  const Op *read = slice.operand(0)->definedBy(OpKind::Read);
+  if (!read) return;
+  SharedRegion region = ir::regionOf(*read);
+  for (size_t dim = 0; dim < region.shape.size(); ++dim) {
+    region.starts[dim] += slice.integers(Attr::Starts)[dim] * region.steps[dim];
+    region.steps[dim] *= slice.integers(Attr::Steps)[dim];
+  }
+  Builder b(&slice);
+  slice.replaceWith(
+      readShared(b, read->operand(0), slice.result()->type, region.starts, region.steps));
+}
+
+/// Dims that are merged into one of rows stay where they are.
+void readReshaped(Op &reshape) {
+  const Op *read = reshape.operand(0)->definedBy(OpKind::Read);
+  const Type &to = reshape.result()->type;
+  if (!read || to.rank() >= read->result()->type.rank()) return;
+  Value *shared = read->operand(0);
+  SharedLayout memory = *shared->type.sharedLayout;
+  if (read->result()->type.shape != memory.shape || memory.inner != std::ssize(memory.shape) - 1 ||
+      !memory.swizzled() || memory.shape.back() != to.shape.back())
+    return;
+  memory.shape = to.shape;
+  memory.inner = to.rank() - 1;
+  Builder b(&reshape);
+  reshape.replaceWith(readShared(b, subview(b, shared, 0, Type::shared(to.element, memory)), to));
+}
+
+void holdLeftOperand(Op &product) {
+  Value *tile = product.operand(MmaOp::kLeft);
+  if (!tile->definedBy(OpKind::Read)) return;
+  Value *held = afterDefinition(tile).value(OpKind::Convert, tile, tile->type);
+  held->name = tile->name;
+  product.setOperand(MmaOp::kLeft, held);
+}
+
+void useInPlace(const MmaOp &product, size_t side) {
+  const Op *read = product.operand(side)->definedBy(OpKind::Read);
+  if (!read || read->has(Attr::Steps)) return;
+  Value *shared = read->operand(0);
+  const SharedLayout &memory = *shared->type.sharedLayout;
+  const SharedRegion region = ir::regionOf(*read);
+  if (region.shape != product.paddedShape(side) ||
+      !readsInPlace(memory, product.depthDim(side), product.instructionExtent(side)))
+    return;
+  const int64_t offsetBytes = memory.offset(region.starts) * memory.elementBits / 8;
+  if (offsetBytes % memory.alignment() != 0) return;
+  Type part = shared->type;
+  part.shape = region.shape;
+  Builder b(&product.op);
+  product.op.setOperand(side, subview(b, shared, offsetBytes, part));
+}
+
+/// The tile keeps its shape, but each CTA's memory holds half of it, cut along {half_axis}.
+void halveRightOperand(const MmaOp &product) {
+  Value *shared = product.operand(MmaOp::kRight);
+  Op &load = *shared->def();
+  if (load.has(Attr::HalfAxis)) return;
+  const int depthDim = product.depthDim(MmaOp::kRight);
+  shared->type.sharedLayout =
+      std::make_shared<SharedLayout>(halfLayout(*shared->type.sharedLayout, depthDim));
+  load.set(Attr::HalfAxis, 1 - depthDim);
+}
+
+} // namespace
+
+void orient(GridContext &grid) {
+  const std::vector<Op *> products = ir::collect(grid.body(), OpKind::Mma);
+  for (Op *op : products) tile(grid, *op, grid.schedule.mma(*op));
+  for (Op *load : ir::collect(grid.item(), OpKind::Load))
+    if (grid.schedule.access(*load).transport != Transport::Registers) loadToShared(grid, *load);
+  for (Op *op : ir::collect(grid.body())) {
+    if (op->is(OpKind::Place))
+      place(*op);
+    else if (op->is(OpKind::Slice))
+      readLess(*op);
+    else if (op->is(OpKind::Reshape))
+      readReshaped(*op);
+  }
+  for (Op *op : products)
+    if (grid.schedule.mma(*op).holdsLeft) holdLeftOperand(*op);
+  for (Op *op : products)
+    for (const size_t side : {MmaOp::kLeft, MmaOp::kRight}) {
+      useInPlace({*op}, side);
+      if (Value *scales = MmaOp{*op}.scales(side); scales && scales->type.isTile())
+        scales->replaceUsesWith(scales->def()->operand(0));
+    }
+  if (!grid.schedule.pair) return;
+  removeDeadCode(grid.body());
+  for (Op *op : products) halveRightOperand({*op});
+}
+
+} // namespace tkc::passes

@@ -1,0 +1,131 @@
+#include "schedule/PlanItems.h"
+
+#include "analysis/AsyncLoads.h"
+#include "analysis/Effects.h"
+#include "analysis/Origins.h"
+#include "analysis/Tma.h"
+#include "transform/Hoist.h"
+
+#include <fmt/format.h>
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+
+constexpr int64_t kLargestCluster = 8;
+
+/// For each grid variable, the bytes in a trip that its neighbours could share.
+Ints sharedBytes(const GridContext &grid, const Origins &origins, int64_t cluster) {
+  Ints bytes(grid.variables().size(), 0);
+  for (const Op *load : loadsToRunAhead(grid)) {
+    const SharedLayout memory = ringLayout(grid, *load);
+    if (!enclosingLoop(*load) || load->has(Attr::Windows) || whyNoTma(grid, *load, memory) ||
+        boxRows(memory, cluster) == 0)
+      continue;
+    for (auto [index, sum] : llvm::enumerate(bytes))
+      if (!((origins.inputs(*load) | origins.control(*load)) & Origins::variable(index)))
+        sum += memory.bytes();
+  }
+  return bytes;
+}
+
+/// Small tiles serve problems that are over in microseconds, of which a cluster's start and end
+/// take 6% (measured at 1024^3).
+bool loadsMuch(const GridContext &grid) {
+  constexpr int64_t kLeastIterationBytes = 32 << 10;
+  int64_t bytes = 0;
+  for (const Op *load : loadsToRunAhead(grid))
+    if (enclosingLoop(*load)) bytes += tileBytes(load->result()->type);
+  return bytes >= kLeastIterationBytes;
+}
+
+void planCluster(const GridContext &grid, const Origins &origins, Schedule &schedule) {
+  const ir::Hint *hint = grid.op->hint(HintKind::Cluster);
+  if (!grid.target->hasClusters || (hint && product(hint->values) == 1)) return;
+  const char *why = whyNoCluster(grid, schedule);
+  if (!hint) {
+    std::string &reason = schedule.reasons[{ir::kGridSite, HintKind::Cluster}];
+    reason = why                ? why
+             : schedule.dynamic ? "items differ in length"
+             : !multipliesOnlyLoads(grid)
+                 ? "its products of computed operands are not bound by loads"
+             : !loadsMuch(grid) ? "its tiles are too small to repay a cluster's start"
+                                : "";
+    if (!reason.empty()) return;
+    reason = "no two neighbours load the same tile";
+    const Ints bytes = sharedBytes(grid, origins, 2);
+    if (const auto *most = llvm::max_element(bytes); *most > 0) {
+      reason = fmt::format("two neighbours share {} bytes in each iteration", *most);
+      schedule.cluster = 2;
+      schedule.clusterVariable = static_cast<int>(most - bytes.begin());
+    }
+    return;
+  }
+  const auto *size = llvm::max_element(hint->values);
+  const auto variable = static_cast<size_t>(size - hint->values.begin());
+  if (*size > kLargestCluster || *size != product(hint->values) ||
+      variable >= grid.variables().size())
+    why = "a cluster is up to 8 items along one grid variable";
+  else if (!why && sharedBytes(grid, origins, *size)[variable] == 0)
+    why = "those items share no load that TMA can cut into that many parts";
+  if (why) return grid.refuse(*hint, why);
+  schedule.cluster = *size;
+  schedule.clusterVariable = static_cast<int>(variable);
+}
+
+} // namespace
+
+bool multipliesOnlyLoads(const GridContext &grid) {
+  const auto isLoaded = [](const Value *operand) {
+    const Op *slice = operand->definedBy(Slice);
+    return (slice ? slice->operand(0) : operand)->definedBy(Load) != nullptr;
+  };
+  return llvm::all_of(ir::collect(grid.body(), Mma), [&](const Op *op) {
+    return !enclosingLoop(*op) || llvm::all_of(op->operands().take_front(2), isLoaded);
+  });
+}
+
+const char *whyNoCluster(const GridContext &grid, const Schedule &schedule) {
+  if (!schedule.hasLoader()) return "no load is shared without a loader";
+  if (schedule.tasks > 1) return "the item is cut into tasks";
+  if (!countsOnHost(grid)) return "the number of items is known only on the device";
+  const Origins origins(grid);
+  for (const Op *op : ir::collect(grid.body())) {
+    // The CTAs of a cluster wait for each other's slots, so none may leave a loop by itself.
+    if (op->has(Attr::Exits) && (origins.of(op->body().argument(1)) & Origins::kData))
+      return "a loop's exit depends on a tile";
+    if (op->is(Print) || op->is(Assert) || (ir::isLoop(*op) && ir::isUnbounded(*op)) ||
+        (op->is(Atomic) && !op->results().empty()))
+      return "an item cannot be repeated harmlessly";
+    if (ir::isAccess(*op) && (!op->is(Load) || !isReadOnly(*op)) &&
+        llvm::none_of(Access::of(*op).axes, [](const ir::AxisIndex &axis) {
+          return !axis.windowed() && axis.index->type == Type::scalar(ElementType::I32);
+        }))
+      return "a repeated item's writes could not be dropped";
+  }
+  return nullptr;
+}
+
+void planItems(const GridContext &grid, Schedule &schedule) {
+  const Origins origins(grid);
+  schedule.persistent = hinted(*grid.op, HintKind::Persistent).value_or(schedule.hasLoader());
+  if (!countsOnHost(grid) && !std::exchange(schedule.persistent, true))
+    if (const ir::Hint *hint = grid.op->hint(HintKind::Persistent))
+      grid.refuse(*hint, "the number of items is known only on the device");
+
+  const bool uneven = llvm::any_of(ir::collect(grid.item(), Mma), [&](const Op *op) {
+    return enclosingLoop(*op) && (origins.control(*op) & Origins::kVariables);
+  });
+  schedule.dynamic = hinted(*grid.op, HintKind::Dynamic).value_or(uneven);
+  if (!schedule.pair) planCluster(grid, origins, schedule);
+  const char *why = !schedule.persistent ? "the grid is not persistent"
+                    : schedule.loaderWarps != 1
+                        ? "items are claimed by a loader of one warp, and there is none"
+                    : schedule.cluster > 1 ? "the CTAs of a cluster take their items together"
+                                           : nullptr;
+  if (!why || !std::exchange(schedule.dynamic, false)) return;
+  if (const ir::Hint *hint = grid.op->hint(HintKind::Dynamic)) grid.refuse(*hint, why);
+}
+
+} // namespace tkc::passes

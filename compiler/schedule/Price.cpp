@@ -1,0 +1,338 @@
+#include "schedule/Price.h"
+
+#include "ir/Mma.h"
+#include "layout/Algebra.h"
+#include "lower/async/SharedMemory.h"
+#include "lower/async/StorePieces.h"
+#include "lower/async/TensorMemory.h"
+#include "lower/place/Tasks.h"
+#include "targets/Latencies.h"
+
+#include <cmath>
+#include <deque>
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+
+constexpr double kSchedulers = 4;
+/// How often a branch without MMAs is taken to run.
+constexpr double kRareBranch = 0.25;
+/// What shows of an item's end if the next item's MMAs run under it.
+constexpr double kExposedEnd = 0.25;
+/// The cycles that an instruction adds to a chain of dependent work.
+constexpr double kChainedCycles = 1.2;
+/// Instructions for a chunk of a copy, by cp.async and through registers, and for a `receive`.
+constexpr double kAsyncCopyInstructions = 10, kCopyInstructions = 40, kReceiveInstructions = 6;
+/// An MMA with fewer columns takes as long as one with this many.
+constexpr int64_t kLeastColumns = 32;
+/// The depth of one step of a 16-bit MMA, whose rate the target gives.
+constexpr double kStepDepth = 16;
+
+/// Instructions, and special functions among them, for one element.
+std::pair<double, double> weightOf(const Op &op) {
+  switch (op.kind) {
+  case Exp2:
+  case Log2:
+  case Rsqrt:
+  case FastTanh: return {1, 1};
+  case Exp:
+  case Log:
+  case Sqrt:
+  case Div: return {3, 1};
+  case Call:
+  case Erf:
+  case Tanh:
+  case Expm1:
+  case Log1p:
+  case Pow:
+  case Sin:
+  case Cos: return {10, 1};
+  case FloorDiv:
+  case CeilDiv:
+  case Mod: return {8, 0};
+  default: return {0.7, 0}; // Many fuse.
+  }
+}
+
+bool multiplies(const Block &block) { return containsOp(block, Mma) || containsOp(block, Issue); }
+
+class Pricer {
+public:
+  Pricer(const GridContext &grid, const SharedMemoryPlan &memory)
+      : grid_(grid), memory_(memory), warps_(static_cast<double>(grid.schedule.warps)) {}
+
+  Price price(const Block &block) {
+    add(block, 1);
+    const auto ctas = static_cast<double>(grid_.schedule.ctas);
+    const Rates &rates = grid_.target->rates;
+    const double perScheduler = std::max(1.0, warps_ / kSchedulers);
+    if (inStep_ && tensor_ > 0) chain_ += tensor_ * (1 - 1 / static_cast<double>(grid_.groups()));
+    result_.units = {
+        {"tensor cores", tensor_ * ctas},
+        {"issue", issued_ * perScheduler * ctas},
+        {"special functions", special_ * latency::kSpecialFunction * perScheduler * ctas},
+        {"shared memory", shared_ * ctas},
+        {"L2", l2Bytes_ / rates.l2Bytes * ctas},
+        {"dependent work", chain_}};
+    // Other CTAs work while one stalls, but other tasks wait for it.
+    const double stalls = starved_ / (grid_.schedule.tasks > 1 ? 1 : ctas);
+    double cubes = 0;
+    for (const Price::Unit &unit : result_.units) cubes += std::pow(unit.cycles, 3);
+    // A shallow ring leaves part of each load's latency exposed.
+    result_.cycles = std::max(std::cbrt(cubes) + stalls, ringBound_);
+    result_.units.push_back({"latency", std::max(stalls, ringBound_)});
+    if (overlaps_ && !result_.loops.empty()) result_.cycles *= kExposedEnd;
+    return result_;
+  }
+
+private:
+  void add(const Block &block, double share) {
+    for (Op &op : block) {
+      if (ir::isLoop(op)) {
+        Price iteration = Pricer(grid_, memory_).price(*op.blocks().back());
+        iteration.loop = &op;
+        if (iteration.typical() > 0)
+          result_.loops.push_back(std::move(iteration)); // Else it only counts.
+      } else if (op.is(If)) {
+        // Of a branch that chooses TMA where it can, only that side is priced.
+        const bool choosesTma =
+            ir::isMarked(op, Role::Loader) || op.body(0).front()->has(Attr::Tma);
+        add(op.body(0), choosesTma || multiplies(op.body(0)) ? share : share * kRareBranch);
+        if (!choosesTma) add(op.body(1), multiplies(op.body(1)) ? share : share * kRareBranch);
+      } else {
+        const double begin = chain_, tensor = tensor_, l2Bytes = l2Bytes_;
+        add(op, share);
+        if (!op.has(ir::kPure) || chain_ > begin)
+          result_.steps.push_back({&op, begin, chain_, tensor_ - tensor,
+                                   (l2Bytes_ - l2Bytes) / grid_.target->rates.l2Bytes});
+      }
+    }
+  }
+
+  void issue(double instructions, double special = 0) {
+    issued_ += instructions;
+    special_ += special;
+    chain_ += std::max(instructions * kChainedCycles, special * latency::kSpecialFunction);
+  }
+
+  static double held(const Value *tile) {
+    return static_cast<double>(tile->type.layout->registers());
+  }
+
+  void add(Op &op, double share) {
+    if (op.has(ir::kElementwise) && op.result()->type.isTile()) {
+      const auto [instructions, special] = weightOf(op);
+      const double count = held(op.result()) * share * (op.has(Attr::Vote) ? 0.5 : 1);
+      return issue(instructions * count, special * count);
+    }
+    switch (op.kind) {
+    case Mma: return multiply({op});
+    case Issue: return issueMma({op}, share);
+    case TmemRead:
+    case TmemWrite: {
+      const double moved = share * held(ir::tileOf(op)) * (op.operands().size() > 2 ? 0.25 : 1);
+      chain_ += moved * warps_ / kSchedulers + share * latency::kShuffle;
+      return;
+    }
+    case Await:
+      for (; static_cast<int64_t>(running_.size()) > op.integer(Attr::Pending);
+           running_.pop_front())
+        chain_ = std::max(chain_, running_.front() + latency::kMma);
+      return;
+    case Reduce:
+    case Scan:
+      issue(share * (held(op.operand(0)) + 4 * held(op.result())));
+      chain_ += share * 2 * latency::kShuffle;
+      return;
+    case Read:
+    case Write: return moveShared(op, share);
+    case Load:
+    case Store:
+    case Atomic: return moveGlobal(op, share);
+    case TmaLoad: l2Bytes_ += static_cast<double>(ir::TmaOp{op}.boxBytes()); return;
+    case Copy: {
+      const Type &tile = op.operands().back()->type;
+      const double chunks =
+          static_cast<double>(tile.elements()) / static_cast<double>(op.integer(Attr::Vector));
+      l2Bytes_ += static_cast<double>(tileBytes(tile));
+      issued_ += chunks / kLanes / warps_ *
+                 (op.has(Attr::Async) ? kAsyncCopyInstructions : kCopyInstructions);
+      return;
+    }
+    case Receive: return receive(op, share);
+    default: return;
+    }
+  }
+
+  void receive(const Op &op, double share) {
+    const ChannelOp channel = ChannelOp::of(op);
+    if (!ir::isMarked(op, Role::Issuer)) issue(kReceiveInstructions);
+    if (const auto end = results_.find(&channel.op); end != results_.end())
+      chain_ = std::max(chain_, end->second + share * 2 * latency::kMma);
+    overlaps_ |= channel.inTensorMemory() && channel.stages() > 1 && !enclosingLoop(op);
+    if (!channel.loads()) return;
+    const auto ahead = static_cast<double>(memory_.stages(channel.op) - channel.stages());
+    if (ahead == 0)
+      starved_ = std::max(starved_, channel.perItem() ? 2 * latency::kLoad : latency::kLoad);
+    else
+      ringBound_ =
+          std::max(ringBound_, latency::kLoad / ahead / static_cast<double>(grid_.schedule.ctas));
+  }
+
+  void multiply(const ir::MmaOp &product) {
+    const MmaTiling tiling = product.tiling();
+    if (!grid_.mma().async) return multiplyInWarps(product);
+    const auto groups = static_cast<double>(grid_.groups());
+    const auto count = static_cast<double>(tiling.slabs * tiling.strips * product.steps());
+    const double cycles =
+        count *
+        static_cast<double>(tiling.rows * std::max<int64_t>(tiling.columns, kLeastColumns)) *
+        kStepDepth / grid_.target->rates.tensorMacs16Bit;
+    tensor_ += cycles * groups;
+    for (const size_t side : {ir::MmaOp::kLeft, ir::MmaOp::kRight})
+      if (product.operand(side)->type.isShared())
+        shared_ += count * groups * static_cast<double>(product.instructionExtent(side)) *
+                   kMmaStepBytes / grid_.target->rates.sharedBytes;
+    issue(3 * count);
+    running_.push_back(std::max(chain_, running_.empty() ? 0 : running_.back()) + cycles);
+  }
+
+  /// An instruction takes as long whatever its rows, and no longer for a wide step.
+  void issueMma(const ir::MmaOp &product, double share) {
+    const MmaTiling tiling = product.tiling();
+    const Rates &rates = grid_.target->rates;
+    const double slabSteps =
+        share * static_cast<double>(tiling.rowParts * tiling.slabs * product.steps());
+    const auto columns = static_cast<double>(tiling.allColumns());
+    const double cycles = slabSteps * grid_.mma().rows * std::max<double>(columns, kLeastColumns) *
+                          kStepDepth / rates.tensorMacs16Bit;
+    const double lines =
+        columns / (grid_.schedule.pair ? 2 : 1) +
+        (product.operand(ir::MmaOp::kLeft)->type.isShared()
+             ? static_cast<double>(tiling.rows) * columns / static_cast<double>(tiling.span)
+             : 0);
+    tensor_ += cycles;
+    if (!product.op.has(Attr::StepBytes))
+      shared_ += slabSteps * lines * kMmaStepBytes / rates.sharedBytes;
+    // The issuer is not held up by the math role's chain unless it reads what that role wrote.
+    const bool waits = llvm::any_of(product.op.operands().take_front(2), [](const Value *operand) {
+      return operand->type.isTmem() || !ir::channelOf(operand);
+    });
+    issuer_ = std::max(issuer_, waits ? chain_ : 0) + cycles;
+    results_[ir::channelOf(product.op.operand(2))] = issuer_;
+  }
+
+  /// Each warp has the tensor core of its scheduler, and reads each fragment once for a step.
+  void multiplyInWarps(const ir::MmaOp &product) {
+    const MmaTiling tiling = product.tiling();
+    const auto steps = static_cast<double>(product.steps());
+    const double count = steps * static_cast<double>(tiling.slabs * tiling.strips);
+    const double cycles = count * static_cast<double>(tiling.rows * tiling.columns) * kStepDepth /
+                          grid_.target->rates.warpMacs16Bit;
+    const int64_t lines =
+        tiling.strips * tiling.columns +
+        (product.operand(ir::MmaOp::kLeft)->type.isShared() ? tiling.slabs * tiling.rows : 0);
+    const double reads =
+        steps * static_cast<double>(lines) * kMmaStepBytes / grid_.target->rates.sharedBytes;
+    tensor_ += cycles * warps_;
+    shared_ += reads * warps_;
+    issued_ += count + reads / 4;
+    chain_ += cycles * kSchedulers;
+  }
+
+  void moveShared(const Op &op, double share) {
+    const SharedLayout &memory = *op.operand(0)->type.sharedLayout;
+    const Value *tile = ir::tileOf(op);
+    const SharedRegion region = ir::regionOf(op);
+    const SharedAccess access = planSharedAccess(*tile->type.layout, memory, region,
+                                                 op.is(Read) || grid_.target->hasStoreMatrix);
+    const double count = share * held(tile) / static_cast<double>(access.width);
+    issue(2 * count);
+    shared_ += count * warps_ * static_cast<double>(bankCycles(access, memory, region));
+    if (op.is(Write) && !ir::channelOf(op.operand(0))) {
+      starved_ += share * latency::kBarrier;
+      inStep_ |= share == 1;
+    }
+  }
+
+  void moveGlobal(const Op &op, double share) {
+    constexpr double kSectorBytes = 32;
+    const Value *tile = op.is(Load) ? op.result() : op.operands().back();
+    if (op.is(Load) && tile->type.isTile() && !std::exchange(loads_, true))
+      starved_ += share * latency::kLoad;
+    if (!tile->type.isTile()) return;
+    const auto bytes = share * static_cast<double>(tileBytes(tile->type));
+    if (op.has(Attr::Tma)) {
+      l2Bytes_ += bytes / 2;
+      return issue(share * held(tile) / 2);
+    }
+    const int inner = grid_.contiguousDim(op);
+    const Layout &layout = *tile->type.layout;
+    const double runBytes = static_cast<double>(coalescedBits(tile->type, inner)) / 8;
+    // Single atomics visit a sector once for each element of a thread's run, and each visit is
+    // slow.
+    if (op.is(Atomic) && !grid_.target->hasVectorAtomics)
+      l2Bytes_ += 2 * bytes * static_cast<double>(registerRun(layout, inner));
+    else
+      l2Bytes_ += bytes * std::max(1.0, 2 * kSectorBytes / runBytes);
+    issue(share * 3 * held(tile) / static_cast<double>(registerRun(layout, inner)));
+  }
+
+  const GridContext &grid_;
+  const SharedMemoryPlan &memory_;
+  double warps_;
+  double tensor_ = 0, issued_ = 0, special_ = 0, shared_ = 0, l2Bytes_ = 0, chain_ = 0;
+  double starved_ = 0;   ///< While every warp of the CTA waits.
+  double ringBound_ = 0; ///< The least that a trip can take, given how far ahead loads run.
+  bool loads_ = false;
+  bool inStep_ = false; ///< The groups meet at a barrier, so none works under another's products.
+  std::deque<double> running_;                 ///< When each product ends.
+  double issuer_ = 0;                          ///< When the products issued so far end.
+  llvm::DenseMap<const Op *, double> results_; ///< When each buffer's last product ends.
+  bool overlaps_ = false; ///< The next item's products run under this one's end.
+  Price result_;
+};
+
+} // namespace
+
+double Price::typical() const {
+  double total = cycles;
+  for (const Price &trip : loops) {
+    const Op *loop = trip.loop;
+    const std::optional<int64_t> trips =
+        ir::isUnbounded(*loop) ? std::nullopt : ir::constantInt(loop->operand(0));
+    total += (trips ? static_cast<double>(*trips) : kTypicalIterations) * trip.typical();
+  }
+  return total;
+}
+
+Price priceItem(const GridContext &grid) {
+  const SharedMemoryPlan memory(grid);
+  if (grid.schedule.tasks == 1) return Pricer(grid, memory).price(grid.item());
+  // The slowest task sets the pace, and the others crowd it as more CTAs would.
+  const Block *slowest = nullptr;
+  double most = 0, total = 0, ends = 0;
+  for (const Op *task : tasksIn(grid.item())) {
+    const Price alone = Pricer(grid, memory).price(task->body());
+    const double own = alone.typical();
+    ends = std::max(ends, alone.cycles);
+    if (!slowest || own > most) slowest = &task->body();
+    most = std::max(most, own);
+    total += own;
+  }
+  const double crowd = std::max(total / std::max(most, 1.0), 1.0);
+  const auto priceAmong = [&](double equals) {
+    GridContext crowded = grid;
+    crowded.schedule.ctas *= static_cast<int64_t>(equals);
+    return Pricer(crowded, memory).price(*slowest);
+  };
+  Price price = priceAmong(std::floor(crowd));
+  const double rise = priceAmong(std::ceil(crowd)).typical() / std::max(price.typical(), 1.0);
+  price.cycles = std::max(price.cycles, ends);
+  for (Price &trip : price.loops) trip.cycles *= std::lerp(1.0, rise, crowd - std::floor(crowd));
+  return price;
+}
+
+} // namespace tkc::passes

@@ -1,0 +1,43 @@
+// How many cycles an SM takes over one work item, from its ordered IR.
+//
+// For each block, count the cycles of each unit (tensor cores, issue, special functions, shared
+// memory, L2), and the length of one group's chain of dependent work. No two overlap perfectly, so
+// they combine as a soft maximum. The model only has to rank.
+#pragma once
+
+#include "analysis/GridContext.h"
+
+namespace tkc::passes {
+
+struct Price {
+  struct Unit {
+    const char *name;
+    double cycles;
+  };
+  /// One op, on the chain of one group's work.
+  struct Step {
+    const Op *op;
+    double begin, end;
+    double tensorCycles, l2Cycles; ///< What it asks of those, for the whole CTA.
+  };
+
+  /// For the CTAs that share an SM to run the block once each, without its loops.
+  double cycles = 0;
+  /// For one trip of each loop in the block.
+  std::vector<Price> loops;
+  /// The loop whose body the block is, if any.
+  const Op *loop = nullptr;
+  /// What `cycles` was made from, for `tkc explain`.
+  std::vector<Unit> units;
+  std::vector<Step> steps;
+
+  /// With a guess for each unknown trip count.
+  double typical() const;
+};
+
+/// The iterations of a loop whose count is not known.
+constexpr double kTypicalIterations = 24;
+
+Price priceItem(const GridContext &grid);
+
+} // namespace tkc::passes

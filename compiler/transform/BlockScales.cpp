@@ -1,0 +1,116 @@
+#include "transform/BlockScales.h"
+
+#include "analysis/AsyncLoads.h"
+#include "analysis/Origins.h"
+#include "analysis/Ranges.h"
+#include "analysis/TensorCores.h"
+#include "analysis/Tma.h"
+#include "layout/MmaTiling.h"
+#include "targets/TensorInstruction.h"
+
+#include <fmt/format.h>
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+
+const Op *scaledOperand(const Op &matmul, size_t side) {
+  const Value *operand = matmul.operand(side);
+  if (const Op *permute = operand->definedBy(Permute)) operand = permute->operand(0);
+  return operand->definedBy(Scaled);
+}
+
+BlockScale scaleOf(const Op &scaled) {
+  const Type &elements = scaled.operand(0)->type, &scales = scaled.operand(1)->type;
+  return {scales.element, elements.shape.back() / scales.shape.back()};
+}
+
+class Packer {
+public:
+  explicit Packer(const GridContext &grid) : grid_(grid), origins_(grid) {}
+
+  Obstacle obstacle(const Op &matmul, const Op &left, const Op &right) const {
+    if (matmul.result()->type.rank() != 2 || matmul.operand(0) != left.result() ||
+        matmul.operand(1) == right.result())
+      return {"K is not the last axis of two matrices", "write it as `a @ b.T`"};
+    const BlockScale scale = scaleOf(left), other = scaleOf(right);
+    if (scale.type != other.type || scale.block != other.block ||
+        !multipliesScaled(left.operand(0)->type.element, right.operand(0)->type.element, scale))
+      return {"its format is not MXFP8, MXFP4 or NVFP4",
+              "scale each 32 by `e8m0`, or each 16 of `e2m1` by `e4m3`"};
+    for (const Op *scaled : {&left, &right})
+      if (const Obstacle found = obstacle(*scaled->operand(0), *scaled->operand(1))) return found;
+    return {};
+  }
+
+  /// Other users keep the load as it was.
+  Value *packed(Value *tile) {
+    if (!copies_.contains(tile))
+      Builder(tile->def()).clone(*tile->def(), copies_)->set(Attr::Packed, 1);
+    return copies_.at(tile);
+  }
+
+private:
+  Obstacle obstacle(const Value &elements, const Value &scales) const {
+    const Shape &shape = elements.type.shape;
+    if (shape[0] != scales.type.shape[0] || (shape[0] != kAtomRows && shape[0] != 2 * kAtomRows) ||
+        scales.type.shape[1] % kAtomScales != 0)
+      return {"its tiles are not whole blocks of scales",
+              "take 128 or 256 rows, with a multiple of 4 scales in each"};
+    for (const Value *tile : {&elements, &scales}) {
+      const Op *load = tile->definedBy(Load);
+      if (!load || load->has(Attr::Windows) || Access::of(*load).gathers() ||
+          !grid_.variables().back()->contains(load))
+        return {"an operand is not a plain load", "pass `scaled` the tiles as they are loaded"};
+      if (const Obstacle found = whyNotAhead(grid_, origins_, *load)) return found;
+    }
+    const auto memory = SharedLayout::forTile(shape, bitWidth(elements.type.element), 1);
+    if (const Obstacle found = whyNoTma(grid_, *elements.def(), memory)) return found;
+    return wholeAtoms(*scales.def())
+               ? Obstacle()
+               : Obstacle("its scales are not whole blocks of a `blocked` tensor",
+                          "declare the scales `blocked`, and start on multiples of 128 and 4");
+  }
+
+  bool wholeAtoms(const Op &load) const {
+    constexpr size_t kMostAxes = 4; // The map has one more.
+    const Access access = Access::of(load);
+    const ir::Parameter *parameter = grid_.kernel->parameterOf(access.tensor);
+    if (!parameter || !parameter->blocked || !parameter->facts.aligned ||
+        access.axes.size() > kMostAxes)
+      return false;
+    const ir::AxisIndex &rows = access.axes[access.axes.size() - 2], &columns = access.axes.back();
+    Ranges ranges;
+    return rows.dim == 0 && columns.dim == 1 && ranges.of(rows.index).divisor % kAtomRows == 0 &&
+           ranges.of(columns.index).divisor % kAtomScales == 0;
+  }
+
+  const GridContext &grid_;
+  const Origins origins_;
+  ir::ValueMap copies_;
+};
+
+} // namespace
+
+llvm::DenseMap<const Op *, Values> packScaledProducts(const GridContext &grid) {
+  llvm::DenseMap<const Op *, Values> packed;
+  if (!containsOp(grid.body(), Scaled) || whyNoTensorMemory(grid)) return packed;
+  Packer packer(grid);
+  for (const Op *matmul : ir::collect(grid.body(), Matmul)) {
+    const Op *left = scaledOperand(*matmul, 0), *right = scaledOperand(*matmul, 1);
+    if (!left || !right) continue;
+    if (const Obstacle obstacle = packer.obstacle(*matmul, *left, *right)) {
+      grid.remark(*matmul, "not-block-scaled",
+                  fmt::format("the scales are applied before this product: {}", obstacle.why))
+          .help(obstacle.fix);
+      continue;
+    }
+    for (const size_t index : {0, 1})
+      for (const Op *scaled : {left, right})
+        packed[matmul].push_back(packer.packed(scaled->operand(index)));
+  }
+  return packed;
+}
+
+} // namespace tkc::passes

@@ -1,0 +1,11 @@
+// Products of `scaled` loads that the tensor cores take as they lie in memory.
+#pragma once
+
+#include "analysis/GridContext.h"
+
+namespace tkc::passes {
+
+/// For each such matmul, its {packed} loads: left, right, and their scales. K is their last dim.
+llvm::DenseMap<const Op *, Values> packScaledProducts(const GridContext &grid);
+
+} // namespace tkc::passes

@@ -1,0 +1,135 @@
+// Gives loops the one form that later passes pipeline: a `for` with a trip count, which may also
+// exit early, and whose counters follow from its iteration number.
+//
+//   while i < n and go { use(i); i += 64; go = ... }
+//     =>   for j in trip_count(i0, n, 64) {exits} { use(i0 + j * 64); yield ... }
+//
+// Needs: nothing. Ensures: a `while` is left only if its condition has effects, or if it has no
+// bound and nothing to pipeline.
+#include "analysis/Affine.h"
+#include "analysis/Slice.h"
+#include "transform/Induction.h"
+#include "transform/Transforms.h"
+
+namespace tkc::passes {
+namespace {
+
+using enum OpKind;
+
+/// `a and b` comes as a branch, which evaluates `b` only if `a` holds. It does no harm to do both.
+void flattenShortCircuits(Block &test) {
+  const std::vector<Op *> branches = ir::collect(test, If);
+  for (Op *branch : llvm::reverse(branches)) {
+    if (branch->results().size() != 1 || ir::constantInt(branch->body(1).back()->operand(0)) != 0 ||
+        branch->result()->type != Type::scalar(ElementType::Bool))
+      continue;
+    for (Block &then = branch->body(0); then.front() != then.back();)
+      then.front()->moveBefore(branch);
+    branch->replaceWith(
+        Builder(branch).elementwise(And, {branch->operand(0), branch->body(0).back()->operand(0)}));
+  }
+}
+
+/// Takes from `parts` one that a counter of the loop comes to fail, and gives the trip count.
+Value *takeBound(Op &loop, Values &parts) {
+  AffineForms forms;
+  for (const Carried carried : Carried::all(loop)) {
+    const Type &type = carried.argument()->type;
+    if (!type.isScalar() || !isInteger(type.element)) continue;
+    const std::optional<int64_t> step =
+        forms.of(carried.next())->distanceFrom(*forms.of(carried.argument()));
+    if (!step) continue;
+    const Counter counter{loop.body(0).argument(carried.index), carried.initial(), *step};
+    for (Value *&part : parts)
+      if (Value *count = iterationsUntilFalse(loop, counter, part))
+        return parts.erase(&part), count;
+  }
+  return nullptr;
+}
+
+bool hasWorkToPipeline(const Block &body) {
+  return llvm::any_of(ir::collect(body), [](const Op *op) {
+    return op->is(Matmul) || (op->is(Load) && op->result()->type.isTile());
+  });
+}
+
+/// Whether all of `parts` hold when the loop's variables have the values `state`.
+Value *testWith(Builder b, const Op &loop, const Values &parts, llvm::ArrayRef<Value *> state) {
+  ir::ValueMap map;
+  for (auto [argument, value] : llvm::zip(loop.body(0).arguments(), state)) map[argument] = value;
+  backwardSlice(loop, parts, isRepeatable)->cloneFor(b, map);
+  Value *all = nullptr;
+  for (Value *part : parts)
+    all = all ? b.elementwise(And, {all, ir::lookup(map, part)}) : ir::lookup(map, part);
+  return all;
+}
+
+bool convertWhile(Op &loop) {
+  Block &test = loop.body(0), &body = loop.body(1);
+  if (!llvm::all_of(test, [](const Op &op) { return op.is(Condition) || isRepeatable(op); }))
+    return false;
+  flattenShortCircuits(test);
+  Values parts = conjunctsOf(test.back()->operand(0));
+  Builder b(&loop);
+  Value *count = takeBound(loop, parts);
+  if (!count && !hasWorkToPipeline(body)) return false;
+  if (!count) count = b.constant(ElementType::I64, ir::kUnbounded);
+
+  const bool exits = !parts.empty();
+  Values initial(loop.operands()), next(body.back()->operands());
+  if (exits) {
+    initial.insert(initial.begin(), testWith(b, loop, parts, loop.operands()));
+    next.insert(next.begin(), testWith(Builder(body.back()), loop, parts, body.back()->operands()));
+    body.back()->setOperands(next);
+  }
+  Op *counted = b.forLoop(count, initial);
+  counted->hints = loop.hints;
+  if (exits) counted->set(Attr::Exits, 1).body().argument(1)->name = "running";
+  for (auto [old, fresh] :
+       llvm::zip(body.arguments(), counted->body().arguments().drop_front(1 + exits))) {
+    fresh->name = old->name;
+    old->replaceUsesWith(fresh);
+  }
+  while (!body.empty()) body.front()->moveToEnd(counted->body());
+  loop.replaceWith(counted->results().drop_front(exits));
+  return true;
+}
+
+/// A variable of integers that every iteration moves by the same step. Loads that it steers can
+/// then start before their iteration.
+bool solveCounters(Op &loop) {
+  bool changed = false;
+  Value *iteration = loop.body().argument(0);
+  for (const Carried carried : Carried::all(loop)) {
+    Value *variable = carried.argument();
+    const Op *move = carried.next()->def();
+    if (!isInteger(variable->type.element) || !move || !(move->is(Add) || move->is(Sub)) ||
+        move->operand(0) != variable)
+      continue;
+    Value *step = move->operand(1);
+    if (const Op *splat = step->definedBy(Splat)) step = splat->operand(0);
+    if (!step->type.isScalar() || (loop.defines(step) && !step->definedBy(Const))) continue;
+    Builder b(loop.body().front());
+    if (loop.defines(step)) step = b.constant(step->type.element, *ir::constantBits(step));
+    Value *distance = b.elementwise(Mul, {b.cast(iteration, step->type.element), step});
+    Value *now =
+        b.elementwise(move->kind, {carried.initial(), b.broadcast(distance, variable->type.shape)});
+    for (const Value *value : {distance, now}) value->def()->set(Attr::Wrap, 1);
+    now->name = variable->name;
+    variable->replaceUsesWith(now);
+    changed = true;
+  }
+  return changed;
+}
+
+} // namespace
+
+void countLoops(GridContext &grid) {
+  bool changed = false;
+  const std::vector<Op *> loops = ir::collect(grid.body(), While);
+  for (Op *loop : llvm::reverse(loops)) changed |= convertWhile(*loop);
+  for (Op *loop : ir::collect(grid.body(), For)) changed |= solveCounters(*loop);
+  if (changed || !loops.empty()) simplify(grid);
+}
+
+} // namespace tkc::passes

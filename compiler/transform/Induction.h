@@ -1,0 +1,25 @@
+// How long a condition on a loop's counter holds.
+#pragma once
+
+#include "analysis/GridContext.h"
+
+namespace tkc::passes {
+
+/// An argument of a loop that starts at `initial`, and changes by `step` in each iteration.
+struct Counter {
+  Value *argument, *initial;
+  int64_t step;
+};
+
+/// The parts of a condition that `and` joins.
+Values conjunctsOf(Value *condition);
+
+/// If `comparison` holds up to some iteration and then fails, how many iterations that is, computed
+/// before `loop`. Else null.
+Value *iterationsUntilFalse(Op &loop, const Counter &counter, Value *comparison);
+
+/// How many of a `for`'s first iterations are sure to meet `condition`, computed before the loop.
+/// Null unless each part of the condition is invariant, or compares affine forms of the iteration.
+Value *iterationsWhile(Op &loop, Value *condition);
+
+} // namespace tkc::passes
