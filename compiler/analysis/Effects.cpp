@@ -38,8 +38,8 @@ struct Cover {
   bool apart;
 };
 
-/// Whether two accesses miss each other within a trip, and each loop round them moves both clear
-/// of where they were. An index that overflows is a fault.
+/// Whether two accesses miss each other within an iteration, and each loop round them moves both
+/// clear of where they were. An index that overflows is a fault.
 bool neverMeet(const Op &a, const Op &b) {
   if (enclosingLoop(a) != enclosingLoop(b)) return false;
   const Access first = Access::of(a), second = Access::of(b);

@@ -68,14 +68,14 @@ std::optional<Range> binary(OpKind kind, const Range &a, const Range &b) {
   }
 }
 
-/// The `trip_count(start, stop, step)` of the loop whose variable `op` is, as `start + trip *
+/// The `trip_count(start, stop, step)` of the loop whose variable `op` is, as `start + iteration *
 /// step`.
 const Op *rangeOf(const Op &op) {
   const Op *distance = op.is(OpKind::Add) ? op.operand(1)->definedBy(OpKind::Mul) : nullptr;
   if (!distance) return nullptr;
-  const Value *trip = distance->operand(0);
-  const Op *loop = trip->def() ? nullptr : trip->block()->parent();
-  if (!loop || trip->index() > 0 || !(loop->is(OpKind::For) || loop->is(OpKind::Parallel)))
+  const Value *iteration = distance->operand(0);
+  const Op *loop = iteration->def() ? nullptr : iteration->block()->parent();
+  if (!loop || iteration->index() > 0 || !(loop->is(OpKind::For) || loop->is(OpKind::Parallel)))
     return nullptr;
   const Op *range = loop->operand(0)->definedBy(OpKind::TripCount);
   const auto same = [](const Value *a, const Value *b) {

@@ -11,7 +11,7 @@ namespace tkc::passes {
 /// Scalars, addresses and the assembler's temporaries take about this many more.
 constexpr int64_t kRegistersBesideTiles = 22;
 
-/// Whether `tile` is loaded from the same place in every item and trip.
+/// Whether `tile` is loaded from the same place in every item and iteration.
 bool isCommonLoad(const Value *tile);
 
 /// Whether a large tile is only narrowed on its way to shared memory, a few registers at a time.

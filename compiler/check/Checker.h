@@ -90,7 +90,7 @@ private:
     bool reversed = false;
   };
   /// A range as run-time values of one type.
-  struct Trips {
+  struct Iterations {
     ir::Value *start = nullptr, *step = nullptr, *count = nullptr;
   };
   /// Where an assignment goes: a `var`, a part of one, or a tensor's elements.
@@ -264,9 +264,9 @@ private:
   void executeGrid(const syntax::GridStmt &grid, const Hints &hints);
   void executeParallel(const syntax::GridStmt &grid, size_t level);
   std::optional<LoopRange> evaluateRange(const syntax::Expr &expr);
-  std::optional<Trips> countTrips(const LoopRange &range);
+  std::optional<Iterations> countIterations(const LoopRange &range);
   void declareLoopVariable(const syntax::Identifier &name, const LoopRange &range,
-                           const Trips &trips, ir::Value *trip);
+                           const Iterations &iterations, ir::Value *iteration);
 
   Session &session_;
   Modules &modules_;

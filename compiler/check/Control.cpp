@@ -24,7 +24,7 @@ bool mayReturn(const Block &block) {
   });
 }
 
-/// What counts from 0 behind a loop's variable: `k_trip`.
+/// What counts from 0 behind a loop's variable: `k_iteration`.
 std::string counterName(const Identifier &variable, std::string_view unit) {
   return variable.text == "_" ? std::string(unit) : fmt::format("{}_{}", variable.text, unit);
 }
@@ -45,7 +45,7 @@ ir::Value *narrowCount(ir::Builder &builder, ir::Value *count, const Identifier 
 }
 
 /// For a step of at least 1.
-Integer constantTrips(const Object &start, const Object &stop, const Object &step) {
+Integer constantIterations(const Object &start, const Object &stop, const Object &step) {
   return std::max<Integer>(-floorDivide(start.integer() - stop.integer(), step.integer()), 0);
 }
 
@@ -183,7 +183,7 @@ std::optional<Checker::LoopRange> Checker::evaluateRange(const Expr &expr) {
   return range;
 }
 
-std::optional<Checker::Trips> Checker::countTrips(const LoopRange &range) {
+std::optional<Checker::Iterations> Checker::countIterations(const LoopRange &range) {
   const bool wide = llvm::is_contained(
       {indexType(range.start), indexType(range.stop), indexType(range.step)}, I64);
   const ElementType type = wide ? I64 : I32;
@@ -195,22 +195,23 @@ std::optional<Checker::Trips> Checker::countTrips(const LoopRange &range) {
   if (!advances)
     emitter_
         .add({Severity::Warning, range.step.location, "step-below-one",
-              fmt::format("a step of {} is a fault, and gives no trips", spell(range.step))})
+              fmt::format("a step of {} is a fault, and gives no iterations", spell(range.step))})
         .help("to count down, write `reversed(range(start, stop))`");
   ir::Builder &builder = emitter_.at(range.location);
   if (!advances || !range.start.isNumber() || !range.stop.isNumber() || !range.step.isNumber())
-    return Trips{start, step, builder.elementwise(ir::OpKind::TripCount, {start, stop, step})};
+    return Iterations{start, step, builder.elementwise(ir::OpKind::TripCount, {start, stop, step})};
   const Integer count =
-      std::min(constantTrips(range.start, range.stop, range.step), rangeOf(type).second);
-  return Trips{start, step, builder.constant(type, static_cast<Bits>(count))};
+      std::min(constantIterations(range.start, range.stop, range.step), rangeOf(type).second);
+  return Iterations{start, step, builder.constant(type, static_cast<Bits>(count))};
 }
 
 void Checker::declareLoopVariable(const Identifier &name, const LoopRange &range,
-                                  const Trips &trips, ir::Value *trip) {
+                                  const Iterations &iterations, ir::Value *iteration) {
   ir::Builder &builder = emitter_.at(locate(name.range));
   ir::Value *advance =
-      wrapping(builder, ir::OpKind::Mul, builder.cast(trip, trips.step->type.element), trips.step);
-  ir::Value *value = wrapping(builder, ir::OpKind::Add, trips.start, advance);
+      wrapping(builder, ir::OpKind::Mul, builder.cast(iteration, iterations.step->type.element),
+               iterations.step);
+  ir::Value *value = wrapping(builder, ir::OpKind::Add, iterations.start, advance);
   declare(Local::Kind::LoopVariable, name,
           range.spanSize > 0 ? Object(Span{value, range.spanSize}) : Object(value));
 }
@@ -222,28 +223,28 @@ void Checker::executeFor(const ForStmt &loop, const Hints &hints) {
   }
   const Identifier &name = loop.iteration.variable;
   const std::optional<LoopRange> range = evaluateRange(*loop.iteration.range);
-  const std::optional<Trips> trips = range ? countTrips(*range) : std::nullopt;
+  const std::optional<Iterations> iterations = range ? countIterations(*range) : std::nullopt;
   const Location where = locate(loop.first.range);
   ir::Builder &builder = emitter_.at(where);
-  ir::Op *op = builder.forLoop(trips ? trips->count : builder.i32(0), {});
+  ir::Op *op = builder.forLoop(iterations ? iterations->count : builder.i32(0), {});
   op->set(ir::Attr::Variable, std::string(name.text));
   if (range && range->spanSize > 0) op->set(ir::Attr::Span, range->spanSize);
   op->hints = hints;
   emitter_.countOperation(where);
   Variable running;
   finishFor(*op, within(op->body(), true, [&] {
-    ir::Value *trip = op->body().argument(0);
-    if (trips && range->reversed) {
+    ir::Value *iteration = op->body().argument(0);
+    if (iterations && range->reversed) {
       ir::Builder outside(op);
       ir::Value *last =
-          wrapping(outside, ir::OpKind::Sub, trips->count, outside.number(trip->type, 1));
-      trip = wrapping(emitter_.at(locate(name.range)), ir::OpKind::Sub, last, trip);
+          wrapping(outside, ir::OpKind::Sub, iterations->count, outside.number(iteration->type, 1));
+      iteration = wrapping(emitter_.at(locate(name.range)), ir::OpKind::Sub, last, iteration);
     }
-    if (trips)
-      declareLoopVariable(name, *range, *trips, trip);
+    if (iterations)
+      declareLoopVariable(name, *range, *iterations, iteration);
     else
       declare(Local::Kind::LoopVariable, name, {});
-    nameValue(op->body().argument(0), counterName(name, "trip"));
+    nameValue(op->body().argument(0), counterName(name, "iteration"));
     executeLoopBody(loop.body, *op, running);
   }));
   if (running.value) stopForEarly(*op, running);
@@ -273,7 +274,7 @@ void Checker::executeUnrolled(const ForStmt &loop) {
                    "`return` cannot end the body of a loop");
     return skip();
   }
-  const Integer count = constantTrips(range->start, range->stop, range->step);
+  const Integer count = constantIterations(range->start, range->stop, range->step);
   if (count > kMaxOperations) {
     emitter_
         .error(range->location, "program-too-large",
@@ -284,14 +285,16 @@ void Checker::executeUnrolled(const ForStmt &loop) {
 
   const size_t errors = emitter_.errors();
   Object running = true;
-  for (Integer trip = 0; trip < count && !frame_->result && !sameConstant(running, false) &&
-                         emitter_.spend(kStepsPerExpansion, range->location);
-       ++trip) {
-    // Later trips would only repeat an error, with other numbers.
+  for (Integer iteration = 0;
+       iteration < count && !frame_->result && !sameConstant(running, false) &&
+       emitter_.spend(kStepsPerExpansion, range->location);
+       ++iteration) {
+    // Later iterations would only repeat an error, with other numbers.
     if (emitter_.errors() > errors) return skip();
-    const Operand value(range->start.integer() +
-                            ((range->reversed ? count - 1 - trip : trip) * range->step.integer()),
-                        range->location);
+    const Operand value(
+        range->start.integer() +
+            ((range->reversed ? count - 1 - iteration : iteration) * range->step.integer()),
+        range->location);
     Object variable = value;
     if (range->spanSize > 0) {
       ir::Value *start = asIndex(emitter_, value, indexType(value));
@@ -331,10 +334,10 @@ void Checker::executeGrid(const GridStmt &grid, const Hints &hints) {
 void Checker::executeParallel(const GridStmt &grid, size_t level) {
   const Identifier &name = grid.iterations[level].variable;
   const std::optional<LoopRange> range = evaluateRange(*grid.iterations[level].range);
-  const std::optional<Trips> trips = range ? countTrips(*range) : std::nullopt;
+  const std::optional<Iterations> iterations = range ? countIterations(*range) : std::nullopt;
   const Location where = locate(name.range);
   ir::Builder &builder = emitter_.at(where);
-  ir::Value *count = trips ? narrowCount(builder, trips->count, name) : builder.i32(0);
+  ir::Value *count = iterations ? narrowCount(builder, iterations->count, name) : builder.i32(0);
   ir::Op *op = builder.create(ir::OpKind::Parallel, count);
   if (range && range->reversed) op->set(ir::Attr::Reverse, 1);
   op->set(ir::Attr::Variable, std::string(name.text));
@@ -344,11 +347,11 @@ void Checker::executeParallel(const GridStmt &grid, size_t level) {
   const bool innermost = level + 1 == grid.iterations.size();
   const llvm::SaveAndRestore stage(emitter_.stage, innermost ? Stage::Item : Stage::Range);
   within(op->body(), false, [&] {
-    if (trips)
-      declareLoopVariable(name, *range, *trips, index);
+    if (iterations)
+      declareLoopVariable(name, *range, *iterations, index);
     else
       declare(Local::Kind::LoopVariable, name, {});
-    nameValue(index, counterName(name, range && range->spanSize > 0 ? "tile" : "trip"));
+    nameValue(index, counterName(name, range && range->spanSize > 0 ? "tile" : "iteration"));
     if (innermost)
       execute(grid.body);
     else

@@ -36,7 +36,8 @@ std::optional<Starts> startsOf(const ir::Value *tile) {
   return std::nullopt;
 }
 
-/// The loop or grid variable whose span starts there: `start + trip * step`. Null for any other.
+/// The loop or grid variable whose span starts there: `start + iteration * step`. Null for any
+/// other.
 const ir::Value *counterOf(const ir::Value *start) {
   if (const ir::Op *sum = start->definedBy(Add)) start = sum->operand(1);
   const ir::Op *advance = start->definedBy(Mul);

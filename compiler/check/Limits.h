@@ -24,7 +24,7 @@ constexpr int64_t kMaxSize = 3'100'000;
 constexpr size_t kBytesPerOp = 256;
 /// Of any kind, so that endless work on constants is refused too.
 constexpr int64_t kMaxSteps = 16 * kMaxOperations;
-/// What an unrolled trip or an inlined call costs, beside its expressions.
+/// What an unrolled iteration or an inlined call costs, beside its expressions.
 constexpr int64_t kStepsPerExpansion = 4;
 /// Of expressions, blocks and calls together, which is what takes the checker's stack.
 constexpr size_t kMaxDepth = 32 * kMaxNesting;

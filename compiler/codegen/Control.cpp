@@ -37,14 +37,14 @@ void printLoop(Printer &p, const Op &loop) {
   pinRunningSums(p, loop);
   const ir::Block &body = *loop.blocks().back();
   if (loop.is(For)) {
-    const Value *trips = loop.operand(0);
-    const std::string trip = p.declare(body.argument(0), "trip");
+    const Value *iterations = loop.operand(0);
+    const std::string iteration = p.declare(body.argument(0), "iteration");
     std::vector<std::string> tests;
     if (!ir::isUnbounded(loop))
-      tests.push_back(fmt::format("{} < {}", trip, p.code(trips).at(Code::Sum)));
+      tests.push_back(fmt::format("{} < {}", iteration, p.code(iterations).at(Code::Sum)));
     if (loop.has(Attr::Exits)) tests.push_back(variables.front());
-    p.open("{}for ({} {} = 0; {}; ++{})", p.multiplies ? "TK_ROLLED " : "", Printer::typeOf(trips),
-           trip, conjunction(tests), trip);
+    p.open("{}for ({} {} = 0; {}; ++{})", p.multiplies ? "TK_ROLLED " : "",
+           Printer::typeOf(iterations), iteration, conjunction(tests), iteration);
   } else if (const Op *test = loop.body().front(); test->has(ir::kElementwise) &&
                                                    test->next()->is(Condition) &&
                                                    test->next()->operand(0) == test->result()) {

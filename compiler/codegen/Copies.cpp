@@ -27,7 +27,7 @@ bool printUnrolledCopy(Printer &p, const Op &op, const Digits &chunks, int64_t t
 }
 
 /// A short vector's copies share their address and bounds. A loop over them can take a lone loader
-/// longer than a trip's products take.
+/// longer than an iteration's products take.
 bool printVectorCopy(Printer &p, const Op &op, const Digits &chunks, int64_t threads) {
   constexpr int64_t kMostCopies = 8;
   const Value *to = op.operands().back();

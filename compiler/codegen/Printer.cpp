@@ -155,7 +155,7 @@ std::string Printer::whole(const Value *tile) {
 }
 
 std::string Printer::scratchCopy(const Value *value, const Op &user, const Value *namedAfter) {
-  // Its own variable will do if nothing else reads it, now or in another trip.
+  // Its own variable will do if nothing else reads it, now or in another iteration.
   const auto only = [&](ir::Use use) {
     return use.op == &user || (user.is(If) && user.contains(use.op));
   };

@@ -123,7 +123,7 @@ std::string streamColumns(Printer &p, const Op &read);
 /// The same for a vector in shared memory.
 std::string streamShared(Printer &p, const Op &read);
 
-/// Stands before `loop`, for the sake of sums whose products run on from trip to trip.
+/// Stands before `loop`, for the sake of sums whose products run on from iteration to iteration.
 void pinRunningSums(Printer &p, const Op &loop);
 
 /// All but the terminator.

@@ -269,8 +269,8 @@ std::string declareDescriptor(Printer &p, const MmaOp &product, size_t side, std
   return name;
 }
 
-/// Inside the loop such a sum cannot be pinned. If the loop has one trip, NVVM would then work out
-/// its first value after the fence.
+/// Inside the loop such a sum cannot be pinned. If the loop has one iteration, NVVM would then work
+/// out its first value after the fence.
 void pinRunningSums(Printer &p, const Op &loop) {
   if (!p.target.mma.async || !loop.is(OpKind::For)) return;
   for (const Value *result : loop.results()) {

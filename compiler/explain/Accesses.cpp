@@ -48,7 +48,7 @@ private:
            (!inner().windowed() || ranges.of(inner().offset).divisor % vector_ == 0);
   }
 
-  /// In the first item and trip, or in the second.
+  /// In the first item and iteration, or in the second.
   bool sampleStartsUnaligned() const {
     for (const int64_t index : {0, 1}) {
       Sample sample = survey_.sample();

@@ -32,13 +32,14 @@ public:
       if (cycles > 0) survey_.line(step.op->location).share += cycles * runs;
       work += cycles * runs;
     }
-    for (const Price &trip : price.loops) {
-      const std::optional<int64_t> trips =
-          ir::isUnbounded(*trip.loop) ? std::nullopt : survey_.typical(trip.loop->operand(0));
-      add(trip,
-          runs * (trips ? static_cast<double>(std::max<int64_t>(*trips, 0))
-                        : passes::kTypicalIterations),
-          guessed || !trips);
+    for (const Price &iteration : price.loops) {
+      const std::optional<int64_t> iterations = ir::isUnbounded(*iteration.loop)
+                                                    ? std::nullopt
+                                                    : survey_.typical(iteration.loop->operand(0));
+      add(iteration,
+          runs * (iterations ? static_cast<double>(std::max<int64_t>(*iterations, 0))
+                             : passes::kTypicalIterations),
+          guessed || !iterations);
     }
   }
 
@@ -117,7 +118,7 @@ std::string adviceFor(const Survey &survey) {
                       : "smaller tiles would let more items run side by side";
   if (unit == "latency")
     return multiplies ? "more stages, or larger loads, would keep more on its way"
-                      : "give each item or trip more to load at once";
+                      : "give each item or iteration more to load at once";
   return "";
 }
 

@@ -162,8 +162,8 @@ private:
     heading("Timeline",
             fmt::format("{}, on one CTA, at best, by the planner's costs; not a measurement",
                         grid.timeline.loop.known()
-                            ? fmt::format("{} trips of the loop at {}", grid.timeline.trips,
-                                          spellPlace(grid.timeline.loop))
+                            ? fmt::format("{} iterations of the loop at {}",
+                                          grid.timeline.iterations, spellPlace(grid.timeline.loop))
                             : "one item"));
     write(
         R"(<figure>{}<figcaption class="key"><span class="transfer">transfer</span><span class="product">product</span>)"

@@ -1,7 +1,7 @@
 // What each line of source became in the finished grid: its instructions and its tiles.
 //
-// The passes copy ops for roles, for masked trips and for a loop's ends. So like ops are added up
-// within a block, and of the blocks, the one with the most stands for all.
+// The passes copy ops for roles, for masked iterations and for a loop's ends. So like ops are added
+// up within a block, and of the blocks, the one with the most stands for all.
 #include "analysis/AsyncLoads.h"
 #include "analysis/RegisterPressure.h"
 #include "codegen/Names.h"
@@ -94,10 +94,11 @@ private:
     case Store:
     case Atomic: return noteAccess(op);
     case Prefetch:
-      return add(op,
-                 {"load", "prefetch.L2",
-                  fmt::format("a later trip's or item's `{}`, if CTAs are few or `prefetch = True`",
-                              op.operand(0)->name)});
+      return add(
+          op,
+          {"load", "prefetch.L2",
+           fmt::format("a later iteration's or item's `{}`, if CTAs are few or `prefetch = True`",
+                       op.operand(0)->name)});
     case Copy: return noteCopy(op);
     case TmaLoad:
     case TmaStore: return noteTma(op);
@@ -149,7 +150,7 @@ private:
     std::string text = first == second ? "operands from " + first
                                        : fmt::format("left from {}, right from {}", first, second);
     if (paired) text += "; for a pair of CTAs";
-    if (op.has(Attr::Late)) text += "; one trip late";
+    if (op.has(Attr::Late)) text += "; one iteration late";
     add(op, {"product", instruction, text, count * product.steps()});
 
     const Shape &result = (op.is(Issue) ? op.operand(2) : op.result())->type.shape;
@@ -178,7 +179,8 @@ private:
         passes::containsOp(*loop->blocks().back(), Mma))
       survey_
           .find(barrier.location, "barrier-in-loop",
-                "all the math warps meet here in every trip, so one group's products cannot hide "
+                "all the math warps meet here in every iteration, so one group's products cannot "
+                "hide "
                 "another's work")
           .help("compute this in an earlier grid, or reduce only along the rows of a product's "
                 "result");
@@ -378,7 +380,7 @@ void noteSkippedMasks(Survey &survey) {
       continue;
     std::vector<Action> &actions = survey.line(select->location).actions;
     if (actions.empty())
-      actions.push_back({"skip", "", "the mask is applied only in the trips that need it"});
+      actions.push_back({"skip", "", "the mask is applied only in the iterations that need it"});
   }
 }
 

@@ -64,7 +64,7 @@ struct Occupancy {
   std::string limit; ///< What there is too little of for one more CTA.
 };
 
-/// The time of one trip of a loop, or of an item without its loops.
+/// The time of one iteration of a loop, or of an item without its loops.
 struct Cost {
   struct Unit {
     std::string name;
@@ -77,7 +77,7 @@ struct Cost {
   std::vector<Unit> units; ///< The busiest first.
 };
 
-/// A few trips of the costliest part, played out with the planner's costs.
+/// A few iterations of the costliest part, played out with the planner's costs.
 struct Timeline {
   enum class Kind : uint8_t { Transfer, Product, Arithmetic, Wait };
   struct Bar {
@@ -91,7 +91,7 @@ struct Timeline {
   std::vector<Bar> bars;
   double cycles = 0;
   Location loop; ///< Unknown if it shows an item.
-  int trips = 0;
+  int iterations = 0;
 };
 
 struct Grid {

@@ -1,4 +1,4 @@
-// The values of a grid's integers in one work item and trip, as far as the extents give them.
+// The values of a grid's integers in one work item and iteration, as far as the extents give them.
 #pragma once
 
 #include "interp/Binding.h"

@@ -53,7 +53,7 @@ struct Survey {
   Location shown(const Location &place) const { return codegen::shownPlace(place, *grid.kernel); }
   Line &line(const Location &place) { return report.line(shown(place)); }
   Diagnostic &find(const Location &place, std::string id, std::string text);
-  /// An integer's value at the middle item and trip; nothing if the extents do not give it.
+  /// An integer's value at the middle item and iteration; nothing if the extents do not give it.
   std::optional<int64_t> typical(const Value *value) const { return sample().integer(value); }
   Sample sample() const { return {call, *grid.target}; }
 };

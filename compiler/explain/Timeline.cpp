@@ -57,8 +57,8 @@ public:
   }
 
 private:
-  /// The rings fill during the first trips, which are left out.
-  static constexpr size_t kTrips = 32, kFirstShown = 16, kShown = 3;
+  /// The rings fill during the first iterations, which are left out.
+  static constexpr size_t kIterations = 32, kFirstShown = 16, kShown = 3;
   static constexpr size_t kLoadLane = 0, kTensorLane = 1;
 
   enum class Duty : uint8_t { Math, Issuing, Loading };
@@ -71,7 +71,7 @@ private:
     double clock = 0;
     std::vector<const Price::Step *> steps;
     std::deque<double> running, turns;
-    std::vector<double> tripStarts;
+    std::vector<double> iterationStarts;
     /// When each such op took effect. It has an entry for all that the agent does.
     std::map<End, std::vector<double>> times;
   };
@@ -89,7 +89,7 @@ private:
     }
   }
 
-  /// Whether a trip does `kind` to `op`'s channel before its first op like `op`.
+  /// Whether an iteration does `kind` to `op`'s channel before its first op like `op`.
   bool comesFirst(OpKind kind, const Op &op) const {
     return llvm::find_if(price_.steps,
                          [&](const Price::Step &step) {
@@ -99,7 +99,7 @@ private:
         ->op->is(kind);
   }
 
-  /// What is read a trip after it is written was first written before the loop.
+  /// What is read an iteration after it is written was first written before the loop.
   void prime(const Op &commit) {
     for (Agent &agent : agents_)
       for (const OpKind kind : {Acquire, Commit})
@@ -121,7 +121,7 @@ private:
   }
 
   std::optional<double> readyAt(const Agent &agent) const {
-    if (agent.done >= agent.steps.size() * (price_.loop ? kTrips : 1)) return std::nullopt;
+    if (agent.done >= agent.steps.size() * (price_.loop ? kIterations : 1)) return std::nullopt;
     const Op &op = *agent.steps[agent.done % agent.steps.size()]->op;
     std::optional<double> time = 0;
     if (op.is(Acquire) || op.is(Receive)) {
@@ -142,7 +142,7 @@ private:
     const size_t position = agent.done++ % agent.steps.size();
     const Price::Step &step = *agent.steps[position];
     const Op &op = *step.op;
-    if (position == 0) agent.tripStarts.push_back(now);
+    if (position == 0) agent.iterationStarts.push_back(now);
     if (agent.duty == Duty::Math)
       draw(agent.lane, Kind::Wait, agent.clock, now,
            op.is(Await)      ? "product"
@@ -153,8 +153,8 @@ private:
     agent.clock = now;
     switch (op.kind) {
     case Release:
-      // A slot that is held into the next trip has no forerunner in the first.
-      if (op.has(Attr::Optional) && agent.tripStarts.size() == 1) return;
+      // A slot that is held into the next iteration has no forerunner in the first.
+      if (op.has(Attr::Optional) && agent.iterationStarts.size() == 1) return;
       [[fallthrough]];
     case Commit:
       if (agent.duty == Duty::Loading) now = std::max(now, freeAt_[kLoadLane]) + latency::kLoad;
@@ -223,13 +223,16 @@ private:
     double begin = 0, end = 0;
     for (const Timeline::Bar &bar : timeline_.bars) end = std::max(end, bar.end);
     if (price_.loop) {
-      // The last to reach these trips sets the pace. A role with no work in the loop is at time 0.
+      // The last to reach these iterations sets the pace. A role with no work in the loop is at
+      // time 0.
       end = 0;
       for (const Agent &agent : agents_)
-        if (agent.tripStarts.size() > kFirstShown + kShown && agent.tripStarts[kFirstShown] > begin)
-          begin = agent.tripStarts[kFirstShown], end = agent.tripStarts[kFirstShown + kShown];
+        if (agent.iterationStarts.size() > kFirstShown + kShown &&
+            agent.iterationStarts[kFirstShown] > begin)
+          begin = agent.iterationStarts[kFirstShown],
+          end = agent.iterationStarts[kFirstShown + kShown];
       shown.loop = survey_.shown(price_.loop->location);
-      shown.trips = kShown;
+      shown.iterations = kShown;
     }
     shown.cycles = end - begin;
     for (auto [lane, name] : llvm::enumerate(timeline_.lanes)) {

@@ -32,12 +32,12 @@ void addCosts(Rows &rows, const Grid &grid) {
   if (!grid.advice.empty()) rows.emplace_back("", grid.advice);
   Section time{rows, "cycles"};
   for (const Cost &cost : llvm::ArrayRef(grid.costs).take_front(kMostParts)) {
-    time.add(
-        fmt::format("{:.0f}% in {}: {:.0f}{}", 100 * cost.share, spellPart(cost, grid), cost.cycles,
-                    !cost.loop.known()
-                        ? ""
-                        : fmt::format(" a trip, {}{:.0f} trip{}", cost.guessed ? "assuming " : "",
-                                      cost.runs, cost.runs == 1 ? "" : "s")));
+    time.add(fmt::format("{:.0f}% in {}: {:.0f}{}", 100 * cost.share, spellPart(cost, grid),
+                         cost.cycles,
+                         !cost.loop.known() ? ""
+                                            : fmt::format(" an iteration, {}{:.0f} iteration{}",
+                                                          cost.guessed ? "assuming " : "",
+                                                          cost.runs, cost.runs == 1 ? "" : "s")));
     std::vector<std::string> units;
     for (const Cost::Unit &unit : cost.units)
       units.push_back(fmt::format("{} {:.0f}", unit.name, unit.cycles));
@@ -151,7 +151,8 @@ Rows summarise(const Kernel &kernel) {
     values.push_back(fmt::format("{}={}", name, value));
   if (!values.empty()) rows.emplace_back("with", llvm::join(values, " "));
   if (kernel.lacksExtents)
-    rows.emplace_back("extents", "not given, so items and trips are neither counted nor checked");
+    rows.emplace_back("extents",
+                      "not given, so items and iterations are neither counted nor checked");
   Section choices{rows, "choices"};
   for (const Kernel::Choice &choice : kernel.choices)
     if (kernel.choices.size() > 1)

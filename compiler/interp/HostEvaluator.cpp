@@ -132,8 +132,9 @@ bool HostEvaluator::runFor(const ir::Op &op) {
   const ir::Block &body = op.body();
   const llvm::ArrayRef<ir::Value *> carried = body.arguments().drop_front();
   assign(carried, op.operands().drop_front());
-  for (int64_t trip = 0, trips = integer(op.operand(0)); trip < trips; ++trip) {
-    set(body.argument(0), static_cast<Bits>(trip));
+  for (int64_t iteration = 0, iterations = integer(op.operand(0)); iteration < iterations;
+       ++iteration) {
+    set(body.argument(0), static_cast<Bits>(iteration));
     if (!run(body)) return false;
     assign(carried, body.back()->operands());
   }

@@ -3,7 +3,7 @@
 namespace tkc::interp {
 namespace {
 
-/// The trip number itself, or what the start of the block computes from it.
+/// The iteration number itself, or what the start of the block computes from it.
 const ir::Value *findVariable(const ir::Op &loop) {
   const auto isNamed = [&](const ir::Value *value) {
     return !value->name.empty() && value->name == loop.text(ir::Attr::Variable);

@@ -130,8 +130,9 @@ private:
     const Body &body = step.bodies[0];
     Carried carried = read(llvm::ArrayRef(step.operands).drop_front());
     loops_.push_back(&step);
-    for (int64_t trip = 0, trips = static_cast<int64_t>(in(step).scalar); trip < trips; ++trip) {
-      slots_[body.arguments[0]].scalar = trip;
+    for (int64_t iteration = 0, iterations = static_cast<int64_t>(in(step).scalar);
+         iteration < iterations; ++iteration) {
+      slots_[body.arguments[0]].scalar = iteration;
       write(llvm::ArrayRef(body.arguments).drop_front(), std::move(carried));
       if (!runAndYield(body, carried)) return false;
     }
@@ -340,7 +341,7 @@ private:
     if (const std::string item = describeItem(item_); !item.empty()) parts.push_back("in " + item);
     for (const Step *loop : loops_)
       if (loop->variable)
-        parts.push_back("in the trip " + describeVariable(*loop, variableOf(*loop)));
+        parts.push_back("in the iteration " + describeVariable(*loop, variableOf(*loop)));
     if (!element.empty()) parts.push_back("at element " + element + " of the tile");
     return fmt::format("{}", fmt::join(parts, ", "));
   }
@@ -369,7 +370,7 @@ private:
     return false;
   }
 
-  /// One trip of a `parallel`; with those round it, a work item.
+  /// One iteration of a `parallel`; with those round it, a work item.
   struct Item {
     const Step *parallel;
     int64_t outer;

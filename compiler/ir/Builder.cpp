@@ -124,9 +124,9 @@ void carry(Op &loop, llvm::ArrayRef<Value *> initial) {
 
 } // namespace
 
-Op *Builder::forLoop(Value *trips, llvm::ArrayRef<Value *> initial) {
-  Op *loop = create(OpKind::For, trips);
-  loop->body().addArgument(trips->type);
+Op *Builder::forLoop(Value *iterations, llvm::ArrayRef<Value *> initial) {
+  Op *loop = create(OpKind::For, iterations);
+  loop->body().addArgument(iterations->type);
   carry(*loop, initial);
   return loop;
 }

@@ -55,7 +55,7 @@ public:
   /// A load, store or atomic.
   Op *access(OpKind kind, const Access &access, llvm::ArrayRef<Type> results = {});
   /// Its block has its arguments, and no ops yet.
-  Op *forLoop(Value *trips, llvm::ArrayRef<Value *> initial);
+  Op *forLoop(Value *iterations, llvm::ArrayRef<Value *> initial);
   /// Both blocks have their arguments, and no ops yet.
   Op *whileLoop(llvm::ArrayRef<Value *> initial);
   void yield(llvm::ArrayRef<Value *> values = {}) { create(OpKind::Yield, values); }

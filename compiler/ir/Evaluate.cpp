@@ -56,7 +56,7 @@ Evaluated shift(OpKind kind, Wide a, Wide count, ElementType type) {
                  type)};
 }
 
-Evaluated countTrips(Wide start, Wide stop, Wide step, ElementType type) {
+Evaluated countIterations(Wide start, Wide stop, Wide step, ElementType type) {
   if (step < 1) return {0, Fault::Step};
   const Wide largest = (Wide{1} << (bitWidth(type) - isSigned(type))) - 1;
   return narrow(stop <= start ? 0 : std::min((stop - start + step - 1) / step, largest), type);
@@ -78,7 +78,7 @@ Evaluated evaluateInteger(const Op &op, llvm::ArrayRef<Bits> operands, ElementTy
   case OpKind::Mod: return divide(op.kind, a, b, type);
   case OpKind::Shl:
   case OpKind::Shr: return shift(op.kind, a, b, type);
-  case OpKind::TripCount: return countTrips(a, b, widen(operands[2], type), type);
+  case OpKind::TripCount: return countIterations(a, b, widen(operands[2], type), type);
   case OpKind::And: return {operands[0] & operands[1]};
   case OpKind::Or: return {operands[0] | operands[1]};
   case OpKind::Xor: return {operands[0] ^ operands[1]};

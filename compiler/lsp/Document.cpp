@@ -158,7 +158,7 @@ std::string Document::describeMeanings(Range range) const {
   const auto found = meanings_->find({range.begin, range.end});
   if (found == meanings_->end()) return "";
   const auto &[descriptions, assumption] = found->second;
-  // They differ between `tune` choices, calls and the trips of a `const for`.
+  // They differ between `tune` choices, calls and the iterations of a `const for`.
   std::string text = llvm::join(llvm::ArrayRef(descriptions).take_front(kMostMeanings), "\nor ");
   if (descriptions.size() > kMostMeanings) text += "\nor others";
   return "```text\n" + text + "\n```\n" +

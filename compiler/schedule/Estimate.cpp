@@ -46,12 +46,12 @@ private:
 
   Value *cycles(const Price &price) {
     Value *total = real(std::round(price.cycles));
-    for (const Price &trip : price.loops) {
-      const Op *loop = trip.loop;
-      Value *trips = ir::isUnbounded(*loop) ? nullptr : onHost(loop->operand(0), 0);
-      trips =
-          trips ? apply(Max, b_.cast(trips, ElementType::F32), real(0)) : real(kTypicalIterations);
-      total = apply(Add, total, apply(Mul, trips, cycles(trip)));
+    for (const Price &iteration : price.loops) {
+      const Op *loop = iteration.loop;
+      Value *iterations = ir::isUnbounded(*loop) ? nullptr : onHost(loop->operand(0), 0);
+      iterations = iterations ? apply(Max, b_.cast(iterations, ElementType::F32), real(0))
+                              : real(kTypicalIterations);
+      total = apply(Add, total, apply(Mul, iterations, cycles(iteration)));
     }
     return total;
   }

@@ -84,9 +84,10 @@ public:
   }
 
 private:
-  /// Nothing hides the waits of a lone group, so it gains by having one for all of a trip's tiles.
-  /// So do groups that must wait for each product of loaded tiles (5% for FP8 on an H200).
-  /// But a slot is then held for the whole trip, which a late product or a single slot makes dear.
+  /// Nothing hides the waits of a lone group, so it gains by having one for all of an iteration's
+  /// tiles. So do groups that must wait for each product of loaded tiles (5% for FP8 on an H200).
+  /// But a slot is then held for the whole iteration, which a late product or a single slot makes
+  /// dear.
   Trial withOneRing(const Trial &apart) const {
     Schedule schedule = apart.schedule;
     const std::optional<int64_t> asked = hinted(*grid_.op, HintKind::OneRing);

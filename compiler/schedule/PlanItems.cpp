@@ -15,7 +15,7 @@ using enum OpKind;
 
 constexpr int64_t kLargestCluster = 8;
 
-/// For each grid variable, the bytes in a trip that its neighbours could share.
+/// For each grid variable, the bytes in an iteration that its neighbours could share.
 Ints sharedBytes(const GridContext &grid, const Origins &origins, int64_t cluster) {
   Ints bytes(grid.variables().size(), 0);
   for (const Op *load : loadsToRunAhead(grid)) {

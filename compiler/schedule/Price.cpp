@@ -285,7 +285,7 @@ private:
   double warps_;
   double tensor_ = 0, issued_ = 0, special_ = 0, shared_ = 0, l2Bytes_ = 0, chain_ = 0;
   double starved_ = 0;   ///< While every warp of the CTA waits.
-  double ringBound_ = 0; ///< The least that a trip can take, given how far ahead loads run.
+  double ringBound_ = 0; ///< The least that an iteration can take, given how far ahead loads run.
   bool loads_ = false;
   bool inStep_ = false; ///< The groups meet at a barrier, so none works under another's products.
   std::deque<double> running_;                 ///< When each product ends.
@@ -299,11 +299,11 @@ private:
 
 double Price::typical() const {
   double total = cycles;
-  for (const Price &trip : loops) {
-    const Op *loop = trip.loop;
-    const std::optional<int64_t> trips =
+  for (const Price &iteration : loops) {
+    const Op *loop = iteration.loop;
+    const std::optional<int64_t> count =
         ir::isUnbounded(*loop) ? std::nullopt : ir::constantInt(loop->operand(0));
-    total += (trips ? static_cast<double>(*trips) : kTypicalIterations) * trip.typical();
+    total += (count ? static_cast<double>(*count) : kTypicalIterations) * iteration.typical();
   }
   return total;
 }
@@ -331,7 +331,8 @@ Price priceItem(const GridContext &grid) {
   Price price = priceAmong(std::floor(crowd));
   const double rise = priceAmong(std::ceil(crowd)).typical() / std::max(price.typical(), 1.0);
   price.cycles = std::max(price.cycles, ends);
-  for (Price &trip : price.loops) trip.cycles *= std::lerp(1.0, rise, crowd - std::floor(crowd));
+  for (Price &iteration : price.loops)
+    iteration.cycles *= std::lerp(1.0, rise, crowd - std::floor(crowd));
   return price;
 }
 

@@ -23,7 +23,7 @@ struct Price {
 
   /// For the CTAs that share an SM to run the block once each, without its loops.
   double cycles = 0;
-  /// For one trip of each loop in the block.
+  /// For one iteration of each loop in the block.
   std::vector<Price> loops;
   /// The loop whose body the block is, if any.
   const Op *loop = nullptr;

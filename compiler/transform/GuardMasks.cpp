@@ -149,7 +149,8 @@ void guard(const GridContext &grid, Op &select) {
   Value *keepsAll = Extremes(select).always(select.operand(0), keptIfTrue);
   if (!keepsAll && followsFromIndices(select.operand(0)))
     grid.remark(select, "not-skipped",
-                "this mask is applied in every trip, since the compiler cannot tell which trips "
+                "this mask is applied in every iteration, since the compiler cannot tell which "
+                "iterations "
                 "need it")
         .help("join comparisons `<` and `<=` of sums of indices with `&` and `|`, or put it under "
               "an `if`");

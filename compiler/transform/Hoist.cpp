@@ -1,5 +1,5 @@
-// Moves work that is the same for every item to the host, and what is the same for every trip out
-// of its loop; and puts the grid's ranges in order.
+// Moves work that is the same for every item to the host, and what is the same for every iteration
+// out of its loop; and puts the grid's ranges in order.
 //
 // Ensures: the last variables form a box: their counts are all known before the first of them,
 // and nothing lies between their `parallel` ops. Earlier variables are the ones that make the grid
@@ -69,8 +69,9 @@ void speculateLoads(const GridContext &grid) {
     }
 }
 
-/// A scalar or an operand of a product that every trip would read again is read once. Reads cannot
-/// fault, so it is safe to do so for a loop of no trips. Other tiles would hold registers.
+/// A scalar or an operand of a product that every iteration would read again is read once. Reads
+/// cannot fault, so it is safe to do so for a loop of no iterations. Other tiles would hold
+/// registers.
 void hoistLoads(const GridContext &grid) {
   for (Op *load : ir::collect(grid.item(), OpKind::Load)) {
     const bool operand = isMmaOperand(*load);
@@ -89,7 +90,7 @@ void hoistConstantOperands(const GridContext &grid) {
         splat->moveBefore(grid.item().front());
 }
 
-/// `k_trip` counts up to `k_trips`.
+/// `k_iteration` counts up to `k_iterations`.
 void nameCounts(const GridContext &grid) {
   ir::walk(grid.body(), [](const Op &op) {
     if (!op.is(OpKind::For) && !op.is(OpKind::Parallel)) return;

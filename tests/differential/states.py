@@ -1,4 +1,4 @@
-"""Grids close to a recurrence: sums of products that a trip also reads, scales, resets or hands on."""
+"""Grids close to a recurrence: sums of products that an iteration also reads, scales, resets or hands on."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class StateWriter(GridWriter):
     def recurrence(self) -> None:
         draft = self.draft
         states = [self.variable() for _ in range(draft.pick(1, 2) if draft.depth == 2 else 1)]
-        if draft.chance(0.25):  # An operand that one trip leaves for the next.
+        if draft.chance(0.25):  # An operand that one iteration leaves for the next.
             x = load(draft, (draft.extent(), draft.extent()), self.kind)
             draft.scope.tiles.append(Tile(draft.name("a"), x.dtype, x.shape, SMALL, mutable=True))
             draft.line(f"var {draft.scope.tiles[-1].name} = {x.name}")
@@ -89,7 +89,7 @@ class StateWriter(GridWriter):
         self.draft.scope.tiles.remove(term)  # With no other reader, it is added in place.
 
     def observe(self, x: Tile) -> None:
-        """Stores it in a place of this trip's own, so that every trip is checked."""
+        """Stores it in a place of this iteration's own, so that every iteration is checked."""
         draft = self.draft
         if draft.chance(0.2):
             axis = draft.pick(0, 1)

@@ -32,7 +32,7 @@ def test_the_report_agrees_with_the_cuda(tkc, arch):
     ]
     assert sorted(buffer["size"] for buffer in operands) == [128 * 64 * (1 if paired else 2), 128 * 64 * 2]
 
-    # The instructions of all the groups of warps make up one trip's product.
+    # The instructions of all the groups of warps make up one iteration's product.
     line = line_with(grid, "acc +=")
     (product,) = (action for action in line["actions"] if action["kind"] == "product")
     (shape,) = re.findall(r"m\d+n\d+k\d+", product["instruction"])

@@ -289,13 +289,13 @@ private:
 
   bool forLoop() {
     const ValueRange arguments = op_.body().arguments();
-    if (!need(!op_.operands().empty() && !arguments.empty(), "needs a count and a trip"))
+    if (!need(!op_.operands().empty() && !arguments.empty(), "needs a count and an iteration"))
       return false;
     const ValueRange initial = op_.operands().drop_front();
     const bool hasFlag = !initial.empty() && initial.front()->type == Type::scalar(kBool);
     return need(hasFlag || !op_.has(Attr::Exits), "must carry a bool first if it {exits}") &&
            is("a count", in(), in().element == ElementType::I64 ? ElementType::I64 : kI32) &&
-           is("a trip", arguments.front()->type, in().element) &&
+           is("an iteration", arguments.front()->type, in().element) &&
            match("carried arguments", arguments.drop_front(), initial) &&
            match("results", op_.results(), initial) && match("yielded values", yielded(), initial);
   }

@@ -340,9 +340,9 @@ private:
   void printFor(const ir::Op &op) {
     declareResults(op, op.operands().drop_front());
     carry(op, op.body().arguments().drop_front());
-    const ir::Value *trip = op.body().argument(0);
-    line("for ({0} {1} = 0; {1} < {2}; ++{1}) {{", codegen::spellType(trip->type.element),
-         declare(trip, "trip"), code(op.operand(0)).at(codegen::Code::Sum));
+    const ir::Value *iteration = op.body().argument(0);
+    line("for ({0} {1} = 0; {1} < {2}; ++{1}) {{", codegen::spellType(iteration->type.element),
+         declare(iteration, "iteration"), code(op.operand(0)).at(codegen::Code::Sum));
     printNested(op.body());
     line("}}");
   }

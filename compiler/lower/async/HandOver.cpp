@@ -107,8 +107,8 @@ private:
 
   static Phase next(Phase phase) { return static_cast<Phase>((phase + 1) % kPhases); }
 
-  /// Whether a sum goes on in the next trip of a loop round the cycle. Then whether a product finds
-  /// the buffer filled depends on that loop.
+  /// Whether a sum goes on in the next iteration of a loop round the cycle. Then whether a product
+  /// finds the buffer filled depends on that loop.
   bool addsToEarlierRound() const {
     llvm::SetVector<const Value *> needed;
     for (const auto &[op, roles] : roles_)
@@ -118,7 +118,8 @@ private:
       const Op *maker = value->def() ? value->def() : value->block()->parent();
       if (!value->def() && maker->contains(steps_[0])) {
         if (!maker->is(Parallel)) return true;
-      } else if (value->def() || value->index() > 0) { // An inner loop's trips start from 0 again.
+      } else if (value->def() ||
+                 value->index() > 0) { // An inner loop's iterations start from 0 again.
         for (const Value *input : inputsOf(*maker)) needed.insert(input);
       }
     }

@@ -1,5 +1,5 @@
-// A mask that is the same in every trip, on a tile that is then narrowed, is worked out once as
-// bits. One instruction then clears two elements, where each took a comparison and a choice.
+// A mask that is the same in every iteration, on a tile that is then narrowed, is worked out once
+// as bits. One instruction then clears two elements, where each took a comparison and a choice.
 //
 //   for { bf16(where(mask, x, 0)) }   =>   keep = where(mask, 0xffff, 0)
 //                                          for { bf16(x) & keep }

@@ -229,7 +229,8 @@ private:
   ir::ValueMap operands_;
 };
 
-/// A flag that every trip sets follows from the trip's number, so the math role need not loop.
+/// A flag that every iteration sets follows from the iteration's number, so the math role need not
+/// loop.
 void solveFlags(Op &loop) {
   for (const Carried carried : Carried::all(loop)) {
     if (carried.result()->type != Type::scalar(ElementType::Bool) ||

@@ -6,7 +6,7 @@
 //
 // Every step of the one ring must stand before every step of the other. Each role then still meets
 // the slots in the order in which they are filled. A ring with steps both inside and outside a loop
-// may be filled a trip before it is read, so it counts as busy all through that loop.
+// may be filled an iteration before it is read, so it counts as busy all through that loop.
 //
 // Needs: steps that will not move again, but for whole iterations of loads. Ensures: nothing more.
 #include "lower/async/ShareRings.h"
@@ -109,7 +109,8 @@ bool shareBlock(const Ring &a, const Ring &b) {
 }
 
 bool canShare(const GridContext &grid, const Ring &earlier, const Ring &later) {
-  // What an item loads once should not wait behind other loads, unless it is a loop's peeled trip.
+  // What an item loads once should not wait behind other loads, unless it is a loop's peeled
+  // iteration.
   const bool once[] = {earlier.channel->has(Attr::PerItem), later.channel->has(Attr::PerItem)};
   const bool peeled = once[0] != once[1] && !later.tensors.empty() &&
                       llvm::is_contained(earlier.tensors, later.tensors.front());
@@ -140,11 +141,11 @@ void merge(Ring &into, const Ring &from) {
 
 } // namespace
 
-void mergeRings(const GridContext &grid, llvm::ArrayRef<Op *> channels, bool withinTrip) {
+void mergeRings(const GridContext &grid, llvm::ArrayRef<Op *> channels, bool withinIteration) {
   std::vector<Ring> kept;
   for (const Ring &ring : ringsOf(grid, channels)) {
     const auto earlier = llvm::find_if(kept, [&](const Ring &other) {
-      return canShare(grid, other, ring) && (withinTrip || !shareBlock(other, ring));
+      return canShare(grid, other, ring) && (withinIteration || !shareBlock(other, ring));
     });
     if (earlier == kept.end())
       kept.push_back(ring);

@@ -5,7 +5,7 @@
 namespace tkc::passes {
 
 /// Merges those of `channels` that a loader fills with the same kinds of tile at different times.
-/// Two that serve one block then wait for each other, so they are merged only if `withinTrip`.
-void mergeRings(const GridContext &grid, llvm::ArrayRef<Op *> channels, bool withinTrip);
+/// Two that serve one block then wait for each other, so they are merged only if `withinIteration`.
+void mergeRings(const GridContext &grid, llvm::ArrayRef<Op *> channels, bool withinIteration);
 
 } // namespace tkc::passes

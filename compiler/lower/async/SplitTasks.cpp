@@ -5,8 +5,8 @@
 //                                                task 0 { for n { receive s; o = q @ s } }
 //                                                task 1 { for n { commit s; s += k @ v } }
 //
-// A task's order changes only within a trip, and a slot is awaited only by a later trip than the
-// one that frees it. So, as tiles pass one way, no task can wait for ever.
+// A task's order changes only within an iteration, and a slot is awaited only by a later iteration
+// than the one that frees it. So, as tiles pass one way, no task can wait for ever.
 //
 // Needs: tasks assigned, and channels for the loads. Ensures: each channel goes to just the tasks
 // that read it, and each task has its share of the registers.

@@ -1,7 +1,7 @@
 // Sends each store that is marked {tma} through shared memory and TMA. Each warp stages its own
 // pieces in two buffers of its own, so no warp waits for another.
 //
-// A late store is carried to the next item, which sends one piece in each of its first trips.
+// A late store is carried to the next item, which sends one piece in each of its first iterations.
 //
 // Needs: items dealt to CTAs. Ensures: each buffer is waited for before it is written again.
 #include "lower/Lowerings.h"
@@ -51,14 +51,16 @@ public:
       atEnd.push_back(carried.result());
     }
 
-    const auto sendWhere = [&](Builder b, OpKind compare, Value *trip) {
+    const auto sendWhere = [&](Builder b, OpKind compare, Value *iteration) {
       b.location = store_.location;
       const auto count = static_cast<double>(pieces_.starts.size());
-      b = within(b, b.elementwise(And, {owed.argument(),
-                                        b.elementwise(Lt, {trip, b.number(trip->type, count)})}));
+      b = within(b, b.elementwise(
+                        And, {owed.argument(),
+                              b.elementwise(Lt, {iteration, b.number(iteration->type, count)})}));
       for (size_t piece = 0; piece < pieces_.starts.size(); ++piece) {
         Builder branch = within(
-            b, b.elementwise(compare, {trip, b.number(trip->type, static_cast<double>(piece))}));
+            b, b.elementwise(compare,
+                             {iteration, b.number(iteration->type, static_cast<double>(piece))}));
         send(branch, piece, 1, data.argument(), inside);
       }
     };

@@ -57,9 +57,10 @@ void widen(const GridContext &grid, Ranges &ranges, Op &op) {
   op.set(shifts ? Attr::Shifted : Attr::Guarded, 1);
 }
 
-/// Marks the loads that need not stay in a cache, since no other item, trip or load wants the same.
-/// On an H100 that saves a grid which only reads about 4 us of writing back what they would evict,
-/// but costs one that also writes 2% of its speed. In loops, `prefetch-tiles` has the last word.
+/// Marks the loads that need not stay in a cache, since no other item, iteration or load wants the
+/// same. On an H100 that saves a grid which only reads about 4 us of writing back what they would
+/// evict, but costs one that also writes 2% of its speed. In loops, `prefetch-tiles` has the last
+/// word.
 void markReadOnce(const GridContext &grid) {
   const Origins origins(grid);
   const Origins::Set all = Origins::variable(grid.variables().size()) - 1;

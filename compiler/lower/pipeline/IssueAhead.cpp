@@ -90,7 +90,7 @@ private:
            !pipeliner().obstacle();
   }
 
-  /// Takes along the load that an operand comes from. Fails if the trip computes it.
+  /// Takes along the load that an operand comes from. Fails if the iteration computes it.
   bool takeOperand(const Value &operand) {
     if (operand.type.isTmem() && operand.def()->operands().empty()) return true;
     if (!operand.type.isShared() && !operand.type.isTmem()) return true;
@@ -115,8 +115,9 @@ private:
   const std::vector<Op *> ops_;
   llvm::DenseMap<const Op *, size_t> positions_;
   llvm::SmallPtrSet<const Op *, 32> moved_;
-  llvm::SmallVector<Op *> held_; ///< The channels of which two trips' slots are in use at once.
-  Op *point_ = nullptr;          ///< Before which the next trip's products go.
+  llvm::SmallVector<Op *>
+      held_;            ///< The channels of which two iterations' slots are in use at once.
+  Op *point_ = nullptr; ///< Before which the next iteration's products go.
 };
 
 } // namespace

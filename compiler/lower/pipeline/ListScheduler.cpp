@@ -228,7 +228,7 @@ private:
     finish(index);
   }
 
-  /// Whether all that runs is an accumulation from shared memory that the next trip continues.
+  /// Whether all that runs is an accumulation from shared memory that the next iteration continues.
   bool canRunOn() const {
     if (llvm::any_of(waiting_,
                      [&](size_t index) { return !op(index).is(Release) && !op(index).is(Yield); }))

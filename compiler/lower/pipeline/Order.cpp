@@ -85,7 +85,7 @@ void readBeforeWaits(const Block &block) {
   }
 }
 
-/// Whether its producer waits for no product, and so is usually trips ahead.
+/// Whether its producer waits for no product, and so is usually iterations ahead.
 bool runsAhead(const Op &channel) {
   return ChannelOp{channel}.loads() || llvm::any_of(channel.result()->uses(), [](ir::Use use) {
            const Op *task = use.op->enclosing(Task);
@@ -122,7 +122,7 @@ void settleStates(Op &loop) {
 void countHeldSlots(const Block &body) {
   llvm::DenseMap<Op *, int64_t> held;
   ir::walk(body, [&](const Op &op) {
-    // A loop that frees a slot one trip later frees none in its first trip.
+    // A loop that frees a slot one iteration later frees none in its first iteration.
     if (op.is(For))
       for (const Op &inner : op.body())
         if (inner.is(Release) && inner.has(Attr::Optional) && !inner.operand(1)->def())

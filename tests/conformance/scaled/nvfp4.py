@@ -13,7 +13,7 @@ def cases(rng: Rng) -> Cases:
             1600,
             0.5,
             {"BM": 256, "BN": 256, "BK": 256},
-        ),  # Two items; seven trips wrap a ring of five.
+        ),  # Two items; seven steps wrap a ring of five.
     ]:
         a, b = normal(rng, (m, k), "e2m1", std=2.5), normal(rng, (n, k), "e2m1", std=2.5)
         a_scales, b_scales = (uniform(rng, (rows, k // 16), 0.25, 4, "e4m3") for rows in (m, n))

@@ -75,8 +75,8 @@ TYPED_TEST(Integers, TripCountsSaturate) {
   for (T start : integerSamples<T>()) {
     for (T stop : integerSamples<T>()) {
       for (T step : {T(-1), T(0), T(1), T(2), T(7), T(largest)}) {
-        const Wide trips = step < 1 ? 0 : -floorDivide(Wide{start} - stop, step);
-        ASSERT_EQ(tk::trip_count(start, stop, step), T(std::clamp<Wide>(trips, 0, largest)))
+        const Wide iterations = step < 1 ? 0 : -floorDivide(Wide{start} - stop, step);
+        ASSERT_EQ(tk::trip_count(start, stop, step), T(std::clamp<Wide>(iterations, 0, largest)))
             << +start << ", " << +stop << ", " << +step;
       }
     }
