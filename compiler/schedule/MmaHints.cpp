@@ -70,6 +70,25 @@ void refuseMmaHints(const GridContext &grid, const Schedule &schedule) {
   }
 }
 
+void explainBranches(const GridContext &grid) {
+  if (!rotates(grid, grid.schedule)) return;
+  llvm::SmallPtrSet<const Op *, 4> multiplying;
+  for (const Op *mma : ir::collect(grid.body(), OpKind::Mma)) {
+    const Op *loop = enclosingLoop(*mma);
+    const bool followsAnother = loop && !multiplying.insert(loop).second;
+    const auto isComputed = [&](const Value *operand) {
+      return loop->defines(operand) && !operand->definedBy(OpKind::Load);
+    };
+    if (followsAnother && mma->parentOp() != loop &&
+        llvm::any_of(mma->operands().take_front(2), isComputed))
+      grid.remark(
+              *mma, "not-overlapped",
+              "this product cannot run beside the next iteration's, since it lies under a branch")
+          .help("put a `break` first or last in the loop, and branch round all of an iteration's "
+                "work on scalars alone");
+  }
+}
+
 void explainRegisters(const GridContext &grid) {
   Obstacle obstacle = whyNoTensorMemory(grid);
   if (!obstacle)

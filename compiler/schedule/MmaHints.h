@@ -15,6 +15,8 @@ bool rotates(const GridContext &grid, const Schedule &schedule);
 void chooseFor(const GridContext &grid, Op &op, Schedule &schedule, Schedule::MmaChoice choice);
 
 void refuseMmaHints(const GridContext &grid, const Schedule &schedule);
+/// Says which MMAs a branch keeps from running late.
+void explainBranches(const GridContext &grid);
 /// Says why a grid does not use the tensor memory that its target has.
 void explainRegisters(const GridContext &grid);
 

@@ -6,6 +6,7 @@
 #include "analysis/AsyncLoads.h"
 #include "analysis/RegisterPressure.h"
 #include "schedule/Choices.h"
+#include "schedule/MmaHints.h"
 #include "schedule/MmaSearch.h"
 #include "schedule/PlainSearch.h"
 #include "schedule/PlanItems.h"
@@ -141,6 +142,7 @@ void plan(GridContext &grid) {
   checkRegisters(grid, trial);
   checkIdleHints(grid);
   if (grid.schedule.multiplies()) loadsToRunAhead(grid); // For its remarks on those that do not.
+  explainBranches(grid);
   explainRules(grid);
   if (!grid.diagnostics->hasErrors()) rehearse(grid);
   grid.remark(*grid.op, "schedule", summary(trial, grid.schedule));

@@ -5,6 +5,7 @@
 #include "analysis/Origins.h"
 #include "analysis/Tma.h"
 #include "transform/Hoist.h"
+#include "transform/Induction.h"
 
 #include <fmt/format.h>
 
@@ -36,7 +37,8 @@ bool loadsMuch(const GridContext &grid) {
   constexpr int64_t kLeastIterationBytes = 32 << 10;
   int64_t bytes = 0;
   for (const Op *load : loadsToRunAhead(grid))
-    if (enclosingLoop(*load)) bytes += tileBytes(load->result()->type);
+    if (const Op *loop = enclosingLoop(*load); loop && !isRemainder(*loop))
+      bytes += tileBytes(load->result()->type);
   return bytes >= kLeastIterationBytes;
 }
 
@@ -82,7 +84,8 @@ bool multipliesOnlyLoads(const GridContext &grid) {
     return (slice ? slice->operand(0) : operand)->definedBy(Load) != nullptr;
   };
   return llvm::all_of(ir::collect(grid.body(), Mma), [&](const Op *op) {
-    return !enclosingLoop(*op) || llvm::all_of(op->operands().take_front(2), isLoaded);
+    const Op *loop = enclosingLoop(*op);
+    return !loop || isRemainder(*loop) || llvm::all_of(op->operands().take_front(2), isLoaded);
   });
 }
 

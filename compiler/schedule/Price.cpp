@@ -7,6 +7,7 @@
 #include "lower/async/TensorMemory.h"
 #include "lower/place/Tasks.h"
 #include "targets/Latencies.h"
+#include "transform/Induction.h"
 
 #include <cmath>
 #include <deque>
@@ -301,8 +302,10 @@ double Price::typical() const {
   double total = cycles;
   for (const Price &iteration : loops) {
     const Op *loop = iteration.loop;
-    const std::optional<int64_t> count =
-        ir::isUnbounded(*loop) ? std::nullopt : ir::constantInt(loop->operand(0));
+    const std::optional<int64_t> count = isRemainder(*loop) ? 1
+                                         : ir::isUnbounded(*loop)
+                                             ? std::nullopt
+                                             : ir::constantInt(loop->operand(0));
     total += (count ? static_cast<double>(*count) : kTypicalIterations) * iteration.typical();
   }
   return total;

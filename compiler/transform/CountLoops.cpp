@@ -95,6 +95,53 @@ bool convertWhile(Op &loop) {
   return true;
 }
 
+/// The `if` under which all of an iteration's work lies, if the loop ends when that is skipped.
+Op *leadingExit(Op &loop) {
+  Op *branch = soleBranchOf(loop);
+  if (!branch || !loop.has(Attr::Exits)) return nullptr;
+  const Block &idle = branch->body(1);
+  if (!llvm::all_of(idle, [](const Op &op) { return op.is(Yield) || op.is(Const); }))
+    return nullptr;
+  const auto ifSkipped = [&](const Value *value) {
+    return value->def() == branch ? idle.back()->operand(value->index()) : value;
+  };
+  const Value *running = ifSkipped(Carried::running(loop).next());
+  const bool ends = running == branch->operand(0) || ir::constantInt(running) == 0;
+  return ends && llvm::all_of(llvm::drop_begin(Carried::all(loop)),
+                              [&](const Carried carried) {
+                                return carried.result()->unused() ||
+                                       ifSkipped(carried.next()) == carried.argument();
+                              })
+             ? branch
+             : nullptr;
+}
+
+/// A `break` at the top of a body becomes a test at the end of the iteration before.
+bool testAtEnd(Op &loop) {
+  Op *branch = leadingExit(loop);
+  if (!branch || !hasWorkToPipeline(branch->body(0))) return false;
+  Value *condition = branch->operand(0), *iteration = loop.body().argument(0);
+  const std::optional<BackwardSlice> test = backwardSlice(loop, condition, isRepeatable);
+  if (!test) return false;
+  const auto alsoTest = [&](Builder &b, Value *number, llvm::ArrayRef<Value *> state) {
+    ir::ValueMap map = {{iteration, number}};
+    for (auto [argument, value] : llvm::zip(loop.body().arguments().drop_front(), state))
+      map[argument] = value;
+    test->cloneFor(b, map);
+    return b.elementwise(And, {state.front(), ir::lookup(map, condition)});
+  };
+  Builder before(&loop), end(loop.body().back());
+  const Carried running = Carried::running(loop);
+  Value *holds = Builder(branch).constant(ElementType::Bool, 1);
+  running.setInitial(
+      alsoTest(before, before.number(iteration->type, 0), loop.operands().drop_front()));
+  if (running.next() == condition) running.setNext(holds);
+  running.setNext(alsoTest(end, end.elementwise(Add, {iteration, end.number(iteration->type, 1)}),
+                           loop.body().back()->operands()));
+  branch->setOperand(0, holds);
+  return true;
+}
+
 /// A variable of integers that every iteration moves by the same step. Loads that it steers can
 /// then start before their iteration.
 bool solveCounters(Op &loop) {
@@ -130,6 +177,8 @@ void countLoops(GridContext &grid) {
   for (Op *loop : llvm::reverse(loops)) changed |= convertWhile(*loop);
   for (Op *loop : ir::collect(grid.body(), For)) changed |= solveCounters(*loop);
   if (changed || !loops.empty()) simplify(grid);
+  while (llvm::any_of(ir::collect(grid.body(), For), [](Op *loop) { return testAtEnd(*loop); }))
+    simplify(grid);
 }
 
 } // namespace tkc::passes

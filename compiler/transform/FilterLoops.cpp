@@ -8,6 +8,7 @@
 //
 // Needs: counted loops, and mmas. Ensures: nothing more.
 #include "analysis/Slice.h"
+#include "transform/Induction.h"
 #include "transform/Transforms.h"
 
 namespace tkc::passes {
@@ -21,9 +22,8 @@ public:
 
   /// Whether an iteration that skips the branch changes nothing.
   bool matches() {
-    for (Op &op : loop_.body())
-      if (!op.is(Yield) && !isRepeatable(op) && std::exchange(branch_, &op)) return false;
-    if (!branch_ || !branch_->is(If)) return false;
+    branch_ = soleBranchOf(loop_);
+    if (!branch_) return false;
     workIfTrue_ = branch_->body(0).front() != branch_->body(0).back();
     const Block &idle = branch_->body(workIfTrue_);
     // A store's place would no longer follow from the iteration number, which costs it barriers.

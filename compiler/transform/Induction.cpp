@@ -99,4 +99,22 @@ Value *iterationsWhile(Op &loop, Value *condition) {
   return b.elementwise(Max, {count, zero});
 }
 
+Op *soleBranchOf(const Op &loop) {
+  const auto isWork = [](const Op &op) {
+    const auto multiplies = [](const Block *block) { return containsOp(*block, Matmul); };
+    return !op.is(Yield) && (!isRepeatable(op) || llvm::any_of(op.blocks(), multiplies));
+  };
+  Op *branch = nullptr;
+  for (Op &op : loop.body())
+    if (isWork(op) && std::exchange(branch, &op)) return nullptr;
+  return branch && branch->is(If) ? branch : nullptr;
+}
+
+bool isRemainder(const Op &loop) {
+  const Op *rest = loop.is(For) ? loop.operand(0)->definedBy(Sub) : nullptr;
+  return rest && llvm::any_of(rest->operand(1)->uses(), [&](ir::Use use) {
+           return use.op->is(For) && use.index == 0 && use.op->parent() == loop.parent();
+         });
+}
+
 } // namespace tkc::passes

@@ -22,4 +22,10 @@ Value *iterationsUntilFalse(Op &loop, const Counter &counter, Value *comparison)
 /// Null unless each part of the condition is invariant, or compares affine forms of the iteration.
 Value *iterationsWhile(Op &loop, Value *condition);
 
+/// The `if` that holds all of an iteration's effects and products; or null.
+Op *soleBranchOf(const Op &loop);
+
+/// Whether `loop` runs the iterations that another has left. Those are taken to be few.
+bool isRemainder(const Op &loop);
+
 } // namespace tkc::passes

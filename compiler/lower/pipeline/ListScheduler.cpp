@@ -158,7 +158,9 @@ private:
       if (candidate.is(Mma)) return std::pair(0, -nodes_[index].height);
       if (candidate.is(Release) || candidate.is(Commit) || candidate.is(Load))
         return std::pair(1, 0);
-      if (candidate.has(Attr::Vote)) return std::pair(4, 0); // Its branch would split the work.
+      // Its branch would split the work, so it goes before all of that, or else after.
+      if (candidate.has(Attr::Vote))
+        return std::pair(nodes_[index].after.empty() && nodes_[index].feedsProduct ? -1 : 4, 0);
       return std::pair(nodes_[index].feedsProduct ? 2 : 3, 0);
     };
     int seen = 0;

@@ -22,13 +22,31 @@ bool onlyFetches(const Op &op) {
          !ir::isMarked(op, Role::Loader);
 }
 
+/// If a loop exits on what the late stage finds, the early stage may run in vain. The old value of
+/// a variable would then have to outlive its work on it, and a large tile cannot be held twice.
+bool readsLargeLateTile(const Op &op, llvm::function_ref<bool(const Value *)> isLate) {
+  Op &loop = *op.parentOp();
+  if (!loop.has(Attr::Exits) || !isLate(Carried::running(loop).next())) return false;
+  return llvm::any_of(Carried::all(loop), [&](const Carried carried) {
+    const Value *tile = carried.argument();
+    return tile->type.isTile() && tileBytes(tile->type) > kSmallTileBytes &&
+           isLate(carried.next()) && llvm::is_contained(op.operands(), tile);
+  });
+}
+
 Stages rotationOf(const Op &loop) {
   const Dependences graph(loop.body());
   const size_t count = graph.ops.size();
   std::vector<bool> late(count), neededEarly(count);
-  for (size_t i = 0; i < count; ++i)
-    late[i] = graph.ops[i]->has(Attr::Late) || graph.ops[i]->is(Yield) ||
-              llvm::any_of(graph.before[i], [&](size_t earlier) { return late[earlier]; });
+  const auto isLate = [&](const Value *value) {
+    const auto position = graph.positions.find(value->def());
+    return position != graph.positions.end() && late[position->second];
+  };
+  for (const bool exitIsKnown : {false, true})
+    for (size_t i = 0; i < count; ++i)
+      late[i] = graph.ops[i]->has(Attr::Late) || graph.ops[i]->is(Yield) ||
+                (exitIsKnown && readsLargeLateTile(*graph.ops[i], isLate)) ||
+                llvm::any_of(graph.before[i], [&](size_t earlier) { return late[earlier]; });
   Stages stages{.point = loop.body().back()};
   for (size_t i = count; i-- > 0;) {
     if (late[i] || (onlyFetches(*graph.ops[i]) && !neededEarly[i])) continue;
