@@ -37,10 +37,18 @@ bool selectForArithmetic(Op &op, size_t side) {
   const Op *other = select->operand(keptIfTrue ? 2 : 1)->definedBy(Splat);
   if (!other || !isIdentity(op, select->operand(keptIfTrue ? 1 : 2))) return false;
 
+  const std::optional<Bits> masked = ir::constantBits(other->result());
+  if (op.is(Add) && !op.operand(1 - side)->definedBy(Matmul) &&
+      (!masked || toDouble(*masked, term->type.element) == 0))
+    return false; // After 0 has been added, adding -0 would give another sign.
+
   Builder b(&op);
   b.location = select->location;
   const Shape &shape = op.result()->type.shape;
   Value *kept = op.operand(1 - side), *condition = b.broadcast(select->operand(0), shape);
+  // Adding 0 makes -0 into 0, so it stays, unless the sum is a matmul's, which starts from 0.
+  if (op.is(Add) && !kept->definedBy(Matmul))
+    kept = b.elementwise(Add, {kept, b.number(kept->type, 0)});
   Value *changed = b.elementwise(op.kind, {kept, b.broadcast(other->operand(0), shape)});
   op.replaceWith(
       b.elementwise(Select, {condition, keptIfTrue ? kept : changed, keptIfTrue ? changed : kept}));
