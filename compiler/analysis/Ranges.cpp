@@ -68,8 +68,7 @@ std::optional<Range> binary(OpKind kind, const Range &a, const Range &b) {
   }
 }
 
-/// The `trip_count(start, stop, step)` of the loop whose variable `op` is, as `start + iteration *
-/// step`.
+/// If `op` is a loop's variable, `start + iteration * step`, gives that loop's `trip_count`.
 const Op *rangeOf(const Op &op) {
   const Op *distance = op.is(OpKind::Add) ? op.operand(1)->definedBy(OpKind::Mul) : nullptr;
   if (!distance) return nullptr;

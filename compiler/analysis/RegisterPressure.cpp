@@ -6,7 +6,7 @@ namespace {
 
 constexpr int64_t kStreamed = 8;
 
-/// The assembler computes a reduction's terms as it adds them. With no products to fix the order of
+/// The assembler computes a reduction's terms as it adds them. With no MMAs to fix the order of
 /// its work, it also computes the results as they are used, and fetches what is cached as needed.
 bool passesThrough(const Value *tile, bool plain) {
   if (tile->uses().size() != 1) return false;

@@ -1,6 +1,8 @@
 // Leaves the grid's time, as a formula over the extents, for the launcher to pick a `tune` choice
 // by. A trip count that varies is taken at the middle item. With counts from device memory, or
-// without products, there is no formula, and the first choice that fits is taken.
+// without MMAs, there is no formula, and the first choice that fits is taken.
+//
+// Needs: ordered blocks, and the grid's variables. Ensures: the grid itself does not change.
 #include "analysis/Occupancy.h"
 #include "schedule/Choices.h"
 #include "schedule/Price.h"

@@ -85,8 +85,8 @@ public:
 
 private:
   /// Nothing hides the waits of a lone group, so it gains by having one for all of an iteration's
-  /// tiles. So do groups that must wait for each product of loaded tiles (5% for FP8 on an H200).
-  /// But a slot is then held for the whole iteration, which a late product or a single slot makes
+  /// tiles. So do groups that must wait for each MMA of loaded tiles (5% for FP8 on an H200).
+  /// But a slot is then held for the whole iteration, which a late MMA or a single slot makes
   /// dear.
   Trial withOneRing(const Trial &apart) const {
     Schedule schedule = apart.schedule;
@@ -263,7 +263,7 @@ private:
         });
   }
 
-  /// Descends from the products as they are written, and from the best way to treat them all alike.
+  /// Descends from the MMAs as they are written, and from the best way to treat them all alike.
   Trial refine(Schedule start, double toBeat) {
     const auto options = orientations(groupsOf(grid_, start));
     const auto chooseAll = [&](Schedule &schedule, const Schedule::MmaChoice &option) {
@@ -296,7 +296,7 @@ private:
             for (const size_t index : members) chooseFor(grid_, *mmas_[index], schedule, option);
           });
     if (best.cycles > kFarBehind * toBeat) return;
-    // One late product in a loop overlaps all that can be; more only lengthen lives.
+    // One late MMA in a loop overlaps all that can be; more only lengthen lives.
     for (size_t index = mmas_.size(); index-- > 1;) {
       const Op &op = *mmas_[index];
       const bool taken = llvm::any_of(mmas_, [&](const Op *other) {
@@ -316,7 +316,7 @@ private:
     for (const Op *op : mmas_) {
       const Op *loop = best.schedule.tensorMemory ? nullptr : enclosingLoop(*op);
       const Value *left = op->operand(best.schedule.mma(*op).swap);
-      // It must not take the registers that let products overlap.
+      // It must not take the registers that let MMAs overlap.
       Trial holding = best;
       const Schedule::MmaChoice &choice = best.schedule.mma(*op);
       holding.tileRegisters += tileBytes(left->type) /
@@ -333,7 +333,7 @@ private:
   std::vector<Op *> mmas_;
   std::vector<llvm::SmallVector<size_t>> classes_;
   int64_t trialsLeft_ = 0;
-  bool scaled_ = false; ///< Some product can run only in tensor memory.
+  bool scaled_ = false; ///< Some MMA can run only in tensor memory.
   TaskCut cut_;
   std::vector<Trial> finalists_; ///< The best for each number of warps and CTAs.
 };

@@ -116,7 +116,7 @@ void planTensorFeatures(const GridContext &grid, Schedule &schedule) {
   const auto take = [&](bool present, HintKind kind, bool pays) {
     return present && hinted(*grid.op, kind).value_or(pays);
   };
-  // Four-bit products of two slabs empty a stage the fastest, so their ring covers the least time.
+  // Four-bit MMAs of two slabs empty a stage the fastest, so their ring covers the least time.
   const bool hungry = llvm::all_of(products, [&](const Op *op) {
     return bitWidth(op->operand(0)->type.element) < 8 &&
            op->result()->type.shape[0] > memory.mma.rows;

@@ -288,11 +288,11 @@ private:
   double starved_ = 0;   ///< While every warp of the CTA waits.
   double ringBound_ = 0; ///< The least that an iteration can take, given how far ahead loads run.
   bool loads_ = false;
-  bool inStep_ = false; ///< The groups meet at a barrier, so none works under another's products.
-  std::deque<double> running_;                 ///< When each product ends.
-  double issuer_ = 0;                          ///< When the products issued so far end.
-  llvm::DenseMap<const Op *, double> results_; ///< When each buffer's last product ends.
-  bool overlaps_ = false; ///< The next item's products run under this one's end.
+  bool inStep_ = false; ///< The groups meet at a barrier, so none works under another's MMAs.
+  std::deque<double> running_;                 ///< When each MMA ends.
+  double issuer_ = 0;                          ///< When the MMAs issued so far end.
+  llvm::DenseMap<const Op *, double> results_; ///< When each buffer's last MMA ends.
+  bool overlaps_ = false;                      ///< The next item's MMAs run under this one's end.
   Price result_;
 };
 

@@ -42,7 +42,7 @@ GivenTasks cutByDataflow(const GridContext &grid) {
       if (each.next()->type.isTile()) carried.push_back(each.next());
   const llvm::DenseSet<const Op *> recurrent = upstreamOf(grid, carried);
   const std::vector<Op *> products = ir::collect(grid.item(), Mma);
-  int64_t stateBytes = 0; // That products outside the recurrence read.
+  int64_t stateBytes = 0; // That MMAs outside the recurrence read.
   for (const Op *product : products)
     for (Value *operand : product->operands().take_front(2))
       if (const Value *state = stateBehind(operand); state && !recurrent.contains(product))

@@ -1,11 +1,9 @@
 // Moves work that is the same for every item to the host, and what is the same for every iteration
 // out of its loop; and puts the grid's ranges in order.
 //
-// Ensures: the last variables form a box: their counts are all known before the first of them,
-// and nothing lies between their `parallel` ops. Earlier variables are the ones that make the grid
-// ragged.
-//
-// Needs: mmas, and loads marked read-only.
+// Needs: mmas, and loads marked read-only. Ensures: the last variables form a box: their counts are
+// all known before the first of them, and nothing lies between their `parallel` ops. Earlier
+// variables are the ones that make the grid ragged.
 #include "transform/Hoist.h"
 
 #include "analysis/Effects.h"
@@ -69,9 +67,8 @@ void speculateLoads(const GridContext &grid) {
     }
 }
 
-/// A scalar or an operand of a product that every iteration would read again is read once. Reads
-/// cannot fault, so it is safe to do so for a loop of no iterations. Other tiles would hold
-/// registers.
+/// A scalar or an MMA's operand that every iteration would read again is read once. Reads cannot
+/// fault, so that is safe even for a loop of no iterations. Other tiles would hold registers.
 void hoistLoads(const GridContext &grid) {
   for (Op *load : ir::collect(grid.item(), OpKind::Load)) {
     const bool operand = isMmaOperand(*load);
@@ -81,7 +78,7 @@ void hoistLoads(const GridContext &grid) {
   }
 }
 
-/// A constant operand of a product goes to shared memory where it is made, so that should be once.
+/// A constant operand of an MMA goes to shared memory where it is made, so that should be once.
 void hoistConstantOperands(const GridContext &grid) {
   for (const Op *product : ir::collect(grid.item(), OpKind::Mma))
     for (const Value *operand : product->operands().take_front(2))

@@ -1,4 +1,4 @@
-// Cuts a product along K where an operand is far larger than the loads that it is made from, as an
+// Cuts an MMA along K where an operand is far larger than the loads that it is made from, as an
 // outer product is. Each part is then made just before it is used, and the whole never exists.
 //
 //   %p = mul (broadcast %x), (broadcast %y)       %p0 = mul (broadcast %x[:, :4]), (broadcast %y)
@@ -106,7 +106,7 @@ bool sliceAlongDepth(const MmaOp &product, size_t side) {
   }
   Value *sum = product.accumulator();
   for (auto [index, part] : llvm::enumerate(parts)) {
-    // Each product follows its own part, so that source order holds one at a time.
+    // Each MMA follows its own part, so that source order holds one at a time.
     b = Builder::after(part->def());
     Values operands(2, part);
     operands[1 - side] =

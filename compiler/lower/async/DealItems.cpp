@@ -117,7 +117,7 @@ private:
       Value *room = exact(b, Sub, b.i32(kOutside / schedule_.cluster), earlier);
       Op *check = b.create(Assert, b.elementwise(Le, {total_, room}));
       if (schedule_.hasLoader())
-        ir::setRole(*check, Role::Loader); // Near products, ptxas would serialise them.
+        ir::setRole(*check, Role::Loader); // Near MMAs, ptxas would serialise them.
     }
     Value *limit = b.elementwise(Add, {earlier, total_});
     Op *loop = b.whileLoop(item);

@@ -107,7 +107,7 @@ private:
 
   static Phase next(Phase phase) { return static_cast<Phase>((phase + 1) % kPhases); }
 
-  /// Whether a sum goes on in the next iteration of a loop round the cycle. Then whether a product
+  /// Whether a sum goes on in the next iteration of a loop round the cycle. Then whether an MMA
   /// finds the buffer filled depends on that loop.
   bool addsToEarlierRound() const {
     llvm::SetVector<const Value *> needed;
@@ -177,7 +177,7 @@ private:
   bool mixed_ = false; ///< The buffer holds different tiles at different times.
 };
 
-/// From the math role's writes to the products that read them.
+/// From the math role's writes to the MMAs that read them.
 void handOperand(const Op &channel, const Users &users) {
   const Block &block = *users.writes.front()->parent();
   const auto [firstWrite, lastWrite] = extentIn(block, users.writes);
@@ -188,7 +188,7 @@ void handOperand(const Op &channel, const Users &users) {
   addStep(Builder::after(lastIssue), Release, channel);
 }
 
-/// A computed operand in shared memory. It keeps its room, since a product may read it at any time.
+/// A computed operand in shared memory. It keeps its room, since an MMA may read it at any time.
 struct SharedOperand {
   Op *alloc, *channel, *lastIssue;
 

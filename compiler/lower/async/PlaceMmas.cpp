@@ -1,11 +1,11 @@
-// Moves each product's result, and a left operand that is in registers, to tensor memory.
+// Moves each MMA's result, and a left operand that is in registers, to tensor memory.
 //
 //   %c = mma %a, %b, %acc   =>   tmem_write %t, %acc      unless %t holds it already
 //                                issue %a, %b, %t, %filled
-//                                %c = tmem_read %t        dropped if only products use it
+//                                %c = tmem_read %t        dropped if only MMAs use it
 //
-// A loop or branch that hands a sum on hands on only whether the buffer is filled: zeros are never
-// written before a product, which overwrites instead. Each read then sinks to its first use.
+// In place of a sum, a loop or branch passes on only whether its buffer is filled: zeros are never
+// written before an MMA, which overwrites instead. Each read then sinks to its first use.
 //
 // Needs: channels for the loads. Ensures: with tensor memory, no `mma` is left, and each buffer
 // there has a channel that `hand-over` gives its steps.
@@ -229,8 +229,8 @@ private:
   ir::ValueMap operands_;
 };
 
-/// A flag that every iteration sets follows from the iteration's number, so the math role need not
-/// loop.
+/// A flag that every iteration sets follows from the iteration number. The math role then need not
+/// run the loop to learn it.
 void solveFlags(Op &loop) {
   for (const Carried carried : Carried::all(loop)) {
     if (carried.result()->type != Type::scalar(ElementType::Bool) ||

@@ -28,7 +28,7 @@ void relayConditions(GridContext &grid) {
   const auto send = [&](Op &user, size_t index) {
     Value *condition = user.operand(index);
     if (!(origins.of(condition) & Origins::kData)) return;
-    // The math role is never further on than the loads that it has, so it never finds this full.
+    // The math role cannot overtake the loader, so it never has to wait for a slot of this ring.
     if (!buffer)
       buffer = declareRelay(grid, "running", Role::Math, Role::Loader, kMaxSpeculation + 1);
     Builder b(&user);

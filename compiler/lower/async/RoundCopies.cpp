@@ -4,7 +4,7 @@
 //   copy %x, ..., %slot {async}        copy %x, ..., %slot {async}
 //   %t = read %slot               =>   %t = bitcast (bitcast (read %slot) : u32) : tf32
 //
-// Needs: no product reads such a buffer by itself.
+// Needs: no MMA reads such a buffer by itself. Ensures: all `tf32` in registers is rounded.
 #include "lower/Lowerings.h"
 
 namespace tkc::passes {

@@ -109,8 +109,8 @@ bool shareBlock(const Ring &a, const Ring &b) {
 }
 
 bool canShare(const GridContext &grid, const Ring &earlier, const Ring &later) {
-  // What an item loads once should not wait behind other loads, unless it is a loop's peeled
-  // iteration.
+  // What an item loads once should not wait behind other loads. A tile of the same tensor as a
+  // loop's is an exception: it is taken to be a peeled iteration of that loop.
   const bool once[] = {earlier.channel->has(Attr::PerItem), later.channel->has(Attr::PerItem)};
   const bool peeled = once[0] != once[1] && !later.tensors.empty() &&
                       llvm::is_contained(earlier.tensors, later.tensors.front());

@@ -107,7 +107,7 @@ int64_t SharedMemoryPlan::placeScratch(Lives lives, int64_t base) {
     const int64_t size = ir::slotBytes(alloc->result());
     if (size <= kTinyBytes) tiny += size;
     if (size <= kTinyBytes && tiny <= kTinyBudget) life = {0, INT64_MAX};
-    // TMA or a product reads it after its last op.
+    // TMA or an MMA reads it after its last op.
     if (alloc->has(Attr::Outgoing) || alloc->has(Attr::ForIssuer)) life = {0, INT64_MAX};
     const Op *task = alloc->enclosing(OpKind::Task);
     int64_t at = roundUp(base, alloc->result()->type.sharedLayout->alignment());

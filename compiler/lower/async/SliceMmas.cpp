@@ -1,4 +1,4 @@
-// For a matrix instruction that reads only registers and is done when issued: cuts each product
+// For a matrix instruction that reads only registers and is done when issued: cuts each MMA
 // into steps along K, each reading its own fragments, so that no operand is ever held whole.
 //
 //   %c = mma %a, %b, %acc   =>   %c0 = mma (read %a [:, :16]), (read %b [:16]), %acc

@@ -28,7 +28,7 @@ public:
     for (auto [position, op] : llvm::enumerate(ops_)) positions_[op] = position;
     auto products =
         llvm::to_vector(llvm::make_filter_range(ops_, [](const Op *op) { return issues(*op); }));
-    // As many of the first as can go, if some product is left.
+    // As many of the first as can go, if some MMA is left.
     for (size_t count = std::min(products.size(), kMostAhead + 1); count-- > 1;)
       if (choose(llvm::ArrayRef(products).take_front(count), products[count])) return;
     point_ = nullptr;
@@ -117,7 +117,7 @@ private:
   llvm::SmallPtrSet<const Op *, 32> moved_;
   llvm::SmallVector<Op *>
       held_;            ///< The channels of which two iterations' slots are in use at once.
-  Op *point_ = nullptr; ///< Before which the next iteration's products go.
+  Op *point_ = nullptr; ///< Before which the next iteration's MMAs go.
 };
 
 } // namespace

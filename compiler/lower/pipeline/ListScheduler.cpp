@@ -39,7 +39,7 @@ bool sendsToTask(const Op &op) {
          });
 }
 
-/// Nothing moves past it, and no product runs across it.
+/// Nothing moves past it, and no MMA runs across it.
 bool isBoundary(const Op &op) {
   return op.has(ir::kTerminator) || (ir::isLoop(op) && !isScalarWork(op)) || op.is(Parallel) ||
          llvm::any_of(op.blocks(), [](const Block *block) { return containsOp(*block, Mma); });
@@ -106,7 +106,7 @@ private:
       }
   }
 
-  /// A carried operand's next value takes its registers, so it is made once the product is done.
+  /// A carried operand's next value takes its registers, so it is made once the MMA is done.
   void holdBackOverwrites() {
     if (!ir::isLoop(*block_.parent()) || !block_.back()->is(Yield)) return;
     for (const Carried carried : Carried::all(*block_.parent()))
@@ -128,7 +128,7 @@ private:
     });
   }
 
-  /// Whether a product takes over its accumulator's registers, which all else has read by now.
+  /// Whether an MMA takes over its accumulator's registers, which all else has read by now.
   bool addsInPlace(Op &product) const {
     const Value *accumulator = ir::MmaOp{product}.accumulator();
     return accumulator && fusion_.stored(accumulator) &&

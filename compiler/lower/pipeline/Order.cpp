@@ -56,7 +56,7 @@ void runIntoNextIteration(Op &loop, const Unfinished &left) {
 }
 
 /// Starts the small reads that follow a wait before it, since shared memory is slow to answer while
-/// products run.
+/// MMAs run.
 void readBeforeWaits(const Block &block) {
   constexpr int64_t kMostRegisters = 16;
   for (Op *await : block.snapshot()) {
@@ -85,7 +85,7 @@ void readBeforeWaits(const Block &block) {
   }
 }
 
-/// Whether its producer waits for no product, and so is usually iterations ahead.
+/// Whether its producer waits for no MMA, and so is usually iterations ahead.
 bool runsAhead(const Op &channel) {
   return ChannelOp{channel}.loads() || llvm::any_of(channel.result()->uses(), [](ir::Use use) {
            const Op *task = use.op->enclosing(Task);
@@ -94,7 +94,7 @@ bool runsAhead(const Op &channel) {
 }
 
 /// A wait is a loop, across which the assembler moves nothing. So the waits for slots that are
-/// likely to be full stand together, under the first product.
+/// likely to be full stand together, under the first MMA.
 void gatherReceives(const Block &block) {
   Op *anchor = nullptr;
   for (Op *op : block.snapshot()) {

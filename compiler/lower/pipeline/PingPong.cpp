@@ -25,7 +25,8 @@ std::vector<std::pair<Op *, Op *>> findBursts(const Block &body, const ir::Fusio
 
 Obstacle whyNoPingPong(const GridContext &grid, const Op &loop) {
   if (grid.groups() < 2) return "there is only one group of warps";
-  // Only what a late exit needs crosses with an iteration to spare, and far from the MMAs.
+  // An exchange makes the groups wait for each other. That for a late exit does no harm, since it
+  // is read an iteration after it is written.
   const Block &body = *loop.blocks().back();
   llvm::SmallPtrSet<const Op *, 2> relaxed;
   for (const Op *read : ir::collect(body, Read))

@@ -4,7 +4,7 @@
 //   %o = mma %q, %s       (task 0)   =>   %o = mma %q, (read %b)
 //
 // MMAs and some small loads have their tasks from the schedule; the rest follows its operands.
-// Work that comes from no product, or only from stretched ones, has no owner: each task
+// Work that comes from no MMA, or only from stretched ones, has no owner: each task
 // that needs it does it.
 //
 // Needs: a schedule. Ensures: each store names its task, and no tile in registers crosses tasks.
@@ -38,7 +38,7 @@ public:
       for (Op *op : ops_) changed |= trace(*op);
   }
 
-  /// Of a product or a write. A write follows its data.
+  /// Of an MMA or a write. A write follows its data.
   int64_t taskOf(const Op &op) const {
     if (given_.contains(&op) || op.is(Mma)) return given_.lookup(&op);
     const int64_t owner = ownerOf(op.operands().back());
@@ -145,7 +145,7 @@ private:
     return op.results().empty() || op.is(If) ? kNoTask : ownerOf(op.result());
   }
 
-  /// The dim that a product wants contiguous, or -1. Whole panels of 16-bit operands may lie either
+  /// The dim that an MMA wants contiguous, or -1. Whole panels of 16-bit operands may lie either
   /// way.
   static int innerFor(Op &op, size_t index) {
     if (!op.is(Mma) || index >= ir::MmaOp::kAccumulator) return -1;

@@ -82,7 +82,7 @@ public:
                              (!op.is(Insert) && forward(op, from) == *to.layout))
       return;
 
-    // A product's result that is only stored goes this way so that the store is fast.
+    // An MMA's result that is only stored goes this way so that the store is fast.
     const bool stored =
         op.is(Convert) && grid_.schedule.multiplies() &&
         llvm::all_of(op.result()->uses(), [](ir::Use use) { return use.op->is(Store); });

@@ -1,6 +1,6 @@
 // Gives every tile a layout, and each op its operands in the layouts that it needs.
 //
-// Where two disagree, a free tile is rebuilt, an operand of a product goes to shared memory, and
+// Where two disagree, a free tile is rebuilt, an operand of an MMA goes to shared memory, and
 // anything else gets a `convert`. Padding is masked before a reduction.
 //
 // Needs: tiled MMAs. Ensures: every tile has a layout.

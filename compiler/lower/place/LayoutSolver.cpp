@@ -208,7 +208,7 @@ LayoutSolver::LayoutSolver(const GridContext &grid) : grid_(grid), classes_(grid
   std::ranges::stable_sort(ops,
                            [](const Op *a, const Op *b) { return loopDepth(a) > loopDepth(b); });
 
-  // Every result is fixed before any spreads, so that no class loses its own product's layout.
+  // Every result is fixed before any spreads, so that no class loses its own MMA's layout.
   llvm::SmallVector<const Op *> first;
   for (Op *op : ops)
     if (op->is(Mma) && !isSet(op->result())) {

@@ -1,4 +1,4 @@
-// Applies the schedule to each product, and gives a home to the tiles that live in shared memory.
+// Applies the schedule to each MMA, and gives a home to the tiles that live in shared memory.
 //
 //   %a = load ... : bf16[128, 64]           %s = load ... : shared<bf16[128, 64]>
 //   %c = mma %a, %b                   =>    %c = mma %s, %b {tiling}

@@ -15,7 +15,7 @@ struct Contact {
   bool thisIteration = true;  ///< Its indices still have the values that it used.
   int64_t begin = 0, end = 0; ///< Bytes of shared memory.
   bool writes = false;
-  bool lasts = true; ///< What a ring is filled with is ordered by its own wait.
+  bool lasts = true; ///< False for an acquire: the ring's own wait orders what it fills.
 
   bool operator==(const Contact &) const = default;
 };
