@@ -81,8 +81,9 @@ private:
   void describe(const StoredTensor &tensor) {
     add(std::ssize(tensor.shape) << 16 | int64_t(tensor.element) << 8 | tensor.readOnly << 5 |
         (tensor.address == 0) << 4 | int64_t(tensor.address % 16));
-    words_.append(tensor.shape);
-    words_.append(tensor.strides);
+    // For so few words, a loop is quicker than `append`, which calls `memcpy`.
+    for (const int64_t extent : tensor.shape) add(extent);
+    for (const int64_t stride : tensor.strides) add(stride);
   }
 
   llvm::SmallVector<int64_t, 160> words_;

@@ -169,7 +169,7 @@ llvm::Error PreparedCall::run(llvm::ArrayRef<uint64_t> buffers, Surroundings sur
   if (mayOverlap(buffers) &&
       !interp::checkTensors(*kernel_, binding_, tensorsAt(buffers), diagnostics))
     return diagnosed(ExitStatus::Usage);
-  if (gpu_) return gpu_->run(recording_, buffers, surroundings.stream, surroundings.pool);
+  if (gpu_) return queue(buffers, surroundings);
 
   const Target &target = targetOffGpu(executor_);
   if (executor_.kind == Executor::Kind::Simulator)

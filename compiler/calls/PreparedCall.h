@@ -43,6 +43,11 @@ public:
   llvm::ArrayRef<Allocation> settle(Surroundings &surroundings) const;
   llvm::Error run(llvm::ArrayRef<uint64_t> buffers, Surroundings surroundings,
                   Diagnostics &diagnostics) const;
+  /// Whether `run` has nothing to check, say or wait for, so that `queue` does all of it.
+  bool onlyQueues(llvm::ArrayRef<uint64_t> buffers) const { return gpu_ && !mayOverlap(buffers); }
+  llvm::Error queue(llvm::ArrayRef<uint64_t> buffers, Surroundings surroundings) const {
+    return gpu_->run(recording_, buffers, surroundings.stream, surroundings.pool);
+  }
 
 private:
   /// The bytes that a given tensor spans, from its address.

@@ -14,7 +14,7 @@ import numpy as np
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-_DLPACK_CUDA = 2
+_DLPACK_CUDA, _DLPACK_BFLOAT = 2, 4
 current = threading.local()
 allocations: list[tuple[int, tuple[int, ...]]] = []
 
@@ -27,7 +27,10 @@ class ndarray:
         return _DLPACK_CUDA, self.card
 
     def __dlpack__(self, stream: int) -> object:
-        capsule = self.array.__dlpack__()
+        is_bf16 = self.array.dtype.name == "bfloat16"  # NumPy's DLPack does not know it.
+        capsule = (self.array.view("u2") if is_bf16 else self.array).__dlpack__()
+        if is_bf16:
+            ctypes.c_uint8.from_address(_capsule_pointer(capsule, b"dltensor") + 20).value = _DLPACK_BFLOAT
         device = (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, b"dltensor") + 8)
         device[:] = [_DLPACK_CUDA, self.card]
         return capsule

@@ -84,6 +84,19 @@ print("zeros", np.unique(results[3].array).tolist())
     assert "threads=256" in fill and "early" not in fill + first and "early" in second
 
 
+def test_a_tensor_map_is_encoded_again_only_for_another_tensor(run, source_dir):
+    output = run(f"""
+import ml_dtypes
+matmul = tkc.load({str(source_dir / "samples/matmul.tk")!r}).matmul
+whole, b, c = np.split(np.ones((3328, 64), ml_dtypes.bfloat16), [1024, 1280])
+for a in whole[:512], whole[:512], whole[512:], whole[::2]:
+    print("call", file=sys.stderr, flush=True)
+    matmul(cupy.ndarray(a, 0), cupy.ndarray(b, 0), c=cupy.ndarray(c.reshape(512, 256), 0))
+""")
+    calls = [re.findall(r"map of 64 by 512, stride (\d+)", each) for each in output.split("call\n")[1:]]
+    assert calls == [["128"], [], ["128"], ["256"]]
+
+
 @pytest.mark.parametrize("capturing", [0, 1])
 def test_a_small_workspace_is_allocated_only_for_a_graph(run, capturing):
     output = run("kernels.two_steps(ones(0, 8), 2); print(cupy.allocations)", MOCK_CAPTURING=capturing)

@@ -14,6 +14,16 @@ namespace {
 /// As floats of any width, these bytes are NaN.
 constexpr uint8_t kJunk = 0xFF;
 
+/// How many encoded tensor maps each thread keeps, at a third of a KiB each. It is a prime, so
+/// that aligned addresses spread over all the places.
+constexpr size_t kRecentMaps = 251;
+
+auto fieldsOf(const tk::MapDescription &map) {
+  const auto &[element, rank, address, extents, strides, box, steps, swizzle, footprint] = map;
+  return std::tuple(address, element, rank, llvm::ArrayRef(extents), llvm::ArrayRef(strides),
+                    llvm::ArrayRef(box), llvm::ArrayRef(steps), swizzle, footprint);
+}
+
 /// One launch, as the driver wants it.
 struct Configuration {
   CUlaunchAttribute attributes[2] = {};
@@ -226,8 +236,22 @@ llvm::Error Gpu::setBytes(uint64_t address, uint8_t byte, size_t bytes, CUstream
 }
 
 llvm::Error Gpu::encode(const tk::MapDescription &map, CUtensorMap &encoded) {
-  return driver_.check(encode_map(driver_.encodeTensorMap, card_.capability, map, encoded),
-                       "the driver refuses a tensor map");
+  // A map follows from its description alone, and a program's loop meets the same tensors again.
+  struct Known {
+    int capability = 0;
+    tk::MapDescription map;
+    CUtensorMap encoded;
+  };
+  thread_local std::vector<Known> recent(kRecentMaps);
+  // A tensor may have several maps, whose boxes differ.
+  Known &known = recent[(map.address / 16 + map.box[1]) % kRecentMaps];
+  if (known.capability == card_.capability && fieldsOf(known.map) == fieldsOf(map)) {
+    encoded = known.encoded;
+    return llvm::Error::success();
+  }
+  const CUresult status = encode_map(driver_.encodeTensorMap, card_.capability, map, encoded);
+  if (status == CUDA_SUCCESS) known = {card_.capability, map, encoded};
+  return driver_.check(status, "the driver refuses a tensor map");
 }
 
 llvm::Error Gpu::launch(const Function &function, unsigned ctas, bool early,

@@ -59,7 +59,7 @@ bool Arguments::read(PyObject *positional, PyObject *named) {
   call.arguments.resize(values.size());
   if (!placePositional(positional)) return false;
   PyObject *name = nullptr, *value = nullptr;
-  for (Py_ssize_t position = 0; PyDict_Next(named, &position, &name, &value);)
+  for (Py_ssize_t position = 0; named && PyDict_Next(named, &position, &name, &value);)
     if (!placeNamed(name, value)) return false;
   llvm::sort(call.settings);
 
@@ -132,7 +132,7 @@ bool Arguments::noteWrites() const {
 bool Arguments::passes(PyObject *value, const Library &owner) {
   if (screening_ == Screening::None || !owner.tracksTensors()) return true;
   if (!marks_) marks_ = owner.marks(screening_);
-  return owner.isPlain(value, marks_.get());
+  return marks_ && owner.isPlain(value, marks_);
 }
 
 bool Arguments::readScalar(size_t index) {
@@ -162,7 +162,8 @@ bool Arguments::readTensor(PyObject *value, const Parameter &parameter,
   if (!library) library = own;
   borrowed |= own != library || !own->hasStreams();
   int place = kHost;
-  if (!library->read(value, parameter, tensor, place, keepAlive_.emplace_back())) return false;
+  if (!library->read(value, *own, parameter, tensor, place, keepAlive_.emplace_back()))
+    return false;
   if (own->tracksTensors()) {
     // PyTorch keeps no memory for a tensor that it knows to be all zeros, and its table of
     // functions cannot describe one that a transform has wrapped. Both are cheaper to notice here

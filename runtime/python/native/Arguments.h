@@ -30,8 +30,8 @@ public:
   Arguments(const calls::Callable &callable, const Keywords &keywords, Screening screening)
       : signature_(callable.signature()), keywords_(keywords), screening_(screening) {}
 
-  /// From a tuple and a dictionary, which must outlive this. It leaves the executor as it is.
-  /// False with no exception set means that the call is screened out.
+  /// From a tuple and a dictionary or null, which must outlive this. It leaves the executor as it
+  /// is. False with no exception set means that the call is screened out.
   bool read(PyObject *positional, PyObject *named);
   /// Tells the library of the given tensors that the kernel will write, so that autograd knows.
   bool noteWrites() const;
@@ -58,7 +58,7 @@ private:
   const check::Signature &signature_;
   const Keywords &keywords_;
   Screening screening_;
-  Object marks_;
+  PyObject *marks_ = nullptr;
   /// The library that tracks some of the tensors, and those of them that are written.
   const Library *tracker_ = nullptr;
   llvm::SmallVector<PyObject *, 4> written_;

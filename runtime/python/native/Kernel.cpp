@@ -23,7 +23,9 @@ bool allocate(const Arguments &arguments, PyObject *allocator, Object &made, uin
   calls::StoredTensor tensor;
   int ordinal = kHost;
   Object keepAlive;
-  if (!made || !arguments.library->read(made.get(), kResult, tensor, ordinal, keepAlive))
+  const Library *owner = made ? Library::of(made.get()) : nullptr;
+  if (!owner) return !PyErr_Occurred() && refuse({}, "the tensors' library allocated no tensor");
+  if (!arguments.library->read(made.get(), *owner, kResult, tensor, ordinal, keepAlive))
     return false;
   address = tensor.address;
   // As under a mode of PyTorch's that fakes its tensors.
@@ -31,6 +33,22 @@ bool allocate(const Arguments &arguments, PyObject *allocator, Object &made, uin
       (product(tensor.shape) > 0 && (address == 0 || address % 16 != 0)))
     return refuse({}, "the tensors' library did not allocate aligned memory on their device");
   return true;
+}
+
+bool run(const PreparedCall &prepared, llvm::ArrayRef<uint64_t> buffers,
+         PreparedCall::Surroundings surroundings) {
+  if (prepared.onlyQueues(buffers)) {
+    // A launch waits if the driver's queue is full, so other threads must be able to run.
+    llvm::Error outcome = [&] {
+      const Unlocked unlocked(Unlocked::Holds::Nothing);
+      return prepared.queue(buffers, surroundings);
+    }();
+    return !outcome || report(std::move(outcome), {}, Stage::Running);
+  }
+  Diagnostics diagnostics;
+  llvm::Error outcome = withoutInterpreterLock(
+      [&] { return prepared.run(buffers, surroundings, diagnostics); }, Unlocked::Holds::Nothing);
+  return report(std::move(outcome), diagnostics, Stage::Running);
 }
 
 } // namespace
@@ -76,7 +94,11 @@ bool Kernel::choosePlace(Arguments &arguments, PreparedCall::Surroundings &surro
 std::shared_ptr<const Kernel::Entry> Kernel::entryFor(const Arguments &arguments) {
   calls::CallKey key(arguments.call);
   key.add(std::bit_cast<int64_t>(arguments.library));
-  if (const auto known = entries_.find(key.bytes()); known != entries_.end()) return known->second;
+  if (latest_ && latest_->getKey() == key.bytes()) return latest_->second;
+  if (const auto known = entries_.find(key.bytes()); known != entries_.end()) {
+    latest_ = &*known;
+    return known->second;
+  }
 
   Diagnostics diagnostics;
   llvm::Expected<PreparedCall> prepared =
@@ -87,8 +109,13 @@ std::shared_ptr<const Kernel::Entry> Kernel::entryFor(const Arguments &arguments
     if (!entry->allocators.emplace_back(
             arguments.library->allocator(allocation.element, allocation.shape, arguments.ordinal)))
       return nullptr;
-  if (entries_.size() >= kMostEntries) entries_.clear();
+  if (entries_.size() >= kMostEntries) forgetEntries();
   return entries_[key.bytes()] = std::move(entry);
+}
+
+void Kernel::forgetEntries() {
+  latest_ = nullptr;
+  entries_.clear();
 }
 
 Object Kernel::call(PyObject *positional, PyObject *named, Screening screening) {
@@ -113,10 +140,7 @@ Object Kernel::call(PyObject *positional, PyObject *named, Screening screening) 
       arguments.values[prepared.sources()[allocation.buffer]] = made.back().get();
   }
 
-  Diagnostics diagnostics;
-  llvm::Error outcome = withoutInterpreterLock(
-      [&] { return prepared.run(buffers, surroundings, diagnostics); }, Unlocked::Holds::Nothing);
-  if (!report(std::move(outcome), diagnostics, Stage::Running)) return {};
+  if (!run(prepared, buffers, surroundings)) return {};
   if (arguments.borrowed && arguments.ordinal != kHost &&
       !arguments.library->synchronize(arguments.ordinal))
     return {};
@@ -138,7 +162,7 @@ Object Kernel::tune(PyObject *positional, PyObject *named, tune::TuneOptions opt
   Diagnostics diagnostics;
   llvm::Expected<tune::TuneReport> outcome = withoutInterpreterLock(
       [&] { return callable_.tune(arguments.call, std::move(options), diagnostics); });
-  entries_.clear();
+  forgetEntries();
   if (!report(outcome.takeError(), diagnostics, Stage::Compiling)) return {};
   return toPython(outcome->entry->json());
 }

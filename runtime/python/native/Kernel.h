@@ -40,12 +40,15 @@ private:
   bool choosePlace(Arguments &arguments, calls::PreparedCall::Surroundings &surroundings) const;
   const ir::Kernel *instantiate(PyObject *tensors, PyObject *settings, int ordinal);
   std::shared_ptr<const Entry> entryFor(const Arguments &arguments);
+  void forgetEntries();
   Object results(const Arguments &arguments) const;
 
   calls::Callable callable_;
   Keywords keywords_;
   const Target *target_;
   llvm::StringMap<std::shared_ptr<const Entry>> entries_;
+  /// The entry of the latest call, or null. Comparing a key with its key is quicker than hashing.
+  const decltype(entries_)::value_type *latest_ = nullptr;
 };
 
 /// By a name such as "sm_90a".

@@ -83,7 +83,25 @@ bool readHostArray(PyObject *fields, PyObject *value, const Parameter &parameter
   return readIntegers(shape, tensor.shape) && readIntegers(strides, tensor.strides);
 }
 
+/// `mark` is a function, or an attribute's descriptor, which spares the search for its name.
+Object askOf(PyObject *value, PyObject *mark) {
+  static const auto get =
+      reinterpret_cast<descrgetfunc>(PyType_GetSlot(&PyGetSetDescr_Type, Py_tp_descr_get));
+  return Object(Py_IS_TYPE(mark, &PyGetSetDescr_Type)
+                    ? get(mark, value, nullptr)
+                    : PyObject_CallFunctionObjArgs(mark, value, nullptr));
+}
+
 } // namespace
+
+bool areIdle(PyObject *probes) {
+  for (Py_ssize_t i = 0, count = PyTuple_Size(probes); i < count; ++i) {
+    PyObject *probe = PyTuple_GetItem(probes, i);
+    const Object answer(PyObject_CallNoArgs(PyTuple_GetItem(probe, 0)));
+    if (answer.get() != PyTuple_GetItem(probe, 1)) return false;
+  }
+  return true;
+}
 
 bool readIntegers(PyObject *tuple, Ints &integers) {
   for (Py_ssize_t i = 0, count = PyTuple_Size(tuple); i < count; ++i)
@@ -104,14 +122,17 @@ const Library *Library::of(PyObject *value) {
   if (!hasStreams) return nullptr;
   Library &library = byObject[object.get()];
   library.hasStreams_ = hasStreams.get() == Py_True;
-  if (!library.object_ && PyObject_HasAttrString(object.get(), "marks")) {
+  if (!library.object_ && PyObject_HasAttrString(object.get(), "note_writes")) {
     PyObject *types = PyObject_GetAttrString(object.get(), "plain_types");
     if (!types) return nullptr;
     for (Py_ssize_t i = 0, count = PyTuple_Size(types); i < count; ++i)
       library.plainTypes_.push_back(PyTuple_GetItem(types, i));
     for (const auto &[field, name] : {std::pair(&library.lazyMarks_, "lazy_marks"),
-                                      {&library.noteWrites_, "note_writes"},
-                                      {&library.marks_, "marks"}})
+                                      {&library.recordingMarks_, "recording_marks"},
+                                      {&library.probes_, "probes"},
+                                      {&library.isWatched_, "is_watched"},
+                                      {&library.isRecording_, "is_recording"},
+                                      {&library.noteWrites_, "note_writes"}})
       if (*field = PyObject_GetAttrString(object.get(), name); !*field) return nullptr;
   }
   library.object_ = object.release();
@@ -126,9 +147,9 @@ const Library *Library::of(PyObject *value) {
   return byType[Py_TYPE(value)] = &library;
 }
 
-bool Library::read(PyObject *value, const Parameter &parameter, calls::StoredTensor &tensor,
-                   int &ordinal, Object &keepAlive) const {
-  if (exchange_ && of(value) == this) {
+bool Library::read(PyObject *value, const Library &owner, const Parameter &parameter,
+                   calls::StoredTensor &tensor, int &ordinal, Object &keepAlive) const {
+  if (exchange_ && &owner == this) {
     DLTensor described;
     if (exchange_->dltensor_from_py_object_no_sync(value, &described) == 0)
       return readDLPack(described, value, parameter, tensor, ordinal);
@@ -157,17 +178,20 @@ bool Library::read(PyObject *value, const Parameter &parameter, calls::StoredTen
   return readDLPack(versioned->dl_tensor, value, parameter, tensor, ordinal);
 }
 
-Object Library::marks(Screening screening) const {
-  return screening == Screening::All ? Object(PyObject_CallNoArgs(marks_))
-                                     : Object::borrow(lazyMarks_);
+PyObject *Library::marks(Screening screening) const {
+  if (screening != Screening::All) return lazyMarks_;
+  if (!areIdle(probes_) &&
+      (PyErr_Occurred() || Object(PyObject_CallNoArgs(isWatched_)).get() != Py_False))
+    return nullptr;
+  const Object records(PyObject_CallNoArgs(isRecording_));
+  return !records ? nullptr : records.get() == Py_True ? recordingMarks_ : lazyMarks_;
 }
 
 bool Library::isPlain(PyObject *value, PyObject *marks) const {
   auto *type = reinterpret_cast<PyObject *>(Py_TYPE(value));
-  if (!marks || marks == Py_None || !llvm::is_contained(plainTypes_, type)) return false;
+  if (!llvm::is_contained(plainTypes_, type)) return false;
   for (Py_ssize_t i = 0, count = PyTuple_Size(marks); i < count; ++i) {
-    const Object marked(PyObject_CallFunctionObjArgs(PyTuple_GetItem(marks, i), value, nullptr));
-    if (marked.get() != Py_False) return false;
+    if (askOf(value, PyTuple_GetItem(marks, i)).get() != Py_False) return false;
   }
   return true;
 }

@@ -27,14 +27,15 @@ public:
   /// Null, and with no exception set, if `value` is no tensor.
   static const Library *of(PyObject *value);
 
-  /// Reads a tensor of any library, for use on this one's current stream. The address is good while
+  /// Reads a tensor of `owner`, for use on this library's current stream. The address is good while
   /// `value` and `keepAlive` last. Messages speak of `parameter`.
-  bool read(PyObject *value, const check::Signature::Parameter &parameter,
+  bool read(PyObject *value, const Library &owner, const check::Signature::Parameter &parameter,
             calls::StoredTensor &tensor, int &ordinal, Object &keepAlive) const;
-  /// A tuple of functions, which say of a tensor that it is to be screened out; or None if all are.
-  Object marks(Screening screening) const;
+  /// A tuple of functions and attributes, which say of a tensor that it is to be screened out; or
+  /// null if all are, and after an exception. It lasts as long as the library.
+  PyObject *marks(Screening screening) const;
   /// Whether the library has anything to screen for, and wants to hear of writes.
-  bool tracksTensors() const { return marks_ != nullptr; }
+  bool tracksTensors() const { return noteWrites_ != nullptr; }
   /// False too after an exception.
   bool isPlain(PyObject *value, PyObject *marks) const;
   /// Tells the library that a tuple of its tensors is about to change.
@@ -53,10 +54,14 @@ private:
   bool hasStreams_ = true;
   PyObject *object_ = nullptr;
   // Its attributes of these names. Null if it does not track its tensors.
-  PyObject *marks_ = nullptr, *lazyMarks_ = nullptr, *noteWrites_ = nullptr;
+  PyObject *probes_ = nullptr, *isWatched_ = nullptr, *isRecording_ = nullptr;
+  PyObject *lazyMarks_ = nullptr, *recordingMarks_ = nullptr, *noteWrites_ = nullptr;
   llvm::SmallVector<PyObject *, 2> plainTypes_;
   const DLPackExchangeAPI *exchange_ = nullptr;
 };
+
+/// For a tuple of pairs: whether each function gives the very object that is paired with it.
+bool areIdle(PyObject *probes);
 
 /// Reads a tuple of integers.
 bool readIntegers(PyObject *tuple, Ints &integers);

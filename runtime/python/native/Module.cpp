@@ -8,6 +8,8 @@
 #include "toolchain/Embedded.h"
 #include "toolchain/Toolkit.h"
 
+#include <structmember.h>
+
 namespace tkc::python {
 namespace {
 
@@ -97,6 +99,34 @@ PyObject *call(PyObject *, PyObject *const *arguments, Py_ssize_t count) {
   return kernel ? kernel->call(arguments[1], arguments[2], screening).release() : nullptr;
 }
 
+/// An instance of `Callable`, the base of `tkc.Kernel`. With a `__call__` written in Python,
+/// getting here would take a sixth of a warm call.
+struct CallableObject {
+  PyObject header;
+  PyObject *handle;
+};
+
+PyObject *callObject(PyObject *self, PyObject *positional, PyObject *named) {
+  const Object handle = Object::borrow(reinterpret_cast<CallableObject *>(self)->handle);
+  Kernel *kernel = unwrap(handle.get());
+  Object output = kernel ? kernel->call(positional, named, Screening::All) : Object();
+  if (output.get() != Py_NotImplemented) return output.release();
+  return callMethod(self, "_call_in_sight", positional,
+                    named ? Object::borrow(named) : Object(PyDict_New()))
+      .release();
+}
+
+void destroyObject(PyObject *self) {
+  const Object handle(reinterpret_cast<CallableObject *>(self)->handle);
+  const Object type(reinterpret_cast<PyObject *>(Py_TYPE(self)));
+  reinterpret_cast<freefunc>(PyType_GetSlot(Py_TYPE(self), Py_tp_free))(self);
+}
+
+PyObject *allIdle(PyObject *, PyObject *probes) {
+  const bool idle = areIdle(probes);
+  return PyErr_Occurred() ? nullptr : toPython(idle).release();
+}
+
 PyObject *tune(PyObject *, PyObject *arguments) {
   PyObject *capsule = nullptr, *positional = nullptr, *named = nullptr;
   int schedules = 0;
@@ -169,9 +199,9 @@ template <Screening screening> PyMethodDef callingMethod(const char *name) {
 
 PyMethodDef methods[] = {
     method<openProgram>("open", METH_VARARGS),
-    callingMethod<Screening::All>("call_if_plain"),
     callingMethod<Screening::Values>("call_if_stored"),
     callingMethod<Screening::None>("call"),
+    method<allIdle>("are_idle", METH_O),
     method<tune>("tune", METH_VARARGS),
     method<signature>("signature", METH_O),
     method<describeCall<&Kernel::impliedValues>>("implied_values", METH_VARARGS),
@@ -182,6 +212,15 @@ PyMethodDef methods[] = {
     method<perform<Unlocked::afterForkInParent>>("after_fork_in_parent", METH_NOARGS),
     method<perform<Unlocked::afterForkInChild>>("after_fork_in_child", METH_NOARGS),
     {}};
+
+PyMemberDef members[] = {{"_handle", T_OBJECT_EX, offsetof(CallableObject, handle)}, {}};
+PyType_Slot slots[] = {
+    {Py_tp_call, reinterpret_cast<void *>(guarded<callObject, PyObject *, PyObject *>)},
+    {Py_tp_dealloc, reinterpret_cast<void *>(destroyObject)},
+    {Py_tp_members, members},
+    {}};
+PyType_Spec callableType = {"tkc._native.Callable", sizeof(CallableObject), 0,
+                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
 
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tkc._native", nullptr, -1, methods};
 
@@ -198,7 +237,9 @@ PyMODINIT_FUNC PyInit__native() {
                         .simulator = "CPU tensors under `tkc.simulate()`",
                         .interpreter = "CPU tensors"};
   tkc::python::Object module(PyModule_Create(&tkc::python::definition));
-  if (!module || PyModule_AddStringConstant(module.get(), "version", TKC_VERSION) != 0)
+  const tkc::python::Object type(module ? PyType_FromSpec(&tkc::python::callableType) : nullptr);
+  if (!type || PyModule_AddObjectRef(module.get(), "Callable", type.get()) != 0 ||
+      PyModule_AddStringConstant(module.get(), "version", TKC_VERSION) != 0)
     return nullptr;
   return module.release();
 }

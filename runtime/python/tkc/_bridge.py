@@ -56,8 +56,11 @@ def fail(stage: str, fields: Sequence[tuple[Any, ...]]) -> NoReturn:
 
 
 def warn(fields: Sequence[tuple[Any, ...]]) -> None:
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tkc."):  # Find the user's line.
+        frame, level = frame.f_back, level + 1
     for diagnostic in _diagnostics(fields):
-        warnings.warn(str(diagnostic), KernelWarning, stacklevel=3)
+        warnings.warn(str(diagnostic), KernelWarning, stacklevel=level)
 
 
 def spell(value: object) -> str:

@@ -37,10 +37,15 @@ class _Origin(NamedTuple):
     files: tuple[_native.File, ...] | None = None  # All that loading read, which a pickle takes along.
 
 
-class Kernel:
-    """One kernel of a program. It is compiled for each set of constants when that is first called."""
+class Kernel(_native.Callable):
+    """One kernel of a program. It is compiled for each set of constants when that is first called.
 
-    __slots__ = ("_handle", "_operators", "_origin", "signature")
+    A call runs the kernel where its tensors are, and gives its result, or a tuple of several. A keyword names
+    a parameter, a constant, a `tune` choice, an extent, or a result to write in place. `device` says where a
+    kernel that takes no tensor runs.
+    """
+
+    __slots__ = ("_operators", "_origin", "signature")
 
     def __init__(self, handle: _native.Handle, origin: _Origin) -> None:
         name, declared, constants, tuned, extents = _native.signature(handle)
@@ -52,18 +57,10 @@ class Kernel:
         self._handle, self._origin = handle, origin
         self._operators: dict[tuple[str, ...], Operator] = {}  # For the calls that PyTorch has to see.
 
-    def __call__(self, /, *arguments: object, **keywords: object) -> Any:
-        """Runs the kernel where its tensors are, and gives its result, or a tuple of several.
+    def _call_in_sight(self, arguments: tuple[object, ...], keywords: dict[str, object]) -> Any:
+        from . import _plain_calls  # It imports PyTorch.
 
-        A keyword names a parameter, a constant, a `tune` choice, an extent, or a result to write in place.
-        `device` says where a kernel that takes no tensor runs.
-        """
-        output = _native.call_if_plain(self._handle, arguments, keywords)
-        if output is NotImplemented:
-            from . import _plain_calls  # It imports PyTorch.
-
-            return _plain_calls.call_in_sight(self, arguments, keywords)
-        return output
+        return _plain_calls.call_in_sight(self, arguments, keywords)
 
     def _launch(self, /, *arguments: object, **keywords: object) -> Any:
         """The call within an operator, which has told PyTorch all that it needs to know."""

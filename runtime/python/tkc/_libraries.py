@@ -84,7 +84,7 @@ def torch_dtype(element: str) -> Any:
 class Library(abc.ABC):
     """That of a call's first tensor gives the stream, the results and the workspace.
 
-    One that tracks its tensors also has `marks`, `lazy_marks`, `plain_types` and `note_writes`.
+    One that tracks its tensors also has `note_writes`, and the attributes that `PyTorch` screens calls with.
     """
 
     exchange: object = None  # DLPack's table of C functions, with which a call runs no Python.
@@ -131,7 +131,9 @@ class PyTorch(Library):
         from . import _screening
 
         self.torch = torch
-        self.marks, self.lazy_marks = _screening.marks, _screening.LAZY_MARKS
+        self.probes, self.is_watched = _screening.PROBES, _screening.is_watched
+        self.is_recording = torch.is_grad_enabled
+        self.lazy_marks, self.recording_marks = _screening.LAZY_MARKS, _screening.RECORDING_MARKS
         self.plain_types = _screening.PLAIN_TYPES
         # `torch.autograd.graph.increment_version` only wraps this, at three times the cost.
         self.note_writes = torch._C._increment_version
@@ -152,6 +154,8 @@ class PyTorch(Library):
             return empty
         quick, current = self.empty_on_current, self.torch._C._cuda_getDevice
         strides = _contiguous_strides(shape)
+        if current() == ordinal and self.torch.cuda.device_count() == 1:  # No other can become current.
+            return functools.partial(quick, shape, strides, dtype)
         return lambda: quick(shape, strides, dtype) if current() == ordinal else empty()
 
     def stream(self, ordinal: int) -> int:

@@ -7,6 +7,12 @@ Described = tuple[tuple[str, tuple[int, ...]] | None, ...]  # Each parameter's e
 
 version: str
 
+class Callable:
+    """It launches a plain call itself, and hands any other to its subclass's `_call_in_sight`."""
+
+    _handle: Handle
+    def __call__(self, /, *arguments: object, **keywords: object) -> Any: ...
+
 def open(
     path: bytes,
     text: str | None,
@@ -19,9 +25,9 @@ def open(
 ) -> tuple[tuple[Handle, ...], tuple[File, ...]]: ...
 def call(kernel: Handle, positional: tuple[object, ...], named: dict[str, object], /) -> Any: ...
 
-# These two give `NotImplemented`, and do nothing, for a call that they screen out.
+# It gives `NotImplemented`, and does nothing, for a call with a lazy tensor.
 def call_if_stored(kernel: Handle, positional: tuple[object, ...], named: dict[str, object], /) -> Any: ...
-def call_if_plain(kernel: Handle, positional: tuple[object, ...], named: dict[str, object], /) -> Any: ...
+def are_idle(probes: tuple[tuple[object, object], ...], /) -> bool: ...
 def tune(
     kernel: Handle,
     positional: tuple[object, ...],

@@ -5,48 +5,45 @@ Every launch runs some of this. The functions name no module, which keeps `torch
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable
+import functools
 
 import torch
-from torch import Tensor, is_grad_enabled
+from torch import Tensor
 from torch._C import _is_torch_function_mode_enabled, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
-Marks = tuple[Callable[[Tensor], bool], ...]
+from ._native import are_idle
+
+# A call is not plain if one of these functions or attributes is true of one of its tensors.
+Marks = tuple[object, ...]
 
 PLAIN_TYPES = Tensor, torch.nn.Parameter
 # The conjugate bit needs no mark: it only changes complex numbers, which no kernel takes.
 LAZY_MARKS: Marks = (Tensor.is_neg,)
 # A tensor that outlives `torch.func.vjp`, as those of its backward pass do, hides whether it requires grad.
 is_wrapped = torch._C._functorch.is_gradtrackingtensor
-_RECORDING_MARKS: Marks = (*LAZY_MARKS, operator.attrgetter("requires_grad"))
+RECORDING_MARKS: Marks = (*LAZY_MARKS, Tensor.requires_grad)
 if not hasattr(Tensor, "__dlpack_c_exchange_api__"):  # With that, reading a tensor shows it for free.
-    _RECORDING_MARKS += (is_wrapped,)
+    RECORDING_MARKS += (is_wrapped,)
 _FORWARD_MODE = vars(forward_ad)
 is_transforming = torch._C._are_functorch_transforms_active
 
-
-def marks() -> Marks | None:
-    """A call is plain if none of these is true of any of its tensors.
-
-    With None, no call is: a mode, a function transform, the TorchScript tracer or forward mode is active.
-    """
-    if (
-        _len_torch_dispatch_stack()
-        or is_transforming()
-        or _is_tracing()
-        or _FORWARD_MODE["_current_level"] >= 0
-        or (_is_torch_function_mode_enabled() and _has_function_mode())
-    ):
-        return None
-    return _RECORDING_MARKS if is_grad_enabled() else LAZY_MARKS
+# Each function, and the object that it gives while there is nothing to see. None of them runs any Python.
+_WATCHERS = (
+    (_len_torch_dispatch_stack, 0),
+    (is_transforming, False),
+    (_is_tracing, False),
+    (functools.partial(_FORWARD_MODE.get, "_current_level"), -1),
+)
+# While these are idle, a launch need not ask `is_watched`.
+PROBES = (*_WATCHERS, (_is_torch_function_mode_enabled, False))
 
 
 def is_watched() -> bool:
-    return marks() is None
+    """Whether a mode, a function transform, the TorchScript tracer or forward mode has to see every call."""
+    return not are_idle(_WATCHERS) or (_is_torch_function_mode_enabled() and _has_function_mode())
 
 
 def _has_function_mode() -> bool:
