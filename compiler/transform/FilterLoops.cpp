@@ -84,21 +84,32 @@ public:
 private:
   Block &work() const { return branch_->body(!workIfTrue_); }
 
-  /// The first iteration from `start` on that takes the branch; or the trip count.
+  Value *isSkipped(Builder &b, Value *position) const {
+    ir::ValueMap map = {{iteration_, position}};
+    test_->cloneFor(b, map);
+    Value *condition = map.at(branch_->operand(0));
+    return workIfTrue_ ? b.elementwise(Not, condition) : condition;
+  }
+
+  static Value *stepIf(Builder &b, Value *position, Value *skips) {
+    return b.elementwise(Add, {position, b.cast(skips, position->type.element)});
+  }
+
+  /// The first iteration from `start` on that takes the branch; or the trip count. The first test
+  /// stands outside the loop, so that what it loads can be on its way under other work.
   Value *search(Builder &b, Value *start) const {
-    Op *loop = b.forLoop(b.elementwise(Sub, {loop_.operand(0), start}),
-                         {b.constant(ElementType::Bool, 1), start});
+    Value *count = loop_.operand(0);
+    Value *skipsFirst =
+        b.elementwise(And, {b.elementwise(Lt, {start, count}), isSkipped(b, start)});
+    Value *second = stepIf(b, start, skipsFirst);
+    Op *loop = b.forLoop(b.elementwise(Sub, {count, second}), {skipsFirst, second});
     loop->set(Attr::Exits, 1).body().argument(1)->name = "searching";
     Value *position = loop->body().argument(2);
     position->name = loop->result(1)->name =
         "next_" + (iteration_->name.empty() ? "iteration" : iteration_->name);
     Builder body(loop->body(), branch_->location);
-    ir::ValueMap map = {{iteration_, position}};
-    test_->cloneFor(body, map);
-    Value *skips = map.at(branch_->operand(0));
-    if (workIfTrue_) skips = body.elementwise(Not, skips);
-    body.yield(
-        {skips, body.elementwise(Add, {position, body.cast(skips, position->type.element)})});
+    Value *skips = isSkipped(body, position);
+    body.yield({skips, stepIf(body, position, skips)});
     return loop->result(1);
   }
 

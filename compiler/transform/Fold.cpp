@@ -216,6 +216,9 @@ Value *fold(Op &op) {
   if (llvm::is_contained({Broadcast, Reshape, Permute, Slice, Extract}, op.kind))
     return foldShape(op);
   if (op.is(Reduce) && op.operand(0)->type == op.result()->type) return op.operand(0);
+  if (const Op *splat = op.is(Reduce) ? op.operand(0)->definedBy(Splat) : nullptr;
+      splat && llvm::is_contained({Min, Max, And, Or}, ir::combineOf(op)))
+    return Builder(&op).value(Splat, splat->operand(0), op.result()->type);
   if (!op.has(ir::kElementwise)) return nullptr;
   if (Value *split = splitAtLowBits(op)) return split;
   if (Value *constant = foldConstants(op)) return constant;

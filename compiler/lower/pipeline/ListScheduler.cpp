@@ -155,6 +155,8 @@ private:
       const Op &candidate = op(index);
       if (sendsToTask(candidate) || (candidate.is(Write) && isWrittenAsMade(candidate.operand(1))))
         return std::pair(-1, 0);
+      // Issuing MMAs holds the warp up, and a scalar can arrive meanwhile.
+      if (candidate.is(Load) && candidate.result()->type.isScalar()) return std::pair(-1, 0);
       if (candidate.is(Mma)) return std::pair(0, -nodes_[index].height);
       if (candidate.is(Release) || candidate.is(Commit) || candidate.is(Load))
         return std::pair(1, 0);
