@@ -328,7 +328,10 @@ class GridWriter:
         """A condition on scalars or, at those odds, on what a loop has summed so far."""
         draft, x = self.draft, variables[0]
         if x.bound == TOTAL and draft.chance(of_data):
-            return f"i32({draft.pick('amax', 'amin')}({x.name})) % {draft.pick(2, 3, 4)} == 1"
+            corner = f"{x.name}[{', '.join('0' * len(x.shape))}]"
+            number = draft.pick(f"amax({x.name})", f"amin({x.name})", corner)
+            test = f"i32({number}) % {draft.pick(2, 3, 4)} == 1"
+            return f"({condition(draft)} {draft.pick('or', 'and')} {test})" if draft.chance(0.3) else test
         return condition(draft)
 
     def maybe_jump(self, variables: list[Tile], probability: float) -> None:

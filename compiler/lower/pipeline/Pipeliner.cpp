@@ -302,7 +302,7 @@ void Pipeliner::expandRotation(Builder &outer, State &initial, Loops &loops) {
   if (loop_.has(Attr::Exits)) any = outer.elementwise(And, {any, initial.carried.front()});
   branch(outer, any, initial, [&](Builder &b, State &state) {
     runEarly(b, zero, state);
-    loops.steady = repeat(b, plus(b, count, -1), state, steadyExit(),
+    loops.steady = repeat(b, ir::isUnbounded(loop_) ? count : plus(b, count, -1), state, steadyExit(),
                           [&](Builder &body, Value *iteration, State &now) {
                             runLate(body, iteration, now, [&](Builder &at, State &next) {
                               Value *following = plus(at, iteration, 1);
@@ -333,7 +333,7 @@ void Pipeliner::expandPeeled(Builder &b, State &state, Loops &loops) {
              [&](Builder &body, Value *iteration, State &now) { runEarly(body, iteration, now); });
   Value *inFlight = iterationsRun(*loops.fill);
 
-  Value *loading = b.elementwise(Sub, {b.elementwise(Max, {count, ahead}), ahead});
+  Value *loading = ir::isUnbounded(loop_) ? count : b.elementwise(Sub, {b.elementwise(Max, {count, ahead}), ahead});
   loops.steady =
       repeat(b, loading, state, steadyExit(), [&](Builder &body, Value *iteration, State &now) {
         runLate(body, iteration, now, [&](Builder &at, State &next) {

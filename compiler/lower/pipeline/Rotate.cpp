@@ -34,7 +34,17 @@ bool readsLargeLateTile(const Op &op, llvm::function_ref<bool(const Value *)> is
   });
 }
 
-Stages rotationOf(const Op &loop) {
+/// The op that decides an exit which depends on a tile; or null. It must run late. Loads are started
+/// in vain before such an exit, and their slots can be discarded in order only if all that the loop
+/// then holds is discarded too.
+const Op *exitOnData(Op &loop) {
+  if (!loop.has(Attr::Exits)) return nullptr;
+  const Carried running = Carried::running(loop);
+  return recurrentSlice(loop, running.argument(), isScalarWork) ? nullptr : running.next()->def();
+}
+
+Stages rotationOf(Op &loop) {
+  const Op *exit = exitOnData(loop);
   const Dependences graph(loop.body());
   const size_t count = graph.ops.size();
   std::vector<bool> late(count), neededEarly(count);
@@ -44,7 +54,7 @@ Stages rotationOf(const Op &loop) {
   };
   for (const bool exitIsKnown : {false, true})
     for (size_t i = 0; i < count; ++i)
-      late[i] = graph.ops[i]->has(Attr::Late) || graph.ops[i]->is(Yield) ||
+      late[i] = graph.ops[i]->has(Attr::Late) || graph.ops[i]->is(Yield) || graph.ops[i] == exit ||
                 (exitIsKnown && readsLargeLateTile(*graph.ops[i], isLate)) ||
                 llvm::any_of(graph.before[i], [&](size_t earlier) { return late[earlier]; });
   Stages stages{.point = loop.body().back()};
