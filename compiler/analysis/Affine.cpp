@@ -41,9 +41,9 @@ std::optional<int64_t> Affine::distanceFrom(const Affine &other) const {
 
 std::optional<Affine> AffineForms::of(Value *value) {
   // Unsigned arithmetic may wrap, so it has no form.
- const auto isNew = [&](const Value *each) {
-    return !known_.contains(each) && each->def() && isInteger(each->type.element) && (isSigned(each->type.element) || each->definedBy(Const)) &&
-           isAffineStep(*each->def());
+  const auto isNew = [&](const Value *each) {
+    return !known_.contains(each) && each->def() && isInteger(each->type.element) &&
+           (isSigned(each->type.element) || each->definedBy(Const)) && isAffineStep(*each->def());
   };
   const BackwardSlice slice = *backwardSlice(value, isNew, [](const Op &) { return true; });
   for (const Op *op : slice.ops) {

@@ -35,6 +35,11 @@ private:
   llvm::DenseMap<const Value *, std::optional<Affine>> known_;
 };
 
+/// Whether one i32 gives the place along the axis. Such an index can be moved outside the tensor.
+inline bool isPlainIndex(const ir::AxisIndex &axis) {
+  return axis.index->type == Type::scalar(ElementType::I32);
+}
+
 /// The first element of a tile that has an affine form.
 Value *firstElement(Builder &builder, Value *tile);
 

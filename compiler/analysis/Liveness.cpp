@@ -92,9 +92,9 @@ private:
     if (op->is(OpKind::If)) {
       for (const Block *branch : op->blocks()) keep(branch->back()->operand(value->index()));
     } else if (ir::isLoop(*op)) {
-      const bool skipsTrip = !value->def() && op->is(OpKind::For);
-      if (skipsTrip && value->index() == 0) return;
-      const Carried carried{op, value->index() - size_t{skipsTrip}};
+      const bool counts = !value->def() && op->is(OpKind::For);
+      if (counts && value->index() == 0) return;
+      const Carried carried{op, value->index() - size_t{counts}};
       for (Value *linked : {carried.initial(), carried.next(), carried.result()}) keep(linked);
     }
   }

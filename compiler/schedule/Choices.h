@@ -1,5 +1,5 @@
-// The planner. It is the only part of the compiler that reads hints or weighs alternatives, and all
-// that it leaves is a `Schedule`. See docs/scheduling.md.
+// The planner. It weighs the alternatives and the hints, and all that it leaves is a `Schedule`.
+// See docs/scheduling.md.
 #pragma once
 
 #include "analysis/GridContext.h"

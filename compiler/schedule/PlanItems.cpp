@@ -1,5 +1,6 @@
 #include "schedule/PlanItems.h"
 
+#include "analysis/Affine.h"
 #include "analysis/AsyncLoads.h"
 #include "analysis/Effects.h"
 #include "analysis/Origins.h"
@@ -103,7 +104,7 @@ const char *whyNoCluster(const GridContext &grid, const Schedule &schedule) {
       return "an item cannot be repeated harmlessly";
     if (ir::isAccess(*op) && (!op->is(Load) || !isReadOnly(*op)) &&
         llvm::none_of(Access::of(*op).axes, [](const ir::AxisIndex &axis) {
-          return !axis.windowed() && axis.index->type == Type::scalar(ElementType::I32);
+          return !axis.windowed() && isPlainIndex(axis);
         }))
       return "a repeated item's writes could not be dropped";
   }

@@ -100,13 +100,6 @@ void sinkOperands(const Op &op, const Block &from, Op *before) {
   }
 }
 
-bool followsFromIndices(Value *mask) {
-  const std::optional<BackwardSlice> slice = backwardSlice(
-      mask, [](const Value *value) { return value->type.isTile(); },
-      [](const Op &op) { return op.has(ir::kPure); });
-  return slice && slice->arguments.empty();
-}
-
 bool masksOperand(const Op &select) {
   const std::optional<size_t> kept = keptOperand(select);
   return kept && select.operand(*kept)->definedBy(Load) && wantedInShared(select.result());

@@ -16,4 +16,7 @@ bool hasPlainIndices(const Access &access);
 /// an element is masked or outside the tensor.
 Value *withFill(Builder &builder, const Op &load, Value *tile);
 
+/// Whether a tile of bools comes from scalars and integer coordinates alone.
+bool followsFromIndices(Value *mask);
+
 } // namespace tkc::passes

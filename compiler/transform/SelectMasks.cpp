@@ -5,6 +5,7 @@
 //   load(t[i], mask = c)        =>   where(c, t[i], 0)
 //
 // Needs: loads marked read-only, and matmuls that are not yet mmas. Ensures: nothing more.
+#include "analysis/Affine.h"
 #include "analysis/Effects.h"
 #include "analysis/Ranges.h"
 #include "analysis/Slice.h"
@@ -19,13 +20,6 @@ using enum OpKind;
 /// Whether `op` leaves its first operand as it is, but for the sign of a zero, given this second.
 bool isIdentity(const Op &op, const Value *operand) {
   return ir::constantBits(operand) == fromDouble(op.is(Mul) ? 1 : 0, operand->type.element);
-}
-
-bool followsFromIndices(Value *mask) {
-  const std::optional<BackwardSlice> slice = backwardSlice(
-      mask, [](const Value *value) { return value->type.isTile(); },
-      [](const Op &op) { return op.has(ir::kPure) && !isFloat(op.result()->type.element); });
-  return slice && slice->arguments.empty();
 }
 
 bool selectForArithmetic(Op &op, size_t side) {
@@ -93,11 +87,14 @@ std::optional<size_t> keptOperand(const Op &select) {
   return replaces(2) ? 1 : 2;
 }
 
-bool hasPlainIndices(const Access &access) {
-  return llvm::all_of(access.axes, [](const ir::AxisIndex &axis) {
-    return axis.index->type == Type::scalar(ElementType::I32);
-  });
+bool followsFromIndices(Value *mask) {
+  const std::optional<BackwardSlice> slice = backwardSlice(
+      mask, [](const Value *value) { return value->type.isTile(); },
+      [](const Op &op) { return op.has(ir::kPure) && !isFloat(op.result()->type.element); });
+  return slice && slice->arguments.empty();
 }
+
+bool hasPlainIndices(const Access &access) { return llvm::all_of(access.axes, isPlainIndex); }
 
 Value *withFill(Builder &b, const Op &load, Value *tile) {
   const Access access = Access::of(load);

@@ -34,8 +34,9 @@ EXITS = {
 LOOPS = {
     "last": "for k in tiles(K, 64) {{\n{body}\nif {exit} {{ break }}\n}}",
     "first": "for k in tiles(K, 64) {{\nif {exit} {{ break }}\n{body}\n}}",
-    "skips": "for k in tiles(K, 64) {{\nif g[k.start] < -0.5 {{ continue }}\n{body}\nif {exit} {{ break }}\n}}",
-    "endless": "var i = 0\nwhile True {{\nlet k = span(i, 64)\ni += 64\n{body}\nif i > K or {exit} {{ break }}\n}}",
+    "skips": "for k in tiles(K, 64) {{\nif g[k.start] < 0 {{ continue }}\n{body}\nif {exit} {{ break }}\n}}",
+    "endless": "var i = 0\nwhile True {{\nlet k = span(i, 64)\ni += 64\n{body}\n"
+    "if i > K or {exit} {{ break }}\n}}",
 }
 SCHEDULES = [("sm_90a", ""), ("sm_90a", "with loader = False"), ("sm_80", ""), ("sm_100a", "")]
 CROSSED = list(itertools.product(BODIES, EXITS, LOOPS))
@@ -52,7 +53,9 @@ CASES = [
 @pytest.mark.parametrize(("body", "exit", "loop", "hints", "options"), CASES)
 def test_a_loop_that_leaves_early_is_right(tkc, tmp_path, body, exit, loop, hints, options):
     program = tmp_path / "leaves.tk"
-    program.write_text(PROGRAM.format(hints=hints, loop=LOOPS[loop].format(body=BODIES[body], exit=EXITS[exit])))
+    program.write_text(
+        PROGRAM.format(hints=hints, loop=LOOPS[loop].format(body=BODIES[body], exit=EXITS[exit]))
+    )
     command = [tkc, "run", program, "-DM=640", "-DK=448", "--check", *options]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[:2000]

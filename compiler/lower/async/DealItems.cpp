@@ -6,6 +6,7 @@
 // Every CTA walks the variables that make a grid ragged, and takes its items from each box in turn.
 //
 // Needs: hoisted ranges. Ensures: no `parallel` is left, and the loops over items have {items}.
+#include "analysis/Affine.h"
 #include "analysis/Effects.h"
 #include "analysis/Occupancy.h"
 #include "analysis/Ranges.h"
@@ -247,7 +248,7 @@ private:
       if (!touchesWrittenElements(*op)) continue;
       Access access = Access::of(*op);
       ir::AxisIndex &axis = *llvm::find_if(access.axes, [](const ir::AxisIndex &candidate) {
-        return !candidate.windowed() && candidate.index->type == Type::scalar(ElementType::I32);
+        return !candidate.windowed() && isPlainIndex(candidate);
       });
       Builder b(op);
       axis.index = b.elementwise(Select, {real, axis.index, b.i32(kOutside)});

@@ -52,8 +52,8 @@ void widen(const GridContext &grid, Ranges &ranges, Op &op) {
   if (rowsAligned && ranges.of(inner.index).divisor % width == 0) return;
   // It reads neighbours too, which no other thread may be writing.
   const bool shifts = rowsAligned && op.is(Load) && writesTo(grid, access.tensor).empty() &&
-                      inner.index->type == Type::scalar(ElementType::I32) &&
-                      bitWidth(tile.element) >= 8 && width * bitWidth(tile.element) == kVectorBits;
+                      isPlainIndex(inner) && bitWidth(tile.element) >= 8 &&
+                      width * bitWidth(tile.element) == kVectorBits;
   op.set(shifts ? Attr::Shifted : Attr::Guarded, 1);
 }
 

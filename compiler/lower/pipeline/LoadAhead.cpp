@@ -52,13 +52,7 @@ public:
                }))
         stages.early.insert(separateLoads(*op, isLoad));
     stages.point = placeForLoads(loop.body(), stages.distance);
-    if (const Obstacle obstacle = Pipeliner(loop, stages).obstacle()) {
-      grid_
-          .remark(loop, "not-prefetched",
-                  fmt::format("this loop's loads do not run ahead: {}", obstacle.why))
-          .help(obstacle.fix);
-      return;
-    }
+    if (const Obstacle obstacle = Pipeliner(loop, stages).obstacle()) return report(loop, obstacle);
     if (runsInStep(grid_)) stages.early.insert(Builder(loop.body().back()).create(CopyGroup));
     const Pipeliner::Loops loops = Pipeliner(loop, stages).expand();
     if (runsInStep(grid_)) waitByGroups(loops, stages.distance);
@@ -80,6 +74,13 @@ public:
   }
 
 private:
+  void report(const Op &loop, const Obstacle &obstacle) const {
+    grid_
+        .remark(loop, "not-prefetched",
+                fmt::format("this loop's loads do not run ahead: {}", obstacle.why))
+        .help(obstacle.fix);
+  }
+
   /// Those that tell the loader whether the loop goes on.
   static llvm::SmallVector<Op *> relaysOf(const Op &loop) {
     llvm::SmallVector<Op *> relays;
@@ -101,9 +102,12 @@ private:
     if (stages == INT64_MAX) return 0;
     // Asynchronous MMAs hold their slots into the next iteration.
     if (grid_.schedule.loadsAhead) return stages - (grid_.mma().async ? 2 : 1);
+    if (!loop.has(Attr::Exits) || relaysOf(loop).empty()) return 0;
     // A loader's loads must keep their order, so those of an inner loop hold the others back.
-    if (nested || !loop.has(Attr::Exits) || relaysOf(loop).empty()) return 0;
-    return std::clamp<int64_t>(stages - 1, 1, kMaxSpeculation);
+    if (nested)
+      report(loop, {"it exits on a tile, and an inner loop loads too",
+                    "unroll the inner loop with `const for`"});
+    return nested ? 0 : std::clamp<int64_t>(stages - 1, 1, kMaxSpeculation);
   }
 
   /// The slot was freed an iteration ago. With loads to spare, a warp that will wait for its MMA

@@ -2,6 +2,7 @@
 
 #include "llvm/ADT/SmallVectorExtras.h"
 
+#include "analysis/Affine.h"
 #include "analysis/Effects.h"
 #include "analysis/Liveness.h"
 #include "ir/Fusion.h"
@@ -11,10 +12,6 @@ namespace {
 
 using enum OpKind;
 using Ends = Stages::Ends;
-
-bool isPlainIndex(const ir::AxisIndex &axis) {
-  return axis.index->type == Type::scalar(ElementType::I32);
-}
 
 /// It takes no registers, so the late stage makes it again.
 bool isFreeToRepeat(const Op &op) {
@@ -302,8 +299,8 @@ void Pipeliner::expandRotation(Builder &outer, State &initial, Loops &loops) {
   if (loop_.has(Attr::Exits)) any = outer.elementwise(And, {any, initial.carried.front()});
   branch(outer, any, initial, [&](Builder &b, State &state) {
     runEarly(b, zero, state);
-    loops.steady = repeat(b, ir::isUnbounded(loop_) ? count : plus(b, count, -1), state, steadyExit(),
-                          [&](Builder &body, Value *iteration, State &now) {
+    loops.steady = repeat(b, ir::isUnbounded(loop_) ? count : plus(b, count, -1), state,
+                          steadyExit(), [&](Builder &body, Value *iteration, State &now) {
                             runLate(body, iteration, now, [&](Builder &at, State &next) {
                               Value *following = plus(at, iteration, 1);
                               following->name = std::exchange(iteration->name, "iteration");
@@ -333,7 +330,9 @@ void Pipeliner::expandPeeled(Builder &b, State &state, Loops &loops) {
              [&](Builder &body, Value *iteration, State &now) { runEarly(body, iteration, now); });
   Value *inFlight = iterationsRun(*loops.fill);
 
-  Value *loading = ir::isUnbounded(loop_) ? count : b.elementwise(Sub, {b.elementwise(Max, {count, ahead}), ahead});
+  Value *loading = ir::isUnbounded(loop_)
+                       ? count
+                       : b.elementwise(Sub, {b.elementwise(Max, {count, ahead}), ahead});
   loops.steady =
       repeat(b, loading, state, steadyExit(), [&](Builder &body, Value *iteration, State &now) {
         runLate(body, iteration, now, [&](Builder &at, State &next) {

@@ -34,9 +34,9 @@ bool readsLargeLateTile(const Op &op, llvm::function_ref<bool(const Value *)> is
   });
 }
 
-/// The op that decides an exit which depends on a tile; or null. It must run late. Loads are started
-/// in vain before such an exit, and their slots can be discarded in order only if all that the loop
-/// then holds is discarded too.
+/// The op that decides an exit which depends on a tile; or null. It must run late. Loads are
+/// started in vain before such an exit, and their slots can be discarded in order only if all that
+/// the loop then holds is discarded too.
 const Op *exitOnData(Op &loop) {
   if (!loop.has(Attr::Exits)) return nullptr;
   const Carried running = Carried::running(loop);

@@ -28,8 +28,10 @@ Value *firstParts(Builder b, Value *initial, const Type &parts, int axis) {
   Value *zeros = b.number(parts, 0);
   if (ir::constantBits(initial) == Bits{0}) return zeros;
   // A part that started from 0 would become NaN by an infinite factor. Halving is exact.
-  if (const auto count = static_cast<uint64_t>(parts.shape[axis]); parts.element == ElementType::F32 && std::has_single_bit(count))
-    return b.elementwise(Mul, {b.value(Broadcast, initial, parts), b.number(parts, 1 / static_cast<double>(count))});
+  if (const auto count = static_cast<uint64_t>(parts.shape[axis]);
+      parts.element == ElementType::F32 && std::has_single_bit(count))
+    return b.elementwise(
+        Mul, {b.value(Broadcast, initial, parts), b.number(parts, 1 / static_cast<double>(count))});
   const Type indices = parts.withElement(ElementType::I32);
   Value *part = b.create(Iota, {}, indices)->set(Attr::Axis, axis).result();
   return b.elementwise(Select, {b.elementwise(Eq, {part, b.number(indices, 0)}),
