@@ -199,6 +199,7 @@ build() {
       -G Ninja "-DCMAKE_C_COMPILER=$llvm_dir/bin/clang" "-DCMAKE_CXX_COMPILER=$llvm_dir/bin/clang++"
       "-DLLVM_DIR=$llvm_dir/lib/cmake/llvm" "-DCUDAToolkit_ROOT=$CUDA_HOME"
       "-DPython_EXECUTABLE=$python" -DCMAKE_{EXE,SHARED,MODULE}_LINKER_FLAGS=-fuse-ld=lld
+      -DTKC_UNITY=ON
     )
     have ccache && options+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
   fi

@@ -1,3 +1,5 @@
+option(TKC_UNITY "Compile each library's files in batches: quicker from scratch, slower after an edit" OFF)
+
 # One library for each folder. It may include the headers of the folders that it is linked to, directly
 # or through others; the target tkc_layering checks that.
 function(tkc_library name)
@@ -14,6 +16,23 @@ function(tkc_library name)
   add_library(tkc_${name} STATIC ${sources})
   target_link_libraries(tkc_${name} PUBLIC ${ARGN})
   target_precompile_headers(tkc_${name} REUSE_FROM tkc_precompiled)
+  if(TKC_UNITY)
+    # Files share the instantiation of templates. Their private names must differ within a folder.
+    set_target_properties(tkc_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+    if(name MATCHES "^(check|explain)$")
+      # These folders have types with the names of operations, which `using enum` would hide.
+      foreach(source ${sources})
+        file(STRINGS ${source} hides REGEX "^using enum .*OpKind")
+        if(hides)
+          set_source_files_properties(${source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+        endif()
+      endforeach()
+    endif()
+    # Editors and clang-tidy find each file's own command in this target, which is never built.
+    add_library(tkc_${name}_files OBJECT EXCLUDE_FROM_ALL ${sources})
+    target_link_libraries(tkc_${name}_files PRIVATE tkc_${name})
+    target_precompile_headers(tkc_${name}_files REUSE_FROM tkc_precompiled)
+  endif()
 endfunction()
 
 add_library(tkc_options INTERFACE)

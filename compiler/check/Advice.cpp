@@ -133,7 +133,7 @@ constexpr Advice kKeywords[] = {
              "the tensor"},
 };
 
-constexpr Advice kHints[] = {
+constexpr Advice kHintAdvice[] = {
     {"num_warps", "write `warps`"},
     {"num_stages", "write `stages`, on the loop"},
     {"num_ctas", "write `cluster`, with one count for each grid variable"},
@@ -152,7 +152,7 @@ std::string lookUp(llvm::ArrayRef<Advice> table, std::string_view word) {
 std::string adviceForName(std::string_view name) { return lookUp(kNames, name); }
 std::string adviceForMember(std::string_view member) { return lookUp(kMembers, member); }
 std::string adviceForKeyword(std::string_view keyword) { return lookUp(kKeywords, keyword); }
-std::string adviceForHint(std::string_view hint) { return lookUp(kHints, hint); }
+std::string adviceForHint(std::string_view hint) { return lookUp(kHintAdvice, hint); }
 
 bool isForeignModule(std::string_view name) {
   return llvm::is_contained({"tl", "triton", "torch", "np", "numpy", "jnp", "math", "libdevice",

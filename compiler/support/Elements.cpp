@@ -28,19 +28,19 @@ void map(const void *source, void *target, int64_t count, Convert convert) {
 }
 
 constexpr auto kSame = [](auto value) { return value; };
-constexpr uint32_t kSign = 0x80000000, kInfinity = 0x7f800000;
+constexpr uint32_t kSign = 0x80000000, kInfinityBits = 0x7f800000;
 
 uint32_t roundToBf16(uint32_t bits) {
-  return (bits & ~kSign) > kInfinity ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  return (bits & ~kSign) > kInfinityBits ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
 uint32_t roundToTf32(uint32_t bits) {
-  return ((bits & ~kSign) > kInfinity ? ~kSign : bits + 0x1000) & ~0x1fffU;
+  return ((bits & ~kSign) > kInfinityBits ? ~kSign : bits + 0x1000) & ~0x1fffU;
 }
 
 uint32_t widenF16(uint32_t bits) {
   const uint32_t code = bits & 0x7fff;
-  const uint32_t magnitude = code >= 0x7c00 ? code << 13 | kInfinity
+  const uint32_t magnitude = code >= 0x7c00 ? code << 13 | kInfinityBits
                              : code >= 0x400
                                  ? (code << 13) + ((127 - 15) << 23)
                                  : std::bit_cast<uint32_t>(static_cast<float>(code) * 0x1p-24F);

@@ -14,14 +14,14 @@ namespace {
 using llvm::createStringError;
 using llvm::StringRef;
 
-constexpr std::pair<llvm::StringLiteral, ElementType> kTypes[] = {
+constexpr std::pair<llvm::StringLiteral, ElementType> kNpyTypes[] = {
     {"f4", ElementType::F32}, {"f2", ElementType::F16}, {"i1", ElementType::I8},
     {"u1", ElementType::U8},  {"i2", ElementType::I16}, {"u2", ElementType::U16},
     {"i4", ElementType::I32}, {"u4", ElementType::U32}, {"i8", ElementType::I64},
     {"u8", ElementType::U64}, {"b1", ElementType::Bool}};
 
 StringRef codeOf(ElementType element) {
-  for (const auto &[code, type] : kTypes)
+  for (const auto &[code, type] : kNpyTypes)
     if (type == element) return code;
   return {};
 }
@@ -36,7 +36,7 @@ llvm::Error readType(StringRef descriptor, StoredArray &array) {
   const StringRef wanted = descriptor.ltrim("<>|=");
   array.float64 = wanted == "f8";
   if (array.float64) return llvm::Error::success();
-  for (const auto &[code, type] : kTypes) {
+  for (const auto &[code, type] : kNpyTypes) {
     if (code != wanted) continue;
     array.element = type;
     return llvm::Error::success();

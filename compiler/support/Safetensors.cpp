@@ -18,7 +18,7 @@ using llvm::StringRef;
 constexpr size_t kPrefix = 8;
 constexpr llvm::StringLiteral kMetadataKey = "__metadata__";
 
-constexpr std::pair<llvm::StringLiteral, ElementType> kTypes[] = {
+constexpr std::pair<llvm::StringLiteral, ElementType> kSafetensorsTypes[] = {
     {"F32", ElementType::F32},      {"F16", ElementType::F16},      {"BF16", ElementType::BF16},
     {"F8_E4M3", ElementType::E4M3}, {"F8_E5M2", ElementType::E5M2}, {"F8_E8M0", ElementType::E8M0},
     {"F4", ElementType::E2M1},      {"I8", ElementType::I8},        {"U8", ElementType::U8},
@@ -117,8 +117,8 @@ llvm::Expected<StoredArray> Safetensors::find(const std::string &name) const {
   const Entry &entry = found->second;
   StoredArray array = {.float64 = entry.dtype == "F64", .shape = entry.shape, .bytes = entry.bytes};
   const auto *type =
-      llvm::find_if(kTypes, [&](const auto &row) { return row.first == entry.dtype; });
-  if (type != std::end(kTypes))
+      llvm::find_if(kSafetensorsTypes, [&](const auto &row) { return row.first == entry.dtype; });
+  if (type != std::end(kSafetensorsTypes))
     array.element = type->second;
   else if (!array.float64)
     return createStringError(
@@ -128,8 +128,8 @@ llvm::Expected<StoredArray> Safetensors::find(const std::string &name) const {
 }
 
 void Safetensors::put(const std::string &name, const HostTensor &tensor) {
-  const auto *type =
-      llvm::find_if(kTypes, [&](const auto &row) { return row.second == tensor.element(); });
+  const auto *type = llvm::find_if(kSafetensorsTypes,
+                                   [&](const auto &row) { return row.second == tensor.element(); });
   entries[name] = {
       type->first.str(), tensor.shape(),
       StringRef(reinterpret_cast<const char *>(tensor.data()), tensor.geometry().bytes())};

@@ -24,16 +24,16 @@ using enum OpKind;
 /// many. Rounding the result to bf16 loses 0.17%.
 constexpr int64_t kPromotionDepth = 128;
 
-struct Range {
+struct Cut {
   int dim;
   int64_t start, extent;
 };
 
 /// It goes before any transpose, so that a part of a loaded operand is still read in place.
-Value *sliceOf(Builder &b, Value *tile, const Range &range) {
+Value *sliceOf(Builder &b, Value *tile, const Cut &range) {
   if (const Op *permute = tile->definedBy(Permute)) {
     const Ints axes(permute->integers(Attr::Axes));
-    const Range before{static_cast<int>(axes[range.dim]), range.start, range.extent};
+    const Cut before{static_cast<int>(axes[range.dim]), range.start, range.extent};
     return b.permute(sliceOf(b, permute->operand(0), before), axes);
   }
   Ints starts(tile->type.rank(), 0);
@@ -144,7 +144,7 @@ int64_t roomForFreshSum(const GridContext &grid, const Op &product) {
 }
 
 /// Nearly equal parts of at most `room` elements, in whole instructions.
-llvm::SmallVector<Range> cutsOf(const Shape &shape, int64_t room) {
+llvm::SmallVector<Cut> cutsOf(const Shape &shape, int64_t room) {
   constexpr int64_t kRowsOfTwoGroups = 128, kLeastColumns = 16;
   if (product(shape) <= room) return {};
   const bool byRows = shape[0] > shape[1] && shape[0] % kRowsOfTwoGroups == 0 &&
@@ -153,7 +153,7 @@ llvm::SmallVector<Range> cutsOf(const Shape &shape, int64_t room) {
   const int64_t unit = byRows ? kRowsOfTwoGroups : kLeastColumns;
   const int64_t most = std::max(room / shape[1 - dim] / unit, int64_t{1}) * unit;
   const int64_t extent = roundUp(ceilDiv(shape[dim], ceilDiv(shape[dim], most)), unit);
-  llvm::SmallVector<Range> cuts;
+  llvm::SmallVector<Cut> cuts;
   for (int64_t start = 0; start < shape[dim]; start += extent)
     cuts.push_back({dim, start, std::min(extent, shape[dim] - start)});
   return cuts;
@@ -163,10 +163,10 @@ class Cutter {
 public:
   explicit Cutter(const Target &target) : target_(target) {}
 
-  void cut(Op &sum, llvm::ArrayRef<Range> cuts) {
+  void cut(Op &sum, llvm::ArrayRef<Cut> cuts) {
     Builder b(&sum);
     Values parts;
-    for (const Range &range : cuts) parts.push_back(remake(b, sum, range, 0));
+    for (const Cut &range : cuts) parts.push_back(remake(b, sum, range, 0));
     Value *joined = join(b, parts, cuts, *sum.result());
     sum.replaceWith(joined);
     carryParts(*joined, cuts);
@@ -191,7 +191,7 @@ public:
   }
 
 private:
-  static Value *join(Builder &b, llvm::ArrayRef<Value *> parts, llvm::ArrayRef<Range> cuts,
+  static Value *join(Builder &b, llvm::ArrayRef<Value *> parts, llvm::ArrayRef<Cut> cuts,
                      const Value &whole) {
     Value *joined = b.create(Concat, parts, whole.type)->set(Attr::Axis, cuts.front().dim).result();
     joined->name = whole.name;
@@ -199,7 +199,7 @@ private:
   }
 
   /// Computes a range of `op`'s result from ranges of what only it uses.
-  Value *remake(Builder &b, const Op &op, const Range &range, int depth) const {
+  Value *remake(Builder &b, const Op &op, const Cut &range, int depth) const {
     constexpr int kDeepest = 32;
     Values operands(op.operands());
     for (auto [index, operand] : llvm::enumerate(operands)) {
@@ -219,7 +219,7 @@ private:
   }
 
   /// Where a loop or a branch passes `joined` on, it passes the parts instead.
-  void carryParts(const Value &joined, llvm::ArrayRef<Range> cuts) {
+  void carryParts(const Value &joined, llvm::ArrayRef<Cut> cuts) {
     for (const ir::Use use : llvm::to_vector(joined.uses())) {
       if (!use.op->is(Yield)) continue;
       Op &owner = *use.op->parentOp();
@@ -238,9 +238,9 @@ private:
     }
   }
 
-  static void cutCarried(const Carried &whole, llvm::ArrayRef<Range> cuts) {
+  static void cutCarried(const Carried &whole, llvm::ArrayRef<Cut> cuts) {
     Builder before(whole.loop), atEnd(whole.body().back());
-    for (const Range &range : cuts)
+    for (const Cut &range : cuts)
       Carried::add(*whole.loop, sliceOf(before, whole.initial(), range))
           .setNext(sliceOf(atEnd, whole.next(), range));
     for (const Block *block : whole.loop->blocks()) {
@@ -252,8 +252,8 @@ private:
     }
   }
 
-  static void cutBranchResult(Op &branch, size_t index, llvm::ArrayRef<Range> cuts) {
-    for (const Range &range : cuts) {
+  static void cutBranchResult(Op &branch, size_t index, llvm::ArrayRef<Cut> cuts) {
+    for (const Cut &range : cuts) {
       Value *part = nullptr;
       for (const Block *block : branch.blocks()) {
         Builder atEnd(block->back());
@@ -288,7 +288,7 @@ void promoteSums(GridContext &grid) {
   simplify(grid);
 
   // All is decided first, since a cut leaves the uncut work behind until the end.
-  std::vector<std::pair<Op *, llvm::SmallVector<Range>>> sums;
+  std::vector<std::pair<Op *, llvm::SmallVector<Cut>>> sums;
   for (const Op *op : productsToPromote(grid)) {
     const Total total = findTotal(*op);
     if (!total.sum || op->result()->type.rank() != 2) continue;

@@ -12,7 +12,7 @@ namespace {
 constexpr uint32_t chunkBytes = 16, boxAlignment = 128;
 
 /// The operands. The sources of the instruction are the coordinates, or the size.
-struct Form {
+struct CopyForm {
   MemoryOperand to, from, barrier;
   Operand multicastMask;
   /// The bits of the mask that count, or 0 if there is none.
@@ -27,7 +27,7 @@ struct Form {
 /// One lane's copy.
 class BulkCopy {
 public:
-  BulkCopy(const Form &form, Warp &warp, const Instruction &instruction, unsigned lane)
+  BulkCopy(const CopyForm &form, Warp &warp, const Instruction &instruction, unsigned lane)
       : form(form), warp(warp), instruction(instruction), lane(lane) {}
 
   bool load() {
@@ -214,7 +214,7 @@ private:
     });
   }
 
-  const Form &form;
+  const CopyForm &form;
   Warp &warp;
   const Instruction &instruction;
   unsigned lane;
@@ -243,7 +243,7 @@ uint32_t takeMulticast(Decoder &d) {
 }
 
 void decodeBulkCopy(Decoder &d) {
-  Form form;
+  CopyForm form;
   if (d.take("tensor")) {
     const auto dims = d.choose({"1d", "2d", "3d", "4d", "5d"});
     if (!dims) return;

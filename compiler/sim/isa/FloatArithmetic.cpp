@@ -18,7 +18,7 @@ enum class Op : uint8_t {
 };
 // clang-format on
 
-struct Form {
+struct FloatForm {
   Op op;
   Type type;
   Rounding rounding = Rounding::Nearest;
@@ -57,7 +57,7 @@ std::optional<Op> opNamed(llvm::StringRef name) {
 }
 
 /// For a format narrower than double, the result is fit to be rounded again in any direction.
-double evaluate(const Form &form, double a, double b, double c) {
+double evaluate(const FloatForm &form, double a, double b, double c) {
   const bool narrow = form.type.kind != Type::F64;
   auto sum = [&](double x, double y) { return narrow ? sumRoundedToOdd(x, y) : x + y; };
   switch (form.op) {
@@ -94,7 +94,7 @@ double evaluate(const Form &form, double a, double b, double c) {
 }
 
 /// Doubles round in the host's mode. So do narrower results that are zero, for their sign.
-double evaluateRounded(const Form &form, const double (&in)[3]) {
+double evaluateRounded(const FloatForm &form, const double (&in)[3]) {
   const double nearest = evaluate(form, in[0], in[1], in[2]);
   if (form.rounding == Rounding::Nearest || (form.type.kind != Type::F64 && nearest != 0))
     return nearest;
@@ -107,7 +107,7 @@ double evaluateRounded(const Form &form, const double (&in)[3]) {
   return result;
 }
 
-uint64_t evaluateBits(const Form &form, const uint64_t *in) {
+uint64_t evaluateBits(const FloatForm &form, const uint64_t *in) {
   const Type::Kind format = form.type.kind;
   uint64_t result = 0;
   for (unsigned shift = 0; shift < form.type.bits; shift += form.type.elementBits()) {
@@ -151,7 +151,7 @@ bool defineFastPair(Decoder &d, Op op) {
 }
 
 /// Takes what came with Blackwell: pairs of f32, mixed types, and extrema of three.
-void takeBlackwellForms(Decoder &d, Form &form) {
+void takeBlackwellForms(Decoder &d, FloatForm &form) {
   const bool isSingle = form.type == Type{Type::F32, 32},
              isPair = form.type.bits == 64 && form.type.count == 2;
   const bool adds = form.op == Op::Add || form.op == Op::Sub || form.op == Op::Fma;
@@ -166,7 +166,7 @@ void takeBlackwellForms(Decoder &d, Form &form) {
 }
 
 /// The forms that inner loops are made of.
-bool defineFastF32(Decoder &d, const Form &form) {
+bool defineFastF32(Decoder &d, const FloatForm &form) {
   if (form.rounding != Rounding::Nearest || form.saturates || form.xorsSigns || form.ofMagnitudes ||
       form.mixed)
     return false;
@@ -225,7 +225,7 @@ void fusedMultiplyAdd(uint32_t (&results)[warpSize], const void *a, const void *
 void decodeFloatArithmetic(Decoder &d, Type type) {
   const auto op = opNamed(d.mnemonic());
   if (!op || type.elementBits() < 16) return;
-  Form form{*op, type, Rounding(d.choose({"rn", "rz", "rm", "rp"}).value_or(0))};
+  FloatForm form{*op, type, Rounding(d.choose({"rn", "rz", "rm", "rp"}).value_or(0))};
   form.flushes = d.take("ftz");
   form.saturates = d.take("sat");
   form.relu = type.isHalf() && d.take("relu");

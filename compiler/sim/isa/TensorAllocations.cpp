@@ -6,7 +6,7 @@
 namespace tkc::sim {
 namespace {
 
-struct Form {
+struct AllocationForm {
   MemoryOperand slot;
   Operand address, columns;
   unsigned group = 1;
@@ -38,7 +38,7 @@ Step awaitPeer(Warp &warp, uint32_t count, bool blocks) {
                 fmt::format("names {} columns of tensor memory, and its peer {}", count, theirs));
 }
 
-Step checkRequest(Warp &warp, const Form &form, uint32_t count) {
+Step checkRequest(Warp &warp, const AllocationForm &form, uint32_t count) {
   const TensorMemory &memory = warp.block.tensorMemory;
   const uint32_t most = form.exclusive ? warp.grid.limits.tensorColumns : memory.ordinaryColumns;
   if (count < 32 || count > most || (form.exclusive ? count % 32 : !std::has_single_bit(count)))
@@ -59,7 +59,7 @@ Step checkRequest(Warp &warp, const Form &form, uint32_t count) {
   return Step::Fault;
 }
 
-Step allocate(Warp &warp, const Form &form, uint32_t count) {
+Step allocate(Warp &warp, const AllocationForm &form, uint32_t count) {
   TensorMemory &memory = warp.block.tensorMemory;
   if (memory.waiter != &warp) {
     if (checkRequest(warp, form, count) == Step::Fault) return Step::Fault;
@@ -80,7 +80,7 @@ Step allocate(Warp &warp, const Form &form, uint32_t count) {
   return awaitPeer(warp, count, true);
 }
 
-Step release(Warp &warp, const Form &form, uint32_t count) {
+Step release(Warp &warp, const AllocationForm &form, uint32_t count) {
   TensorMemory &memory = warp.block.tensorMemory;
   if (memory.waiter != &warp) {
     if (!memory.free(warp, warp.get<uint32_t>(form.address, 0), count, form.exclusive))
@@ -102,7 +102,7 @@ Step release(Warp &warp, const Form &form, uint32_t count) {
 } // namespace
 
 void decodeTensorAllocation(Decoder &d, bool frees) {
-  Form form{.group = takeCtaGroup(d), .exclusive = d.take("exclusive")};
+  AllocationForm form{.group = takeCtaGroup(d), .exclusive = d.take("exclusive")};
   if (!d.take("sync") || !d.take("aligned") || !d.take("b32")) return;
   if (frees)
     form.address = d.source(b32);

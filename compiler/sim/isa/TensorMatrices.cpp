@@ -11,7 +11,7 @@ namespace tkc::sim {
 namespace {
 
 using Use = TensorMemory::Use;
-constexpr uint32_t chunkBytes = 16;
+constexpr uint32_t tensorChunkBytes = 16;
 
 /// What an MMA and a copy have in common.
 class Operation {
@@ -174,7 +174,7 @@ private:
     uint32_t first = 0;
     for (Block &block : holders) {
       for (uint32_t line = 0; line < lines; ++line) {
-        for (uint32_t at = 0, byte = 0; at < length; at += perChunk, byte += chunkBytes) {
+        for (uint32_t at = 0, byte = 0; at < length; at += perChunk, byte += tensorChunkBytes) {
           const uint8_t *chunk =
               readShared(accessor, block,
                          input.mnMajor ? matrix.mnMajor(line, byte) : matrix.kMajor(line, byte),
@@ -313,10 +313,11 @@ public:
       for (uint32_t target = 0; target < TensorMemory::lanes; ++target) {
         const uint32_t row = std::array{target, target, target % 64, target / 64 * 32 + target % 32,
                                         target % 32}[size_t(shape)];
-        for (uint32_t byte = 0; byte < bytes; byte += chunkBytes) {
-          const uint8_t *chunk = readShared(accessor, block, matrix.kMajor(row, byte), chunkBytes);
+        for (uint32_t byte = 0; byte < bytes; byte += tensorChunkBytes) {
+          const uint8_t *chunk =
+              readShared(accessor, block, matrix.kMajor(row, byte), tensorChunkBytes);
           if (!chunk) return false;
-          std::memcpy(memory.row(target) + at.column + byte / 4, chunk, chunkBytes);
+          std::memcpy(memory.row(target) + at.column + byte / 4, chunk, tensorChunkBytes);
         }
       }
     }

@@ -9,7 +9,7 @@
 namespace tkc::sim {
 namespace {
 
-constexpr uint32_t chunkBytes = 16;
+constexpr uint32_t wgmmaChunkBytes = 16;
 
 /// A matrix in shared memory (PTX ISA, "Matrix Descriptor Format").
 struct Descriptor {
@@ -41,14 +41,14 @@ struct Descriptor {
 bool readShared(Warp &warp, Accessor &accessor, const Descriptor &descriptor, Type type,
                 uint32_t first, uint32_t count, float *to, size_t iStep, size_t kStep) {
   Block &block = warp.block;
-  const uint32_t perChunk = chunkBytes / type.bytes(), depth = 2 * perChunk;
+  const uint32_t perChunk = wgmmaChunkBytes / type.bytes(), depth = 2 * perChunk;
   const bool transposed = descriptor.transposed;
   for (uint32_t i = 0; i < count; i += transposed ? perChunk : 1) {
     for (uint32_t k = 0; k < depth; k += transposed ? 1 : perChunk) {
       const uint32_t address = descriptor.addressOf(first + i, transposed ? k : k * type.bytes());
-      if (address < sharedBase || address + chunkBytes > block.shared.size())
-        return bool(warp.locate(Space::Shared, address, chunkBytes, 1, 0, "wgmma read"));
-      if (!accessor.read(block, address, chunkBytes)) return false;
+      if (address < sharedBase || address + wgmmaChunkBytes > block.shared.size())
+        return bool(warp.locate(Space::Shared, address, wgmmaChunkBytes, 1, 0, "wgmma read"));
+      if (!accessor.read(block, address, wgmmaChunkBytes)) return false;
       Product::decode(&block.shared[address], type, perChunk, to + i * iStep + k * kStep,
                       transposed ? iStep : kStep);
     }

@@ -10,24 +10,24 @@ namespace tkc::sim {
 namespace {
 
 /// Outputs are computed in squares of this size, in the host's vector registers.
-constexpr unsigned side = 8;
-using Floats [[gnu::vector_size(4 * side)]] = float;
-using Integers [[gnu::vector_size(4 * side)]] = int32_t;
+constexpr unsigned squareSide = 8;
+using Floats [[gnu::vector_size(4 * squareSide)]] = float;
+using Integers [[gnu::vector_size(4 * squareSide)]] = int32_t;
 
 TK_SIM_VECTORISED void multiplySingles(const float *a, size_t aRows, const float *b, size_t bRows,
                                        size_t columns, size_t depth, float oldFactor,
                                        uint32_t *const *outputs) {
-  for (size_t row = 0; row < aRows; row += side) {
-    for (size_t column = 0; column < columns; column += side) {
-      Floats sums[side] = {};
+  for (size_t row = 0; row < aRows; row += squareSide) {
+    for (size_t column = 0; column < columns; column += squareSide) {
+      Floats sums[squareSide] = {};
       for (size_t k = 0; k < depth; ++k) {
         Floats right;
         std::memcpy(&right, b + k * bRows + column, sizeof(right));
 #pragma GCC unroll 8
-        for (size_t i = 0; i < side; ++i) sums[i] += a[k * aRows + row + i] * right;
+        for (size_t i = 0; i < squareSide; ++i) sums[i] += a[k * aRows + row + i] * right;
       }
 #pragma GCC unroll 8
-      for (size_t i = 0; i < side; ++i) {
+      for (size_t i = 0; i < squareSide; ++i) {
         Floats old = {};
         if (oldFactor != 0) std::memcpy(&old, outputs[row + i] + column, sizeof(old));
         old *= oldFactor;
@@ -48,7 +48,7 @@ TK_SIM_VECTORISED bool applyScales(const Factor &factor, float *scaled) {
   for (size_t k = 0; k < factor.depth; ++k) {
     const float *values = &factor.values[k * factor.rows];
     const float *scales = &factor.scales[k / factor.blockSize * factor.rows];
-    for (size_t row = 0; row < factor.rows; row += side) {
+    for (size_t row = 0; row < factor.rows; row += squareSide) {
       Floats value, scale;
       std::memcpy(&value, values + row, sizeof(value));
       std::memcpy(&scale, scales + row, sizeof(scale));
@@ -57,7 +57,7 @@ TK_SIM_VECTORISED bool applyScales(const Factor &factor, float *scaled) {
       const auto size = Floats(Integers(product) & INT32_MAX);
       const Integers extreme =
           (value != 0) & (scale != 0) & ((size < 0x1p-126F) | (size == INFINITY));
-      for (unsigned i = 0; i < side; ++i) lost |= extreme[i];
+      for (unsigned i = 0; i < squareSide; ++i) lost |= extreme[i];
     }
   }
   return !lost;
