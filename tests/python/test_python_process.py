@@ -78,13 +78,14 @@ os._exit(0)
 
 def test_an_internal_error_raises(tmp_path):
     """IR that passes for lowered, but is not, stands for a pass with a bug."""
-    (tmp_path / "k.tkir").write_text("""kernel k(x: tensor<f32[1]>) {
+    (tmp_path / "k.tkir").write_text("""
+    kernel k(x: tensor<f32[1]>) at roles for sm_90a after work-around-ptxas schedule [
+      grid {warps = 1, registers = 255, loader_registers = 255},
+    ] {
       %one = const 1 : i32
       %x = parameter %one {parameter = 0} : tensor<f32[1]>
       grid %one {cluster = 1, ctas = 1, shared_bytes = 0, symbol = "k_grid0", threads = 32} {
-        parallel %one (%i: i32) {
-          yield
-        }
+        %only_the_host_knows = sm_count : i32
         yield
       }
     }""")
