@@ -16,18 +16,42 @@ namespace {
 
 using enum OpKind;
 
-/// `a and b` comes as a branch, which evaluates `b` only if `a` holds. It does no harm to do both.
-void flattenShortCircuits(Block &test) {
-  const std::vector<Op *> branches = ir::collect(test, If);
-  for (Op *branch : llvm::reverse(branches)) {
-    if (branch->results().size() != 1 || ir::constantInt(branch->body(1).back()->operand(0)) != 0 ||
-        branch->result()->type != Type::scalar(ElementType::Bool))
-      continue;
-    for (Block &then = branch->body(0); then.front() != then.back();)
-      then.front()->moveBefore(branch);
-    branch->replaceWith(
-        Builder(branch).elementwise(And, {branch->operand(0), branch->body(0).back()->operand(0)}));
-  }
+/// Whether it may run where the program would not have run it, at little cost.
+bool isCheapToRepeat(const Op &op) {
+  const auto isDear = [](const Block *block) {
+    return containsOp(*block, Matmul) || containsOp(*block, For);
+  };
+  return isRepeatable(op) && !op.is(Matmul) && !op.is(For) && llvm::none_of(op.blocks(), isDear);
+}
+
+/// `a and b`, like `a or b`, comes as a branch that may skip `b`. It does no harm to evaluate both.
+bool flattenShortCircuit(Op &branch) {
+  if (branch.results().size() != 1 || branch.result()->type != Type::scalar(ElementType::Bool) ||
+      !isCheapToRepeat(branch))
+    return false;
+  Value *ifTrue = branch.body(0).back()->operand(0), *ifFalse = branch.body(1).back()->operand(0);
+  const bool isAnd = ir::constantInt(ifFalse) == 0;
+  if (!isAnd && ir::constantInt(ifTrue) != 1) return false;
+  for (Block &second = branch.body(!isAnd); second.front() != second.back();)
+    second.front()->moveBefore(&branch);
+  branch.replaceWith(Builder(&branch).elementwise(isAnd ? And : Or,
+                                                  {branch.operand(0), isAnd ? ifTrue : ifFalse}));
+  return true;
+}
+
+/// Those in `block` on which the condition that ends it depends.
+bool flattenShortCircuits(Block &block) {
+  const auto isCondition = [&](const Value *value) {
+    return value->block() == &block && value->type == Type::scalar(ElementType::Bool);
+  };
+  const auto flattenOne = [&] {
+    const BackwardSlice slice =
+        *backwardSlice(block.back()->operand(0), isCondition, [](const Op &) { return true; });
+    return llvm::any_of(slice.ops, [](Op *op) { return op->is(If) && flattenShortCircuit(*op); });
+  };
+  bool changed = false;
+  while (flattenOne()) changed = true;
+  return changed;
 }
 
 /// Takes from `parts` one that a counter of the loop comes to fail, and gives the trip count.
@@ -98,7 +122,7 @@ bool convertWhile(Op &loop) {
 /// The `if` under which all of an iteration's work lies, if the loop ends when that is skipped.
 Op *leadingExit(Op &loop) {
   Op *branch = soleBranchOf(loop);
-  if (!branch || !loop.has(Attr::Exits)) return nullptr;
+  if (!branch) return nullptr;
   const Block &idle = branch->body(1);
   if (!llvm::all_of(idle, [](const Op &op) { return op.is(Yield) || op.is(Const); }))
     return nullptr;
@@ -121,7 +145,7 @@ bool testAtEnd(Op &loop) {
   Op *branch = leadingExit(loop);
   if (!branch || !hasWorkToPipeline(branch->body(0))) return false;
   Value *condition = branch->operand(0), *iteration = loop.body().argument(0);
-  const std::optional<BackwardSlice> test = backwardSlice(loop, condition, isRepeatable);
+  const std::optional<BackwardSlice> test = backwardSlice(loop, condition, isCheapToRepeat);
   if (!test) return false;
   const auto alsoTest = [&](Builder &b, Value *number, llvm::ArrayRef<Value *> state) {
     ir::ValueMap map = {{iteration, number}};
@@ -140,6 +164,40 @@ bool testAtEnd(Op &loop) {
                            loop.body().back()->operands()));
   branch->setOperand(0, holds);
   return true;
+}
+
+/// An exit that the iteration number alone decides becomes part of the trip count.
+bool boundByExit(Op &loop) {
+  if (loop.operand(0)->type.element != ElementType::I32) return false;
+  const Carried running = Carried::running(loop);
+  if (!running.result()->unused()) return false;
+  Builder before(&loop), end(loop.body().back());
+  Value *count = loop.operand(0), *rest = nullptr;
+  for (Value *part : conjunctsOf(running.next())) {
+    if (Value *last = iterationsUntilFalse(loop, part))
+      count = before.elementwise(
+          Min, {count,
+                before.elementwise(Add, {before.elementwise(Min, {last, before.i32(INT32_MAX - 1)}),
+                                         before.i32(1)})});
+    else if (part != running.argument() && ir::constantInt(part) != 1)
+      rest = rest ? end.elementwise(And, {rest, part}) : part;
+  }
+  if (count == loop.operand(0)) return false;
+  if (!rest) {
+    count = before.elementwise(Mul, {count, before.cast(running.initial(), ElementType::I32)});
+    rest = before.constant(ElementType::Bool, 1);
+    running.argument()->replaceUsesWith(rest);
+    loop.unset(Attr::Exits);
+  }
+  loop.setOperand(0, count);
+  running.setNext(rest);
+  return true;
+}
+
+/// Takes one step towards the plainest form of a loop's exit.
+bool simplifyExit(Op *loop) {
+  return loop->has(Attr::Exits) &&
+         (flattenShortCircuits(loop->body()) || testAtEnd(*loop) || boundByExit(*loop));
 }
 
 /// A variable of integers that every iteration moves by the same step. Loads that it steers can
@@ -177,8 +235,7 @@ void countLoops(GridContext &grid) {
   for (Op *loop : llvm::reverse(loops)) changed |= convertWhile(*loop);
   for (Op *loop : ir::collect(grid.body(), For)) changed |= solveCounters(*loop);
   if (changed || !loops.empty()) simplify(grid);
-  while (llvm::any_of(ir::collect(grid.body(), For), [](Op *loop) { return testAtEnd(*loop); }))
-    simplify(grid);
+  while (llvm::any_of(ir::collect(grid.body(), For), simplifyExit)) simplify(grid);
 }
 
 } // namespace tkc::passes

@@ -42,6 +42,25 @@ public:
   }
 
   void apply() {
+    if (!shorten()) visitTaken();
+  }
+
+private:
+  /// If the branch is taken up to some iteration and never after, the loop just ends there.
+  bool shorten() {
+    if (!workIfTrue_) return false;
+    Value *count = loop_.operand(0);
+    for (Value *part : conjunctsOf(branch_->operand(0))) {
+      Value *own = iterationsUntilFalse(loop_, part);
+      if (!own) return false;
+      count = Builder(&loop_).elementwise(Min, {count, own});
+    }
+    loop_.setOperand(0, count);
+    branch_->setOperand(0, Builder(branch_).constant(ElementType::Bool, 1));
+    return true;
+  }
+
+  void visitTaken() {
     Builder b(&loop_);
     Value *count = loop_.operand(0), *zero = b.number(count->type, 0),
           *one = b.number(count->type, 1);
@@ -81,7 +100,6 @@ public:
     loop_.replaceWith(filtered->results().drop_front(2));
   }
 
-private:
   Block &work() const { return branch_->body(!workIfTrue_); }
 
   Value *isSkipped(Builder &b, Value *position) const {

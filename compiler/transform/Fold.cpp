@@ -180,6 +180,22 @@ Value *splitAtLowBits(Op &op) {
   return nullptr;
 }
 
+/// Moves `not` into a scalar condition, which shows a loop's exit as the comparisons that it needs.
+Value *foldNegation(Op &op) {
+  using enum OpKind;
+  const Op *inner = op.operand(0)->def();
+  if (!op.is(Not) || !inner || op.result()->type != Type::scalar(ElementType::Bool)) return nullptr;
+  Builder b(&op);
+  if (inner->is(Not)) return inner->operand(0);
+  if (inner->is(Or) && inner->result()->uses().size() == 1)
+    return b.elementwise(
+        And, {b.elementwise(Not, inner->operand(0)), b.elementwise(Not, inner->operand(1))});
+  for (const auto &[compare, opposite] : {std::pair(Lt, Ge), {Ge, Lt}, {Le, Gt}, {Gt, Le}})
+    if (inner->is(compare) && isInteger(inner->operand(0)->type.element))
+      return b.elementwise(opposite, inner->operands());
+  return nullptr;
+}
+
 Value *foldShape(Op &op) {
   const Shape &shape = op.result()->type.shape;
   Op *source = op.operand(0)->def();
@@ -223,6 +239,7 @@ Value *fold(Op &op) {
   if (Value *split = splitAtLowBits(op)) return split;
   if (Value *constant = foldConstants(op)) return constant;
   if (Value *simpler = foldIdentity(op)) return simpler;
+  if (Value *opposite = foldNegation(op)) return opposite;
   return sinkBroadcast(op);
 }
 

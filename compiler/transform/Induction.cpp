@@ -78,6 +78,13 @@ Value *iterationsUntilFalse(Op &loop, const Counter &counter, Value *comparison)
   return b.elementwise(TripCount, {start, stop, number(test->closingRate)});
 }
 
+Value *iterationsUntilFalse(Op &loop, Value *comparison) {
+  Builder b(&loop);
+  Value *zero = b.number(loop.operand(0)->type, 0);
+  Value *count = iterationsUntilFalse(loop, {loop.body().argument(0), zero, 1}, comparison);
+  return count && count->type == zero->type ? b.elementwise(Max, {count, zero}) : nullptr;
+}
+
 Value *iterationsWhile(Op &loop, Value *condition) {
   Builder b(&loop);
   Value *count = loop.operand(0), *zero = b.number(count->type, 0);
@@ -85,8 +92,8 @@ Value *iterationsWhile(Op &loop, Value *condition) {
   for (Value *part : conjunctsOf(condition)) {
     const std::optional<Inequality> test = inequalityOf(loop, counter, part);
     if (test && test->closingRate > 0) {
-      Value *own = iterationsUntilFalse(loop, counter, part);
-      if (!own || own->type != count->type) return nullptr;
+      Value *own = iterationsUntilFalse(loop, part);
+      if (!own) return nullptr;
       count = b.elementwise(Min, {count, own});
     } else if (test || invariantSlice(loop, part, isScalarWork)) { // Once true, it stays true.
       Value *holds = inFirstIteration(loop, counter, part);

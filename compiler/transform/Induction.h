@@ -18,6 +18,9 @@ Values conjunctsOf(Value *condition);
 /// before `loop`. Else null.
 Value *iterationsUntilFalse(Op &loop, const Counter &counter, Value *comparison);
 
+/// The same for a `for`'s own iteration number. It is at least 0, and of the trip count's type.
+Value *iterationsUntilFalse(Op &loop, Value *comparison);
+
 /// How many of a `for`'s first iterations are sure to meet `condition`, computed before the loop.
 /// Null unless each part of the condition is invariant, or compares affine forms of the iteration.
 Value *iterationsWhile(Op &loop, Value *condition);

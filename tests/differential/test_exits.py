@@ -30,6 +30,7 @@ EXITS = {
     "either": "k.end >= K or amin(total) > limit",
     "result": "amax(abs(acc)) > limit * 0.3",
     "scalar": "g[k.start] * 40.0 + f32(k.start) > limit",
+    "counted": "k.start >= m.start or k.end > K - 60",
 }
 LOOPS = {
     "last": "for k in tiles(K, 64) {{\n{body}\nif {exit} {{ break }}\n}}",
