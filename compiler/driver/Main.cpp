@@ -1,5 +1,6 @@
 #include "driver/Session.h"
 #include "support/Files.h"
+#include "support/InternalError.h"
 
 #include "llvm/Support/Signals.h"
 
@@ -34,7 +35,16 @@ struct Execute {
   int operator()(Answered answered) const { return answered.status; }
   int operator()(const auto &options) const {
     Session session;
-    return session.finish(execute(options, session));
+    try {
+      return session.finish(execute(options, session));
+    } catch (const tkc::InternalError &error) {
+      session.diagnostics.error(session.loweredInput, "invalid-ir",
+                                "this is not IR that the passes leave: " +
+                                    llvm::StringRef(error.what()).split('\n').first.str());
+      return session.finish(llvm::Error::success());
+    } catch (const std::bad_alloc &) {
+      stop("error: out of memory\n", ExitStatus::Fault);
+    }
   }
 };
 

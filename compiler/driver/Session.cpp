@@ -3,6 +3,7 @@
 #include "launch/devices/Cards.h"
 #include "passes/Pipeline.h"
 #include "support/Files.h"
+#include "support/InternalError.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -83,6 +84,8 @@ llvm::Expected<Selection> openProgram(const SourceOptions &options, Session &ses
   if (!input) return input.takeError();
   auto kernels = input->select(options.kernel);
   if (!kernels) return kernels.takeError();
+  session.loweredInput = input->firstLowered();
+  if (session.loweredInput.known()) throwOnInternalErrors();
   return Selection{std::move(*input), *kernels, std::move(*defines), *target};
 }
 

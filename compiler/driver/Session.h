@@ -14,6 +14,9 @@ public:
   Sources sources;
   Diagnostics diagnostics;
   bool showsRemarks = false;
+  /// Where the input is a kernel in lowered IR. If a pass or a printer then stops at something that
+  /// it relies on, the input is at fault, so `internalError` throws.
+  Location loweredInput;
 
   /// Prints the diagnostics that are new. One that several variants share appears once.
   void flush();

@@ -89,6 +89,27 @@ void dropUnusedFacts(ir::Kernel &kernel) {
   }
 }
 
+bool hasRun(const ir::Kernel &kernel, std::string_view pass) {
+  return passesAfter(kernel.lowering.lastPass).size() <= passesAfter(pass).size();
+}
+
+/// Within a level, some passes change the form that the later ones rely on. This gives one that has
+/// run by the header but not by the grid, or the other way round.
+const char *contradictedPass(const ir::Kernel &kernel, const Op &grid, const Schedule &schedule) {
+  const auto has = [&](OpKind kind) { return containsOp(grid.body(), kind); };
+  const auto isTiled = [](const Op *mma) { return mma->has(Attr::Tiling); };
+  if (hasRun(kernel, "orient") && !llvm::all_of(ir::collect(grid.body(), OpKind::Mma), isTiled))
+    return "orient";
+  if (!hasRun(kernel, "split-roles") &&
+      has(OpKind::Task) != (schedule.tasks > 1 && hasRun(kernel, "split-tasks")))
+    return "split-tasks";
+  if (hasRun(kernel, "deal-items") == has(OpKind::Parallel) ||
+      hasRun(kernel, "deal-items") == grid.operands().empty())
+    return "deal-items";
+  if (hasRun(kernel, "allocate") != grid.has(Attr::SharedBytes)) return "allocate";
+  return hasRun(kernel, "synchronize") != has(OpKind::Start) ? "synchronize" : nullptr;
+}
+
 /// IR that was dumped after a pass goes on from there, if its header is one that a pass leaves.
 bool canResume(const ir::Kernel &kernel, const Target &target, Diagnostics &diagnostics) {
   const ir::Kernel::Lowering &from = kernel.lowering;
@@ -103,10 +124,13 @@ bool canResume(const ir::Kernel &kernel, const Target &target, Diagnostics &diag
     return refuse(fmt::format("this IR was lowered for {}, and cannot go on for {}", from.target,
                               target.name));
   const llvm::ArrayRef<Pass> left = passesAfter(from.lastPass);
-  const bool planned = left.size() <= passesAfter("plan").size();
+  const std::vector<Op *> grids = ir::collect(kernel.body, OpKind::Grid);
   if ((left.data() - 1)->level != from.level ||
-      from.schedules.size() != (planned ? ir::collect(kernel.body, OpKind::Grid).size() : 0))
+      from.schedules.size() != (hasRun(kernel, "plan") ? grids.size() : 0))
     return refuse(fmt::format("`{}` does not leave this level, or these schedules", from.lastPass));
+  for (auto [grid, schedule] : llvm::zip(grids, from.schedules))
+    if (const char *pass = contradictedPass(kernel, *grid, schedule))
+      return refuse(fmt::format("a grid disagrees with the header on whether `{}` has run", pass));
   return true;
 }
 

@@ -122,6 +122,12 @@ llvm::Error Input::parseIr(check::FileSnapshot &files, Sources &sources, Diagnos
   return diagnostics.hasErrors() ? diagnosed() : llvm::Error::success();
 }
 
+Location Input::firstLowered() const {
+  for (const auto &kernel : parsed_)
+    if (kernel->lowering.level != ir::Level::Tile) return kernel->location;
+  return {};
+}
+
 llvm::Expected<llvm::ArrayRef<check::Signature>> Input::select(const std::string &name) const {
   if (name.empty()) return kernels();
   std::vector<std::string> names;

@@ -34,6 +34,8 @@ public:
   std::vector<const SourceFile *> files() const {
     return program_ ? program_->files() : std::vector<const SourceFile *>();
   }
+  /// The first kernel of IR text that some pass has lowered; unknown if there is none.
+  Location firstLowered() const;
   /// The kernel of this name, or all for an empty name.
   llvm::Expected<llvm::ArrayRef<check::Signature>> select(const std::string &name) const;
 

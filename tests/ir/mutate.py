@@ -31,7 +31,7 @@ FLAG = re.compile(r"\b(async|first|leader|left_only|once|optional|pair|spread = 
 TRIP_COUNT = re.compile(r"\bfor (%[\w.]+).*\(%[\w.]+: (\w+)")
 # The simulator's names for faults of synchronisation. Any other is a wrong address or operand.
 FAULTS = re.compile(
-    r"\[(\w+-race|missing-wait|missing-fence|deadlock|byte-count|arrival-count|bad-barrier|early-exit"
+    r"\[(\w+-race|unwritten-read|missing-wait|missing-fence|deadlock|byte-count|arrival-count|bad-barrier|early-exit"
     r"|bad-allocation|register-budget|divergent-warpgroup|instruction-limit)\]"
 )
 TIMINGS = 3  # The simulator's seed, modulo this, says when copies land.

@@ -14,6 +14,8 @@ Violation violationAt(const Op &op, std::string_view problem);
 
 /// Whether the op, its attributes and its types belong at this level.
 std::string brokenLevelRule(const Op &op, Level level, bool inGrid);
+/// Of its attributes and hints.
+std::string numberOutOfRange(const Op &op);
 /// The types of its operands and results, and the values of its attributes.
 std::string brokenRule(const Op &op, const Kernel &kernel);
 std::string brokenLoweredRule(const Op &op);

@@ -39,6 +39,21 @@ std::optional<Level> removedAt(OpKind kind) {
   }
 }
 
+/// Of the language's ops, this knows only the attributes that passes go by without asking the op.
+bool mayHave(const Op &op, Attr attr) {
+  if (attr == Attr::Role || attr == Attr::Site) return true;
+  if (isLowered(op.kind)) return llvm::is_contained(loweredInfo(op.kind).attrs, attr);
+  switch (attr) {
+  case Attr::Exits: return op.is(OpKind::For);
+  case Attr::Items: return isLoop(op);
+  case Attr::Tma:
+  case Attr::Vector: return isAccess(op);
+  case Attr::Spread:
+  case Attr::Threads: return op.is(OpKind::Grid);
+  default: return true;
+  }
+}
+
 const char *misplacedValue(const Value &value, Level level, bool inGrid) {
   const Type &type = value.type;
   if (level == Level::Tile && (type.layout || type.isShared()))
@@ -64,13 +79,15 @@ std::string brokenLevelRule(const Op &op, Level level, bool inGrid) {
     if (info(attr).level > level)
       return fmt::format("has {{{}}}, which the {} level does not", info(attr).spelling,
                          spelling(level));
-    if (lowered && attr != Attr::Role && attr != Attr::Site &&
-        !llvm::is_contained(loweredInfo(op.kind).attrs, attr))
-      return fmt::format("takes no {{{}}}", info(attr).spelling);
+    if (!mayHave(op, attr)) return fmt::format("takes no {{{}}}", info(attr).spelling);
   }
   if (op.has(Attr::Role) && RoleSet(op.integer(Attr::Role)).members().size() != 1)
     return "must name one {role}";
   if (level >= Level::Placed && !op.hints.empty()) return "has a hint, though it is placed";
+  if (level >= Level::Placed && op.is(OpKind::Mma) && !op.has(Attr::Tiling))
+    return "has no {tiling}, though it is placed";
+  if (level == Level::Roles && op.is(OpKind::Grid) && op.operands().empty())
+    return "needs its number of CTAs";
   if (level >= Level::Async && op.is(OpKind::Load) && op.result()->type.isShared())
     return "fills shared memory, which only a channel may do by now";
   for (const Value *result : op.results())
@@ -105,6 +122,10 @@ std::optional<Violation> checkSchedules(const Kernel &kernel) {
     if (schedule.warps % schedule.spread != 0 ||
         (schedule.pairsVariable >= 0 && schedule.cluster < 2))
       return violationAt(*grid, "has a schedule whose warps or pairs do not divide its cluster");
+    if (kernel.lowering.level == Level::Roles &&
+        (grid->integer(Attr::Cluster) != schedule.cluster * schedule.spread ||
+         grid->has(Attr::Pair) != schedule.pair))
+      return violationAt(*grid, "has another {cluster} or {pair} than its schedule");
   }
   return std::nullopt;
 }

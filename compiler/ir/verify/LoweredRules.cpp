@@ -40,8 +40,7 @@ private:
   bool hasTiling() {
     constexpr size_t kFields = 8;
     const llvm::ArrayRef<int64_t> tiling = op_.integers(Attr::Tiling);
-    return need(tiling.size() == kFields && *llvm::min_element(tiling) > 0,
-                "needs eight positive numbers as its {tiling}");
+    return need(tiling.size() == kFields, "needs eight numbers as its {tiling}");
   }
 
   bool check() {
@@ -63,7 +62,7 @@ private:
       return counts(0, 1) && (count() == 0 || takesChannel()) &&
              need(out().isShared(), "gives shared memory");
     case Slot: return address() && slotIndex();
-    case Subview: return address();
+    case Subview: return address() && staysInPart();
     case Read: return moves(out()) && reaches(0, false);
     case Write: return moves(in(1)) && reaches(0, true);
     case Copy: return copy();
@@ -83,7 +82,7 @@ private:
     case Issue:
       return need(count() == 4 || count() == 7, "takes 4 operands, or 7 with scales") &&
              matrixOperands() && hasTiling() && takes(2, Kind::Tmem, "adds into tensor memory") &&
-             is("a flag", in(MmaOp::kFilled), kBool);
+             fitsColumns(MmaOp::kAccumulator) && is("a flag", in(MmaOp::kFilled), kBool);
     case Channel: return channel();
     case Acquire: return takesSlot(Kind::EmptySlot);
     case Receive:
@@ -108,6 +107,16 @@ private:
   bool address() {
     return need(in().isShared() && out().isShared(), "takes and gives shared memory") &&
            natural(Attr::Bytes);
+  }
+
+  /// Each warp has its own part of the outgoing buffer.
+  bool staysInPart() {
+    const Op *part = op_.operand(0)->definedBy(OpKind::Slot);
+    const int64_t begin = op_.integer(Attr::Bytes);
+    return !part || !allocOf(op_.result())->has(Attr::Outgoing) ||
+           need(begin % out().sharedLayout->alignment() == 0 &&
+                    begin + slotBytes(op_.result()) <= part->integer(Attr::Bytes),
+                "is not aligned, or leaves its warp's part of the buffer");
   }
 
   bool slotIndex() {
@@ -197,7 +206,17 @@ private:
     return need(in().isTmem() && tile.isTile() && in().element == tile.element &&
                     in().shape == tile.shape,
                 "moves a tile of the type of its tensor memory") &&
-           hasTiling();
+           hasTiling() && fitsColumns(0);
+  }
+
+  bool fitsColumns(size_t index) {
+    constexpr int64_t kColumnBits = 32;
+    const Op *channel = channelOf(op_.operand(index));
+    const MmaTiling tiling = tilingOf(op_);
+    const int64_t slab = tiling.allColumns() * bitWidth(in(index).element) / kColumnBits;
+    return need(!channel ||
+                    slab <= channel->integer(Attr::Columns) / (tiling.rowParts * tiling.slabs),
+                "needs more {columns} than a slot of its channel has");
   }
 
   // ---- Channels and roles. ----

@@ -7,7 +7,7 @@
 #include "ir/verify/Checks.h"
 #include "ir/verify/Hazards.h"
 
-#include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/STLExtras.h"
 
@@ -29,9 +29,9 @@ public:
       for (Player &player : players_)
         for (; !violation_ && player.next() && step(player, *player.next()); ++player.position)
           moved = true;
-    if (violation_ ||
-        !llvm::all_of(players_, [](const Player &each) { return each.trace.complete; }))
-      return violation_;
+    // The others may be waiting for what a trace that was cut short would have done next.
+    const auto ranOut = [](const Player &each) { return !each.trace.complete && !each.next(); };
+    if (violation_ || llvm::any_of(players_, ranOut)) return violation_;
     for (const Player &player : players_)
       if (const Event *stuck = player.next())
         fail(*stuck->op, fmt::format("waits for ever: the {} role is deadlocked on `{}`",
@@ -229,6 +229,9 @@ private:
       if (op.is(OpKind::TmaStore)) queue = Queue::TmaStores;
       if (op.is(OpKind::Copy) && op.has(Attr::Async) && !hasBarriers) queue = Queue::Copies;
       if (hasBarriers) touchSlot(player.actor, op, *channel, footprint);
+      if (!channel && writes) written_.insert(allocOf(footprint.address));
+      if (!channel && op.is(OpKind::Read) && !written_.contains(allocOf(footprint.address)))
+        fail(op, "reads a buffer before anything is written to it");
       if (!channel && op.has(Attr::Spread)) {
         if (!player.metCluster) fail(op, "writes to a CTA that may not have started");
         player.wroteToCluster = true;
@@ -280,6 +283,7 @@ private:
   const Op &grid_;
   std::vector<Player> players_;
   llvm::MapVector<const Op *, Ring> rings_;
+  llvm::DenseSet<const Op *> written_; ///< Buffers that belong to no channel.
   Hazards hazards_;
   std::optional<Violation> violation_;
 };
@@ -293,10 +297,18 @@ std::optional<Violation> checkProtocol(const Kernel &kernel, const Op &grid) {
     deepest = std::max(deepest, ChannelOp{*channel}.stages());
   // A pipeline differs in its first and last iterations, and once each ring has gone round.
   const int64_t round = std::min(deepest + 3, kMostIterations);
-  const Scenario scenarios[] = {{0, 1}, {1, 2}, {2, round}, {3, round}, {4, 0}, {5, 0}};
+  llvm::SmallVector<Scenario, 16> scenarios = {{0, 1},     {1, 2}, {2, round},
+                                               {3, round}, {4, 0}, {5, 0}};
+  // It also differs with the iteration at which data makes it exit.
+  if (llvm::any_of(collect(grid.body(), OpKind::For),
+                   [](const Op *loop) { return loop->has(Attr::Exits); }))
+    for (int64_t iterations = 3; iterations < round; ++iterations)
+      scenarios.push_back({scenarios.size(), iterations});
+  const Strides strides(kernel, grid);
   const llvm::SmallVector<Actor> actors = actorsOf(grid);
   for (const Scenario &scenario : scenarios)
-    if (auto violation = Playback(grid, actors, trace(kernel, grid, actors, scenario)).play())
+    if (auto violation =
+            Playback(grid, actors, trace(grid, actors, Inputs(kernel, strides, scenario))).play())
       return violation;
   return std::nullopt;
 }

@@ -10,6 +10,9 @@
 namespace tkc::ir {
 namespace {
 
+/// An MMA addresses tensor memory in steps of this many columns.
+constexpr int64_t kColumnAlignment = 4;
+
 class RoleChecker {
 public:
   explicit RoleChecker(const Op &grid) : grid_(grid), actors_(actorsOf(grid)) {}
@@ -41,18 +44,27 @@ private:
     return named || !channel.loads() ? named : find(Role::Math);
   }
 
-  /// The roles share out the CTA's warps from the last, as the branches of one `if`.
-  void checkWarps() {
-    const int64_t threads = grid_.integer(Attr::Threads);
-    if (threads <= 0 || threads % kLanes != 0) return fail(grid_, "needs whole warps as {threads}");
-    int64_t end = threads / kLanes;
-    for (const Op &op : grid_.body()) {
+  /// The roles in `owner` share out its warps from the last, as the branches of one `if`.
+  void checkShares(const Op &owner, int64_t first, int64_t end) {
+    bool shared = false;
+    for (const Op &op : owner.body()) {
+      if (shared && !op.is(OpKind::RoleBody) && !op.has(kTerminator)) fail(op, "follows a role");
       if (!op.is(OpKind::RoleBody)) continue;
+      shared = true;
       const WarpRange warps = WarpRange::of(op);
       if (warps.first + warps.count != std::exchange(end, warps.first))
         fail(op, "has warps that overlap another role's, or leave a gap");
+      if (!op.has(Attr::Role)) checkShares(op, warps.first, warps.first + warps.active);
     }
-    if (end != 0 && actors_.front().program != &grid_.body()) fail(grid_, "has warps with no role");
+    // A group may keep idle warps, so that a whole warpgroup gives up its registers.
+    if (&owner == &grid_ ? shared && end != first : !shared || end < first)
+      fail(owner, "has other warps than its roles");
+  }
+
+  void checkWarps() {
+    const int64_t threads = grid_.integer(Attr::Threads);
+    if (threads <= 0 || threads % kLanes != 0) return fail(grid_, "needs whole warps as {threads}");
+    checkShares(grid_, 0, threads / kLanes);
     for (const Actor &actor : actors_)
       if (find(actor.role) != &actor) fail(*actor.program->parent(), "repeats another role");
   }
@@ -65,6 +77,11 @@ private:
       if (!ChannelOp::of(op).consumers().contains(actor.role))
         fail(op, "is not run by a consumer of its channel");
     }
+    if (isChannelStep(op) && (roleOf(op) == Role::Issuer) != (actor.role == Role::Issuer))
+      fail(op, "names another {role} than the one that runs it");
+    if (op.is(OpKind::Slot) && allocOf(op.result())->has(Attr::Outgoing) &&
+        actor.warps * op.integer(Attr::Bytes) > slotBytes(allocOf(op.result())->result()))
+      fail(op, "gives its warps more than their buffer holds");
     if (op.is(OpKind::Peek) && ChannelOp::of(op).hasBarriers())
       fail(op, "looks at a slot without waiting for it");
     if (op.is(OpKind::Issue) && actor.role != Role::Issuer) fail(op, "is not run by the issuer");
@@ -133,6 +150,10 @@ private:
       const Op *channel = channelOf(op.result());
       const int64_t begin = op.integer(Attr::Offset),
                     stages = channel ? ChannelOp{*channel}.stages() : 1;
+      if (begin % (op.is(OpKind::Tmem) ? kColumnAlignment
+                                       : op.result()->type.sharedLayout->alignment()) !=
+          0)
+        fail(op, "has an {offset} that is not aligned");
       if (op.is(OpKind::Tmem))
         columns.push_back({channel ? channel : &grid_, begin,
                            begin + stages * (channel ? *channel : op).integer(Attr::Columns)});

@@ -3,7 +3,6 @@
 #include "llvm/ADT/SmallVectorExtras.h"
 
 #include "ir/Access.h"
-#include "ir/Evaluate.h"
 #include "ir/Mma.h"
 
 #include "llvm/ADT/DenseMap.h"
@@ -13,84 +12,13 @@
 namespace tkc::ir {
 namespace {
 
-/// A scalar's bits, a slot's number, or the number of the MMA whose result a tile is.
-using Environment = llvm::DenseMap<const Value *, Bits>;
-
-/// SplitMix64. Unlike LLVM's hashes, it is the same in every process.
-uint64_t mix(uint64_t a, uint64_t b) {
-  uint64_t x = a + 0x9e3779b97f4a7c15 * (b + 1);
-  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-  x = (x ^ x >> 27) * 0x94d049bb133111eb;
-  return x ^ x >> 31;
-}
-
-/// The inputs of one scenario, and all that the host computes from them.
-class Inputs {
-public:
-  Inputs(const Kernel &kernel, const Op &grid, const Scenario &scenario) : scenario(scenario) {
-    walk(grid.body(), [&](const Op &op) {
-      if (op.is(OpKind::For)) span = std::max(span, op.integer(Attr::Span));
-    });
-    runHost(kernel.body);
-  }
-
-  /// A small number, or a multiple of the span, as a length or a position would be.
-  Bits madeUp(ElementType type, uint64_t key) const {
-    const uint64_t draw = mix(scenario.seed, key);
-    if (type == ElementType::Bool) return draw % 4 != 0;
-    const double number =
-        isFloat(type) ? static_cast<double>(draw % 3) - 1 : static_cast<double>(draw % 3);
-    return fromDouble(number * (draw / 3 % 2 ? static_cast<double>(span) : 1), type);
-  }
-
-  static Bits compute(const Op &op, const Environment &values) {
-    llvm::SmallVector<Bits, 3> operands;
-    for (const Value *operand : op.operands()) operands.push_back(values.lookup(operand));
-    return op.is(OpKind::Call) ? 0 : evaluate(op, operands).bits;
-  }
-
-  const Scenario scenario;
-  int64_t span = 1;
-  Environment host;
-
-private:
-  int64_t size(uint64_t key) const {
-    constexpr int64_t kDrawn[] = {0, 1, 1, 2, 3, 4};
-    const int64_t iterations = scenario.iterations
-                                   ? scenario.iterations
-                                   : kDrawn[mix(scenario.seed, key) % std::size(kDrawn)];
-    return iterations * span;
-  }
-
-  /// Values that loops and branches give stay 0.
-  void runHost(const Block &block) {
-    for (const Op &op : block) {
-      if (op.is(OpKind::Grid)) continue;
-      for (const Block *inner : op.blocks()) runHost(*inner);
-      if (op.results().size() != 1 || !op.result()->type.isScalar()) continue;
-      const ElementType type = op.result()->type.element;
-      const uint64_t key = mix(op.integer(Attr::Parameter), op.integer(Attr::Axis));
-      Bits &bits = host[op.result()];
-      if (op.is(OpKind::Const))
-        bits = *constantBits(op.result());
-      else if (op.is(OpKind::SmCount) || op.is(OpKind::ResidentClusters))
-        bits = 1;
-      else if (op.is(OpKind::Extent) || (op.is(OpKind::Parameter) && bitWidth(type) >= 32))
-        bits = fromDouble(static_cast<double>(size(key)), type);
-      else if (op.is(OpKind::Parameter))
-        bits = madeUp(type, key);
-      else if (op.has(kElementwise))
-        bits = compute(op, host);
-    }
-  }
-};
-
 class Tracer {
 public:
   Tracer(const Op &grid, const Inputs &inputs)
       : grid_(grid), inputs_(inputs), values_(inputs.host) {
     walk(grid.body(), [&](const Op &op) {
       if (op.is(OpKind::Store) || op.is(OpKind::Atomic)) written_.insert(op.operand(0));
+      persistent_ |= op.has(Attr::Items);
     });
   }
 
@@ -188,6 +116,7 @@ private:
     const ElementType type = op.result()->type.element;
     switch (op.kind) {
     case OpKind::Const: return *constantBits(op.result());
+    case OpKind::CtaIndex: return ctaIndex();
     case OpKind::CtaCount: return std::max<int64_t>(grid_.integer(Attr::Cluster), 1);
     case OpKind::Extract: return inputs_.madeUp(type, place_);
     case OpKind::Load: {
@@ -198,11 +127,19 @@ private:
       }
       // Half of the scenarios see prefix sums, which give packed sequences a length.
       const bool rises = inputs_.scenario.seed % 2 == 0 && isInteger(type) && bitWidth(type) >= 32;
-      const int64_t length = std::max<int64_t>(inputs_.scenario.iterations, 1) * inputs_.span;
+      const int64_t length =
+          std::max<int64_t>(inputs_.scenario.iterations, 1) * inputs_.strides.longest();
       return rises ? wrapTo((position + 1) * length, type) : inputs_.madeUp(type, key);
     }
-    default: return op.has(kElementwise) ? Inputs::compute(op, values_) : 0;
+    default: return op.has(kElementwise) ? compute(op, values_) : 0;
     }
+  }
+
+  /// The first CTA of a cluster. Where each has one item, the last may run the longest loops.
+  Bits ctaIndex() const {
+    if (persistent_ || inputs_.scenario.seed % 2 == 0) return 0;
+    const int64_t cluster = grid_.integer(Attr::Cluster, 1);
+    return std::max<int64_t>(integer(grid_.operand(0)) / cluster - 1, 0) * cluster;
   }
 
   /// How many slots the role has taken from one end of a channel.
@@ -273,15 +210,14 @@ private:
   llvm::DenseSet<const Value *> written_;
   llvm::DenseMap<std::pair<const Value *, int>, int64_t> taken_;
   Trace trace_;
+  bool persistent_ = false;
   int64_t ops_ = 0, mmas_ = 0;
   uint64_t place_ = 0; ///< Tells the iterations of the enclosing loops apart.
 };
 
 } // namespace
 
-std::vector<Trace> trace(const Kernel &kernel, const Op &grid, llvm::ArrayRef<Actor> actors,
-                         const Scenario &scenario) {
-  const Inputs inputs(kernel, grid, scenario);
+std::vector<Trace> trace(const Op &grid, llvm::ArrayRef<Actor> actors, const Inputs &inputs) {
   const Tracer fresh(grid, inputs);
   std::vector<Trace> traces;
   for (const Actor &actor : actors) traces.push_back(Tracer(fresh).run(actor));

@@ -5,17 +5,10 @@
 // the same in every role.
 #pragma once
 
-#include "ir/Kernel.h"
 #include "ir/verify/Actors.h"
+#include "ir/verify/Inputs.h"
 
 namespace tkc::ir {
-
-/// One set of made-up inputs.
-struct Scenario {
-  uint64_t seed;
-  /// Extents are about this many times the longest span of a loop. With 0, each is drawn by itself.
-  int64_t iterations;
-};
 
 /// Bytes of shared memory, or columns of tensor memory, that an op touches.
 struct Footprint {
@@ -43,7 +36,6 @@ struct Trace {
 };
 
 /// A trace for each actor.
-std::vector<Trace> trace(const Kernel &kernel, const Op &grid, llvm::ArrayRef<Actor> actors,
-                         const Scenario &scenario);
+std::vector<Trace> trace(const Op &grid, llvm::ArrayRef<Actor> actors, const Inputs &inputs);
 
 } // namespace tkc::ir

@@ -22,8 +22,8 @@ bool isSound(const Type &type) {
   if (type.isTensor())
     return type.rank() >= 1 && type.rank() <= kMaxTensorRank &&
            llvm::all_of(type.shape, [](int64_t extent) { return extent >= Type::kDynamic; });
-  if (type.isShared()) return type.sharedLayout != nullptr;
-  if (!type.isTile()) return true;
+  if (type.isShared() && !type.sharedLayout) return false;
+  if (!type.isTile() && !type.isShared() && !type.isTmem()) return true;
   uint64_t elements = 1;
   for (int64_t extent : type.shape) elements = llvm::SaturatingMultiply<uint64_t>(elements, extent);
   return type.rank() >= 1 && elements >= 1 && elements <= kMaxTileElements &&
@@ -100,6 +100,7 @@ private:
     if (problem.empty()) problem = checkTypes(op.results());
     if (problem.empty()) problem = checkPlace(op, inGrid);
     if (problem.empty()) problem = brokenLevelRule(op, kernel_.lowering.level, inGrid);
+    if (problem.empty()) problem = numberOutOfRange(op);
     for (const Block *block : op.blocks()) {
       if (problem.empty()) problem = checkTypes(block->arguments());
       if (problem.empty()) problem = checkTerminator(op, *block);

@@ -15,11 +15,18 @@ namespace {
 
 using enum OpKind;
 
+Pieces piecesOf(const GridContext &grid, const Op &store) {
+  const std::optional<Pieces> pieces =
+      cutIntoPieces(store.operands().back()->type, grid.contiguousDim(store));
+  if (!pieces) internalError("a store is to go by TMA, but its warps do not hold whole boxes");
+  return *pieces;
+}
+
 class TmaStorer {
 public:
   TmaStorer(const GridContext &grid, Op &store, Value *buffers, bool alternates)
       : store_(store), b_(&store), data_(store.operands().back()), buffers_(buffers),
-        alternates_(alternates), pieces_(*cutIntoPieces(data_->type, grid.contiguousDim(store))),
+        alternates_(alternates), pieces_(piecesOf(grid, store)),
         tma_(grid, b_, store, pieces_.memory, pieces_.memory.rows()), origin_(tma_.origin()) {
     Value *warp = b_.value(WarpIndex, {}, Type::scalar(ElementType::I32));
     for (const Digit &digit : data_->type.layout->warp()) {
@@ -147,10 +154,7 @@ void storeByTma(GridContext &grid) {
   buffers->name = "outgoing";
 
   const bool alternates = llvm::all_of(stores, [&](const Op *store) {
-    return cutIntoPieces(store->operands().back()->type, grid.contiguousDim(*store))
-                   ->starts.size() %
-               Pieces::kBuffers ==
-           0;
+    return piecesOf(grid, *store).starts.size() % Pieces::kBuffers == 0;
   });
   for (Op *store : stores) {
     TmaStorer storer(grid, *store, buffers, alternates);

@@ -162,7 +162,7 @@ void orient(GridContext &grid) {
     }
   if (!grid.schedule.pair) return;
   removeDeadCode(grid.body());
-  for (Op *op : products) halveRightOperand({*op});
+  for (Op *op : ir::collect(grid.body(), OpKind::Mma)) halveRightOperand({*op});
 }
 
 } // namespace tkc::passes

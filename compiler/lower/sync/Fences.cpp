@@ -53,10 +53,11 @@ Op *lastOfBatch(Op &write) {
   const Op *channel = ir::channelOf(address);
   Op *last = &write;
   if (channel && joinsTasks({*channel}))
-    while (!last->next()->is(Commit) || last->next()->operand(0) != channel->result())
+    while (!last->next()->has(ir::kTerminator) &&
+           (!last->next()->is(Commit) || last->next()->operand(0) != channel->result()))
       last = last->next();
   else if (ir::allocOf(address)->has(Attr::Outgoing))
-    for (Op *op = write.next(); !op->is(TmaStore); op = op->next())
+    for (Op *op = write.next(); !op->is(TmaStore) && !op->has(ir::kTerminator); op = op->next())
       if (!op->has(ir::kPure)) last = op;
   return last;
 }
