@@ -123,7 +123,7 @@ std::optional<Violation> checkSchedules(const Kernel &kernel) {
         (schedule.pairsVariable >= 0 && schedule.cluster < 2))
       return violationAt(*grid, "has a schedule whose warps or pairs do not divide its cluster");
     if (kernel.lowering.level == Level::Roles &&
-        (grid->integer(Attr::Cluster) != schedule.cluster * schedule.spread ||
+        (grid->integer(Attr::Cluster, 1) != schedule.cluster * schedule.spread ||
          grid->has(Attr::Pair) != schedule.pair))
       return violationAt(*grid, "has another {cluster} or {pair} than its schedule");
   }
