@@ -184,7 +184,9 @@ bool lowerKernel(ir::Kernel &kernel, const Target &target, const LowerOptions &o
       simplifyHost(kernel);
       dropUnusedFacts(kernel);
     }
-    if (!check(kernel, resumed, own)) break;
+    // Checking after every pass would take a fifth of the time, so it is for those who look.
+    const bool endsLevel = isFinished(kernel) || (&pass)[1].level != pass.level;
+    if ((endsLevel || resumed || options.afterPass) && !check(kernel, resumed, own)) break;
     if (options.observer)
       for (const GridContext &grid : grids) options.observer(pass.name, grid);
     if (options.afterPass && !options.afterPass(pass.name, kernel)) break;

@@ -19,7 +19,8 @@ struct LowerOptions {
   bool debug = false;
   /// Device functions are named this, then `_grid` and their number. It must be a C identifier.
   std::string symbol;
-  /// Called after each pass. Returning false stops the lowering there, as a success.
+  /// Called after each pass, which is then verified. Returning false stops the lowering there, as a
+  /// success.
   std::function<bool(std::string_view pass, const ir::Kernel &kernel)> afterPass;
   GridObserver observer;
 };

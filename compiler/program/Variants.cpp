@@ -86,12 +86,14 @@ Variant lowerVariant(std::unique_ptr<ir::Kernel> kernel, int choice, const Param
   lowering.debug = options.debug;
   lowering.symbol = symbolStem(*variant.kernel) + suffix;
   lowering.observer = options.observer;
-  lowering.afterPass = [&](std::string_view pass, const ir::Kernel &kernel) {
-    if (llvm::is_contained(options.printAfter, pass) ||
-        llvm::is_contained(options.printAfter, "all"))
-      llvm::errs() << fmt::format("# {} after {}\n{}\n", lowering.symbol, pass, ir::print(kernel));
-    return pass != options.stopAfter;
-  };
+  if (!options.printAfter.empty() || !options.stopAfter.empty())
+    lowering.afterPass = [&](std::string_view pass, const ir::Kernel &kernel) {
+      if (llvm::is_contained(options.printAfter, pass) ||
+          llvm::is_contained(options.printAfter, "all"))
+        llvm::errs() << fmt::format("# {} after {}\n{}\n", lowering.symbol, pass,
+                                    ir::print(kernel));
+      return pass != options.stopAfter;
+    };
   const bool fits =
       passes::lowerKernel(*variant.kernel, *options.target, lowering, variant.diagnostics);
   if (fits == variant.diagnostics.hasErrors())

@@ -33,13 +33,6 @@ constexpr double kHopeless = 2.5, kFarBehind = 2;
 /// What the price of a schedule that cannot run is multiplied by.
 constexpr double kCannotRun = 1e12;
 
-/// A schedule that cannot run loses to any that can, however slowly.
-Trial tryToRun(const GridContext &grid, const Schedule &schedule) {
-  Trial trial = tryOut(grid, schedule);
-  if (trial.fitsShared && !shortage(grid, trial).empty()) trial.cycles *= kCannotRun;
-  return trial;
-}
-
 class MmaSearch {
 public:
   explicit MmaSearch(const GridContext &grid)
@@ -235,12 +228,22 @@ private:
     return all;
   }
 
+  /// A schedule that cannot run loses to any that can, however slowly.
+  Trial tryToRun(const Schedule &schedule) {
+    if (const auto known = std::ranges::find(tried_, schedule, &Trial::schedule);
+        known != tried_.end())
+      return *known;
+    Trial trial = tryOut(grid_, schedule);
+    if (trial.fitsShared && !shortage(grid_, trial).empty()) trial.cycles *= kCannotRun;
+    return tried_.emplace_back(trial);
+  }
+
   /// Keeps the changed schedule if it is cheaper.
   void attempt(Trial &best, llvm::function_ref<void(Schedule &)> change) {
     Schedule schedule = best.schedule;
     change(schedule);
     if (schedule == best.schedule || --trialsLeft_ < 0) return;
-    const Trial trial = tryToRun(grid_, schedule);
+    const Trial trial = tryToRun(schedule);
     if (trial.cycles < best.cycles * kChangeMargin) best = trial;
   }
 
@@ -270,7 +273,7 @@ private:
       for (Op *mma : mmas_) chooseFor(grid_, *mma, schedule, option);
     };
     chooseAll(start, options.front());
-    Trial written = tryToRun(grid_, start);
+    Trial written = tryToRun(start);
     relieveRegisters(written);
     relieveColumns(written);
     if (!written.fitsShared)
@@ -335,6 +338,7 @@ private:
   int64_t trialsLeft_ = 0;
   bool scaled_ = false; ///< Some MMA can run only in tensor memory.
   TaskCut cut_;
+  std::vector<Trial> tried_;     ///< Descents from different starts meet the same schedules.
   std::vector<Trial> finalists_; ///< The best for each number of warps and CTAs.
 };
 
