@@ -12,8 +12,12 @@ namespace {
 bool isPinned(const Op *channel) { return channel->has(Attr::PinnedBy); }
 
 void deepenRings(const GridContext &grid, SharedMemoryPlan &plan, int64_t deepest) {
+  // A load has more latency to hide than what passes between tasks.
+  std::vector<const Op *> channels(plan.channels().begin(), plan.channels().end());
+  std::ranges::stable_partition(channels,
+                                [](const Op *channel) { return !joinsTasks({*channel}); });
   const auto deepen = [&](int64_t stages, llvm::function_ref<bool(const Op *)> wanted) {
-    for (const Op *channel : plan.channels())
+    for (const Op *channel : channels)
       if (wanted(channel) && stages == plan.stages(*channel) + 1 &&
           stages <= channel->integer(Attr::MaxStages) && plan.hasRoomToDeepen(*channel))
         plan.setStages(*channel, stages);

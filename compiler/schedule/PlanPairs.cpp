@@ -44,7 +44,8 @@ private:
       if (!load || load->parent() != op.parent() || load->has(Attr::Windows) ||
           !llvm::is_contained(prefetched_, load) ||
           !llvm::all_of(operand->uses(), [&, index = index](ir::Use use) {
-            return use.op->is(Mma) && use.index == index && use.op->attrs == op.attrs;
+            return use.op->is(Mma) && use.index == index &&
+                   use.op->integers(Attr::Dims) == op.integers(Attr::Dims);
           }))
         return "an operand is more than a tile loaded for its product";
       if (index > MmaOp::kAccumulator) continue;
