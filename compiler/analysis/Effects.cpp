@@ -21,8 +21,8 @@ int64_t leastStep(AffineForms &forms, const Op &loop, Value *value) {
       distance->operand(1) != range->operand(2))
     return 0;
   int64_t least = 1;
-  if (const Op *product = range->operand(2)->definedBy(Mul))
-    for (const Value *factor : product->operands())
+  if (const Op *mma = range->operand(2)->definedBy(Mul))
+    for (const Value *factor : mma->operands())
       least = std::max(least, ir::constantInt(factor).value_or(1));
   return least;
 }

@@ -17,23 +17,23 @@ std::string ptxType(ElementType type) {
 /// How many steps along K go into one asm statement. NVVM spends its time on each statement's
 /// operands, so a chain of them saves a sixth of attention's compilation, for the same machine
 /// code. A chain from shared memory would save little, and NVVM would zero its accumulator twice.
-int64_t chainedSteps(const MmaOp &product) {
-  const ir::Type &left = product.operand(MmaOp::kLeft)->type;
-  const bool single = product.tiling().slabs * product.tiling().strips == 1;
-  return single && left.isTile() && bitWidth(left.element) < 32 ? product.steps() : 1;
+int64_t chainedSteps(const MmaOp &mma) {
+  const ir::Type &left = mma.operand(MmaOp::kLeft)->type;
+  const bool single = mma.tiling().slabs * mma.tiling().strips == 1;
+  return single && left.isTile() && bitWidth(left.element) < 32 ? mma.steps() : 1;
 }
 
 /// A `fresh` one overwrites its accumulator, which tells the compiler that the old values are dead.
 /// The wrapper of a chain takes the left tile's words, and a descriptor for each step.
-std::string defineWgmma(Printer &p, const MmaOp &product, bool fresh) {
-  const ElementType left = product.operand(MmaOp::kLeft)->type.element,
-                    right = product.operand(MmaOp::kRight)->type.element;
-  const ElementType result = product.op.result()->type.element;
-  const bool fromRegisters = product.operand(MmaOp::kLeft)->type.isTile();
-  const bool leftTransposed = isTransposed(product, MmaOp::kLeft),
-             rightTransposed = isTransposed(product, MmaOp::kRight);
-  const int64_t registers = product.tiling().columns / 2, steps = chainedSteps(product);
-  const std::string shape = fmt::format("m64n{}k{}", product.tiling().columns, product.stepDepth());
+std::string defineWgmma(Printer &p, const MmaOp &mma, bool fresh) {
+  const ElementType left = mma.operand(MmaOp::kLeft)->type.element,
+                    right = mma.operand(MmaOp::kRight)->type.element;
+  const ElementType result = mma.op.result()->type.element;
+  const bool fromRegisters = mma.operand(MmaOp::kLeft)->type.isTile();
+  const bool leftTransposed = isTransposed(mma, MmaOp::kLeft),
+             rightTransposed = isTransposed(mma, MmaOp::kRight);
+  const int64_t registers = mma.tiling().columns / 2, steps = chainedSteps(mma);
+  const std::string shape = fmt::format("m64n{}k{}", mma.tiling().columns, mma.stepDepth());
   const std::string wrapper =
       fmt::format("wgmma_{}_{}{}_{}{}{}{}", shape, name(left),
                   left == right ? "" : fmt::format("_{}", name(right)),
@@ -90,9 +90,9 @@ struct Instruction {
   int64_t strip, slab, step;
 };
 
-Table forEachInstruction(const MmaOp &product, llvm::function_ref<int64_t(Instruction)> entry) {
-  const MmaTiling tiling = product.tiling();
-  Table table = identityTable(tiling.strips * tiling.slabs * product.steps());
+Table forEachInstruction(const MmaOp &mma, llvm::function_ref<int64_t(Instruction)> entry) {
+  const MmaTiling tiling = mma.tiling();
+  Table table = identityTable(tiling.strips * tiling.slabs * mma.steps());
   for (int64_t &i : table)
     i = entry(
         {i % tiling.strips, i / tiling.strips % tiling.slabs, i / (tiling.strips * tiling.slabs)});
@@ -100,30 +100,30 @@ Table forEachInstruction(const MmaOp &product, llvm::function_ref<int64_t(Instru
 }
 
 /// Declares a descriptor of this warpgroup's share of the operand, and gives its name.
-std::string declareShare(Printer &p, const MmaOp &product, size_t side) {
-  const MmaTiling tiling = product.tiling();
+std::string declareShare(Printer &p, const MmaOp &mma, size_t side) {
+  const MmaTiling tiling = mma.tiling();
   const bool left = side == MmaOp::kLeft;
   Table groups = identityTable(tiling.rowParts * tiling.columnParts * tiling.copies);
   for (int64_t &group : groups)
-    group = operandBytes(product, side,
+    group = operandBytes(mma, side,
                          left ? group % tiling.rowParts * tiling.slabs
                               : group / tiling.rowParts % tiling.columnParts * tiling.strips,
                          0);
   return declareDescriptor(
-      p, product, side, "Descriptor",
-      sum({p.code(product.operand(side)).at(Code::Sum), formula(groups, "warp / 4")}));
+      p, mma, side, "Descriptor",
+      sum({p.code(mma.operand(side)).at(Code::Sum), formula(groups, "warp / 4")}));
 }
 
 /// The operand of instruction `i`, of the tile or the descriptor `name`.
-std::string operandOf(const MmaOp &product, size_t side, const std::string &name) {
-  if (product.operand(side)->type.isTile()) {
-    const int64_t each = product.stepDepth() / 2;
+std::string operandOf(const MmaOp &mma, size_t side, const std::string &name) {
+  if (mma.operand(side)->type.isTile()) {
+    const int64_t each = mma.stepDepth() / 2;
     const Table firsts = forEachInstruction(
-        product, [&](Instruction at) { return (at.slab * product.steps() + at.step) * each; });
+        mma, [&](Instruction at) { return (at.slab * mma.steps() + at.step) * each; });
     return fmt::format("tk::take<{}>({}, {})", each, name, formula(firsts, "i"));
   }
-  const Table offsets = forEachInstruction(product, [&](Instruction at) {
-    return operandBytes(product, side, side == MmaOp::kLeft ? at.slab : at.strip, at.step);
+  const Table offsets = forEachInstruction(mma, [&](Instruction at) {
+    return operandBytes(mma, side, side == MmaOp::kLeft ? at.slab : at.strip, at.step);
   });
   return fmt::format("{}.at({})", name, formula(offsets, "i"));
 }
@@ -135,63 +135,63 @@ bool isRunning(const Value *accumulator) {
          ir::Carried{loop, accumulator->index() - 1}.next()->definedBy(OpKind::Mma);
 }
 
-void printEach(Printer &p, const MmaOp &product, bool fresh, const std::string &sums,
+void printEach(Printer &p, const MmaOp &mma, bool fresh, const std::string &sums,
                const std::string &left, const std::string &right) {
-  const MmaTiling tiling = product.tiling();
-  const Table firsts = forEachInstruction(product, [&](Instruction at) {
+  const MmaTiling tiling = mma.tiling();
+  const Table firsts = forEachInstruction(mma, [&](Instruction at) {
     return (at.slab * tiling.strips + at.strip) * tiling.columns / 2;
   });
   const std::string arguments =
       fmt::format("({}, {}, {});", sum({sums + ".values", formula(firsts, "i")}),
-                  operandOf(product, MmaOp::kLeft, left), operandOf(product, MmaOp::kRight, right));
+                  operandOf(mma, MmaOp::kLeft, left), operandOf(mma, MmaOp::kRight, right));
   const int64_t firstStep = fresh ? tiling.slabs * tiling.strips : 0;
-  if (fresh) p.unrolled(firstStep, 1, defineWgmma(p, product, true) + arguments);
+  if (fresh) p.unrolled(firstStep, 1, defineWgmma(p, mma, true) + arguments);
   if (firstStep < static_cast<int64_t>(firsts.size())) {
     p.line("TK_UNROLL for (int i = {}; i < {}; ++i)", firstStep, firsts.size());
-    p.line("  {}{}", defineWgmma(p, product, false), arguments);
+    p.line("  {}{}", defineWgmma(p, mma, false), arguments);
   }
 }
 
-void printChain(Printer &p, const MmaOp &product, bool fresh, const std::string &sums,
+void printChain(Printer &p, const MmaOp &mma, bool fresh, const std::string &sums,
                 const std::string &left, const std::string &right) {
   std::vector<std::string> descriptors;
-  for (int64_t step = 0; step < product.steps(); ++step)
+  for (int64_t step = 0; step < mma.steps(); ++step)
     descriptors.push_back(
-        fmt::format("{}.at({})", right, operandBytes(product, MmaOp::kRight, 0, step)));
-  p.line("{}({}.values, {}.words,", defineWgmma(p, product, fresh), sums, left);
+        fmt::format("{}.at({})", right, operandBytes(mma, MmaOp::kRight, 0, step)));
+  p.line("{}({}.values, {}.words,", defineWgmma(p, mma, fresh), sums, left);
   p.line("    {});", fmt::join(descriptors, ", "));
 }
 
-void printWgmma(Printer &p, const MmaOp &product) {
-  const Value *result = product.op.result(), *accumulator = product.accumulator();
+void printWgmma(Printer &p, const MmaOp &mma) {
+  const Value *result = mma.op.result(), *accumulator = mma.accumulator();
   const bool fresh = !accumulator || ir::constantBits(accumulator) == Bits{0};
   std::string name;
   if (fresh) {
     name = p.declare(result, "product");
     p.line("{} {};", Printer::typeOf(result), name);
   } else {
-    name = p.scratchCopy(accumulator, product.op, result);
+    name = p.scratchCopy(accumulator, mma.op, result);
     if (!isRunning(accumulator)) p.line("tk::pin({});", name);
     p.bind(result, {name});
   }
-  const Value *leftValue = product.operand(MmaOp::kLeft);
+  const Value *leftValue = mma.operand(MmaOp::kLeft);
   const std::string left =
-      leftValue->type.isTile() ? p.whole(leftValue) : declareShare(p, product, MmaOp::kLeft);
+      leftValue->type.isTile() ? p.whole(leftValue) : declareShare(p, mma, MmaOp::kLeft);
   if (leftValue->type.isTile()) p.line("tk::pin({});", left);
-  const std::string right = declareShare(p, product, MmaOp::kRight);
+  const std::string right = declareShare(p, mma, MmaOp::kRight);
 
   p.line("tk::wgmma_fence();");
-  (chainedSteps(product) > 1 ? printChain : printEach)(p, product, fresh, name, left, right);
+  (chainedSteps(mma) > 1 ? printChain : printEach)(p, mma, fresh, name, left, right);
   p.line("tk::wgmma_commit();");
 }
 
 /// One step along K, with both operands in registers.
-void printWarpMma(Printer &p, const MmaOp &product) {
-  const Value *result = product.op.result();
-  const ElementType sum = result->type.element, left = product.operand(MmaOp::kLeft)->type.element,
-                    right = product.operand(MmaOp::kRight)->type.element;
+void printWarpMma(Printer &p, const MmaOp &mma) {
+  const Value *result = mma.op.result();
+  const ElementType sum = result->type.element, left = mma.operand(MmaOp::kLeft)->type.element,
+                    right = mma.operand(MmaOp::kRight)->type.element;
   const std::string wrapper =
-      fmt::format("mma_m16n8k{}_{}_{}", product.stepDepth(), name(left), name(right));
+      fmt::format("mma_m16n8k{}_{}_{}", mma.stepDepth(), name(left), name(right));
   p.instructions[wrapper] = fmt::format(
       R"(TK_DEVICE void {0}({1} *d, tk::Packet a, tk::Packet b) {{
   asm("mma.sync.aligned.m16n8k{2}.row.col.{3}.{4}.{5}.{3} "
@@ -200,20 +200,19 @@ void printWarpMma(Printer &p, const MmaOp &product) {
       : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[0]), "r"(b.words[1]));
 }}
 )",
-      wrapper, spellType(sum), product.stepDepth(), ptxType(sum), ptxType(left), ptxType(right),
+      wrapper, spellType(sum), mma.stepDepth(), ptxType(sum), ptxType(left), ptxType(right),
       registerOperands(isFloat(sum) ? R"("+f")" : R"("+r")", 4));
 
-  const std::string sums = p.scratchCopy(product.accumulator(), product.op, result);
+  const std::string sums = p.scratchCopy(mma.accumulator(), mma.op, result);
   p.bind(result, {sums});
   const auto fragment = [&](size_t side, int64_t each) {
-    const Table firsts = forEachInstruction(product, [&](Instruction at) {
-      return each * (side == MmaOp::kLeft ? at.slab : at.strip);
-    });
-    return fmt::format("tk::take<{}>({}, {})", each, p.whole(product.operand(side)),
+    const Table firsts = forEachInstruction(
+        mma, [&](Instruction at) { return each * (side == MmaOp::kLeft ? at.slab : at.strip); });
+    return fmt::format("tk::take<{}>({}, {})", each, p.whole(mma.operand(side)),
                        formula(firsts, "i"));
   };
-  const std::string a = fragment(MmaOp::kLeft, product.stepDepth() / 2),
-                    b = fragment(MmaOp::kRight, product.stepDepth() / 4);
+  const std::string a = fragment(MmaOp::kLeft, mma.stepDepth() / 2),
+                    b = fragment(MmaOp::kRight, mma.stepDepth() / 4);
   p.unrolled(Printer::registersOf(result) / 4, 1,
              fmt::format("tk::{}({}.values + 4 * i, {}, {});", wrapper, sums, a, b));
 }
@@ -247,22 +246,22 @@ std::string registerOperands(const std::string &constraint, int64_t count) {
   return fmt::format("{}", fmt::join(operands, ", "));
 }
 
-bool isTransposed(const MmaOp &product, size_t side) {
-  const ir::Type &type = product.operand(side)->type;
-  return type.isShared() && describeOperand(*type.sharedLayout, product.depthDim(side)).transposed;
+bool isTransposed(const MmaOp &mma, size_t side) {
+  const ir::Type &type = mma.operand(side)->type;
+  return type.isShared() && describeOperand(*type.sharedLayout, mma.depthDim(side)).transposed;
 }
 
-int64_t operandBytes(const MmaOp &product, size_t side, int64_t position, int64_t step) {
-  const SharedLayout &memory = *product.operand(side)->type.sharedLayout;
-  Ints at(2, position * product.instructionExtent(side));
-  at[product.depthDim(side)] = step * product.stepDepth();
+int64_t operandBytes(const MmaOp &mma, size_t side, int64_t position, int64_t step) {
+  const SharedLayout &memory = *mma.operand(side)->type.sharedLayout;
+  Ints at(2, position * mma.instructionExtent(side));
+  at[mma.depthDim(side)] = step * mma.stepDepth();
   return memory.offset(at) * memory.elementBits / 8;
 }
 
-std::string declareDescriptor(Printer &p, const MmaOp &product, size_t side, std::string_view type,
+std::string declareDescriptor(Printer &p, const MmaOp &mma, size_t side, std::string_view type,
                               const std::string &address) {
-  const SharedLayout &memory = *product.operand(side)->type.sharedLayout;
-  const MatrixDescriptor descriptor = describeOperand(memory, product.depthDim(side));
+  const SharedLayout &memory = *mma.operand(side)->type.sharedLayout;
+  const MatrixDescriptor descriptor = describeOperand(memory, mma.depthDim(side));
   std::string name = p.fresh(side == MmaOp::kLeft ? "left" : "right");
   p.line("const tk::{}<{}{}> {}({});", type, memory.panelBytes,
          descriptor.transposed ? fmt::format(", {}", descriptor.leadingBytes) : "", name, address);

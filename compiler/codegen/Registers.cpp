@@ -52,11 +52,11 @@ bool isWidenedBf16(const Value *tile) {
 
 /// A product of two bf16 numbers is exact in f32, so one packed instruction gives two of them.
 bool multipliesInPairs(const Printer &p, const Op &cast) {
-  const Op *product = cast.is(Cast) ? cast.operand(0)->definedBy(Mul) : nullptr;
-  return product && cast.result()->type.element == ElementType::BF16 &&
-         product->result()->type.element == ElementType::F32 &&
-         Printer::registersOf(cast.result()) % 2 == 0 && p.fusion.fused(product->result()) &&
-         llvm::all_of(product->operands(), isWidenedBf16);
+  const Op *mma = cast.is(Cast) ? cast.operand(0)->definedBy(Mul) : nullptr;
+  return mma && cast.result()->type.element == ElementType::BF16 &&
+         mma->result()->type.element == ElementType::F32 &&
+         Printer::registersOf(cast.result()) % 2 == 0 && p.fusion.fused(mma->result()) &&
+         llvm::all_of(mma->operands(), isWidenedBf16);
 }
 
 /// Clears bits of whole registers, if `op` is `bitcast(bitcast(a) & b)` on stored 16-bit tiles.

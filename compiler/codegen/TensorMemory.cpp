@@ -114,22 +114,21 @@ void printWrite(Printer &p, const Op &op) {
 class IssuePrinter {
 public:
   IssuePrinter(Printer &p, Op &op)
-      : p_(p), product_{op}, tiling_(product_.tiling()), slabs_(tiling_.rowParts * tiling_.slabs),
+      : p_(p), mma_{op}, tiling_(mma_.tiling()), slabs_(tiling_.rowParts * tiling_.slabs),
         strips_(tiling_.allColumns() / tiling_.span),
         instruction_{op.operand(MmaOp::kLeft)->type.element,
                      op.operand(MmaOp::kRight)->type.element,
                      tiling_.rows * ctasOfProduct(p),
                      tiling_.span,
-                     isTransposed(product_, MmaOp::kLeft),
-                     isTransposed(product_, MmaOp::kRight),
+                     isTransposed(mma_, MmaOp::kLeft),
+                     isTransposed(mma_, MmaOp::kRight),
                      op.has(Attr::StepBytes)} {
-    if (const Value *scales = product_.scales(MmaOp::kLeft))
-      instruction_.scale = {scales->type.element,
-                            product_.depth(MmaOp::kLeft) / scales->type.shape[1]};
+    if (const Value *scales = mma_.scales(MmaOp::kLeft))
+      instruction_.scale = {scales->type.element, mma_.depth(MmaOp::kLeft) / scales->type.shape[1]};
   }
 
   void print() {
-    const Op &op = product_.op;
+    const Op &op = mma_.op;
     p_.open("if (tk::elect_one())");
     const std::string left = declareOperand(MmaOp::kLeft), right = declareOperand(MmaOp::kRight);
     if (instruction_.scale) copyScales();
@@ -139,7 +138,7 @@ public:
         known == 1 ? "true"
         : known    ? later
                    : fmt::format("{} || {}", later, grouped(p_(op.operand(ir::MmaOp::kFilled))));
-    p_.open("TK_UNROLL for (int i = 0; i < {}; ++i)", strips_ * product_.steps());
+    p_.open("TK_UNROLL for (int i = 0; i < {}; ++i)", strips_ * mma_.steps());
     for (int64_t slab = 0; slab < slabs_; ++slab) {
       std::vector<std::string> arguments = {
           further(op.operand(2),
@@ -168,7 +167,7 @@ private:
 
   /// Instruction `i` of a slab is a strip of a step along K.
   std::string byInstruction(Entry entry) const {
-    Table table = identityTable(strips_ * product_.steps());
+    Table table = identityTable(strips_ * mma_.steps());
     for (int64_t &i : table) i = entry(i % strips_, i / strips_);
     return formula(table, "i");
   }
@@ -178,28 +177,27 @@ private:
   }
 
   std::string declareOperand(size_t side) {
-    const Value *shared = product_.operand(side);
+    const Value *shared = mma_.operand(side);
     return shared->type.isShared()
-               ? declareDescriptor(p_, product_, side, "TensorDescriptor", p_(shared))
+               ? declareDescriptor(p_, mma_, side, "TensorDescriptor", p_(shared))
                : "";
   }
 
   std::string operand(const std::string &name, size_t side, int64_t slab) const {
-    const Value *value = product_.operand(side);
+    const Value *value = mma_.operand(side);
     if (value->type.isTmem()) {
       const int64_t stepColumns = kMmaStepBytes / 4,
-                    stride = roundUp(product_.steps() * stepColumns, kColumnAlignment);
+                    stride = roundUp(mma_.steps() * stepColumns, kColumnAlignment);
       return further(value,
                      [&](int64_t, int64_t step) { return slab * stride + step * stepColumns; });
     }
     return fmt::format("{}.at({})", name, byInstruction([&](int64_t strip, int64_t step) {
-                         return operandBytes(product_, side, side == MmaOp::kLeft ? slab : strip,
-                                             step);
+                         return operandBytes(mma_, side, side == MmaOp::kLeft ? slab : strip, step);
                        }));
   }
 
   int64_t firstScale(int64_t step) const {
-    return instruction_.scale ? step * product_.stepDepth() / instruction_.scale->block : 0;
+    return instruction_.scale ? step * mma_.stepDepth() / instruction_.scale->block : 0;
   }
 
   std::string descriptor() const {
@@ -210,8 +208,8 @@ private:
                      : fmt::format("{:#010x} + {} * {:#x}U", first, grouped(id), unit);
   }
 
-  int64_t atomsAlongK() const { return product_.scales(MmaOp::kLeft)->type.shape[1] / kAtomScales; }
-  int64_t atomsDown(size_t side) const { return product_.extent(side) / kAtomRows; }
+  int64_t atomsAlongK() const { return mma_.scales(MmaOp::kLeft)->type.shape[1] / kAtomScales; }
+  int64_t atomsDown(size_t side) const { return mma_.extent(side) / kAtomRows; }
 
   /// One instruction reads all the right operand's rows, so their atoms lie side by side.
   int64_t scaleColumn(size_t side, int64_t down, int64_t along) const {
@@ -225,17 +223,17 @@ private:
       Table columns = identityTable(atomsDown(side) * atomsAlongK());
       for (int64_t &i : columns) i = scaleColumn(side, i / atomsAlongK(), i % atomsAlongK());
       const std::string atoms = p_.fresh("atoms");
-      p_.line("const tk::TensorDescriptor<16> {}({});", atoms, p_(product_.scales(side)));
+      p_.line("const tk::TensorDescriptor<16> {}({});", atoms, p_(mma_.scales(side)));
       p_.unrolled(std::ssize(columns), 1,
                   fmt::format("tk::copy_scales<{}>({}, {}.at(i * {}));", ctasOfProduct(p_),
-                              sum({p_.code(product_.op.operands().back()).at(Code::Sum),
+                              sum({p_.code(mma_.op.operands().back()).at(Code::Sum),
                                    formula(columns, "i")}),
                               atoms, kAtomRows * kAtomScales));
     }
   }
 
   std::string define(std::string_view collects) const {
-    const bool inColumns = product_.operand(MmaOp::kLeft)->type.isTmem(),
+    const bool inColumns = mma_.operand(MmaOp::kLeft)->type.isTmem(),
                scaled = instruction_.scale.has_value();
     std::string wrapper =
         fmt::format("tcgen05_mma_{}{}{}", instruction_.kind(), ctasOfProduct(p_) > 1 ? "_pair" : "",
@@ -265,7 +263,7 @@ private:
   }
 
   Printer &p_;
-  MmaOp product_;
+  MmaOp mma_;
   MmaTiling tiling_;
   int64_t slabs_, strips_; ///< Of all groups.
   TensorInstruction instruction_;

@@ -166,7 +166,7 @@ private:
                                           grid.timeline.iterations, spellPlace(grid.timeline.loop))
                             : "one item"));
     write(
-        R"(<figure>{}<figcaption class="key"><span class="transfer">transfer</span><span class="product">product</span>)"
+        R"(<figure>{}<figcaption class="key"><span class="transfer">transfer</span><span class="mma">product</span>)"
         R"(<span class="arithmetic">arithmetic</span><span class="wait">waiting for</span></figcaption></figure>)",
         picture);
   }

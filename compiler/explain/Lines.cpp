@@ -87,7 +87,7 @@ private:
     };
     switch (op.kind) {
     case Mma:
-    case Issue: return noteProduct({op});
+    case Issue: return noteMma({op});
     case TmemRead:
     case TmemWrite: return noteColumns(op);
     case Load:
@@ -127,35 +127,34 @@ private:
     return operand->type.isShared() ? "shared memory" : "registers";
   }
 
-  void noteProduct(const ir::MmaOp &product) {
-    const Op &op = product.op;
-    const MmaTiling tiling = product.tiling();
-    const Value *left = product.operand(ir::MmaOp::kLeft),
-                *right = product.operand(ir::MmaOp::kRight);
+  void noteMma(const ir::MmaOp &mma) {
+    const Op &op = mma.op;
+    const MmaTiling tiling = mma.tiling();
+    const Value *left = mma.operand(ir::MmaOp::kLeft), *right = mma.operand(ir::MmaOp::kRight);
     const bool paired = op.is(Issue) && grid_.schedule.pair;
-    const std::string instruction = fmt::format(
-        "{}{}.m{}n{}k{}.{}",
-        op.is(Issue)        ? "tcgen05.mma"
-        : grid_.mma().async ? "wgmma"
-                            : "mma.sync",
-        product.scales(ir::MmaOp::kLeft) ? ".block_scale" : "", tiling.rows * (paired ? 2 : 1),
-        tiling.span, product.stepDepth(), name(left->type.element));
+    const std::string instruction = fmt::format("{}{}.m{}n{}k{}.{}",
+                                                op.is(Issue)        ? "tcgen05.mma"
+                                                : grid_.mma().async ? "wgmma"
+                                                                    : "mma.sync",
+                                                mma.scales(ir::MmaOp::kLeft) ? ".block_scale" : "",
+                                                tiling.rows * (paired ? 2 : 1), tiling.span,
+                                                mma.stepDepth(), name(left->type.element));
     // One thread issues the product for all the groups.
     const int64_t count = op.is(Issue)
                               ? tiling.rowParts * tiling.slabs * tiling.allColumns() / tiling.span
                               : tiling.slabs * tiling.strips;
     // A swap is the compiler's affair, so the operands are named as they are written.
     std::string first = homeOf(left), second = homeOf(right);
-    if (product.swapped()) std::swap(first, second);
+    if (mma.swapped()) std::swap(first, second);
     std::string text = first == second ? "operands from " + first
                                        : fmt::format("left from {}, right from {}", first, second);
     if (paired) text += "; for a pair of CTAs";
     if (op.has(Attr::Late)) text += "; one iteration late";
-    add(op, {"product", instruction, text, count * product.steps()});
+    add(op, {"product", instruction, text, count * mma.steps()});
 
     const Shape &result = (op.is(Issue) ? op.operand(2) : op.result())->type.shape;
     Shape padded = {tiling.allRows(), tiling.allColumns()};
-    if (product.swapped()) std::swap(padded[0], padded[1]);
+    if (mma.swapped()) std::swap(padded[0], padded[1]);
     const int64_t useful = 100 * tkc::product(result) / (tkc::product(padded) * tiling.copies);
     constexpr int64_t kWorthMending = 85;
     if (useful >= kWorthMending) return;

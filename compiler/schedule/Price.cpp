@@ -182,59 +182,59 @@ private:
           std::max(ringBound_, latency::kLoad / ahead / static_cast<double>(grid_.schedule.ctas));
   }
 
-  void multiply(const ir::MmaOp &product) {
-    const MmaTiling tiling = product.tiling();
-    if (!grid_.mma().async) return multiplyInWarps(product);
+  void multiply(const ir::MmaOp &mma) {
+    const MmaTiling tiling = mma.tiling();
+    if (!grid_.mma().async) return multiplyInWarps(mma);
     const auto groups = static_cast<double>(grid_.groups());
-    const auto count = static_cast<double>(tiling.slabs * tiling.strips * product.steps());
+    const auto count = static_cast<double>(tiling.slabs * tiling.strips * mma.steps());
     const double cycles =
         count *
         static_cast<double>(tiling.rows * std::max<int64_t>(tiling.columns, kLeastColumns)) *
         kStepDepth / grid_.target->rates.tensorMacs16Bit;
     tensor_ += cycles * groups;
     for (const size_t side : {ir::MmaOp::kLeft, ir::MmaOp::kRight})
-      if (product.operand(side)->type.isShared())
-        shared_ += count * groups * static_cast<double>(product.instructionExtent(side)) *
+      if (mma.operand(side)->type.isShared())
+        shared_ += count * groups * static_cast<double>(mma.instructionExtent(side)) *
                    kMmaStepBytes / grid_.target->rates.sharedBytes;
     issue(3 * count);
     running_.push_back(std::max(chain_, running_.empty() ? 0 : running_.back()) + cycles);
   }
 
   /// An instruction takes as long whatever its rows, and no longer for a wide step.
-  void issueMma(const ir::MmaOp &product, double share) {
-    const MmaTiling tiling = product.tiling();
+  void issueMma(const ir::MmaOp &mma, double share) {
+    const MmaTiling tiling = mma.tiling();
     const Rates &rates = grid_.target->rates;
     const double slabSteps =
-        share * static_cast<double>(tiling.rowParts * tiling.slabs * product.steps());
+        share * static_cast<double>(tiling.rowParts * tiling.slabs * mma.steps());
     const auto columns = static_cast<double>(tiling.allColumns());
     const double cycles = slabSteps * grid_.mma().rows * std::max<double>(columns, kLeastColumns) *
                           kStepDepth / rates.tensorMacs16Bit;
     const double lines =
         columns / (grid_.schedule.pair ? 2 : 1) +
-        (product.operand(ir::MmaOp::kLeft)->type.isShared()
+        (mma.operand(ir::MmaOp::kLeft)->type.isShared()
              ? static_cast<double>(tiling.rows) * columns / static_cast<double>(tiling.span)
              : 0);
     tensor_ += cycles;
-    if (!product.op.has(Attr::StepBytes))
+    if (!mma.op.has(Attr::StepBytes))
       shared_ += slabSteps * lines * kMmaStepBytes / rates.sharedBytes;
     // The issuer is not held up by the math role's chain unless it reads what that role wrote.
-    const bool waits = llvm::any_of(product.op.operands().take_front(2), [](const Value *operand) {
+    const bool waits = llvm::any_of(mma.op.operands().take_front(2), [](const Value *operand) {
       return operand->type.isTmem() || !ir::channelOf(operand);
     });
     issuer_ = std::max(issuer_, waits ? chain_ : 0) + cycles;
-    results_[ir::channelOf(product.op.operand(2))] = issuer_;
+    results_[ir::channelOf(mma.op.operand(2))] = issuer_;
   }
 
   /// Each warp has the tensor core of its scheduler, and reads each fragment once for a step.
-  void multiplyInWarps(const ir::MmaOp &product) {
-    const MmaTiling tiling = product.tiling();
-    const auto steps = static_cast<double>(product.steps());
+  void multiplyInWarps(const ir::MmaOp &mma) {
+    const MmaTiling tiling = mma.tiling();
+    const auto steps = static_cast<double>(mma.steps());
     const double count = steps * static_cast<double>(tiling.slabs * tiling.strips);
     const double cycles = count * static_cast<double>(tiling.rows * tiling.columns) * kStepDepth /
                           grid_.target->rates.warpMacs16Bit;
     const int64_t lines =
         tiling.strips * tiling.columns +
-        (product.operand(ir::MmaOp::kLeft)->type.isShared() ? tiling.slabs * tiling.rows : 0);
+        (mma.operand(ir::MmaOp::kLeft)->type.isShared() ? tiling.slabs * tiling.rows : 0);
     const double reads =
         steps * static_cast<double>(lines) * kMmaStepBytes / grid_.target->rates.sharedBytes;
     tensor_ += cycles * warps_;

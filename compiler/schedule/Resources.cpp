@@ -43,10 +43,9 @@ void checkRegisters(const GridContext &grid, const Trial &trial) {
         .help("use smaller tiles");
     return;
   }
-  if (const int64_t held = trial.productRegisters + kRegistersBesideTiles;
-      held > schedule.registers)
+  if (const int64_t held = trial.mmaRegisters + kRegistersBesideTiles; held > schedule.registers)
     grid.diagnostics
-        ->error(trial.productLocation, "out-of-registers",
+        ->error(trial.mmaLocation, "out-of-registers",
                 fmt::format("this product and its left operand need {} registers in each of {} "
                             "threads; {} leaves them {}",
                             held, schedule.warps * kLanes, grid.target->name, schedule.registers))

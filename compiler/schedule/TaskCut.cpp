@@ -43,9 +43,9 @@ GivenTasks cutByDataflow(const GridContext &grid) {
   const llvm::DenseSet<const Op *> recurrent = upstreamOf(grid, carried);
   const std::vector<Op *> products = ir::collect(grid.item(), Mma);
   int64_t stateBytes = 0; // That MMAs outside the recurrence read.
-  for (const Op *product : products)
-    for (Value *operand : product->operands().take_front(2))
-      if (const Value *state = stateBehind(operand); state && !recurrent.contains(product))
+  for (const Op *mma : products)
+    for (Value *operand : mma->operands().take_front(2))
+      if (const Value *state = stateBehind(operand); state && !recurrent.contains(mma))
         stateBytes += tileBytes(state->type);
   GivenTasks tasks;
   if (stateBytes == 0) return tasks;

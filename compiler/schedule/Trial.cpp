@@ -99,9 +99,9 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
   if (!copy.mma().async && schedule.multiplies()) trial.tileRegisters += kFragmentRegisters;
   for (const Op *product : ir::collect(copy.body(), OpKind::Mma))
     if (const int64_t held = copy.mma().async ? heldBy(*product, schedule) : 0;
-        held > trial.productRegisters) {
-      trial.productRegisters = held;
-      trial.productLocation = product->location;
+        held > trial.mmaRegisters) {
+      trial.mmaRegisters = held;
+      trial.mmaLocation = product->location;
     }
   if (const std::optional<LateStore> late = findLateStore(copy.item()))
     trial.withLateStore =

@@ -13,8 +13,8 @@ struct Trial {
   /// What keeping the last store for the next item would raise the peak to; 0 if it cannot be kept.
   int64_t withLateStore = 0;
   /// The most that one MMA in flight holds. The assembler can spill none of it.
-  int64_t productRegisters = 0;
-  Location productLocation;
+  int64_t mmaRegisters = 0;
+  Location mmaLocation;
   int64_t sharedBytes = 0;
   Ints ringDepths; ///< Of the loader's rings in loops.
   bool fitsShared = false;

@@ -113,45 +113,45 @@ private:
     }
   }
 
-  Value *leftOperand(const MmaOp &product) {
-    Value *tile = product.operand(MmaOp::kLeft);
+  Value *leftOperand(const MmaOp &mma) {
+    Value *tile = mma.operand(MmaOp::kLeft);
     if (!tile->type.isTile()) return tile;
     Value *&written = operands_[tile];
     if (written) return written;
-    const auto tilings = operandTilings(grid_, product);
+    const auto tilings = operandTilings(grid_, mma);
     const MmaTiling *tiling = llvm::find_if(tilings, [&](const MmaTiling &candidate) {
-      return operandLayout(grid_, product, candidate) == *tile->type.layout;
+      return operandLayout(grid_, mma, candidate) == *tile->type.layout;
     });
     const std::string name = describe(tile);
-    Op *channel = declarer_.channel(name, Role::Math, Role::Issuer, product.op.location);
+    Op *channel = declarer_.channel(name, Role::Math, Role::Issuer, mma.op.location);
     const Home home = newHome(*channel, tile->type, *tiling, name);
     Builder b = grid_.variables().back()->defines(tile) ? afterDefinition(tile) : item_;
-    b.location = product.op.location;
+    b.location = mma.op.location;
     access(b, TmemWrite, home, tile);
     return written = home.tmem;
   }
 
-  bool takesWideSteps(const MmaOp &product) const {
+  bool takesWideSteps(const MmaOp &mma) const {
     constexpr int64_t kWideBytes = 2 * kMmaStepBytes;
     const auto suits = [&](size_t side) {
-      const Type &type = product.operand(side)->type;
+      const Type &type = mma.operand(side)->type;
       return type.isShared() && type.sharedLayout->panelBytes >= kWideBytes &&
-             product.depth(side) * bitWidth(type.element) % (8 * kWideBytes) == 0;
+             mma.depth(side) * bitWidth(type.element) % (8 * kWideBytes) == 0;
     };
-    return grid_.schedule.wideSteps && bitWidth(product.operand(0)->type.element) <= 8 &&
-           product.tiling().rows == grid_.mma().rows && suits(MmaOp::kLeft) && suits(MmaOp::kRight);
+    return grid_.schedule.wideSteps && bitWidth(mma.operand(0)->type.element) <= 8 &&
+           mma.tiling().rows == grid_.mma().rows && suits(MmaOp::kLeft) && suits(MmaOp::kRight);
   }
 
-  void issue(const MmaOp &product, Contents &contents) {
-    Op &op = product.op;
+  void issue(const MmaOp &mma, Contents &contents) {
+    Op &op = mma.op;
     const Home &home = homes_[*residence_.chainOf(op)];
     Builder b(&op);
-    Values operands = {leftOperand(product), product.operand(MmaOp::kRight), home.tmem,
-                       ensure(b, home, product.accumulator(), contents)};
-    if (product.scales(MmaOp::kLeft)) {
+    Values operands = {leftOperand(mma), mma.operand(MmaOp::kRight), home.tmem,
+                       ensure(b, home, mma.accumulator(), contents)};
+    if (mma.scales(MmaOp::kLeft)) {
       int64_t atoms = 0;
       for (const size_t side : {MmaOp::kLeft, MmaOp::kRight}) {
-        operands.push_back(product.scales(side));
+        operands.push_back(mma.scales(side));
         atoms += operands.back()->type.elements() / (kAtomRows * kAtomScales);
       }
       Op *columns = b.create(Tmem, {}, inColumns(operands.back()->type));
@@ -161,8 +161,8 @@ private:
     Op *issued = b.create(Issue, operands);
     issued->attrs = op.attrs;
     ir::setRole(*issued, Role::Issuer);
-    const MmaTiling tiling = product.tiling();
-    if (takesWideSteps(product)) issued->set(Attr::StepBytes, 2 * kMmaStepBytes);
+    const MmaTiling tiling = mma.tiling();
+    if (takesWideSteps(mma)) issued->set(Attr::StepBytes, 2 * kMmaStepBytes);
     if (grid_.schedule.collector && tiling.rowParts * tiling.slabs > 1 &&
         tiling.rows == grid_.mma().rows)
       issued->set(Attr::Collect, 1);

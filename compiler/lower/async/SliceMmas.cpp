@@ -16,19 +16,19 @@ namespace {
 
 using ir::MmaOp;
 
-Value *fragment(Builder &b, const Target &target, const MmaOp &product, size_t side, int64_t step) {
-  Value *operand = product.operand(side);
+Value *fragment(Builder &b, const Target &target, const MmaOp &mma, size_t side, int64_t step) {
+  Value *operand = mma.operand(side);
   const ElementType element = operand->type.element;
   const bool left = side == MmaOp::kLeft;
-  const int depthDim = product.depthDim(side);
-  Layout layout = (left ? leftOperandLayout : rightOperandLayout)(target.mma, product.tiling(),
-                                                                  element, product.stepDepth());
+  const int depthDim = mma.depthDim(side);
+  Layout layout = (left ? leftOperandLayout : rightOperandLayout)(target.mma, mma.tiling(), element,
+                                                                  mma.stepDepth());
   if (depthDim != (left ? 1 : 0)) layout = permuted(layout, {1, 0});
 
   Type type = Type::tile(element, operand->type.shape).withLayout(layout);
-  type.shape[depthDim] = product.stepDepth();
+  type.shape[depthDim] = mma.stepDepth();
   Ints starts(2, 0);
-  starts[depthDim] = step * product.stepDepth();
+  starts[depthDim] = step * mma.stepDepth();
   Value *part = operand->type.isShared() ? readShared(b, operand, type, starts)
                                          : b.create(OpKind::Slice, operand, type)
                                                ->set(Attr::Starts, starts)
@@ -44,14 +44,14 @@ void sliceMmas(GridContext &grid) {
   if (grid.mma().async) return;
 
   for (Op *op : ir::collect(grid.body(), OpKind::Mma)) {
-    const MmaOp product{*op};
+    const MmaOp mma{*op};
     Builder b(op);
     const Type &type = op->result()->type;
-    Value *sum = product.accumulator() ? product.accumulator() : b.number(type, 0);
-    for (int64_t step = 0; step < product.steps(); ++step) {
+    Value *sum = mma.accumulator() ? mma.accumulator() : b.number(type, 0);
+    for (int64_t step = 0; step < mma.steps(); ++step) {
       Op *part = b.create(OpKind::Mma,
-                          {fragment(b, *grid.target, product, MmaOp::kLeft, step),
-                           fragment(b, *grid.target, product, MmaOp::kRight, step), sum},
+                          {fragment(b, *grid.target, mma, MmaOp::kLeft, step),
+                           fragment(b, *grid.target, mma, MmaOp::kRight, step), sum},
                           type);
       part->attrs = op->attrs;
       sum = part->result();

@@ -72,18 +72,17 @@ private:
            (ir::isMarked(*point_->previous(), Role::Issuer) &&
             (point_->previous()->is(Acquire) || point_->previous()->is(Receive))))
       point_ = point_->previous();
-    for (Op *product : first) {
-      if (!product->is(Issue) || ir::constantInt(product->operand(ir::MmaOp::kFilled)) != 0)
-        return false;
-      const Op &channel = *ir::channelOf(product->operand(2));
+    for (Op *mma : first) {
+      if (!mma->is(Issue) || ir::constantInt(mma->operand(ir::MmaOp::kFilled)) != 0) return false;
+      const Op &channel = *ir::channelOf(mma->operand(2));
       Op *acquire = stepOf(channel, Acquire, true), *commit = stepOf(channel, Commit, true),
          *release = stepOf(channel, Release, false);
       if (!acquire || !commit || !release ||
           (staysHeld(release) && channel.integer(Attr::Stages) < 2))
         return false;
-      moved_.insert({acquire, product, commit});
-      for (const Value *operand : product->operands())
-        if (operand != product->operand(2) && !takeOperand(*operand)) return false;
+      moved_.insert({acquire, mma, commit});
+      for (const Value *operand : mma->operands())
+        if (operand != mma->operand(2) && !takeOperand(*operand)) return false;
     }
     return llvm::all_of(moved_,
                         [&](const Op *op) { return positions_.at(op) < positions_.at(point_); }) &&

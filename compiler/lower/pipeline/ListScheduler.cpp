@@ -14,8 +14,8 @@ namespace {
 
 using enum OpKind;
 
-auto instructionShape(const ir::MmaOp &product) {
-  return std::tuple(product.tiling().rows, product.tiling().span, product.stepDepth());
+auto instructionShape(const ir::MmaOp &mma) {
+  return std::tuple(mma.tiling().rows, mma.tiling().span, mma.stepDepth());
 }
 
 /// Whether `next` may be issued on `first`'s result without a wait. The hardware orders only
@@ -55,7 +55,7 @@ public:
     for (size_t i = nodes_.size(); i-- > 0;)
       for (const size_t earlier : nodes_[i].after) {
         nodes_[earlier].height = std::max(nodes_[earlier].height, nodes_[i].height + 1);
-        nodes_[earlier].feedsProduct |= nodes_[i].feedsProduct || op(i).is(Mma);
+        nodes_[earlier].feedsMma |= nodes_[i].feedsMma || op(i).is(Mma);
       }
   }
 
@@ -74,7 +74,7 @@ public:
 
 private:
   struct Node {
-    bool light = false, boundary = false, emitted = false, done = false, feedsProduct = false;
+    bool light = false, boundary = false, emitted = false, done = false, feedsMma = false;
     bool inOrder = false; ///< A release that would otherwise pull its reads forward.
     int height = 0;
     llvm::SmallSetVector<size_t, 4> after; ///< The nearest earlier ops that are not light.
@@ -129,12 +129,12 @@ private:
   }
 
   /// Whether an MMA takes over its accumulator's registers, which all else has read by now.
-  bool addsInPlace(Op &product) const {
-    const Value *accumulator = ir::MmaOp{product}.accumulator();
+  bool addsInPlace(Op &mma) const {
+    const Value *accumulator = ir::MmaOp{mma}.accumulator();
     return accumulator && fusion_.stored(accumulator) &&
            llvm::all_of(accumulator->uses(), [&](ir::Use use) {
              const auto position = graph_.positions.find(use.op);
-             return use.op == &product ||
+             return use.op == &mma ||
                     (accumulator->block() == &block_ && position != graph_.positions.end() &&
                      nodes_[position->second].emitted);
            });
@@ -162,8 +162,8 @@ private:
         return std::pair(1, 0);
       // Its branch would split the work, so it goes before all of that, or else after.
       if (candidate.has(Attr::Vote))
-        return std::pair(nodes_[index].after.empty() && nodes_[index].feedsProduct ? -1 : 4, 0);
-      return std::pair(nodes_[index].feedsProduct ? 2 : 3, 0);
+        return std::pair(nodes_[index].after.empty() && nodes_[index].feedsMma ? -1 : 4, 0);
+      return std::pair(nodes_[index].feedsMma ? 2 : 3, 0);
     };
     int seen = 0;
     for (const size_t index : waiting_) {
@@ -212,13 +212,13 @@ private:
   void retireOldest() {
     const size_t index = running_.front();
     running_.pop_front();
-    Op &product = op(index);
-    if (!lastAwait_) lastAwait_ = Builder(block_, product.location).create(Await);
+    Op &mma = op(index);
+    if (!lastAwait_) lastAwait_ = Builder(block_, mma.location).create(Await);
     lastAwait_->set(Attr::Pending, static_cast<int64_t>(running_.size()));
     Values operands(lastAwait_->operands());
-    llvm::append_range(operands, product.operands().take_front(2));
-    Value *result = product.result();
-    if (llvm::none_of(running_, [&](size_t later) { return chains(product, op(later)); })) {
+    llvm::append_range(operands, mma.operands().take_front(2));
+    Value *result = mma.result();
+    if (llvm::none_of(running_, [&](size_t later) { return chains(mma, op(later)); })) {
       operands.insert(operands.begin() + static_cast<std::ptrdiff_t>(lastAwait_->results().size()),
                       result);
       Value *ready = lastAwait_->addResult(result->type);
@@ -227,7 +227,7 @@ private:
     }
     lastAwait_->setOperands(operands);
     for (const Value *tile : nodes_[index].reads)
-      if (tile != ir::MmaOp{product}.accumulator() && readers_.lookup(tile) == 1)
+      if (tile != ir::MmaOp{mma}.accumulator() && readers_.lookup(tile) == 1)
         live_ -= registersOf(tile);
     finish(index);
   }
@@ -238,15 +238,15 @@ private:
                      [&](size_t index) { return !op(index).is(Release) && !op(index).is(Yield); }))
       return false;
     return llvm::all_of(running_, [&](size_t index) {
-      const ir::MmaOp product{op(index)};
-      for (const Value *operand : product.op.operands().take_front(2))
+      const ir::MmaOp mma{op(index)};
+      for (const Value *operand : mma.op.operands().take_front(2))
         if (block_.parent()->defines(operand) &&
             !(operand->type.isShared() && ir::channelOf(operand)))
           return false;
-      Op *last = &product.op;
+      Op *last = &mma.op;
       while (last->result()->uses().size() == 1 && chains(*last, *last->result()->uses()[0].op))
         last = last->result()->uses()[0].op;
-      const Value *first = product.accumulator();
+      const Value *first = mma.accumulator();
       while (first && first->definedBy(Mma)) first = ir::MmaOp{*first->def()}.accumulator();
       const auto uses = last->result()->uses();
       return first && first->uses().size() == 1 && uses.size() == 1 &&

@@ -32,15 +32,15 @@ void runIntoNextIteration(Op &loop, const Unfinished &left) {
 
   Op *last = after.create(Await);
   Values operands;
-  for (const Op *product : left.products)
-    if (const ir::Use use = product->result()->uses().front(); use.op == yield) {
+  for (const Op *mma : left.products)
+    if (const ir::Use use = mma->result()->uses().front(); use.op == yield) {
       Value *running = loop.result(use.index), *ready = last->addResult(running->type);
       ready->name = running->name;
       running->replaceUsesWith(ready);
       operands.push_back(running);
     }
-  for (const Op *product : left.products)
-    for (Value *operand : product->operands().take_front(2))
+  for (const Op *mma : left.products)
+    for (Value *operand : mma->operands().take_front(2))
       if (!loop.defines(operand)) operands.push_back(operand);
   last->set(Attr::Pending, 0).setOperands(operands);
   if (left.releases.empty()) return;

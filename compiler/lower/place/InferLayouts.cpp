@@ -194,17 +194,17 @@ private:
     if (!op.results().empty()) produce(op.result(), layout);
   }
 
-  void satisfyProduct(const MmaOp &product) {
-    const Layout layout = resultLayout(grid_, product);
-    if (product.accumulator()) require(product.op, MmaOp::kAccumulator, layout);
+  void satisfyProduct(const MmaOp &mma) {
+    const Layout layout = resultLayout(grid_, mma);
+    if (mma.accumulator()) require(mma.op, MmaOp::kAccumulator, layout);
     Values operands;
     for (const size_t side : {MmaOp::kLeft, MmaOp::kRight})
-      operands.push_back(operandHome(product, side));
-    for (auto [side, operand] : llvm::enumerate(operands)) product.op.setOperand(side, operand);
-    produce(product.op.result(), layout);
+      operands.push_back(operandHome(mma, side));
+    for (auto [side, operand] : llvm::enumerate(operands)) mma.op.setOperand(side, operand);
+    produce(mma.op.result(), layout);
   }
 
-  void remarkRestaged(const MmaOp &product, const Value &tile, const Shape &padded) const {
+  void remarkRestaged(const MmaOp &mma, const Value &tile, const Shape &padded) const {
     const Obstacle obstacle =
         padded != tile.type.shape
             ? Obstacle("the instructions read past its edge", "give it the extents of the copy")
@@ -212,32 +212,32 @@ private:
                        "make the axis that the product sums over contiguous, and load no more than "
                        "the operand");
     grid_
-        .remark(product.op, "restaged",
+        .remark(mma.op, "restaged",
                 fmt::format("`{}` is copied within shared memory, to a {}: {}", describe(&tile),
                             Type::tile(tile.type.element, padded).str(), obstacle.why))
         .help(obstacle.fix);
   }
 
-  Value *operandHome(const MmaOp &product, size_t side) {
-    Value *tile = product.operand(side);
+  Value *operandHome(const MmaOp &mma, size_t side) {
+    Value *tile = mma.operand(side);
     if (tile->type.isShared()) return tile;
     if (side == MmaOp::kLeft)
-      for (const MmaTiling &tiling : operandTilings(grid_, product))
-        if (const Layout layout = operandLayout(grid_, product, tiling);
+      for (const MmaTiling &tiling : operandTilings(grid_, mma))
+        if (const Layout layout = operandLayout(grid_, mma, tiling);
             isFree(tile) || sameThreads(*tile->type.layout, layout) ||
             (tile->definedBy(Convert) && !produced_.contains(tile->def())))
           return require(tile, layout);
 
-    const Shape shape = product.paddedShape(side);
-    const int depthDim = product.depthDim(side);
+    const Shape shape = mma.paddedShape(side);
+    const int depthDim = mma.depthDim(side);
     for (Value *copy : copies_.lookup(tile))
       if (copy->type.isShared() && copy->type.shape == shape &&
-          readsInPlace(*copy->type.sharedLayout, depthDim, product.instructionExtent(side)))
+          readsInPlace(*copy->type.sharedLayout, depthDim, mma.instructionExtent(side)))
         return copy;
     if (const Op *read = tile->definedBy(Read); read && read->operand(0)->definedBy(Load))
-      remarkRestaged(product, *tile, shape);
+      remarkRestaged(mma, *tile, shape);
     Builder b = afterDefinition(tile);
-    b.location = product.op.location;
+    b.location = mma.op.location;
     const ElementType element = tile->type.element;
     Value *shared = allocShared(
         b, element, SharedLayout::forTile(shape, bitWidth(element), depthDim), describe(tile));

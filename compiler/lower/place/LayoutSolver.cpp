@@ -153,23 +153,23 @@ std::optional<Layout> backward(const Op &op, const Layout &result) {
   }
 }
 
-Layout resultLayout(const GridContext &grid, const MmaOp &product) {
-  const Layout layout = accumulatorLayout(grid.mma(), product.tiling());
-  return product.swapped() ? permuted(layout, {1, 0}) : layout;
+Layout resultLayout(const GridContext &grid, const MmaOp &mma) {
+  const Layout layout = accumulatorLayout(grid.mma(), mma.tiling());
+  return mma.swapped() ? permuted(layout, {1, 0}) : layout;
 }
 
-llvm::SmallVector<MmaTiling, 2> operandTilings(const GridContext &grid, const MmaOp &product) {
-  const MmaTiling own = product.tiling();
-  const int64_t depth = product.depth(MmaOp::kLeft), groups = grid.groups();
-  const ElementType element = product.operand(MmaOp::kLeft)->type.element;
-  if (depth % product.stepDepth() != 0) return {};
+llvm::SmallVector<MmaTiling, 2> operandTilings(const GridContext &grid, const MmaOp &mma) {
+  const MmaTiling own = mma.tiling();
+  const int64_t depth = mma.depth(MmaOp::kLeft), groups = grid.groups();
+  const ElementType element = mma.operand(MmaOp::kLeft)->type.element;
+  if (depth % mma.stepDepth() != 0) return {};
   if (!grid.schedule.tensorMemory) return {own};
   llvm::SmallVector<MmaTiling, 2> tilings;
   if (!grid.schedule.operandsInColumns || (own.rows < grid.mma().rows && bitWidth(element) != 16))
     return tilings;
   for (int64_t parts = 1; parts <= groups; ++parts) {
     if (groups % parts != 0) continue;
-    const MmaTiling tiling = tileProduct(grid.mma(), element, product.extent(MmaOp::kLeft), depth,
+    const MmaTiling tiling = tileProduct(grid.mma(), element, mma.extent(MmaOp::kLeft), depth,
                                          parts, groups / parts, groups);
     if (tiling.rows == own.rows && tiling.allRows() == own.allRows() &&
         tiling.allColumns() == depth)
@@ -178,13 +178,13 @@ llvm::SmallVector<MmaTiling, 2> operandTilings(const GridContext &grid, const Mm
   return tilings;
 }
 
-Layout operandLayout(const GridContext &grid, const MmaOp &product, const MmaTiling &tiling) {
+Layout operandLayout(const GridContext &grid, const MmaOp &mma, const MmaTiling &tiling) {
   const Layout layout =
       grid.schedule.tensorMemory
           ? accumulatorLayout(grid.mma(), tiling)
-          : leftOperandLayout(grid.mma(), tiling, product.operand(MmaOp::kLeft)->type.element,
-                              product.depth(MmaOp::kLeft));
-  return product.depthDim(MmaOp::kLeft) == 1 ? layout : permuted(layout, {1, 0});
+          : leftOperandLayout(grid.mma(), tiling, mma.operand(MmaOp::kLeft)->type.element,
+                              mma.depth(MmaOp::kLeft));
+  return mma.depthDim(MmaOp::kLeft) == 1 ? layout : permuted(layout, {1, 0});
 }
 
 Layout memoryLayout(const GridContext &grid, const Shape &shape, ElementType element, int inner) {
