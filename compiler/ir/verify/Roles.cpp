@@ -4,6 +4,7 @@
 #include "ir/verify/Checks.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/MathExtras.h"
 
 #include <fmt/format.h>
 
@@ -25,6 +26,7 @@ public:
     const std::vector<Op *> channels = collect(grid_.body(), OpKind::Channel);
     for (const Op *channel : channels) checkArrivals({*channel});
     checkMemory(channels);
+    if (grid_.has(Attr::Columns)) checkAllocation();
     return violation_;
   }
 
@@ -116,6 +118,10 @@ private:
     if (channel.ctas() > 1 &&
         channel.ctas() != (channel.inTensorMemory() ? 2 : grid_.integer(Attr::Cluster)))
       return fail(channel.op, "is shared by other CTAs than those of its cluster");
+    if (producer->role == Role::Issuer && channel.paired() != grid_.has(Attr::Pair))
+      return fail(channel.op, "disagrees with its grid on {pair}");
+    if (channel.op.integer(Attr::Offset) % (ChannelOp::kBarrierBytes / 2) != 0)
+      return fail(channel.op, "has an {offset} that is not aligned");
     if (!channel.hasBarriers()) {
       if (channel.consumers() != producer->role)
         fail(channel.op, "joins two roles, so it needs {arrivals}");
@@ -126,6 +132,16 @@ private:
       fail(channel.op,
            fmt::format("expects {} and {} arrivals, but {} commit and {} release",
                        channel.fullArrivals(), channel.emptyArrivals(), commits, releases));
+  }
+
+  /// The rules of tcgen05.alloc, which writes the columns' address to a word of shared memory.
+  void checkAllocation() {
+    constexpr int64_t kUnit = 32, kMostShared = 512;
+    const int64_t columns = grid_.integer(Attr::Columns);
+    if (columns == 0 || columns % kUnit != 0 ||
+        (!grid_.has(Attr::Exclusive) && (!llvm::isPowerOf2_64(columns) || columns > kMostShared)))
+      fail(grid_, "asks for a number of {columns} that cannot be allocated");
+    if (grid_.integer(Attr::Offset) % 4 != 0) fail(grid_, "has an {offset} that is not aligned");
   }
 
   struct Extent {
