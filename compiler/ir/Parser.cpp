@@ -1,4 +1,5 @@
 // Reads the IR's text form, which docs/ir.md describes. Each step returns false after an error.
+#include "ir/Lowered.h"
 #include "ir/ScheduleText.h"
 #include "ir/Spelling.h"
 #include "ir/Text.h"
@@ -164,8 +165,10 @@ private:
     if (acceptWord("shared")) {
       type.kind = Type::Kind::Shared;
       if (!expect("<") || !parseElementAndShape(type) || !expect(",")) return false;
-      const StringRef text = takeLayoutText();
-      const std::optional<SharedLayout> layout = SharedLayout::parse(text, bitWidth(type.element));
+      StringRef text = takeLayoutText();
+      const int bits =
+          text.consume_back("unpacked") ? heldBits(type.element) : bitWidth(type.element);
+      const std::optional<SharedLayout> layout = SharedLayout::parse(text, bits);
       if (!layout) return fail(text, "this is not a valid layout for shared memory");
       type.sharedLayout = std::make_shared<SharedLayout>(*layout);
       return expect(">");

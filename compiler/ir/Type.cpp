@@ -27,7 +27,10 @@ std::string Type::str() const {
   text += "]";
   if (isTensor()) return fmt::format("tensor<{}>", text);
   if (isTmem()) return fmt::format("tmem<{}>", text);
-  if (isShared()) return fmt::format("shared<{}, {}>", text, sharedLayout->str());
+  if (isShared())
+    return fmt::format("shared<{}, {}>", text,
+                       sharedLayout->str() +
+                           (sharedLayout->elementBits > bitWidth(element) ? " unpacked" : ""));
   return layout ? fmt::format("{}<{}>", text, layout->str()) : text;
 }
 

@@ -33,3 +33,19 @@ def test_each_pass_is_a_place_to_resume(tkc: Path, tmp_path: Path, kernel: str, 
 @pytest.mark.usefixtures("nvcc")
 def test_imported_cuda_travels_with_the_ir(tkc: Path, source_dir: Path, tmp_path: Path) -> None:
     check_every_pass(tkc, source_dir / "tests/imports/programs/fused.tk", "fused", "sm_90a", tmp_path)
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+def test_fp4_in_shared_memory_stays_packed_or_unpacked(tkc: Path, tmp_path: Path, target: str) -> None:
+    (tmp_path / "fp4.tk").write_text("""
+kernel fp4(a: e2m1[M, K], a_scales: e4m3[M, K // 16] blocked, b: e2m1[N, K],
+           b_scales: e4m3[N, K // 16] blocked) -> (c: f32[M, N]) {
+  grid m in tiles(M, 128), n in tiles(N, 128) {
+    var acc = zeros(f32[128, 128])
+    for k in tiles(K, 128) {
+      acc += scaled(a[m, k], a_scales[m, k // 16]) @ scaled(b[n, k], b_scales[n, k // 16]).T
+    }
+    c[m, n] = acc
+  }
+}""")
+    check_every_pass(tkc, tmp_path / "fp4.tk", "fp4", target, tmp_path)

@@ -12,6 +12,8 @@ struct Scenario {
   uint64_t seed;
   /// How often a loop that an extent bounds should run. With 0, each extent is drawn by itself.
   int64_t iterations;
+  /// Whether every condition that one role relays to another says to go on.
+  bool goesOn = false;
 };
 
 /// A scalar's bits, a slot's number, or the number of the MMA whose result a tile is.

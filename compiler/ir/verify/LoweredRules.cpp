@@ -82,6 +82,8 @@ private:
     case Issue:
       return need(count() == 4 || count() == 7, "takes 4 operands, or 7 with scales") &&
              matrixOperands() && hasTiling() && takes(2, Kind::Tmem, "adds into tensor memory") &&
+             need(!in(MmaOp::kLeft).isTile() && in(MmaOp::kRight).isShared(),
+                  "takes no operand from registers") &&
              fitsColumns(MmaOp::kAccumulator) && is("a flag", in(MmaOp::kFilled), kBool);
     case Channel: return channel();
     case Acquire: return takesSlot(Kind::EmptySlot);

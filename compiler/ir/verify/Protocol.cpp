@@ -55,6 +55,11 @@ private:
     }
   };
 
+  /// The bytes of a buffer's slot that one TMA load fills.
+  struct Box {
+    const Op *buffer;
+    int64_t begin, end;
+  };
   /// One use of a slot, from its acquire to its last release.
   struct Fill {
     std::optional<Site> site;
@@ -62,6 +67,7 @@ private:
     int64_t bytesOwed = 0; ///< Announced to its barrier, less those that are sent.
     RoleSet receivers, releasers;
     Knowledge full, empty;
+    llvm::SmallVector<Box, 2> boxes;
   };
   struct Ring {
     std::vector<Fill> fills;
@@ -250,13 +256,34 @@ private:
                                 : ChannelOp{channel}.producer() == actor.role;
     if (produces ? !fill || fill->committed : !holds(actor, fill))
       return fail(op, "uses a slot that its role does not hold");
-    if (op.is(OpKind::TmaLoad))
+    if (op.is(OpKind::TmaLoad)) {
       fill->bytesOwed += op.integer(Attr::Bytes) - TmaOp{op}.deliveredBytes();
+      landBoxes({op}, *fill);
+    }
     if (op.has(Attr::Spread)) {
       const Type &sent = footprint.address->type;
       fill->bytesOwed -= sent.elements() * heldBits(sent.element) / 8;
     }
     fill->copiesPending |= op.is(OpKind::Copy) && op.has(Attr::Async);
+  }
+
+  /// Nothing orders the boxes of one fill, from this CTA or from those that share the tile.
+  void landBoxes(TmaOp load, Fill &fill) {
+    const Op *buffer = allocOf(load.shared());
+    int64_t first = 0, rankBytes = 0;
+    for (const Op *part = load.shared()->def(); part != buffer; part = part->operand(0)->def()) {
+      if (part->is(OpKind::Subview)) first += part->integer(Attr::Bytes);
+      if (part->operands().back()->type.isScalar()) rankBytes = part->integer(Attr::Bytes);
+    }
+    for (int64_t rank = 0; rank < load.op.integer(Attr::Multicast, 1); ++rank) {
+      const Box box{buffer, first + rank * rankBytes, first + rank * rankBytes + load.boxBytes()};
+      const auto overlaps = [&](const Box &other) {
+        return other.buffer == buffer && other.begin < box.end && box.begin < other.end;
+      };
+      if (box.end > slotBytes(buffer->result()) || llvm::any_of(fill.boxes, overlaps))
+        return fail(load.op, "lands outside its slot, or on another box");
+      fill.boxes.push_back(box);
+    }
   }
 
   // ---- The end. ----
@@ -301,9 +328,11 @@ std::optional<Violation> checkProtocol(const Kernel &kernel, const Op &grid) {
                                                {3, round}, {4, 0}, {5, 0}};
   // It also differs with the iteration at which data makes it exit.
   if (llvm::any_of(collect(grid.body(), OpKind::For),
-                   [](const Op *loop) { return loop->has(Attr::Exits); }))
+                   [](const Op *loop) { return loop->has(Attr::Exits); })) {
     for (int64_t iterations = 3; iterations < round; ++iterations)
       scenarios.push_back({scenarios.size(), iterations});
+    scenarios.push_back({scenarios.size(), 2 * round, true});
+  }
   const Strides strides(kernel, grid);
   const llvm::SmallVector<Actor> actors = actorsOf(grid);
   for (const Scenario &scenario : scenarios)

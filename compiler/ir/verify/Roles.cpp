@@ -12,7 +12,7 @@ namespace tkc::ir {
 namespace {
 
 /// An MMA addresses tensor memory in steps of this many columns.
-constexpr int64_t kColumnAlignment = 4;
+constexpr int64_t kColumnStep = 4;
 
 class RoleChecker {
 public:
@@ -166,8 +166,8 @@ private:
       const Op *channel = channelOf(op.result());
       const int64_t begin = op.integer(Attr::Offset),
                     stages = channel ? ChannelOp{*channel}.stages() : 1;
-      if (begin % (op.is(OpKind::Tmem) ? kColumnAlignment
-                                       : op.result()->type.sharedLayout->alignment()) !=
+      if (begin %
+              (op.is(OpKind::Tmem) ? kColumnStep : op.result()->type.sharedLayout->alignment()) !=
           0)
         fail(op, "has an {offset} that is not aligned");
       if (op.is(OpKind::Tmem))

@@ -157,7 +157,9 @@ private:
     } else if (op.is(OpKind::Relay)) {
       // Any value will do if every role gets the same. As an item's number, it rises.
       event.number = taken(op, true)++;
-      values_[op.result()] = inputs_.madeUp(ElementType::Bool, event.number) ? event.number + 1 : 0;
+      const bool goesOn =
+          inputs_.scenario.goesOn || inputs_.madeUp(ElementType::Bool, event.number);
+      values_[op.result()] = goesOn ? event.number + 1 : 0;
     } else if (isAccess(op)) {
       event.box = boxOf(op);
     } else if (!op.is(OpKind::Await)) {

@@ -22,7 +22,7 @@ bool isSound(const Type &type) {
   if (type.isTensor())
     return type.rank() >= 1 && type.rank() <= kMaxTensorRank &&
            llvm::all_of(type.shape, [](int64_t extent) { return extent >= Type::kDynamic; });
-  if (type.isShared() && !type.sharedLayout) return false;
+  if (type.isShared() && (!type.sharedLayout || type.sharedLayout->panels() < 1)) return false;
   if (!type.isTile() && !type.isShared() && !type.isTmem()) return true;
   uint64_t elements = 1;
   for (int64_t extent : type.shape) elements = llvm::SaturatingMultiply<uint64_t>(elements, extent);
