@@ -82,6 +82,17 @@ Variant lowerVariant(std::unique_ptr<ir::Kernel> kernel, int choice, const Param
     for (auto [parameter, fact] : llvm::zip_equal(variant.kernel->parameters, facts))
       parameter.facts = fact;
 
+  const auto position = [](std::string_view pass) { return llvm::find(passes::passNames(), pass); };
+  if (const std::string &last = variant.kernel->lowering.lastPass;
+      position(last) != passes::passNames().end() &&
+      position(options.stopAfter) <= position(last)) {
+    if (options.stopAfter != last)
+      variant.diagnostics.error(
+          variant.kernel->location, "invalid-ir",
+          fmt::format("this IR is past `{}`: it was printed after `{}`", options.stopAfter, last));
+    return variant;
+  }
+
   passes::LowerOptions lowering;
   lowering.debug = options.debug;
   lowering.symbol = symbolStem(*variant.kernel) + suffix;
