@@ -16,8 +16,8 @@ std::pair<CUtensorMapDataType, std::string_view> mapElement(ElementType element)
     CU_TENSOR_MAP_DATA_TYPE_##type, "CU_TENSOR_MAP_DATA_TYPE_" #type                               \
   }
   switch (element) {
-  case ElementType::F32:
-  case ElementType::TF32: return TK_NAMED(FLOAT32); // The map's own tf32 would round what it loads.
+  case ElementType::F32: return TK_NAMED(FLOAT32);
+  case ElementType::TF32: return TK_NAMED(TFLOAT32);
   case ElementType::F16: return TK_NAMED(FLOAT16);
   case ElementType::BF16: return TK_NAMED(BFLOAT16);
   case ElementType::I16:

@@ -85,6 +85,7 @@ def test_an_internal_error_raises(tmp_path):
       %one = const 1 : i32
       %x = parameter %one {parameter = 0} : tensor<f32[1]>
       grid %one {cluster = 1, ctas = 1, shared_bytes = 0, symbol = "k_grid0", threads = 32} {
+        start
         %only_the_host_knows = sm_count : i32
         yield
       }

@@ -11,7 +11,8 @@ inline constexpr int kMaxMapRank = 5;
 
 /// How a kernel moves boxes of a tensor.
 struct MapLayout {
-  CUtensorMapDataType element; ///< Only a reducing store looks beyond its width.
+  /// Only a reducing store, and a load of tf32, which rounds, look beyond its width.
+  CUtensorMapDataType element;
   int rank;
   int axes[kMaxMapRank]; ///< Of the tensor, innermost first.
   int box[kMaxMapRank];  ///< In elements.
