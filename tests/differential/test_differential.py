@@ -28,6 +28,12 @@ def test_tasks_agree(tkc, seed):
     assert_agrees(seed, "--tkc", tkc, "--arch", "sm_90a")
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("nvcc")
+def test_a_loop_writes_columns_only_once_their_last_tile_is_read(tkc):
+    assert_agrees(30546, "--tkc", tkc, "--arch", "sm_107a")
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("seed", range(1000, 1030))
 def test_gpu_agrees(tkc, seed):

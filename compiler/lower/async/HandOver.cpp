@@ -159,7 +159,7 @@ private:
         phase = end;
       } else if (roles != 0) {
         // Tiles of other shapes give the same columns to other warps, which may still read them.
-        const bool writes = op->is(TmemWrite) || (op->is(If) && roles == kMath);
+        const bool writes = op->is(TmemWrite) || (!op->blocks().empty() && roles == kMath);
         if (mixed_ && writes && phase == Reading) {
           last = nullptr;
           step(op);
