@@ -15,7 +15,7 @@ namespace tkc::passes {
 namespace {
 
 /// What a schedule's price is multiplied by if its registers are tight, and if it spills at all.
-/// Each spilled register adds a share. They are fitted to attention and GEMM variants on an H100.
+/// Each spilled register adds a share. They are estimates, with no recorded measurement.
 constexpr double kTightPenalty = 1.08, kSpillPenalty = 1.3, kPenaltyPerSpill = 1.0 / 24;
 
 /// A copy of a grid, beside it in the kernel, for as long as this lives.

@@ -1,5 +1,5 @@
-// How long work takes to come back, in cycles. These are round figures for an H100. They differ
-// little between GPUs, and only serve to rank schedules.
+// How long work takes to come back, in cycles. These are round estimates, used for every GPU, and
+// only serve to rank schedules.
 #pragma once
 
 namespace tkc::latency {
