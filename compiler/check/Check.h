@@ -78,6 +78,8 @@ struct Request {
   int arch = 90;
   /// Stop at the first `tune` choice that survives.
   bool firstChoiceOnly = false;
+  /// Mark the calls of `with_grad` by `own_grad` ops. Such kernels are only for `grad::derive`.
+  bool gradients = false;
   /// Sees the value of each expression and of each declared name, as often as it is checked.
   std::function<void(const Operand &)> observer;
 };

@@ -85,6 +85,7 @@ private:
     case OpKind::For: return forLoop();
     case OpKind::While: return whileLoop();
     case OpKind::If: return branch();
+    case OpKind::OwnGrad: return ownGrad();
     case OpKind::Print: return print();
     case OpKind::Condition:
     case OpKind::Assert:
@@ -313,6 +314,14 @@ private:
           !match("yielded values", yielded(i), op_.results()))
         return false;
     return is("a condition", in(), kBool);
+  }
+
+  bool ownGrad() {
+    const size_t count = op_.results().size();
+    return match("results", op_.results(), op_.operands().take_front(count)) &&
+           need(op_.body().arguments().size() == count &&
+                    yielded().size() == op_.operands().size() - count,
+                "takes a gradient for each result, and yields one for each input");
   }
 
   bool print() {
