@@ -36,6 +36,9 @@ struct Schedule {
     Transport transport = Transport::Registers;
     bool prefetch = false; ///< In a grid without MMAs, it is fetched before its iteration or item.
     int64_t task = -1;     ///< With none, a store follows its data and each reader loads its own.
+    /// An atomic's updates first meet in a copy within the CTA, which holds up to this many
+    /// elements.
+    int64_t privateElements = 0;
 
     bool operator==(const AccessChoice &) const = default;
   };
@@ -46,7 +49,7 @@ struct Schedule {
     bool issuesAhead = false; ///< Its first MMAs start an iteration before their readers.
     bool loadsEarly = false;  ///< Its prefetched loads fill registers an iteration early.
     int64_t l2Distance = 0;   ///< They ask L2 for the tiles of this many iterations later,
-    bool l2IfAlone = false;   ///< perhaps only when each CTA has an SM to itself.
+    bool l2IfFew = false;     ///< or of fewer, the more CTAs share an SM.
 
     bool operator==(const LoopChoice &) const = default;
   };

@@ -69,6 +69,7 @@ void forEachField(const Schedule::AccessChoice &, auto field) {
   using C = Schedule::AccessChoice;
   field("transport", &C::transport, 0, 0);
   field("prefetch", &C::prefetch, 0, 1);
+  field("private_elements", &C::privateElements, 0, kMaxCount);
   field("task", &C::task, -1, kMaxTasks - 1);
 }
 
@@ -79,7 +80,7 @@ void forEachField(const Schedule::LoopChoice &, auto field) {
   field("issues_ahead", &C::issuesAhead, 0, 1);
   field("loads_early", &C::loadsEarly, 0, 1);
   field("l2_distance", &C::l2Distance, 0, kMaxCount);
-  field("l2_if_alone", &C::l2IfAlone, 0, 1);
+  field("l2_if_few", &C::l2IfFew, 0, 1);
 }
 
 void forEachField(const Schedule::RingChoice &, auto field) {

@@ -45,7 +45,7 @@ void chooseForLoop(GridContext &grid, const Op &loop, int64_t tileRegisters) {
   if (const int64_t distance = iterationsInFlight(grid, bytes, choice.loadsEarly);
       distance > (choice.loadsEarly ? 1 : 0)) {
     choice.l2Distance = distance;
-    choice.l2IfAlone = !asked && ctas > 1;
+    choice.l2IfFew = !asked && ctas > 1;
   }
   for (const Op *load : loads) {
     grid.schedule.accesses[ir::siteOf(*load)].prefetch = true;

@@ -50,6 +50,7 @@ private:
     case Estimate: return is("a time", in(), kF32);
     case Undefined: return need(isData(out()), "gives a scalar or a tile");
     case Convert: return need(in().isTile(), "takes a tile") && gives(in().element, in().shape);
+    case Shuffle: return shuffle();
     case Piece:
       return need(in().isTile() && out().isTile() && in().element == out().element &&
                       std::ssize(op_.integers(Attr::Starts)) == in().rank(),
@@ -65,6 +66,7 @@ private:
     case Subview: return address() && staysInPart();
     case Read: return moves(out()) && reaches(0, false);
     case Write: return moves(in(1)) && reaches(0, true);
+    case Accumulate: return accumulate();
     case Copy: return copy();
     case CopyWait:
     case TmaWait: return natural(Attr::Pending);
@@ -104,7 +106,25 @@ private:
     }
   }
 
+  bool shuffle() {
+    const int64_t axis = op_.integer(Attr::Axis, -1);
+    if (!need(in().isTile() && out().rank() == in().rank() && axis >= 0 && axis < in().rank(),
+              "takes a tile, and one of its dims as the {axis}"))
+      return false;
+    Shape shape = in().shape;
+    shape[axis] = out().shape[axis];
+    return natural(Attr::Offset) && gives(in().element, shape);
+  }
+
   // ---- Shared memory. ----
+
+  bool accumulate() {
+    return need(in().isShared() && in().rank() == 1 && in(1).isTile(),
+                "takes a shared vector, and tiles") &&
+           is("an index", in(1), kI32, in(1).shape) && has(Attr::Combine) &&
+           is("a value", in(2), in().element, in(1).shape) &&
+           is("a mask", in(3), kBool, in(1).shape) && reaches(0, true);
+  }
 
   bool address() {
     return need(in().isShared() && out().isShared(), "takes and gives shared memory") &&

@@ -64,12 +64,12 @@ void runAhead(const GridContext &grid, Op &loop) {
   if (loads.empty()) return;
   if (choice.l2Distance > 0) {
     Value *distance = grid.host().i32(choice.l2Distance);
-    if (choice.l2IfAlone) distance = ifAlone(grid, distance);
+    if (choice.l2IfFew) distance = ifAlone(grid, distance);
     distance->name = "iterations_ahead";
     prefetchToL2(grid, Builder(loop.body().front()), loads, iteration, loop.operand(0), distance);
   }
   // Giving up a line early makes room for the prefetched ones, but otherwise slows the stores.
-  if ((choice.l2Distance == 0 || choice.l2IfAlone) && containsOp(loop.body(), Store))
+  if ((choice.l2Distance == 0 || choice.l2IfFew) && containsOp(loop.body(), Store))
     for (Op *load : loads) load->unset(Attr::Once);
   if (!choice.loadsEarly) return;
   Pipeliner pipeliner(loop, {.early = {llvm::from_range, loads},
