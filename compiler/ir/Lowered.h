@@ -6,7 +6,7 @@
 
 namespace tkc::ir {
 
-/// Bits of an element in registers and shared memory, where `e2m1` takes a whole byte.
+/// Bits of an element in registers and shared memory, where a 4-bit one counts as a byte.
 inline int heldBits(ElementType type) { return std::max(bitWidth(type), 8); }
 
 /// The alloc that a shared value points into.

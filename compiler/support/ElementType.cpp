@@ -11,9 +11,10 @@ struct Row {
 };
 
 // clang-format off
-constexpr std::array<Row, 17> kTypes = {{
+constexpr std::array<Row, 19> kTypes = {{
     {"f32", 32}, {"tf32", 32}, {"f16", 16}, {"bf16", 16},
     {"e4m3", 8}, {"e5m2", 8}, {"e2m1", 4}, {"e8m0", 8},
+    {"i4", 4}, {"u4", 4},
     {"i8", 8}, {"u8", 8}, {"i16", 16}, {"u16", 16}, {"i32", 32}, {"u32", 32}, {"i64", 64}, {"u64", 64},
     {"bool", 8},
 }};

@@ -11,6 +11,7 @@ namespace tkc {
 enum class ElementType : uint8_t {
   F32, TF32, F16, BF16,
   E4M3, E5M2, E2M1, E8M0,
+  I4, U4,
   I8, U8, I16, U16, I32, U32, I64, U64,
   Bool,
 };
@@ -23,18 +24,27 @@ std::optional<ElementType> parseElementType(std::string_view text);
 /// Bits in memory. `bool` takes 8, and `tf32` 32.
 int bitWidth(ElementType type);
 
-/// True for the storage types too.
+/// True for the floats among the storage types too.
 constexpr bool isFloat(ElementType type) { return type <= ElementType::E8M0; }
+/// Whether the type has no arithmetic of its own.
 constexpr bool isStorage(ElementType type) {
-  return type >= ElementType::E4M3 && type <= ElementType::E8M0;
+  return type >= ElementType::E4M3 && type <= ElementType::U4;
+}
+/// Whether a tensor holds two elements in each byte.
+constexpr bool isHalfByte(ElementType type) {
+  return type == ElementType::E2M1 || type == ElementType::I4 || type == ElementType::U4;
+}
+/// `f16` or `bf16`.
+constexpr bool isHalfFloat(ElementType type) {
+  return type == ElementType::F16 || type == ElementType::BF16;
 }
 /// False for `bool`.
 constexpr bool isInteger(ElementType type) {
-  return type >= ElementType::I8 && type <= ElementType::U64;
+  return type >= ElementType::I4 && type <= ElementType::U64;
 }
 constexpr bool isSigned(ElementType type) {
-  return type == ElementType::I8 || type == ElementType::I16 || type == ElementType::I32 ||
-         type == ElementType::I64;
+  return type == ElementType::I4 || type == ElementType::I8 || type == ElementType::I16 ||
+         type == ElementType::I32 || type == ElementType::I64;
 }
 
 } // namespace tkc

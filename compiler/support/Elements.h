@@ -1,4 +1,4 @@
-// Arrays of elements, each in whole bytes: here an `e2m1` takes a byte of its own.
+// Arrays of elements, each in whole bytes: here a 4-bit one takes a byte of its own.
 #pragma once
 
 #include "support/Numbers.h"

@@ -12,7 +12,7 @@
 
 namespace tkc {
 
-/// Where each logical element lies, in any memory. Offsets and strides count elements, so an `e2m1`
+/// Where each logical element lies, in any memory. Offsets and strides count elements, so a 4-bit
 /// element at offset `n` is half `n % 2` of byte `n / 2`, the low half first.
 struct TensorGeometry {
   ElementType element = ElementType::F32;
@@ -24,7 +24,7 @@ struct TensorGeometry {
   ///   r / 128 * 128 * width + c / 4 * 512 + r % 32 * 16 + r % 128 / 32 * 4 + c % 4
   bool blocked = false;
 
-  /// Row-major with no gaps, except that a row of `e2m1` fills whole bytes.
+  /// Row-major with no gaps, except that a row of 4-bit elements fills whole bytes.
   static TensorGeometry dense(ElementType element, Shape shape, bool blocked = false);
 
   int rank() const { return static_cast<int>(shape.size()); }

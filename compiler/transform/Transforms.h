@@ -19,6 +19,7 @@ void legalize(GridContext &grid);
 void sliceOperands(GridContext &grid);
 void guardMasks(GridContext &grid);
 void filterLoops(GridContext &grid);
+void narrowArithmetic(GridContext &grid);
 void hoist(GridContext &grid);
 
 } // namespace tkc::passes
