@@ -66,6 +66,10 @@ struct GridContext {
   /// The passes that apply a schedule. The planner tries one out by running them on a copy.
   llvm::ArrayRef<Pass> lowering;
   Schedule schedule;
+  /// Whether a rewrite may take more registers or shared memory than the program as written.
+  bool mayGrow = true;
+  /// Whether one has. If the kernel then does not fit, it is lowered again without them.
+  bool grew = false;
 
   /// The same grid, with its diagnostics going elsewhere.
   GridContext reportingTo(Diagnostics &other) const {

@@ -11,6 +11,8 @@ struct TensorFacts {
   int unitAxis = -1;
   /// The base, the other strides and the length of `unitAxis` are all multiples of 16 bytes.
   bool aligned = false;
+  /// The base and the other strides are, whatever the length. That is all that TMA needs to load.
+  bool pitched = false;
 
   bool operator==(const TensorFacts &) const = default;
 };
@@ -27,6 +29,8 @@ struct Parameter {
   std::optional<Bits> initial;
   /// Set before lowering, which then drops `aligned` where no code relies on it.
   TensorFacts facts;
+  /// A tensor that lacks those facts is not refused, but copied to the workspace in that layout.
+  bool repacked = false;
 };
 
 struct Kernel {

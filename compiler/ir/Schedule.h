@@ -19,6 +19,7 @@ enum class Transport : uint8_t {
   Copy,         ///< Ahead of time, into a ring in shared memory, by cp.async or through registers.
   Tma,          ///< By TMA: a load into a ring, and a store through each warp's own buffers.
   TmaIfAligned, ///< By TMA where a test at run time allows, and else as a copy.
+  Staged,       ///< A store through each warp's own buffers, and from there by plain stores.
 };
 
 struct Schedule {

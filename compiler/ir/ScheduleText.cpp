@@ -10,7 +10,8 @@ namespace {
 
 constexpr int64_t kMaxCount = 1 << 20, kMaxCluster = 8, kMaxWarps = 256, kMaxRegisters = 256;
 
-constexpr std::string_view kTransportWords[] = {"registers", "copy", "tma", "tma_if_aligned"};
+constexpr std::string_view kTransportWords[] = {"registers", "copy", "tma", "tma_if_aligned",
+                                                "staged"};
 constexpr std::string_view kBandWords[] = {"none", "fixed", "fit_l2", "fixed_unless_small"};
 llvm::ArrayRef<std::string_view> wordsOf(Transport) { return kTransportWords; }
 llvm::ArrayRef<std::string_view> wordsOf(Schedule::Bands) { return kBandWords; }

@@ -139,7 +139,7 @@ private:
 
   /// A variant is lowered for its tensors, unless it came as IR text that was lowered already.
   bool perform(const step::CheckLayout &layout, const ir::Op &op) {
-    const auto [unitAxis, aligned] = layout.facts;
+    const auto [unitAxis, aligned, pitched] = layout.facts;
     if (tk::suits_layout(geometryOf(layout.tensor), unitAxis, aligned)) return true;
     diagnostics_.error(
         op.location, "wrong-tensor",

@@ -33,7 +33,8 @@ Target warpLevel(std::string_view name, int capability, int toolkit, int sms, in
                     .tensorMacs16Bit = macs,
                     .warpMacs16Bit = macs,
                     .sharedBytes = 128,
-                    .l2Bytes = 32}};
+                    .l2Bytes = 32,
+                    .memoryBytes = 11}};
 }
 
 const Target kHopper = {
@@ -61,7 +62,8 @@ const Target kHopper = {
     .rates = {.cyclesPerMicrosecond = 1600,
               .tensorMacs16Bit = 2048,
               .sharedBytes = 128,
-              .l2Bytes = 40},
+              .l2Bytes = 40,
+              .memoryBytes = 17},
 };
 
 Target blackwell() {
@@ -84,7 +86,8 @@ Target blackwell() {
                   .tensorMacs16Bit = 4096,
                   .warpMacs16Bit = 1024,
                   .sharedBytes = 128,
-                  .l2Bytes = 48};
+                  .l2Bytes = 48,
+                  .memoryBytes = 25};
   return target;
 }
 
@@ -126,6 +129,7 @@ Target rubin() {
   target.tensorMemory.releasesLeftEarly = true;
   target.rates.cyclesPerMicrosecond = 2200;
   target.rates.l2Bytes = 64;
+  target.rates.memoryBytes = 36;
   return target;
 }
 

@@ -15,7 +15,8 @@ struct Rates {
   double tensorMacs16Bit = 0; ///< Halved for 32-bit operands, doubled for 8-bit ones.
   double warpMacs16Bit = 0;   ///< The same for `mma.sync`.
   double sharedBytes = 0;
-  double l2Bytes = 0; ///< With every SM loading at once.
+  double l2Bytes = 0;     ///< With every SM loading at once.
+  double memoryBytes = 0; ///< The same from the card's memory.
 };
 
 struct Target {
