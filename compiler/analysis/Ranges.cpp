@@ -173,6 +173,7 @@ Range Ranges::compute(const Value *value) {
   case OpKind::SmCount:
   case OpKind::ResidentClusters:
   case OpKind::CtaCount: return {1, kOutside};
+  case OpKind::Rank: return {0, ir::kMaxRanks - 1};
   case OpKind::CtaIndex: return {0, kOutside};
   case OpKind::WarpIndex: return {0, 8 * kLanes - 1}; // Of an item that fills a cluster.
   case OpKind::Iota: {                                // Padding continues the count.

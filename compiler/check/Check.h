@@ -42,6 +42,7 @@ struct Signature {
     /// As written: "bf16" or "F", and "M" or "B + 1". A scalar has no extents.
     std::string element;
     std::vector<std::string> extents;
+    bool across = false;
     bool optional = false;   ///< A tensor declared `= None`.
     bool hasDefault = false; ///< A scalar's default, or a result's fill.
 
@@ -76,6 +77,8 @@ struct Request {
   std::map<std::string, Argument, std::less<>> arguments;
   /// The value of `arch`: 80, 90, 100 or 107.
   int arch = 90;
+  /// The value of `ranks`.
+  int ranks = 1;
   /// Stop at the first `tune` choice that survives.
   bool firstChoiceOnly = false;
   /// Mark the calls of `with_grad` by `own_grad` ops. Such kernels are only for `grad::derive`.

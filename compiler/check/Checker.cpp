@@ -35,10 +35,14 @@ Attempt Checker::checkKernel(const syntax::KernelDecl &kernel) {
   const Location where = locate(kernel.name.range);
   attempt_.kernel->name = kernel.name.text;
   attempt_.kernel->location = where;
+  attempt_.kernel->ranks = request_.ranks;
   bindConstants(kernel);
   bindKernelParameters(kernel);
   smCount_ = emitter_.at(where).value(ir::OpKind::SmCount, {}, ir::Type::scalar(ElementType::I32));
   smCount_->name = "sm_count";
+  ir::Builder &host = emitter_.at(where);
+  rank_ = request_.ranks == 1 ? host.i32(0) : host.value(ir::OpKind::Rank, {}, smCount_->type);
+  if (request_.ranks > 1) rank_->name = "rank";
   execute(kernel.body);
   if (emitter_.errors() > 0 || session_.skipsMissing)
     attempt_.kernel.reset();

@@ -134,6 +134,7 @@ private:
   Object valueOf(const Declaration &declaration, Location use);
   void evaluateFileConstant(const Module &module, const syntax::BindStmt &statement);
   Object smCount(Location where);
+  Object ownRank(Location where);
   Local &declare(Local::Kind kind, const syntax::Identifier &name, Object object);
   void nameValue(const Object &object, std::string_view name);
   ir::Value *read(Variable &variable, Location where);
@@ -282,7 +283,7 @@ private:
   size_t depth_ = 0;
   llvm::DenseSet<const syntax::FunctionDecl *> inlined_; ///< Those being inlined now.
   llvm::DenseSet<const syntax::BindStmt *> evaluating_;  ///< The same for file constants.
-  ir::Value *smCount_ = nullptr;
+  ir::Value *smCount_ = nullptr, *rank_ = nullptr;
   FileConstants fileConstants_; ///< Those that the session lacks.
   std::map<const syntax::FunctionDecl *, TypeNames> typeNames_;
   /// Each is reported once in each kernel or function.

@@ -42,6 +42,18 @@ bool checkTensorForm(Emitter &emitter, const TypeSpec &type, ElementType element
   return true;
 }
 
+bool checkAcross(Emitter &emitter, const Tensor &tensor, ElementType element, int ranks,
+                 Location where) {
+  if (!sameConstant(tensor.axes.front().extent, Integer(ranks)))
+    return emitter
+        .error(where, "bad-parameter", "the first extent of an `across` tensor must be `ranks`")
+        .help(
+            "its slice `r` lies on rank `r`; if the program has a `ranks` of its own, rename that");
+  if (tensor.axes.size() == 1 && bitWidth(element) < 8)
+    return emitter.error(where, "bad-parameter", "two ranks cannot hold the halves of one byte");
+  return true;
+}
+
 } // namespace
 
 void Checker::bindKernelParameters(const KernelDecl &kernel) {
@@ -55,12 +67,16 @@ void Checker::bindKernelParameters(const KernelDecl &kernel) {
       positions.push_back(kAbsent);
     } else {
       positions.push_back(static_cast<int>(attempt_.kernel->parameters.size()));
-      attempt_.kernel->parameters.push_back(
-          {described.name, described.location, {}, described.direction, parameter.type.blocked});
+      attempt_.kernel->parameters.push_back({described.name,
+                                             described.location,
+                                             {},
+                                             described.direction,
+                                             parameter.type.blocked,
+                                             parameter.type.across});
     }
   }
 
-  TypeNames names = findTypeNames(frame_->module, parameters, kernel.constants);
+  TypeNames names = findTypeNames(frame_->module, parameters, namesKnownTo(kernel));
   bindExtents(names, parameters, positions);
   for (auto [parameter, position] : llvm::zip(parameters, positions)) {
     Object object = position == kAbsent ? Object(None{}) : Object();
@@ -100,6 +116,9 @@ bool Checker::checkParameterForm(const Parameter &parameter,
         .help("for one value, write `{}[1]`", described.element);
   if (!described.isTensor() && parameter.type.blocked)
     return refuse("is a scalar, so it cannot be `blocked`");
+  if (!described.isTensor() && parameter.type.across)
+    return refuse("is a scalar, so it cannot lie `across`")
+        .help("for one value on each rank, write `{}[ranks] across`", described.element);
   if (described.isTensor() && !isResult && described.hasDefault)
     return refuse("is a tensor, whose only default is `None`")
         .help("`= None` makes it optional; `= 0` is for results");
@@ -212,7 +231,9 @@ Object Checker::makeTensor(ir::OpKind kind, const Identifier &name, const TypeSp
     tensor->axes.push_back({axis, checkExtent(emitter_, evaluate(*extent))});
     valid &= tensor->axes.back().extent.valid();
   }
-  if (!valid) return {};
+  if (!valid || (type.across &&
+                 !checkAcross(emitter_, *tensor, *element, request_.ranks, locate(type.range))))
+    return {};
 
   tensor->declared = locate(name.range);
   ir::Builder &builder = emitter_.at(tensor->declared);
@@ -249,6 +270,7 @@ std::optional<Bits> Checker::evaluateInitial(const Expr &initial, const Identifi
 
 void Checker::executeTemp(const TempStmt &temp) {
   const Object tensor = makeTensor(ir::OpKind::Temp, temp.name, temp.type, true);
+  if (tensor.valid() && temp.type.across) tensor.tensor()->root->def()->set(ir::Attr::Across, 1);
   if (tensor.valid() && temp.fill)
     if (const std::optional<Bits> fill = evaluateInitial(*temp.fill, temp.name, tensor.element()))
       tensor.tensor()->root->def()->set(ir::Attr::Bits, static_cast<int64_t>(*fill));

@@ -55,8 +55,8 @@ public:
   std::deque<Module> all;
   std::vector<const SourceFile *> filesFromDisk;
   const Module *prelude = nullptr;
-  /// By `arch`, once they have been found without a diagnostic, so that each kernel need not.
-  std::map<int, std::shared_ptr<const FileConstants>> constants;
+  /// By `arch` and `ranks`, once they are found without a diagnostic, so that each kernel need not.
+  std::map<std::pair<int, int>, std::shared_ptr<const FileConstants>> constants;
 };
 
 } // namespace tkc::check

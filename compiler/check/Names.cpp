@@ -12,7 +12,7 @@
 namespace tkc::check {
 namespace {
 
-constexpr std::string_view kBuiltinValues[] = {"inf", "nan", "arch", "sm_count"};
+constexpr std::string_view kBuiltinValues[] = {"inf", "nan", "arch", "sm_count", "rank", "ranks"};
 
 /// Whether `name` ends its line after a `// `, as a comment of one word would.
 bool looksLikeComment(Location name) {
@@ -72,6 +72,8 @@ std::optional<Object> Checker::lookUpGlobal(const syntax::Identifier &name, bool
   if (name.text == "nan") return std::numeric_limits<double>::quiet_NaN();
   if (name.text == "arch") return Integer(request_.arch);
   if (name.text == "sm_count") return smCount(where);
+  if (name.text == "ranks") return Integer(request_.ranks);
+  if (name.text == "rank") return ownRank(where);
   return std::nullopt;
 }
 
@@ -80,6 +82,13 @@ Object Checker::smCount(Location where) {
   return emitter_
       .error(where, "not-constant", "`sm_count` is known only when the kernel is launched")
       .help("use it in the kernel's body");
+}
+
+Object Checker::ownRank(Location where) {
+  if (emitter_.stage != Stage::Host) return rank_;
+  return emitter_
+      .error(where, "rank-on-host", "`rank` may be used only in a grid's body and its later ranges")
+      .help("all ranks launch the same grids; for uneven work, pass a capacity and counts");
 }
 
 bool Checker::isDeclared(std::string_view name) const {

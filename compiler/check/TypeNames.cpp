@@ -80,15 +80,13 @@ bool isFileConstant(const Module &module, std::string_view name) {
   return declaration && declaration->constant;
 }
 
-void collectTuned(const Block &block, llvm::StringSet<> &seen, std::vector<std::string> &names) {
+/// Visits the statements of a kernel's body that are in no grid.
+void forEachOnHost(const Block &block, llvm::function_ref<void(const Stmt &)> visit) {
   for (const Stmt *statement : block.statements) {
-    if (const auto *tune = statement->as<TuneStmt>())
-      for (const Identifier &name : tune->names)
-        if (seen.insert(name.text).second) names.emplace_back(name.text);
-    if (const auto *loop = statement->as<ForStmt>()) collectTuned(loop->body, seen, names);
+    visit(*statement);
+    if (const auto *loop = statement->as<ForStmt>()) forEachOnHost(loop->body, visit);
     if (const auto *branching = statement->as<IfStmt>())
-      for (const IfStmt::Branch &branch : branching->branches)
-        collectTuned(branch.body, seen, names);
+      for (const IfStmt::Branch &branch : branching->branches) forEachOnHost(branch.body, visit);
   }
 }
 
@@ -147,6 +145,17 @@ std::vector<Parameter> parametersAndResults(const KernelDecl &kernel) {
   return all;
 }
 
+std::vector<Parameter> namesKnownTo(const KernelDecl &kernel) {
+  bool across = llvm::any_of(parametersAndResults(kernel),
+                             [](const Parameter &parameter) { return parameter.type.across; });
+  forEachOnHost(kernel.body, [&](const Stmt &statement) {
+    if (const auto *temp = statement.as<TempStmt>()) across |= temp->type.across;
+  });
+  std::vector<Parameter> known = kernel.constants.vec();
+  if (across) known.emplace_back().name.text = "ranks";
+  return known;
+}
+
 Signature describeKernel(const Module &module, const KernelDecl &kernel) {
   using Direction = ir::Parameter::Direction;
   const File &file = *module.file;
@@ -159,6 +168,7 @@ Signature describeKernel(const Module &module, const KernelDecl &kernel) {
   for (auto [index, parameter] : llvm::enumerate(parameters)) {
     Signature::Parameter &described = signature.parameters.emplace_back(
         Signature::Parameter{std::string(parameter.name.text), file.locate(parameter.name.range)});
+    described.across = parameter.type.across;
     if (parameter.inout) described.direction = Direction::InOut;
     if (index >= kernel.parameters.size()) described.direction = Direction::Result;
     if (parameter.type.element) described.element = file.text(parameter.type.element->range);
@@ -170,11 +180,15 @@ Signature describeKernel(const Module &module, const KernelDecl &kernel) {
     described.hasDefault = parameter.initial && !described.optional;
   }
   llvm::StringSet<> seen;
-  for (const TypeNames::Use &use : findTypeNames(module, parameters, kernel.constants).uses)
+  for (const TypeNames::Use &use : findTypeNames(module, parameters, namesKnownTo(kernel)).uses)
     if (use.axis != TypeNames::Use::kElement && seen.insert(use.name.text).second)
       signature.extents.emplace_back(use.name.text);
   seen.clear();
-  collectTuned(kernel.body, seen, signature.tuned);
+  forEachOnHost(kernel.body, [&](const Stmt &statement) {
+    if (const auto *tune = statement.as<TuneStmt>())
+      for (const Identifier &name : tune->names)
+        if (seen.insert(name.text).second) signature.tuned.emplace_back(name.text);
+  });
   return signature;
 }
 

@@ -41,6 +41,8 @@ void forEachName(const syntax::Expr &expr,
 
 /// A kernel's parameters, then its results.
 std::vector<syntax::Parameter> parametersAndResults(const syntax::KernelDecl &kernel);
+/// What is no new extent in its signature: its constants and, with an `across` tensor, `ranks`.
+std::vector<syntax::Parameter> namesKnownTo(const syntax::KernelDecl &kernel);
 Signature describeKernel(const Module &module, const syntax::KernelDecl &kernel);
 
 } // namespace tkc::check

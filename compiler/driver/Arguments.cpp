@@ -86,6 +86,17 @@ llvm::Expected<HostTensor> poisonedTensor(const ir::Parameter &parameter, const 
   return tensor;
 }
 
+/// A file that lacks the first axis of `shape`, that of the ranks, is given to each of them.
+llvm::Expected<HostTensor> readTensor(const TensorFile &file, const ir::Parameter &parameter,
+                                      const Shape &shape) {
+  llvm::Expected<HostTensor> read = file.read(parameter.type.element, parameter.blocked);
+  if (!read || read->shape().size() == shape.size()) return read;
+  TensorGeometry repeated = read->geometry();
+  repeated.shape = shape;
+  repeated.strides.insert(repeated.strides.begin(), 0);
+  return HostTensor(repeated, read->data()).copy(parameter.type.element, parameter.blocked);
+}
+
 llvm::Error checkNames(const check::Signature &kernel, const program::Assignments &files,
                        bool outputs) {
   std::vector<std::string> allowed;
@@ -142,10 +153,10 @@ llvm::Error checkInputsGiven(const ir::Kernel &kernel, const InputFiles &files) 
 llvm::Expected<HostTensor> makeTensor(const ir::Parameter &parameter, const Shape &shape,
                                       const InputFiles &files, uint64_t seed) {
   const auto file = files.find(parameter.name);
-  llvm::Expected<HostTensor> made =
-      file != files.end() ? file->second.read(parameter.type.element, parameter.blocked)
-      : parameter.direction == Direction::Result ? poisonedTensor(parameter, shape)
-                                                 : randomTensor(parameter, shape, seed);
+  llvm::Expected<HostTensor> made = file != files.end() ? readTensor(file->second, parameter, shape)
+                                    : parameter.direction == Direction::Result
+                                        ? poisonedTensor(parameter, shape)
+                                        : randomTensor(parameter, shape, seed);
   if (made) return made;
   return failure(fmt::format("`{}`: {}", parameter.name, llvm::toString(made.takeError())));
 }

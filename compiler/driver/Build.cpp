@@ -15,7 +15,9 @@ std::string declarationOf(const check::Signature &signature, const ir::Parameter
   for (auto [text, extent] : llvm::zip_equal(extents, parameter.type.shape))
     if (extent != ir::Type::kDynamic) text = std::to_string(extent);
   return fmt::format("{}[{}]{}", element, fmt::join(extents, ", "),
-                     parameter.blocked ? " blocked" : "");
+                     parameter.blocked  ? " blocked"
+                     : parameter.across ? " across"
+                                        : "");
 }
 
 /// The facts that IR text states, if it states any.
@@ -36,8 +38,9 @@ bool reliesOnFacts(const launch::KernelFamily::Member &member) {
 } // namespace
 
 llvm::Error Build::add(const check::Signature &signature) {
-  auto request = program::makeRequest(program_.defines, signature, kernels_.target->arch);
+  auto request = program_.requestFor(signature);
   if (!request) return request.takeError();
+  request->arch = kernels_.target->arch;
   llvm::Expected<program::Choices> choices =
       program_.input.instantiate(signature, *request, diagnostics_);
   if (!choices) return choices.takeError();

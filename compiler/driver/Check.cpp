@@ -11,6 +11,7 @@ llvm::Error execute(const CheckOptions &options, Session &session) {
 
   check::Request request;
   request.arch = program->target->arch;
+  request.ranks = program->ranks.value_or(1);
   for (const check::Signature &kernel : program->kernels) {
     llvm::Expected<check::Request> own =
         program::makeRequest(program->defines, kernel, request.arch);

@@ -58,7 +58,7 @@ public:
         tuning_(std::move(tuning)) {}
 
   llvm::Expected<explain::Kernel> of(const check::Signature &signature) {
-    auto request = program::makeRequest(program_.defines, signature, target().arch);
+    auto request = program_.requestFor(signature);
     if (!request) return request.takeError();
     llvm::Expected<program::Choices> choices =
         program_.input.instantiate(signature, *request, diagnostics_);

@@ -22,23 +22,34 @@ llvm::Error Invocation::name(const Selection &program, llvm::ArrayRef<std::strin
   llvm::Expected<const check::Signature &> only = onlyKernel(program);
   if (!only) return only.takeError();
   signature = &*only;
+  namesRanks = program.ranks || llvm::any_of(signature->parameters, [](const auto &parameter) {
+                 return parameter.across;
+               });
   if (llvm::Error error = program::parseAssignments(inputTexts, "--in").moveInto(inputs))
     return error;
   if (llvm::Error error = program::checkDefines(program.defines, *signature, true)) return error;
   return checkTensorNames(*signature, inputs, outputs);
 }
 
+Shape Invocation::shapeForOneRank(const std::string &tensor, int ranks) const {
+  const check::Signature::Parameter &parameter = *signature->findParameter(tensor);
+  Shape shape = files.at(tensor).shape();
+  if (namesRanks && !parameter.across && shape.size() == parameter.extents.size() + 1 &&
+      shape.front() == ranks)
+    shape.erase(shape.begin());
+  return shape;
+}
+
 llvm::Error Invocation::instantiate(const Selection &program, bool firstChoiceOnly,
                                     Diagnostics &diagnostics) {
   if (llvm::Error error = openInputs(inputs).moveInto(files)) return error;
-  if (llvm::Error error =
-          program::makeRequest(program.defines, *signature, program.target->arch).moveInto(request))
-    return error;
+  if (llvm::Error error = program.requestFor(*signature).moveInto(request)) return error;
   for (const auto &[name, value] : program.defines)
     if (files.contains(name) && !request.arguments.contains(name))
       return usageError(
           fmt::format("`-D {}={}` leaves out a tensor that `--in` gives", name, value));
-  for (const auto &[name, file] : files) request.arguments[name] = {file.element(), file.shape()};
+  for (const auto &[name, file] : files)
+    request.arguments[name] = {file.element(), shapeForOneRank(name, request.ranks)};
   request.firstChoiceOnly = firstChoiceOnly;
   return program.input.instantiate(*signature, request, diagnostics).moveInto(choices);
 }
@@ -47,7 +58,7 @@ llvm::Error Invocation::bind(const Selection &program, Diagnostics &diagnostics)
   const ir::Kernel &kernel = *choices.front();
   if (llvm::Error error = checkInputsGiven(kernel, files)) return error;
   interp::Given given;
-  for (const auto &[name, file] : files) given.shapes[name] = file.shape();
+  for (const auto &[name, file] : files) given.shapes[name] = shapeForOneRank(name, kernel.ranks);
   if (llvm::Error error = program::addRunTimeValues(program.defines, kernel, given)) return error;
   Diagnostics found;
   std::optional<interp::Binding> bound = interp::bind(kernel, given, found);
@@ -98,6 +109,8 @@ Invocation::uploadInputs(launch::Device &device, uint64_t seed,
 
 std::string Invocation::describeValues(const ir::Kernel &choice) const {
   std::string values = ir::describeConstants(choice);
+  if (choice.ranks > 1)
+    values += fmt::format("{}ranks={}", values.empty() ? "" : " ", choice.ranks);
   for (const auto &[name, extent] : binding.extents)
     values += fmt::format("{}{}={}", values.empty() ? "" : " ", name, extent);
   return values.empty() ? "" : " with " + values;

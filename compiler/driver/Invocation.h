@@ -14,6 +14,7 @@ struct Invocation {
   check::Request request;
   program::Choices choices;
   interp::Binding binding;
+  bool namesRanks = false; ///< A file may then hold a tensor for each rank.
 
   // These three fill the above, in this order.
 
@@ -34,6 +35,9 @@ struct Invocation {
 
   /// " with BM=128 M=4096", or nothing.
   std::string describeValues(const ir::Kernel &choice) const;
+
+private:
+  Shape shapeForOneRank(const std::string &tensor, int ranks) const;
 };
 
 llvm::Expected<interp::DeviceTensor> uploadTensor(launch::Device &device, const HostTensor &tensor,

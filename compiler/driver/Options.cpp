@@ -1,5 +1,7 @@
 #include "driver/Options.h"
 
+#include "ir/Kernel.h"
+
 #include <CLI/CLI.hpp>
 
 namespace tkc::driver {
@@ -78,6 +80,12 @@ void declare(CLI::App &app, SourceOptions &options, const char *defineHelp) {
   addList(app, "-I", options.includeFolders, "DIR", "Look for imports here too");
 }
 
+void declareRanks(CLI::App &app, SourceOptions &options) {
+  addNumber(
+      app, "--ranks", 1, ir::kMaxRanks, [&options](uint64_t n) { options.ranks = n; },
+      "How many GPUs run the kernel together. Default: 1");
+}
+
 void declareTuning(CLI::App &app, BuildOptions &options) {
   CLI::Option *tuning = addText(app, "--tuning", options.tuning, "FILE",
                                 "What `tkc tune` saved. Default: NAME.tuning.jsonl for NAME.tk");
@@ -115,6 +123,7 @@ void declare(CLI::App &app, CompileOptions &options) {
   addWord(app, "--emit", options.emit, "FORM", {"cuda", "ptx", "cubin", "object", "shared", "ir"},
           "cuda, ptx, cubin, object, shared or ir. Default: by OUT's suffix");
   declare(app, options.source, kConstantHelp);
+  declareRanks(app, options.source);
   app.get_option("--arch")->description("Such as sm_90a, or sm_80,sm_90a to pick at run time.\n"
                                         "Default: the GPU's, else sm_90a");
   addText(app, "--namespace", options.scope, "NAME",
@@ -131,6 +140,7 @@ void declare(CLI::App &app, CompileOptions &options) {
 void declare(CLI::App &app, CheckOptions &options) {
   app.name("tkc check")->description("Parses and type-checks a program, under every tune choice.");
   declare(app, options.source, kConstantHelp);
+  declareRanks(app, options.source);
 }
 
 void declare(CLI::App &app, RunOptions &options) {
@@ -149,6 +159,7 @@ void declare(CLI::App &app, RunOptions &options) {
       app, "--sms", 1, kMostSms, [&options](uint64_t n) { options.sms = n; },
       "How many SMs the simulator or the interpreter has");
   declare(app, options.source, "A <> constant, a tune choice, an extent or a scalar");
+  declareRanks(app, options.source);
   declare(app, options.build);
   addText(app, "--dump", options.dumpFolder, "DIR", "Save the CUDA and PTX that run")
       ->group(kInspecting);
@@ -163,6 +174,7 @@ void declare(CLI::App &app, ExplainOptions &options) {
   app.add_flag("--json", options.json, "Print JSON");
   addText(app, "--html", options.page, "FILE", "Write a page with pictures, and the CUDA");
   declare(app, options.source, "A <> constant, a tune choice, an extent or a scalar");
+  declareRanks(app, options.source);
   addNumber(
       app, "--choice", 0, INT32_MAX, [&options](uint64_t n) { options.build.choice = n; },
       "Show this tune choice. Default: the pick for the extents, else the first");

@@ -13,6 +13,7 @@ namespace tkc::driver {
 struct SourceOptions {
   std::string file, kernel, arch;
   std::vector<std::string> defines, includeFolders;
+  std::optional<int> ranks;
 };
 
 /// How it is compiled, and what is shown on the way.

@@ -1,6 +1,7 @@
 // `tkc run`
 #include "calls/Runner.h"
 #include "driver/Invocation.h"
+#include "interp/JoinRanks.h"
 #include "launch/devices/Gpu.h"
 #include "launch/devices/SimulatedGpu.h"
 #include "program/Comparison.h"
@@ -51,7 +52,10 @@ public:
 
 private:
   /// The choice that the interpreter runs. All have the same parameters.
-  const ir::Kernel &kernel() const { return *choices_[options_.build.choice.value_or(0)]; }
+  const ir::Kernel &kernel() const { return definitionOf(options_.build.choice.value_or(0)); }
+  const ir::Kernel &definitionOf(int choice) const {
+    return *(joined_.empty() ? choices_ : joined_)[choice];
+  }
 
   std::optional<size_t> indexOf(const std::string &name) const {
     for (const auto [index, parameter] : llvm::enumerate(kernel().parameters))
@@ -68,8 +72,23 @@ private:
     if (llvm::Error error = checkTensorOutputs(outputs_)) return error;
     if (llvm::Error error = instantiate()) return error;
     if (llvm::Error error = call_.bind(program_, diagnostics_)) return error;
+    if (llvm::Error error = joinRanks()) return error;
     session_.flush();
     return makeTensors(kernel(), binding_, call_.files, options_.seed).moveInto(tensors_);
+  }
+
+  /// From here on, the tensors are those of all ranks.
+  llvm::Error joinRanks() {
+    const ir::Kernel &first = *choices_.front();
+    binding_ = call_.binding;
+    if (!call_.namesRanks && first.ranks == 1 && !first.hasAcrossTensors())
+      return llvm::Error::success();
+    if (program::isLowered(first))
+      return usageError("a kernel across ranks runs from .tk or tile IR, not from lowered IR");
+    binding_ = interp::joinRanks(first, binding_);
+    for (const auto &choice : choices_)
+      if (!joined_.emplace_back(interp::joinRanks(*choice, diagnostics_))) return diagnosed();
+    return llvm::Error::success();
   }
 
   llvm::Error instantiate() {
@@ -174,6 +193,8 @@ private:
   }
 
   llvm::Error runCompiled() {
+    if (!joined_.empty())
+      return usageError("only the interpreter runs several ranks", "add `--on ref`");
     llvm::Expected<calls::RunnerOptions> options = runnerOptions();
     if (!options) return options.takeError();
     llvm::Expected<std::unique_ptr<launch::Device>> opened = openDevice(options->card);
@@ -200,7 +221,7 @@ private:
     if (llvm::Error error = download(device, *uploaded)) return error;
     report(*variant->kernel, device.description());
     if (!options_.check) return llvm::Error::success();
-    return check(reference, *choices_[variant->choice], device.smCount());
+    return check(reference, definitionOf(variant->choice), device.smCount());
   }
 
   llvm::Error check(llvm::ArrayRef<HostTensor> reference, const ir::Kernel &ran, int sms) {
@@ -238,7 +259,8 @@ private:
   const Selection &program_;
   Invocation call_;
   const program::Choices &choices_ = call_.choices;
-  const interp::Binding &binding_ = call_.binding;
+  program::Choices joined_; ///< With several ranks, what each choice means.
+  interp::Binding binding_;
   std::vector<HostTensor> tensors_;
   std::vector<TensorOutput> outputs_;
 };

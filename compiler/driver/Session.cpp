@@ -86,7 +86,13 @@ llvm::Expected<Selection> openProgram(const SourceOptions &options, Session &ses
   if (!kernels) return kernels.takeError();
   session.loweredInput = input->firstLowered();
   if (session.loweredInput.known()) throwOnInternalErrors();
-  return Selection{std::move(*input), *kernels, std::move(*defines), *target};
+  return Selection{std::move(*input), *kernels, std::move(*defines), *target, options.ranks};
+}
+
+llvm::Expected<check::Request> Selection::requestFor(const check::Signature &kernel) const {
+  llvm::Expected<check::Request> request = program::makeRequest(defines, kernel, target->arch);
+  if (request) request->ranks = ranks.value_or(1);
+  return request;
 }
 
 llvm::Expected<program::LoweringOptions>

@@ -34,6 +34,9 @@ struct Selection {
   llvm::ArrayRef<check::Signature> kernels;
   program::Assignments defines;
   const Target *target;
+  std::optional<int> ranks;
+
+  llvm::Expected<check::Request> requestFor(const check::Signature &kernel) const;
 };
 
 /// By `--arch`; without one, that of the GPU present, else the default.

@@ -26,6 +26,7 @@ struct Binding {
   std::vector<Bits> scalars;
   /// Each run-time extent, in the kernel's order.
   std::vector<std::pair<std::string, int64_t>> extents;
+  int rank = 0; ///< The caller's, among the kernel's ranks.
 };
 
 /// The names of the kernel's run-time extents, in order.

@@ -165,6 +165,7 @@ bool CallEvaluator::runOther(const ir::Op &op) {
   if (op.is(OpKind::Parameter) && op.result()->type.isScalar())
     return set(op.result(), binding_.scalars[index]);
   if (op.is(OpKind::SmCount)) return set(op.result(), static_cast<Bits>(smCount_));
+  if (op.is(OpKind::Rank)) return set(op.result(), static_cast<Bits>(binding_.rank));
   return runWork(op);
 }
 

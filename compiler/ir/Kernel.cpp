@@ -11,6 +11,7 @@ std::unique_ptr<Kernel> Kernel::clone() const {
   copy->name = name;
   copy->location = location;
   copy->constants = constants;
+  copy->ranks = ranks;
   copy->parameters = parameters;
   copy->definitions = definitions;
   copy->lowering = lowering;
@@ -23,6 +24,17 @@ std::unique_ptr<Kernel> Kernel::clone() const {
 const Parameter *Kernel::parameterOf(const Value *tensor) const {
   const Op *op = tensor->definedBy(OpKind::Parameter);
   return op ? &parameters[op->integer(Attr::Parameter)] : nullptr;
+}
+
+bool Kernel::isAcross(const Value *tensor) const {
+  const Parameter *parameter = parameterOf(tensor);
+  return parameter ? parameter->across : tensor->def()->has(Attr::Across);
+}
+
+bool Kernel::hasAcrossTensors() const {
+  return llvm::any_of(parameters, [](const Parameter &parameter) { return parameter.across; }) ||
+         llvm::any_of(collect(body, OpKind::Temp),
+                      [](const Op *temp) { return temp->has(Attr::Across); });
 }
 
 Values deviceArguments(const Op &grid) {

@@ -25,6 +25,8 @@ struct Parameter {
   Type type; ///< A scalar or a tensor.
   Direction direction = Direction::In;
   bool blocked = false;
+  /// Its first axis has a slice on each rank.
+  bool across = false;
   /// A scalar's default, or what a result is filled with before the first grid.
   std::optional<Bits> initial;
   /// Set before lowering, which then drops `aligned` where no code relies on it.
@@ -33,11 +35,15 @@ struct Parameter {
   bool repacked = false;
 };
 
+constexpr int kMaxRanks = 128;
+
 struct Kernel {
   std::string name;
   Location location;
   /// Each `<>` constant and `tune` choice, with its value as `-D` spells it.
   std::vector<std::pair<std::string, std::string>> constants;
+  /// How many GPUs run it together.
+  int ranks = 1;
   /// Parameters, then results. An optional tensor that was not given is absent.
   std::vector<Parameter> parameters;
   /// The CUDA C++ that `call` ops need, in order. Kernels in one file share the equal pieces.
@@ -54,12 +60,21 @@ struct Kernel {
   std::unique_ptr<Kernel> clone() const;
   /// The parameter that `tensor` is; null for a `temp`.
   const Parameter *parameterOf(const Value *tensor) const;
+  /// Whether a parameter or a `temp` is declared `across`.
+  bool isAcross(const Value *tensor) const;
+  bool hasAcrossTensors() const;
+  /// Whether other ranks hold some of `tensor`. With one rank, every tensor is an ordinary one.
+  bool reachesPeers(const Value *tensor) const { return ranks > 1 && isAcross(tensor); }
+  bool reachesPeers() const { return ranks > 1 && hasAcrossTensors(); }
 };
 
 /// What the device function of a lowered grid takes, in order: the host values that it uses,
 /// constants aside. A scalar goes by value (a bool or narrow float as its bits in memory). A tensor
 /// map is 128 bytes, aligned to 64. A tensor is a `tk::Tensor<T, rank>`: a pointer, then one int64
 /// stride for each axis, in elements. A `temp` is contiguous and aligned to 256 bytes.
+///
+/// A tensor that reaches peers is a `tk::Across`, which ends in the address of each rank's slice.
+/// Its tensor map is one for each rank.
 Values deviceArguments(const Op &grid);
 
 } // namespace tkc::ir

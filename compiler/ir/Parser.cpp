@@ -330,6 +330,7 @@ private:
     parameter.location = locate(peekWord());
     if (!parseText(parameter.name) || !expect(":") || !parseType(parameter.type)) return false;
     parameter.blocked = acceptWord("blocked");
+    parameter.across = acceptWord("across");
     if (acceptWord("unit_axis") && !parseInteger(parameter.facts.unitAxis)) return false;
     parameter.facts.aligned = acceptWord("aligned");
     return !accept("=") ||
@@ -387,6 +388,7 @@ private:
     return parseText(kernel.name) && (!accept("<") || parseList(">", parseConstant)) &&
            expect("(") &&
            parseList(")", [&] { return parseParameter(kernel.parameters.emplace_back()); }) &&
+           (!acceptWord("ranks") || parseInteger(kernel.ranks)) &&
            (!acceptWord("using") || (expect("[") && parseList("]", parseDefinition))) &&
            parseLowering(kernel.lowering) && parseBlock(kernel.body, 0);
   }

@@ -59,6 +59,7 @@ std::string printParameter(const Parameter &parameter) {
                                                                            : "";
   text += wordOrQuoted(parameter.name) + ": " + parameter.type.str();
   if (parameter.blocked) text += " blocked";
+  if (parameter.across) text += " across";
   if (parameter.facts.unitAxis >= 0) text += fmt::format(" unit_axis {}", parameter.facts.unitAxis);
   if (parameter.facts.aligned) text += " aligned";
   if (parameter.initial) text += " = " + printLiteral(*parameter.initial, parameter.type.element);
@@ -80,6 +81,7 @@ public:
     for (const Parameter &parameter : kernel.parameters)
       out_ += "\n    " + printParameter(parameter) + ",";
     out_ += kernel.parameters.empty() ? ")" : "\n)";
+    if (kernel.ranks != 1) out_ += fmt::format(" ranks {}", kernel.ranks);
     if (!kernel.definitions.empty()) {
       out_ += " using [";
       for (const std::string &definition : kernel.definitions)

@@ -160,6 +160,10 @@ bool isFinished(const ir::Kernel &kernel) { return kernel.lowering.lastPass == p
 bool lowerKernel(ir::Kernel &kernel, const Target &target, const LowerOptions &options,
                  Diagnostics &diagnostics) {
   if (!canResume(kernel, target, diagnostics)) return false;
+  if (kernel.ranks > 1) {
+    diagnostics.error(kernel.location, "invalid-ir", "only the interpreter runs several ranks");
+    return false;
+  }
   ir::Kernel::Lowering &state = kernel.lowering;
   const bool resumed = !state.lastPass.empty();
   Diagnostics own; // The caller's may already hold errors.

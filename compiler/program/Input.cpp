@@ -48,6 +48,7 @@ check::Signature signatureOf(const ir::Kernel &kernel) {
     declared.name = parameter.name;
     declared.location = parameter.location;
     declared.direction = parameter.direction;
+    declared.across = parameter.across;
     declared.element = name(parameter.type.element);
     declared.hasDefault = parameter.initial.has_value();
     for (const int64_t extent : parameter.type.shape)
@@ -57,10 +58,11 @@ check::Signature signatureOf(const ir::Kernel &kernel) {
 }
 
 bool sameParameters(const ir::Kernel &one, const ir::Kernel &other) {
-  return llvm::equal(one.parameters, other.parameters, [](const auto &a, const auto &b) {
-    return a.name == b.name && a.type == b.type && a.direction == b.direction &&
-           a.blocked == b.blocked;
-  });
+  return one.ranks == other.ranks &&
+         llvm::equal(one.parameters, other.parameters, [](const auto &a, const auto &b) {
+           return a.name == b.name && a.type == b.type && a.direction == b.direction &&
+                  a.blocked == b.blocked && a.across == b.across;
+         });
 }
 
 } // namespace

@@ -87,7 +87,7 @@ void Outline::declareParameters(llvm::ArrayRef<Parameter> parameters, Kind kind,
           llvm::StringRef(file_.source->text()).substr(range.end).ltrim().starts_with("(");
       if ((!known || known->kind == Kind::Function) && !called &&
           use->role == NameUse::Role::Value && !parseElementType(use->name.text) &&
-          !(parameter.type.blocked && range.end == type.end))
+          !((parameter.type.blocked || parameter.type.across) && range.end == type.end))
         declare(Kind::Parameter, use->name, whole, {range.begin, owner.end});
     }
   }

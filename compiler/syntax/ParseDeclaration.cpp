@@ -201,10 +201,9 @@ bool Parser::parseType(TypeSpec &type) {
         .help("for an extent that may be anything, write a new name, such as `N`");
     return false;
   }
-  if (atWord("blocked")) {
-    take();
-    type.blocked = true;
-  }
+  type.blocked = atWord("blocked");
+  type.across = atWord("across");
+  if (type.blocked || type.across) take();
   type.range = rangeFrom(whole->range.begin);
   return true;
 }

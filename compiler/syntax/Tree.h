@@ -142,12 +142,12 @@ struct ViewExpr : Expr {
   const Expr *window = nullptr;
 };
 
-/// `f32`, `F[M, N]` or `e8m0[M, K // 32] blocked`.
+/// `f32`, `F[M, N]`, `e8m0[M, K // 32] blocked` or `F[ranks, N] across`.
 struct TypeSpec {
   Range range;
   const Expr *element = nullptr;
   Exprs extents;
-  bool blocked = false;
+  bool blocked = false, across = false;
 };
 
 // ---- Statements ----

@@ -73,7 +73,8 @@ std::string brokenLevelRule(const Op &op, Level level, bool inGrid) {
   if ((lowered && loweredInfo(op.kind).level > level) || (removed && *removed <= level))
     return fmt::format("does not belong at the {} level", spelling(level));
   if (lowered && inGrid == (op.is(OpKind::TensorMap) || op.is(OpKind::Estimate) ||
-                            op.is(OpKind::ResidentClusters)))
+                            op.is(OpKind::ResidentClusters) || op.is(OpKind::Meet) ||
+                            op.is(OpKind::GroupFailed)))
     return inGrid ? "belongs on the host" : "belongs in a grid";
   for (const auto &[attr, value] : op.attrs) {
     if (info(attr).level > level)

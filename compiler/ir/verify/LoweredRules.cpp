@@ -37,6 +37,10 @@ private:
   bool natural(Attr attr) {
     return has(attr) && need(op_.integer(attr) >= 0, "has a negative count");
   }
+  bool namesCounter() {
+    return need(in().isTensor() && in().element == kI32 && in().rank() == 1, "takes counters") &&
+           is("a position", in(1), kI32);
+  }
   bool hasTiling() {
     constexpr size_t kFields = 8;
     const llvm::ArrayRef<int64_t> tiling = op_.integers(Attr::Tiling);
@@ -100,6 +104,18 @@ private:
     case CtaCount:
     case WarpIndex: return gives(kI32);
     case Claim: return takes(0, Kind::Tensor, "takes a counter") && gives(kI32);
+    case Meet:
+      return need(llvm::all_of(op_.operands(),
+                               [](const Value *operand) { return operand->type.isTensor(); }),
+                  "takes tensors");
+    case GroupFailed:
+      return need(constantInt(op_.operand(0)) == 1 && out() == Type::tensor(kI32, {1}),
+                  "takes 1, and gives a tensor of one i32");
+    case LeaveIfFailed: return need(op_.operand(0)->definedBy(GroupFailed), "takes `group_failed`");
+    case CountItem: return namesCounter();
+    case AwaitCount:
+      return namesCounter() && is("a position", in(2), kI32) && is("a count", in(3), kI32) &&
+             takes(4, Kind::Tensor, "guards a tensor");
     case Task:
     case RoleBody: return warps();
     default: return true;

@@ -93,6 +93,7 @@ private:
     case OpKind::Extent: return extent();
     case OpKind::Parameter: return parameter();
     case OpKind::Temp: return tensorExtents() && hasValidBits();
+    case OpKind::Rank:
     case OpKind::SmCount:
     case OpKind::ResidentClusters: return gives(kI32);
     case OpKind::Grid: return grid();
@@ -364,7 +365,8 @@ private:
           !need(extent == Type::kDynamic || constantInt(value).value_or(extent) == extent,
                 "has an extent that its type contradicts"))
         return false;
-    return true;
+    return need(!kernel_.isAcross(op_.result()) || out().shape[0] == kernel_.ranks,
+                "is across, so its first extent must be the number of ranks");
   }
 
   bool parameter() {

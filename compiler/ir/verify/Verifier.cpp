@@ -54,6 +54,7 @@ std::string checkPlace(const Op &op, bool inGrid) {
   case OpKind::Extent:
   case OpKind::Parameter: return op.parentOp() ? "belongs directly in the kernel's body" : "";
   case OpKind::Temp:
+  case OpKind::Rank:
   case OpKind::ResidentClusters:
   case OpKind::Require:
   case OpKind::Grid: return inGrid ? "belongs on the host" : "";
@@ -131,6 +132,8 @@ std::string checkParameter(const Parameter &parameter) {
   if (type.isScalar() && parameter.direction != Parameter::Direction::In)
     return "is a scalar, so it cannot be written";
   if (parameter.blocked && type.rank() < 2) return "needs two axes to be blocked";
+  if (parameter.across && (!type.isTensor() || parameter.blocked))
+    return "must be a tensor, and not blocked, to lie across";
   if (parameter.facts.unitAxis < -1 || parameter.facts.unitAxis >= type.rank())
     return "has a unit axis out of range";
   return "";
@@ -139,6 +142,8 @@ std::string checkParameter(const Parameter &parameter) {
 } // namespace
 
 std::optional<Violation> verify(const Kernel &kernel) {
+  if (kernel.ranks < 1 || kernel.ranks > kMaxRanks)
+    return Violation{nullptr, fmt::format("a kernel has 1 to {} ranks", kMaxRanks)};
   for (const Parameter &parameter : kernel.parameters)
     if (const std::string problem = checkParameter(parameter); !problem.empty())
       return Violation{nullptr, fmt::format("parameter `{}` {}", parameter.name, problem)};
