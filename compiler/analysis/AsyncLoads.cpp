@@ -6,6 +6,7 @@
 #include "analysis/Slice.h"
 #include "analysis/Tma.h"
 #include "ir/Mma.h"
+#include "targets/Tma.h"
 
 #include <fmt/format.h>
 
@@ -39,12 +40,26 @@ Origins::Set scalarOrigins(const Origins &origins, const Op &load, const Backwar
   return set;
 }
 
+/// Whether the rows of a tile of 4-bit elements are aligned runs of bytes, as copies and TMA need.
+bool hasAlignedRows(const GridContext &grid, const Op &load) {
+  constexpr int64_t kRun = tma::kAlignmentBits / 4;
+  const Access access = Access::of(load);
+  const Shape &shape = ir::accessShape(load);
+  const ir::AxisIndex &along = access.axes.back();
+  return grid.facts(access.tensor).aligned && !access.gathers() && !along.windowed() &&
+         along.dim + 1 == std::ssize(shape) && shape.back() % kRun == 0 &&
+         product(shape) > shape.back() && Ranges().of(along.index).divisor % kRun == 0;
+}
+
 Obstacle whyNoRing(const GridContext &grid, const Origins &origins, const Op &load) {
   const ir::Parameter *parameter = grid.kernel->parameterOf(load.operand(0));
   const ElementType element = load.operand(0)->type.element;
   if (const Obstacle obstacle = whyNotAhead(grid, origins, load)) return obstacle;
-  if (!load.has(Attr::Packed) && (bitWidth(element) < 8 || (parameter && parameter->blocked)))
-    return {"its elements are packed", "keep the tensor in a number type of 8 bits or more"};
+  if (load.has(Attr::Packed)) return {};
+  if (parameter && parameter->blocked) return {"it is `blocked`", "keep the scales in plain rows"};
+  if (isHalfByte(element) && !hasAlignedRows(grid, load))
+    return {"its 4-bit elements do not lie in aligned rows of 16 bytes",
+            "load several rows, of a multiple of 32 elements from a multiple of 32"};
   return {};
 }
 
@@ -125,8 +140,7 @@ std::vector<Op *> loadsToRunAhead(const GridContext &grid) {
 SharedLayout ringLayout(const GridContext &grid, const Op &load) {
   const Type &type = load.result()->type;
   if (isScales(grid, load)) return {type.shape, ir::heldBits(type.element), type.rank() - 1};
-  const int bits = load.has(Attr::Packed) ? bitWidth(type.element) : ir::heldBits(type.element);
-  return SharedLayout::forTile(type.shape, bits, grid.contiguousDim(load));
+  return SharedLayout::forTile(type.shape, bitWidth(type.element), grid.contiguousDim(load));
 }
 
 SharedLayout halfLayout(const SharedLayout &whole, int depthDim) {

@@ -63,7 +63,11 @@ std::optional<Range> binary(OpKind kind, const Range &a, const Range &b) {
   case OpKind::And:
     if (a.least < 0 && b.least < 0) // Either's low zeros stay.
       return Range{-(Wide{1} << 64), Wide{1} << 64, std::max(a.divisor, b.divisor)};
-    return Range{0, a.least < 0 ? b.most : a.most, std::max(a.divisor, b.divisor)};
+    return Range{0,
+                 a.least < 0   ? b.most
+                 : b.least < 0 ? a.most
+                               : std::min(a.most, b.most),
+                 std::max(a.divisor, b.divisor)};
   default: return std::nullopt;
   }
 }

@@ -13,17 +13,17 @@
 namespace tkc::calls {
 namespace {
 
-/// Frameworks have no `tf32`, and not all have `e2m1`.
+/// Frameworks have no `tf32`, and hold 4-bit elements in bytes.
 bool canHold(ElementType stored, ElementType element) {
   return stored == element || (stored == ElementType::F32 && element == ElementType::TF32) ||
-         (stored == ElementType::U8 && element == ElementType::E2M1);
+         (stored == ElementType::U8 && isHalfByte(element));
 }
 
 Shape storedShape(const TensorGeometry &geometry) {
   const tk::Geometry runtime = interp::runtimeGeometry({geometry});
   Shape shape;
   for (int axis = 0; axis < runtime.rank; ++axis) shape.push_back(runtime.stored_extent(axis));
-  if (geometry.element == ElementType::E2M1) shape.back() /= 2;
+  if (isHalfByte(geometry.element)) shape.back() /= 2;
   return shape;
 }
 
@@ -39,7 +39,7 @@ bool isContiguous(const StoredTensor &tensor) {
 /// A stride along the last axis of pairs becomes one that `check_addressable` refuses.
 Ints logicalStrides(const StoredTensor &tensor, ElementType element) {
   Ints strides = tensor.strides;
-  if (element != ElementType::E2M1) return strides;
+  if (!isHalfByte(element)) return strides;
   for (int64_t &stride : strides) stride *= 2;
   if (tensor.strides.back() == 1 || tensor.shape.back() == 1) strides.back() = 1;
   return strides;
@@ -49,7 +49,7 @@ Ints logicalStrides(const StoredTensor &tensor, ElementType element) {
 
 Shape logicalShape(const StoredTensor &tensor, ElementType element) {
   Shape shape = tensor.shape;
-  if (element == ElementType::E2M1 && !shape.empty()) shape.back() *= 2;
+  if (isHalfByte(element) && !shape.empty()) shape.back() *= 2;
   return shape;
 }
 

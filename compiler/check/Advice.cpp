@@ -26,6 +26,8 @@ constexpr Advice kNames[] = {
     {"fp8 f8 float8 float8e4nv float8_e4m3fn float8e5 float8_e5m2",
      "the 8-bit floats are `e4m3` and `e5m2`"},
     {"fp4 f4", "write `e2m1`"},
+    {"int4 s4", "write `i4`"},
+    {"uint4", "write `u4`"},
     {"int int32 int32_t", "write `i32`"},
     {"long int64 int64_t", "write `i64`"},
     {"short int16 int16_t", "write `i16`"},

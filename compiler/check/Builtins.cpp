@@ -69,9 +69,27 @@ Object checkTo(BuiltinCall &call) {
 /// An integer constant gives its bits at any width that holds them.
 ElementType bitcastSource(const Object &x, ElementType target) {
   if (!x.is<Integer>()) return x.element();
-  for (const ElementType type : {I8, U8, I16, U16, I32, U32, I64, U64})
+  for (const ElementType type : {I4, U4, I8, U8, I16, U16, I32, U32, I64, U64})
     if (bitWidth(type) == bitWidth(target) && isSigned(type) == (x.integer() < 0)) return type;
   return I32;
+}
+
+/// The last axis of a tile takes up the change of width.
+Object repack(BuiltinCall &call, ElementType to) {
+  const Operand &x = call[0];
+  Shape shape(x.shape());
+  const int64_t bits = shape.back() * bitWidth(x.element());
+  if (bits % bitWidth(to) != 0)
+    return call.emitter
+        .error(call.location, "bad-bitcast",
+               "the last axis of `{}` has {} bits, which do not make whole elements of {}, with {}",
+               brief(x), bits, name(to), bitWidth(to))
+        .help("to convert the values, write `{}({})`", name(to), brief(x));
+  shape.back() = bits / bitWidth(to);
+  if (!call.emitter.checkTileShape(shape, call.location)) return {};
+  ir::Builder &builder = call.builder();
+  ir::Value *words = builder.value(Repack, x.value(), ir::Type::tile(to == TF32 ? U32 : to, shape));
+  return to == TF32 ? builder.value(Bitcast, words, words->type.withElement(to)) : words;
 }
 
 Object checkBitcast(BuiltinCall &call) {
@@ -82,10 +100,11 @@ Object checkBitcast(BuiltinCall &call) {
   if (from != *to && (from == Bool || *to == Bool))
     return call.emitter.error(call.location, "bad-bitcast", "a bool has no bits to reinterpret")
         .help("convert it instead: `{}({})`", name(*to), brief(call[0]));
+  if (bitWidth(from) != bitWidth(*to) && call[0].isTile()) return repack(call, *to);
   if (bitWidth(from) != bitWidth(*to))
     return call.emitter
         .error(call.location, "bad-bitcast",
-               "`bitcast` keeps the width, but `{}` is {}, of {} bits, and {} has {}",
+               "`bitcast` keeps the width of a scalar, but `{}` is {}, of {} bits, and {} has {}",
                brief(call[0]), name(from), bitWidth(from), name(*to), bitWidth(*to))
         .help("to convert the value, write `{}({})`", name(*to), brief(call[0]));
   ir::Value *value = cast(call.emitter, call[0], from);

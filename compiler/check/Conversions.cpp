@@ -81,6 +81,8 @@ Failure wrongKind(Emitter &emitter, const Operand &operand, std::string_view rol
   if (operand.is<None>() && base != "None")
     return failure.help("if it is optional, use it under `if {} is not None {{ ... }}`", base);
   if (operand.is<Function>()) return failure.help("to call it, write `{}(...)`", base);
+  if (operand.value() && isStorage(operand.element()) && isInteger(operand.element()))
+    return failure.help("convert it first: `i32({})`", brief(operand));
   if (operand.isTile() && !wantsTile && product(operand.shape()) == 1)
     return failure.help(
         "a reduction keeps its axis; leave the axis out to get a scalar, or index the tile");
@@ -101,7 +103,8 @@ bool checkComputable(Emitter &emitter, const Operand &operand, std::string_view 
       .error(operand.location, "storage-type",
              "{} can only be moved, cast and multiplied by `@`, and {}", name(operand.element()),
              whatIs(operand))
-      .help("convert it first: `f32({})`", brief(operand));
+      .help("convert it first: `{}({})`", isFloat(operand.element()) ? "f32" : "i32",
+            brief(operand));
 }
 
 bool checkTile(Emitter &emitter, const Operand &operand, std::string_view role) {
@@ -214,7 +217,8 @@ ir::Value *cast(Emitter &emitter, const Operand &operand, ElementType type) {
 
 bool widens(ElementType from, ElementType to) {
   if (from == to) return true;
-  if (isFloat(from)) return to == F32 && !isStorage(from);
+  if (isStorage(from)) return false;
+  if (isFloat(from)) return to == F32;
   return isInteger(from) && isInteger(to) && isSigned(from) == isSigned(to) &&
          bitWidth(from) < bitWidth(to);
 }

@@ -36,7 +36,7 @@ bool checkTensorForm(Emitter &emitter, const TypeSpec &type, ElementType element
     return emitter
         .error(where, "bad-rank", "a tensor has 1 to {} axes, not {}", kMaxTensorRank, rank)
         .helpText(rank == 0 ? fmt::format("for one value, write `{}[1]`", brief(where)) : "");
-  if (type.blocked && (rank < 2 || element == ElementType::E2M1))
+  if (type.blocked && (rank < 2 || isHalfByte(element)))
     return emitter.error(where, "bad-parameter",
                          "`blocked` is for a tensor of scales with at least two axes");
   return true;

@@ -76,10 +76,9 @@ public:
   bool isConstant() const;
   /// A constant integer, float or bool.
   bool isNumber() const { return is<Integer>() || is<double>() || is<bool>(); }
-  /// An integer constant, or a scalar of an integer type.
-  bool isIntegerScalar() const {
-    return is<Integer>() || (isScalar() && isInteger(value()->type.element));
-  }
+  /// An integer constant, or a scalar of an integer type that has arithmetic.
+  bool isIntegerScalar() const { return is<Integer>() || (isScalar() && holdsIntegers()); }
+  bool isIntegerTile() const { return isTile() && holdsIntegers(); }
 
   /// Of a value, a tensor, or a number standing alone.
   ElementType element() const;
@@ -90,6 +89,7 @@ public:
   double real() const { return is<double>() ? *as<double>() : static_cast<double>(integer()); }
 
 private:
+  bool holdsIntegers() const { return isInteger(element()) && !isStorage(element()); }
   template <class T> const T *shared() const {
     const auto *pointer = as<std::shared_ptr<const T>>();
     return pointer ? pointer->get() : nullptr;

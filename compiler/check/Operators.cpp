@@ -119,10 +119,10 @@ bool checkProductTypes(Emitter &emitter, Location where, const Operand &a, const
   const ElementType x = a.element(), y = b.element();
   for (const Operand *operand : {&a, &b}) {
     const ElementType type = operand->element();
-    if (isFloat(type) || type == I8 || type == U8) continue;
+    if (isFloat(type) || (isInteger(type) && bitWidth(type) <= 8)) continue;
     return emitter
-        .error(operand->location, "matmul-type", "`@` multiplies floats or 8-bit integers, but {}",
-               whatIs(*operand))
+        .error(operand->location, "matmul-type",
+               "`@` multiplies floats, or integers of up to 8 bits, but {}", whatIs(*operand))
         .help("convert it, as in `f32({})`", brief(*operand));
   }
   if (x == y || (isFp8(x) && isFp8(y))) return true;
@@ -178,7 +178,11 @@ Object matmul(Emitter &emitter, Location where, const Operand &a, const Operand 
   shape.back() = b.shape().back();
   if (!emitter.checkTileShape(shape, where)) return {};
   warnOfCrossedProduct(emitter, where, a, b);
-  ir::Op *op = emitter.at(where).create(Matmul, {a.value(), b.value()},
+  ir::Values operands = {a.value(), b.value()};
+  if (isInteger(a.element()))
+    for (ir::Value *&operand : operands)
+      operand = emitter.at(where).cast(operand, isSigned(a.element()) ? I8 : U8);
+  ir::Op *op = emitter.at(where).create(Matmul, operands,
                                         ir::Type::tile(isFloat(a.element()) ? F32 : I32, shape));
   op->hints = emitter.statementHints;
   return op->result();

@@ -113,7 +113,7 @@ private:
   }
 
   bool addGather(const Operand &tile, size_t position, const Tensor::Axis &axis) {
-    if (!tile.isTile() || !isInteger(tile.element())) {
+    if (!tile.isIntegerTile()) {
       const Failure failure = emitter_.error(
           tile.location, "bad-index",
           "an index is an integer, a span, a slice, an integer tile or None, but {}", whatIs(tile));

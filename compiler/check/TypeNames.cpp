@@ -48,7 +48,13 @@ bool mentions(const Expr &expr, NameTest test) {
 }
 
 /// Records what one element type or extent does with new names.
-void record(TypeNames &names, const Expr &expr, size_t parameter, int axis, NameTest isNew) {
+void record(TypeNames &names, const Expr &expr, size_t parameter, int axis, NameTest isUnknown) {
+  // An extent that is a name and no more cannot mean a type.
+  const bool isBareExtent = axis != TypeNames::Use::kElement && expr.as<NameExpr>();
+  const auto isNew = [&](std::string_view name) {
+    const std::optional<ElementType> type = parseElementType(name);
+    return isUnknown(name) && (!type || (isBareExtent && isHalfByte(*type)));
+  };
   forEachName(expr, [&](const Identifier &name) {
     if (isNew(name.text)) names.mentions.insert({name.text, name});
   });
@@ -114,7 +120,7 @@ TypeNames findTypeNames(const Module &module, llvm::ArrayRef<Parameter> paramete
   llvm::StringSet<> earlier;
   for (const Parameter &constant : known) earlier.insert(constant.name.text);
   const auto isNew = [&](std::string_view name) {
-    return !parseElementType(name) && !earlier.contains(name) && !isFileConstant(module, name);
+    return !earlier.contains(name) && !isFileConstant(module, name);
   };
   TypeNames names;
   for (auto [index, parameter] : llvm::enumerate(parameters)) {

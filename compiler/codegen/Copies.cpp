@@ -127,8 +127,8 @@ void printCopyThroughRegisters(Printer &p, const Op &op, const Digits &chunks, i
   });
   eachChunk([&](const std::vector<std::string> &coordinate, const std::string &start,
                 const std::string &exists) {
-    p.line("tk::write<{}>({}, {}, {}{});", width, elements, start,
-           sharedAddress(p.code(to).at(Code::Sum), memory, coordinate),
+    p.line("tk::write<{}{}>({}, {}, {}{});", width, memory.elementBits < 8 ? ", 4" : "", elements,
+           start, sharedAddress(p.code(to).at(Code::Sum), memory, coordinate),
            exists == "true" ? "" : ", " + exists);
   });
   p.close();

@@ -29,6 +29,23 @@ Table sourceRegisters(const Op &view) {
   return table;
 }
 
+/// Whether only ops of `block` read `tile`, and those element by element.
+bool isTakenApart(const Value *tile, const ir::Block *block, int depth = 0) {
+  constexpr int kDeepest = 64;
+  return depth < kDeepest &&
+         llvm::all_of(
+             tile->uses(),
+             [&](ir::Use use) {
+               const Op &user = *use.op;
+               if (user.parent() != block) return false;
+               const bool narrows =
+                   user.is(Repack) && user.result()->type.elements() > tile->type.elements();
+               if (ir::isView(user) || narrows || (user.is(Insert) && use.index == 0))
+                 return isTakenApart(user.result(), block, depth + 1);
+               return user.has(ir::kElementwise) || user.is(Insert) || user.is(Reduce);
+             });
+}
+
 std::string firstCopyAmong(llvm::ArrayRef<Digit> digits, const std::string &variable) {
   std::vector<std::string> tests;
   for (size_t i = 0; i < digits.size(); ++i) {
@@ -128,7 +145,6 @@ Code Printer::element(const Value *tile, const Table &registers, int64_t step) c
   return element(view.operand(0), mapped, step);
 }
 
-/// The stored tile that has the same registers; null if there is none.
 const Value *Printer::underlying(const Value *tile) const {
   for (; !fusion.stored(tile); tile = tile->def()->operand(0)) {
     const Op &view = *tile->def();
@@ -173,6 +189,14 @@ std::string Printer::typeOf(const Value *value) {
   if (type.isTile())
     return fmt::format("tk::Tile<{}, {}>", spellType(type.element), registersOf(value));
   return spellType(type.element);
+}
+
+std::string Printer::tileArguments(const Value *tile, int64_t run) {
+  const ElementType element = tile->type.element;
+  const bool loose = element != ElementType::Bool && bitWidth(element) <= 8 && run < 4 &&
+                     isTakenApart(tile, tile->block());
+  return fmt::format("{}, {}{}", spellType(element), registersOf(tile),
+                     loose ? fmt::format(", {}", run) : "");
 }
 
 std::string Printer::threadPart(const Layout &layout, int dim) {

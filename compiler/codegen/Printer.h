@@ -76,6 +76,8 @@ public:
   Code element(const Value *tile, const Table &registers, int64_t step = 1) const;
   /// The element in register `i`.
   Code element(const Value *tile) const { return element(tile, identityTable(registersOf(tile))); }
+  /// The stored tile that has the same registers; null if there is none.
+  const Value *underlying(const Value *tile) const;
   /// A variable that holds `tile`, made here if there is none.
   std::string whole(const Value *tile);
   /// An expression for a copy of `tile`.
@@ -87,6 +89,9 @@ public:
     return tile->type.layout ? tile->type.layout->registers() : 1;
   }
   static std::string typeOf(const Value *value);
+  /// The arguments of `tk::Tile` for a tile that is made in runs of `run` elements. If those fill
+  /// no register and are taken apart again nearby, each keeps a register of its own.
+  static std::string tileArguments(const Value *tile, int64_t run);
   /// What this thread's lane and warp add to a coordinate.
   static std::string threadPart(const Layout &layout, int dim);
   /// Whether register `i` of this thread is an element of `tile`, and not padding.
@@ -96,7 +101,6 @@ public:
 
 private:
   void write(const std::string &content);
-  const Value *underlying(const Value *tile) const;
 
   std::vector<ListedLine> lines_;
   int depth_ = 0;

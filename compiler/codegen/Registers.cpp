@@ -12,7 +12,21 @@ using enum OpKind;
 /// Keeps only so many columns of tensor memory in flight.
 constexpr std::string_view kPace = "tk::settle(i % 64 == 0 && i > 0);";
 
+/// Whether `op` widens a tile whose registers each hold neighbours, and so were filled at once.
+/// Those share some of the work.
+bool widensWords(const Printer &p, const Op &op) {
+  if (!op.is(Cast) || op.result()->type.element != ElementType::F32 ||
+      !p.fusion.stored(op.operand(0)))
+    return false;
+  const ir::Type &from = op.operand(0)->type;
+  const int64_t least = isFloat(from.element) ? 2 : 32 / bitWidth(from.element);
+  return bitWidth(from.element) <= 8 && from.element != ElementType::Bool &&
+         from.element != ElementType::E8M0 && !from.layout->reg().empty() &&
+         registerRun(*from.layout, from.layout->reg().front().dim) >= least;
+}
+
 Code spell(const Printer &p, const Op &op) {
+  if (widensWords(p, op)) return {fmt::format("tk::widened({}, i)", p(op.operand(0)))};
   return spellElementwise(
       op, llvm::map_to_vector(op.operands(), [&](const Value *value) { return p.element(value); }));
 }
@@ -36,29 +50,6 @@ void collectFused(const Printer &p, const Op &op, llvm::SetVector<const Op *> &f
     }
 }
 
-/// Whether every element of an f32 tile is a bf16 number.
-bool isWidenedBf16(const Value *tile) {
-  while (tile->def() && ir::isView(*tile->def()) && !tile->definedBy(Iota))
-    tile = tile->def()->operand(0);
-  if (const std::optional<Bits> bits = ir::constantBits(tile)) return (*bits & 0xffff) == 0;
-  if (const Op *read = tile->definedBy(Read)) { // It may have crossed threads since.
-    const auto uses = read->operand(0)->uses();
-    return read->operand(0)->definedBy(Alloc) && llvm::all_of(uses, [](ir::Use use) {
-             return use.op->is(Read) || (use.op->is(Write) && isWidenedBf16(use.op->operand(1)));
-           });
-  }
-  return tile->definedBy(Cast) && tile->def()->operand(0)->type.element == ElementType::BF16;
-}
-
-/// A product of two bf16 numbers is exact in f32, so one packed instruction gives two of them.
-bool multipliesInPairs(const Printer &p, const Op &cast) {
-  const Op *mma = cast.is(Cast) ? cast.operand(0)->definedBy(Mul) : nullptr;
-  return mma && cast.result()->type.element == ElementType::BF16 &&
-         mma->result()->type.element == ElementType::F32 &&
-         Printer::registersOf(cast.result()) % 2 == 0 && p.fusion.fused(mma->result()) &&
-         llvm::all_of(mma->operands(), isWidenedBf16);
-}
-
 /// Clears bits of whole registers, if `op` is `bitcast(bitcast(a) & b)` on stored 16-bit tiles.
 bool printMasked(Printer &p, const Op &op) {
   const Op *both = op.is(Bitcast) ? op.operand(0)->definedBy(And) : nullptr;
@@ -73,25 +64,52 @@ bool printMasked(Printer &p, const Op &op) {
   return true;
 }
 
+/// The function of the headers that makes a tile, and what it asks for each element.
+struct Maker {
+  std::string function;
+  Code element;
+  bool takesTile = false; ///< It can also take the operand whole.
+};
+
+Maker makerOf(const Printer &p, const Op &op) {
+  using enum ElementType;
+  const ElementType from = op.operand(0)->type.element, to = op.result()->type.element;
+  const auto function = [&](std::string_view name, const std::string &more = "") {
+    return fmt::format("tk::{}<{}, {}{}>", name, spellType(to), Printer::registersOf(op.result()),
+                       more);
+  };
+  const auto plain = [&]() -> Maker {
+    return {fmt::format("tk::tile<{}>", Printer::tileArguments(op.result(), 1)), spell(p, op)};
+  };
+  if (isHalfFloat(to) && (op.kind <= Max || op.is(Fma))) {
+    const auto operands =
+        llvm::map_to_vector(op.operands(), [&](const Value *tile) { return p.element(tile).text; });
+    return {function("paired", fmt::format(", tk::Packed::{}", ir::info(op.kind).spelling)),
+            {fmt::format("tk::Terms<{}>{{{}}}", spellType(to), fmt::join(operands, ", "))}};
+  }
+  if (!op.is(Cast)) return plain();
+  const Code operand = p.element(op.operand(0));
+  if (op.has(Attr::Bits))
+    return {function("from_integers",
+                     fmt::format(", {}, {}", op.integer(Attr::Bits), op.integer(Attr::Offset))),
+            operand, true};
+  if (isHalfFloat(to) && llvm::is_contained({E4M3, E5M2, E2M1}, from))
+    return {function("from_narrow_floats"), operand, true};
+  if (isFloat(from) && llvm::is_contained({F16, BF16, E4M3, E5M2, E2M1, I8, U8}, to) &&
+      Printer::registersOf(op.result()) % 2 == 0)
+    return {function("narrowed"), operand};
+  return plain();
+}
+
 void printElementwise(Printer &p, const Op &op) {
   if (printMasked(p, op)) return;
-  const ir::Type &type = op.result()->type;
-  const Op *inBf16 = multipliesInPairs(p, op) ? op.operand(0)->def() : nullptr;
-  const std::vector<std::string> locals = fusedStatements(p, inBf16 ? *inBf16 : op);
-  using enum ElementType;
-  const int64_t registers = Printer::registersOf(op.result());
-  const bool inPairs = op.is(Cast) && op.operand(0)->type.element == F32 && registers % 2 == 0 &&
-                       llvm::is_contained({F16, BF16, E4M3, E5M2}, type.element);
-  const Code result =
-      inBf16    ? Code{fmt::format("tk::Factors{{{}, {}}}", p.element(inBf16->operand(0)).text,
-                                   p.element(inBf16->operand(1)).text)}
-      : inPairs ? p.element(op.operand(0))
-                : spell(p, op);
-  p.open("auto {} = tk::{}<{}, {}>([&](int i)", p.declare(op.result(), inPairs ? "narrow" : "t"),
-         inBf16    ? "multiplied"
-         : inPairs ? "narrowed"
-                   : "tile",
-         spellType(type.element), registers);
+  const std::vector<std::string> locals = fusedStatements(p, op);
+  const auto [function, result, takesTile] = makerOf(p, op);
+  if (const Value *tile =
+          takesTile && !p.fusion.fused(op.operand(0)) ? p.underlying(op.operand(0)) : nullptr)
+    return p.line("auto {} = {}({});", p.declare(op.result()), function, p(tile));
+  p.open("auto {} = {}([&](int i)",
+         p.declare(op.result(), function.starts_with("tk::narrowed") ? "narrow" : "t"), function);
   for (const std::string &local : locals) p.line("{}", local);
   p.line("return {};", result.text);
   p.close(");");
@@ -232,12 +250,22 @@ bool printRegisterOp(Printer &p, const Op &op) {
   }
   switch (op.kind) {
   case Undefined:
-    p.line("{} {}{{}};", Printer::typeOf(op.result()), p.declare(op.result()));
+    p.line("{} {}{{}};",
+           op.result()->type.isTile()
+               ? fmt::format("tk::Tile<{}>", Printer::tileArguments(op.result(), 1))
+               : Printer::typeOf(op.result()),
+           p.declare(op.result()));
     return true;
   case Extract:
     p.line("const {} {} = {};", Printer::typeOf(op.result()), p.declare(op.result()),
            p.element(op.operand(0), {0}).text);
     return true;
+  case Repack: {
+    const std::string tile = p.whole(op.operand(0));
+    p.line("auto {} = tk::repacked<{}>({});", p.declare(op.result()),
+           spellType(op.result()->type.element), tile);
+    return true;
+  }
   case Reduce: printReduce(p, op); return true;
   case Insert: printInsert(p, op); return true;
   case Scan: printScan(p, op); return true;

@@ -122,7 +122,8 @@ void printMove(Printer &p, const Op &op) {
       planSharedAccess(layout, *shared->type.sharedLayout, ir::regionOf(op),
                        op.is(Read) || (p.target.hasStoreMatrix && !op.has(Attr::Spread)));
   const std::string registers = op.is(Read) ? p.declare(tile, "tile") : p.whole(tile);
-  if (op.is(Read)) p.line("{} {}{{}};", Printer::typeOf(tile), registers);
+  if (op.is(Read))
+    p.line("tk::Tile<{}> {}{{}};", Printer::tileArguments(tile, access.width), registers);
   const TileAddresses addresses(op, access);
   const std::string address = addresses.print(p, shared);
   const std::string on = conjunction(
@@ -169,6 +170,14 @@ SharedMove describeMove(const Op &op, const Target &target) {
 
 std::string sharedAddress(const std::string &base, const SharedLayout &memory,
                           llvm::ArrayRef<std::string> coordinate) {
+  if (memory.elementBits < 8) {
+    SharedLayout bytes = memory;
+    bytes.shape[bytes.inner] /= 2;
+    bytes.elementBits = 8;
+    std::vector<std::string> inBytes(coordinate);
+    inBytes[bytes.inner] = grouped(inBytes[bytes.inner]) + " / 2";
+    return sharedAddress(base, bytes, inBytes);
+  }
   const int64_t width = memory.panelWidth(), elementBytes = memory.elementBits / 8;
   std::vector<std::string> terms;
   for (auto [dim, along] : llvm::enumerate(coordinate)) {

@@ -119,6 +119,7 @@ Code spellConstant(ElementType type, Bits bits) {
   if (isFloat(type))
     return {fmt::format("tk::from_bits<{}>({:#x}u /* {} */)", spellType(type), bits,
                         toDouble(bits, type))};
+  if (isHalfByte(type)) return {fmt::format("tk::from_bits<{}>({})", spellType(type), number)};
   if (type == ElementType::I32 && number != INT32_MIN)
     return {std::to_string(number), number < 0 ? Code::Unary : Code::Atom};
   if (type == ElementType::U32) return {fmt::format("{}u", bits)};

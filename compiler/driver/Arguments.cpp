@@ -48,7 +48,8 @@ bool canBeRandom(ElementType type) { return isFloat(type) || byteWidth(type) == 
 float quantise(float normal, ElementType type) {
   if (type == ElementType::Bool) return normal > 0 ? 1 : 0;
   if (isFloat(type)) return normal;
-  return std::clamp(std::round(normal * 32), -128.0F, 127.0F) + (isSigned(type) ? 0.0F : 128.0F);
+  const auto half = static_cast<float>(1 << (bitWidth(type) - 1));
+  return std::clamp(std::round(normal * half / 4), -half, half - 1) + (isSigned(type) ? 0 : half);
 }
 
 llvm::Expected<HostTensor> randomTensor(const ir::Parameter &parameter, const Shape &shape,

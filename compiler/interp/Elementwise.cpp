@@ -136,7 +136,9 @@ bool tryFast(const ir::Op &op, llvm::ArrayRef<const void *> operands, void *resu
     select(operands, result, to, count);
     return true;
   }
-  if (op.is(OpKind::Bitcast) && (to == ElementType::Bool || to == ElementType::TF32)) return false;
+  if (op.is(OpKind::Bitcast) &&
+      (to == ElementType::Bool || to == ElementType::TF32 || isHalfByte(to)))
+    return false;
   if (op.is(OpKind::Cast) || op.is(OpKind::Bitcast)) {
     convertElements(operands[0], op.is(OpKind::Cast) ? from : to, result, to, count);
     return true;

@@ -73,7 +73,7 @@ llvm::Expected<std::unique_ptr<Memory>> Memory::create(std::string name, const H
 
   const TensorGeometry &given = tensor.geometry();
   const TensorGeometry dense = TensorGeometry::dense(
-      given.element == ElementType::E2M1 ? ElementType::U8 : given.element, given.shape);
+      isHalfByte(given.element) ? ElementType::U8 : given.element, given.shape);
   const bool isPlain = !given.blocked && given.element == dense.element;
   if (start == Start::ReadOnly ? !isPlain : given != dense) {
     if (llvm::Error error = HostTensor::allocate(dense).moveInto(memory->working_)) return error;
@@ -168,8 +168,9 @@ MaybeFault Memory::checkWholeBytes(const Request &request) const {
     const int64_t column = offset % width, partner = offset - column + (column ^ 1);
     if ((column ^ 1) == width || written.contains(partner)) return true;
     fault = {errorAt(request.op.location, "half-byte-write",
-                     fmt::format("this writes half an e2m1 byte: `{}` but not `{}`",
-                                 describeElement(offset), describeElement(partner)))
+                     fmt::format("this writes half a byte of {}: `{}` but not `{}`",
+                                 name(original_.element()), describeElement(offset),
+                                 describeElement(partner)))
                  .help("along the last axis, start at an even index and write an even number"),
              position};
     return false;
@@ -200,7 +201,7 @@ MaybeFault Memory::load(const Request &request, void *result) {
 MaybeFault Memory::store(const Request &request, const void *data) {
   const Footprint &footprint = request.footprint;
   MaybeFault fault = footprint.mayRepeat ? checkRepeats(request, data) : std::nullopt;
-  if (!fault && original_.element() == ElementType::E2M1) fault = checkWholeBytes(request);
+  if (!fault && isHalfByte(original_.element())) fault = checkWholeBytes(request);
   if (!fault) fault = record(request);
   if (fault) return fault;
   withStorageOf(working_.element(), [&]<class T>(T) {

@@ -50,8 +50,8 @@ private:
 
   std::string name_;
   HostTensor original_;
-  /// `original_`, or a copy of it. An `e2m1` takes a whole byte here, and a writable tensor is
-  /// dense.
+  /// `original_`, or a copy of it. A 4-bit element takes a whole byte here, and a writable tensor
+  /// is dense.
   HostTensor working_;
   std::optional<Shadow> shadow_; ///< None for a read-only tensor.
 };

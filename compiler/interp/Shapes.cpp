@@ -3,6 +3,8 @@
 #include "support/Elements.h"
 #include "support/HostTensor.h"
 
+#include "llvm/Support/MathExtras.h"
+
 #include <numeric>
 
 namespace tkc::interp {
@@ -97,6 +99,20 @@ void concat(const ir::Op &op, llvm::ArrayRef<const void *> operands, void *resul
   for (auto [part, elements] : llvm::zip(op.operands(), operands)) {
     copy(part->type, elements, Walk::whole(part->type.shape), result, to);
     to.start += part->type.shape[axis] * to.strides[axis];
+  }
+}
+
+void repack(const ir::Op &op, const void *operand, void *result) {
+  const ElementType from = op.operand(0)->type.element, to = op.result()->type.element;
+  const int fromBits = bitWidth(from), toBits = bitWidth(to);
+  for (int64_t position = 0; position < op.result()->type.elements(); ++position) {
+    Bits bits = 0;
+    for (int filled = 0; filled < toBits; filled += fromBits) {
+      const int64_t bit = position * toBits + filled;
+      const Bits part = readElement(operand, bit / fromBits, from);
+      bits |= (part & llvm::maskTrailingOnes<Bits>(fromBits)) >> bit % fromBits << filled;
+    }
+    writeElement(result, position, to, wrapTo(bits, to));
   }
 }
 

@@ -12,6 +12,7 @@ void rearrange(const ir::Op &op, const void *operand, void *result);
 /// Writes the part of an insert into `whole`.
 void insertPart(const ir::Op &op, const void *part, void *whole);
 void concat(const ir::Op &op, llvm::ArrayRef<const void *> operands, void *result);
+void repack(const ir::Op &op, const void *operand, void *result);
 
 /// Floats are summed in doubles. Integers overflow only if their total does.
 MaybeFault reduce(const ir::Op &op, const void *operand, void *result);

@@ -134,6 +134,8 @@ MathsFunction mathsFunction(OpKind kind) {
 Evaluated evaluate(const Op &op, llvm::ArrayRef<Bits> operands) {
   const ElementType type = op.operand(0)->type.element, result = op.result()->type.element;
   if (op.is(OpKind::Select)) return {operands[operands[0] ? 1 : 2]};
+  if (op.is(OpKind::Cast) && op.has(Attr::Offset))
+    return {convert(operands[0] + op.integer(Attr::Offset), ElementType::I64, result)};
   if (op.is(OpKind::Cast)) return {convert(operands[0], type, result)};
   if (op.is(OpKind::Bitcast))
     return {result == ElementType::TF32 ? readTf32(static_cast<uint32_t>(operands[0]))
@@ -142,6 +144,7 @@ Evaluated evaluate(const Op &op, llvm::ArrayRef<Bits> operands) {
   if (isFloat(type)) {
     const double a = toDouble(operands[0], type);
     const double b = operands.size() > 1 ? toDouble(operands[1], type) : 0;
+    if (op.is(OpKind::Fma)) return {fromDouble(a * b + toDouble(operands[2], type), result)};
     if (const std::optional<bool> holds = compare(op.kind, a, b)) return {*holds};
     return {fromDouble(evaluateFloat(op.kind, a, b), result)};
   }

@@ -15,10 +15,11 @@ bool endsReads(const Op &op) {
   return !op.blocks().empty() || llvm::is_contained({Release, TmemWrite, Write, Barrier}, op.kind);
 }
 
-/// Such a cast makes two elements with each instruction, and so a tile of its own.
-bool roundsInPairs(const Op &op) {
-  return op.is(OpKind::Cast) && op.operand(0)->type.element == ElementType::F32 &&
-         llvm::is_contained({ElementType::BF16, ElementType::F16}, op.result()->type.element);
+/// Such an op makes two elements with each instruction, and so a tile of its own.
+bool worksInPairs(const Op &op) {
+  using enum OpKind;
+  return isHalfFloat(op.result()->type.element) &&
+         !llvm::is_contained({Select, Bitcast, Call}, op.kind) && op.has(kElementwise);
 }
 
 bool takesElements(Use use) {
@@ -57,7 +58,7 @@ void Fusion::analyse(const Block &block) {
       return root == end;
     });
 
-    if (endsInOne && root && !roundsInPairs(op) && !op.has(Attr::Unfused) &&
+    if (endsInOne && root && !worksInPairs(op) && !op.has(Attr::Unfused) &&
         (!reads || reachable.contains(root)) && ++sizes[root] < kMostFused)
       roots_[op.result()] = root;
     else

@@ -27,6 +27,7 @@ constexpr Pass kPasses[] = {
     {"slice", sliceOperands, Canonical},
     {"filter-loops", filterLoops, Canonical},
     {"guard-masks", guardMasks, Canonical},
+    {"narrow-arithmetic", narrowArithmetic, Canonical}, // The passes above look for f32.
     {"hoist", hoist, Canonical},
     {"plan", plan, Canonical}, // Decides; the passes below apply.
     {"drop-hints", dropHints, Canonical},

@@ -53,6 +53,7 @@ std::pair<double, double> weightOf(const Op &op) {
   case FloorDiv:
   case CeilDiv:
   case Mod: return {8, 0};
+  case Cast: return {bitWidth(op.operand(0)->type.element) <= 8 ? 1.5 : 0.7, 0};
   default: return {0.7, 0}; // Many fuse.
   }
 }

@@ -47,7 +47,7 @@ uint32_t widenF16(uint32_t bits) {
   return (bits << 16 & kSign) | magnitude;
 }
 
-/// The f32 value of each code of a storage type.
+/// The f32 value of each code of a float that is a storage type.
 const std::array<float, 256> &valuesOf(ElementType type) {
   constexpr auto kFirst = static_cast<size_t>(ElementType::E4M3);
   static const auto kTables = [] {
@@ -61,7 +61,7 @@ const std::array<float, 256> &valuesOf(ElementType type) {
 }
 
 bool convertToF32(const void *source, ElementType from, void *target, int64_t count) {
-  if (isStorage(from))
+  if (isStorage(from) && isFloat(from))
     map<uint8_t, float>(source, target, count,
                         [&values = valuesOf(from)](uint8_t code) { return values[code]; });
   else if (from == ElementType::BF16)
@@ -103,6 +103,7 @@ template <class From> void wrapFrom(const void *source, void *target, int bytes,
 
 void wrapIntegers(const void *source, ElementType from, void *target, int bytes, int64_t count) {
   switch (from) {
+  case ElementType::I4:
   case ElementType::I8: return wrapFrom<int8_t>(source, target, bytes, count);
   case ElementType::I16: return wrapFrom<int16_t>(source, target, bytes, count);
   case ElementType::U16: return wrapFrom<uint16_t>(source, target, bytes, count);
@@ -144,7 +145,7 @@ void convertElements(const void *source, ElementType from, void *target, Element
   }
   if (to == ElementType::F32 && convertToF32(source, from, target, count)) return;
   if (from == ElementType::F32 && convertFromF32(source, target, to, count)) return;
-  if (!isFloat(from) && isInteger(to))
+  if (!isFloat(from) && isInteger(to) && !isHalfByte(to))
     return wrapIntegers(source, from, target, byteWidth(to), count);
   for (int64_t i = 0; i < count; ++i)
     writeElement(target, i, to, convert(readElement(source, i, from), from, to));

@@ -30,13 +30,13 @@ int64_t paddedExtent(const TensorGeometry &geometry, int axis) {
   const int fromLast = geometry.rank() - 1 - axis;
   if (geometry.blocked && fromLast < 2)
     return roundUp(extent, fromLast == 0 ? kBlockColumns : kBlockRows);
-  return geometry.element == ElementType::E2M1 && fromLast == 0 ? roundUp(extent, 2) : extent;
+  return isHalfByte(geometry.element) && fromLast == 0 ? roundUp(extent, 2) : extent;
 }
 
 /// Whether each row is an aligned array of whole-byte elements.
 bool hasPlainRows(const HostTensor &tensor) {
   const TensorGeometry &geometry = tensor.geometry();
-  return !geometry.blocked && geometry.element != ElementType::E2M1 && geometry.rank() > 0 &&
+  return !geometry.blocked && !isHalfByte(geometry.element) && geometry.rank() > 0 &&
          geometry.strides.back() == 1 &&
          reinterpret_cast<uintptr_t>(tensor.data()) % byteWidth(geometry.element) == 0;
 }
@@ -81,7 +81,7 @@ int64_t TensorGeometry::bytes() const {
   int64_t end = 1;
   for (int axis = 0; axis < rank(); ++axis)
     end = saturating(paddedExtent(*this, axis) - 1, std::max<int64_t>(strides[axis], 0), end);
-  return element == ElementType::E2M1 ? end / 2 + end % 2 : saturating(end, byteWidth(element));
+  return isHalfByte(element) ? end / 2 + end % 2 : saturating(end, byteWidth(element));
 }
 
 llvm::Expected<HostTensor> HostTensor::allocate(TensorGeometry geometry) {
@@ -99,17 +99,17 @@ llvm::Expected<HostTensor> HostTensor::allocate(TensorGeometry geometry) {
 }
 
 Bits HostTensor::getAt(int64_t offset) const {
-  if (element() == ElementType::E2M1)
-    return std::to_integer<Bits>(data_[offset >> 1]) >> (offset & 1) * 4 & 0xf;
+  if (isHalfByte(element()))
+    return wrapTo(std::to_integer<Bits>(data_[offset >> 1]) >> (offset & 1) * 4, element());
   const Bits bits = readElement(data_, offset, element());
   return element() == ElementType::Bool ? bits != 0 : bits;
 }
 
 void HostTensor::setAt(int64_t offset, Bits bits) const {
-  if (element() != ElementType::E2M1) return writeElement(data_, offset, element(), bits);
+  if (!isHalfByte(element())) return writeElement(data_, offset, element(), bits);
   const int64_t shift = (offset & 1) * 4;
   std::byte &pair = data_[offset >> 1];
-  pair = (pair & ~(std::byte{0xf} << shift)) | static_cast<std::byte>(bits << shift);
+  pair = (pair & ~(std::byte{0xf} << shift)) | static_cast<std::byte>((bits & 0xf) << shift);
 }
 
 void HostTensor::fill(Bits bits) const {

@@ -139,6 +139,7 @@ llvm::Expected<StoredArray> parseNpy(StringRef contents) {
 }
 
 ElementType npyElement(ElementType element) {
+  if (isHalfByte(element) && isInteger(element)) return widenedToByte(element);
   return codeOf(element).empty() ? ElementType::F32 : element;
 }
 

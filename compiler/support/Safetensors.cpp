@@ -99,6 +99,7 @@ llvm::Expected<Safetensors> Safetensors::parse(StringRef contents) {
 }
 
 ElementType Safetensors::storedElement(ElementType element) {
+  if (isHalfByte(element) && isInteger(element)) return widenedToByte(element);
   // Few readers know F4, and those that do count its elements in pairs.
   return element == ElementType::TF32 || element == ElementType::E2M1 ? ElementType::F32 : element;
 }

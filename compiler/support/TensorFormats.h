@@ -7,6 +7,11 @@
 
 namespace tkc {
 
+/// Neither format has 4-bit integers, so files hold them a byte each.
+inline ElementType widenedToByte(ElementType integer) {
+  return isSigned(integer) ? ElementType::I8 : ElementType::U8;
+}
+
 /// Checks that `array.bytes` holds exactly what its type and shape need.
 llvm::Error checkLength(const StoredArray &array);
 

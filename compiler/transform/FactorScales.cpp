@@ -53,7 +53,7 @@ void factor(Op &op, const Target &target) {
   const Type &type = op.result()->type;
   const auto isNative = [&](const Factor &factor) {
     const ElementType element = factor.elements->type.element;
-    return factor.scales && isStorage(element) &&
+    return factor.scales && isStorage(element) && isFloat(element) &&
            llvm::is_contained(target.mma.operandTypes, element);
   };
   if (!llvm::all_of(factors, isNative)) return;

@@ -68,6 +68,7 @@ Value *foldCast(Op &op) {
   using enum ElementType;
   Value *from = op.operand(0);
   const ElementType to = op.result()->type.element;
+  if (op.has(Attr::Bits)) return nullptr;
   Builder builder(&op);
   if (isFloat(to) && to != F32 && isIntegerWithin(from, 24))
     return builder.cast(builder.cast(from, F32), to);

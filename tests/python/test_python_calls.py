@@ -134,6 +134,11 @@ def test_four_bit_elements_and_blocked_scales(device):
     assert_close(kernels.unpack(packed.view(torch.uint8), scales.flatten()), x)
 
 
+def test_four_bit_integers_lie_in_bytes(device):
+    x = torch.tensor([[0x10, 0x72, 0xF8]], dtype=torch.uint8, device=device)
+    assert kernels.negate_nibbles(x, -7).tolist() == [[0xF0, 0x9E, 0x99]]
+
+
 TYPES = (
     "float32 float16 bfloat16 float8_e4m3fn float8_e5m2 float8_e8m0fnu bool "
     "int8 int16 int32 int64 uint8 uint16 uint32 uint64"

@@ -12,7 +12,9 @@
 namespace tkc::ir {
 namespace {
 
-bool isNumber(ElementType element) { return element == kF32 || isInteger(element); }
+bool isNumber(ElementType element) {
+  return element == kF32 || (isInteger(element) && !isStorage(element));
+}
 bool isFp8(ElementType element) {
   return element == ElementType::E4M3 || element == ElementType::E5M2;
 }
@@ -73,6 +75,7 @@ private:
       return onTiles() && gives(in().element, in().shape) &&
              is("a part", in(1), in().element, in(1).shape) && sliceOf(in(), in(1));
     case OpKind::Concat: return concat();
+    case OpKind::Repack: return repack();
     case OpKind::Place: return gives(in().element, in().shape);
     case OpKind::Reduce: return reduce();
     case OpKind::Argmax: return collapses(kI32) && takes(isNumber(in().element));
@@ -108,6 +111,9 @@ private:
     const auto within = [&](OpKind first, OpKind last) {
       return op_.kind >= first && op_.kind <= last;
     };
+    if (isStorage(element)) return false;
+    if (within(OpKind::Add, OpKind::Max) && isHalfFloat(element))
+      return out().isTile() && kernel_.lowering.level > Level::Tile;
     if (within(OpKind::FloorDiv, OpKind::TripCount)) return isInteger(element);
     if (within(OpKind::And, OpKind::Not)) return !isFloat(element);
     if (within(OpKind::Eq, OpKind::Ne)) return isNumber(element) || element == kBool;
@@ -130,6 +136,13 @@ private:
     return true;
   }
 
+  bool exactCast() {
+    const int64_t bits = op_.integer(Attr::Bits);
+    return need(kernel_.lowering.level > Level::Tile && out().isTile() && isInteger(in().element) &&
+                    isHalfFloat(out().element) && bits > 0 && bits <= bitWidth(in().element),
+                "has {bits} only from a tile of integers to 16-bit floats, past the tile level");
+  }
+
   bool elementwise() {
     if (op_.is(OpKind::Call)) return call();
     if (op_.kind > OpKind::Bitcast) return true;
@@ -138,7 +151,7 @@ private:
     if (op_.is(OpKind::Select))
       return operandIs(0, kBool) && operandIs(1, out().element) && operandIs(2, out().element);
     if (!operandIs(0, element)) return false;
-    if (op_.is(OpKind::Cast)) return true;
+    if (op_.is(OpKind::Cast)) return !(op_.has(Attr::Bits) || op_.has(Attr::Offset)) || exactCast();
     if (op_.is(OpKind::Bitcast))
       return need(bitWidth(element) == bitWidth(out().element), "must keep the width");
 
@@ -197,6 +210,18 @@ private:
     return gives(out().element, shape);
   }
 
+  bool repack() {
+    if (!onTiles() || !keepsRank()) return false;
+    const int from = bitWidth(in().element), to = bitWidth(out().element);
+    Shape shape = in().shape;
+    shape.back() = out().shape.back();
+    return gives(out().element, shape) && takes(in().element != kBool) &&
+           need(from != to && in().shape.back() * from == shape.back() * to,
+                "must change the width, and keep the bits of the last axis") &&
+           need(out().element != kBool && out().element != ElementType::TF32,
+                "gives neither bool nor tf32");
+  }
+
   // ---- Reductions and products. ----
 
   bool collapses(ElementType element) {
@@ -212,7 +237,7 @@ private:
     if (!collapses(element)) return false;
     if (element == kBool) return combinesBy({"and", "or"});
     if (element == kF32) return combinesBy({"add", "min", "max"});
-    return takes(isInteger(element)) && combinesBy({"add", "min", "max", "and", "or"});
+    return takes(isNumber(element)) && combinesBy({"add", "min", "max", "and", "or"});
   }
 
   bool scan() {

@@ -262,7 +262,7 @@ private:
     }
     if (op.has(Attr::Spread)) {
       const Type &sent = footprint.address->type;
-      fill->bytesOwed -= sent.elements() * heldBits(sent.element) / 8;
+      fill->bytesOwed -= sent.elements() * sent.sharedLayout->elementBits / 8;
     }
     fill->copiesPending |= op.is(OpKind::Copy) && op.has(Attr::Async);
   }

@@ -44,7 +44,7 @@ void widen(const GridContext &grid, Ranges &ranges, Op &op) {
     return;
   const int64_t width =
       std::gcd(std::gcd(registerRun(*tile.layout, inner.dim), tile.shape[inner.dim]),
-               kVectorBits / ir::heldBits(tile.element));
+               kVectorBits / bitWidth(tile.element));
   if (width == 1) return;
   op.set(Attr::Vector, width);
   const bool rowsAligned = tensor.aligned && !inner.windowed() &&

@@ -109,6 +109,7 @@ private:
     case Slice:
     case Insert:
     case Convert: return satisfyShape(op);
+    case Repack: return satisfyRepack(op);
     case Extract:
       return require(op, 0, replicated(op.operand(0)->type.shape, grid_.schedule.warps));
     case Reduce: return satisfyReduce(op);
@@ -144,6 +145,14 @@ private:
     if (const std::optional<Layout> needed = backward(op, result))
       return require(op, index, *needed);
     op.setOperand(index, settle(op.operand(index)));
+  }
+
+  /// Any layout of the wider elements will do, so a conversion is on the side of the narrower.
+  void satisfyRepack(Op &op) {
+    if (const std::optional<Layout> needed = backward(op, *op.result()->type.layout))
+      return require(op, 0, *needed);
+    op.setOperand(0, settle(op.operand(0)));
+    produce(op.result(), *forward(op, *op.operand(0)->type.layout));
   }
 
   void satisfyReduce(Op &op) {

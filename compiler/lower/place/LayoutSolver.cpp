@@ -13,7 +13,23 @@ using enum OpKind;
 using ir::MmaOp;
 
 bool changesShape(const Op &op) {
-  return llvm::is_contained({Broadcast, Reshape, Permute, Slice, Insert, Reduce, Convert}, op.kind);
+  return llvm::is_contained({Broadcast, Reshape, Permute, Slice, Insert, Reduce, Convert, Repack},
+                            op.kind);
+}
+
+/// The layout of the same registers, once the last extent has changed with the elements' width.
+/// None if the parts of a wider element do not lie side by side in one thread.
+std::optional<Layout> repacked(const Layout &layout, int64_t from, int64_t to) {
+  const int last = layout.rank() - 1;
+  if (from > to && registerRun(layout, last) < from / to) return std::nullopt;
+  Digits reg = layout.reg(), lane = layout.lane(), warp = layout.warp();
+  if (registerRun(layout, last) == 1) reg.insert(reg.begin(), {1, last, 1});
+  for (Digit &digit : llvm::concat<Digit>(reg, lane, warp))
+    if (digit.dim == last) {
+      int64_t &scaled = &digit == &reg.front() ? digit.size : digit.stride;
+      scaled = scaled * to / from;
+    }
+  return Layout(layout.rank(), reg, lane, warp);
 }
 
 /// A sum over an accumulator's rows leaves every warp with all of its columns. Unless it is
@@ -121,6 +137,7 @@ std::optional<Layout> forward(const Op &op, const Layout &operand) {
   case Reduce: return reduced(operand, static_cast<int>(op.integer(Attr::Axis)));
   case Permute: return permuted(operand, op.integers(Attr::Axes));
   case Reshape: return reshaped(operand, from, to);
+  case Repack: return repacked(operand, from.back(), to.back());
   case Slice: return sliced(operand, op.integers(Attr::Starts), op.integers(Attr::Steps), to);
   case Insert: {
     Layout whole = operand;
@@ -148,6 +165,7 @@ std::optional<Layout> backward(const Op &op, const Layout &result) {
     return permuted(result, inverse);
   }
   case Reshape: return reshaped(result, to, from);
+  case Repack: return repacked(result, to.back(), from.back());
   case Insert: return sliced(result, op.integers(Attr::Starts), op.integers(Attr::Steps), from);
   default: return std::nullopt;
   }
@@ -191,7 +209,7 @@ Layout memoryLayout(const GridContext &grid, const Shape &shape, ElementType ele
   constexpr int kVectorBits = 128;
   if (inner < 0)
     for (inner = static_cast<int>(shape.size()) - 1; inner > 0 && shape[inner] == 1;) --inner;
-  return coalesced(shape, inner, kVectorBits / ir::heldBits(element), grid.schedule.warps);
+  return coalesced(shape, inner, kVectorBits / bitWidth(element), grid.schedule.warps);
 }
 
 Layout accessLayout(const GridContext &grid, const Op &access) {

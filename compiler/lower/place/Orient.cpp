@@ -45,14 +45,28 @@ void tile(const GridContext &grid, Op &op, const Schedule::MmaChoice &choice) {
   if (choice.late) op.set(Attr::Late, 1);
 }
 
+/// Shared memory is only bytes, so it can be read as any type of whole bytes. Its last dim must be
+/// the contiguous one.
+Value *readAs(Builder &b, Value *shared, const Type &type) {
+  const ElementType element = isHalfByte(type.element) ? ElementType::U8 : type.element;
+  SharedLayout memory = *shared->type.sharedLayout;
+  memory.shape.back() = memory.shape.back() * memory.elementBits / bitWidth(element);
+  memory.elementBits = bitWidth(element);
+  Value *read = readShared(b, subview(b, shared, 0, Type::shared(element, memory)),
+                           Type::tile(element, memory.shape));
+  return element == type.element ? read : b.value(OpKind::Repack, read, type);
+}
+
 void loadToShared(const GridContext &grid, Op &load) {
   Value *shared = load.result();
   const Type tile = shared->type;
   shared->type = Type::shared(tile.element, ringLayout(grid, load));
+  const llvm::SmallVector<ir::Use> uses(shared->uses());
   Builder b = Builder::after(&load);
-  Value *read = readShared(b, shared, tile);
+  Value *read = isHalfByte(tile.element) && !load.has(Attr::Packed) ? readAs(b, shared, tile)
+                                                                    : readShared(b, shared, tile);
   read->name = describe(shared);
-  shared->replaceUsesIf(read, [&](ir::Use use) { return use.op != read->def(); });
+  for (const ir::Use use : uses) use.op->setOperand(use.index, read);
 }
 
 void place(Op &op) {
@@ -99,6 +113,19 @@ void readReshaped(Op &reshape) {
   memory.inner = to.rank() - 1;
   Builder b(&reshape);
   reshape.replaceWith(readShared(b, subview(b, shared, 0, Type::shared(to.element, memory)), to));
+}
+
+/// A read of the narrower elements lets each thread take any of them.
+void readRepacked(Op &repack) {
+  const Op *read = repack.operand(0)->definedBy(OpKind::Read);
+  if (!read) return;
+  const Type &from = read->result()->type, &to = repack.result()->type;
+  const SharedLayout &memory = *read->operand(0)->type.sharedLayout;
+  if (ir::heldBits(to.element) >= bitWidth(from.element) || from.element == ElementType::TF32 ||
+      from.shape != memory.shape || memory.inner != from.rank() - 1)
+    return;
+  Builder b(&repack);
+  repack.replaceWith(readAs(b, read->operand(0), to));
 }
 
 void holdLeftOperand(Op &product) {
@@ -151,6 +178,8 @@ void orient(GridContext &grid) {
       readLess(*op);
     else if (op->is(OpKind::Reshape))
       readReshaped(*op);
+    else if (op->is(OpKind::Repack))
+      readRepacked(*op);
   }
   for (Op *op : products)
     if (grid.schedule.mma(*op).holdsLeft) holdLeftOperand(*op);

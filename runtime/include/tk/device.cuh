@@ -8,6 +8,7 @@
 #include "tk/global.cuh"
 #include "tk/maths.cuh"
 #include "tk/mma.cuh"
+#include "tk/pairs.cuh"
 #include "tk/shared.cuh"
 #include "tk/threads.cuh"
 #include "tk/tile.cuh"

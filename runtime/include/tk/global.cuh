@@ -50,25 +50,22 @@ enum class Reuse { Likely, None };
 template <int Count, Reuse Again = Reuse::Likely, class T, int N, int Rank>
 TK_DEVICE void load(Tile<T, N> &to, int i, const Tensor<T, Rank> &from, u64 offset, bool inside,
                     T fill = {}) {
-  if constexpr (bit_width<T> == 4) {
+  constexpr int kBits = bit_width<T>;
+  if constexpr (Count * kBits == 4) {
     Packet packet{};
-    load_global<(Count + 1) / 2>(packet, from.address(offset), inside);
-    TK_UNROLL
-    for (int e = 0; e < Count; ++e)
-      to.set(i + e, inside
-                        ? from_bits<T>(packet.words[e / 8] >> (Count == 1 ? offset % 2 : e % 8) * 4)
-                        : fill);
+    load_global<1>(packet, from.address(offset), inside);
+    to.set(i, inside ? from_bits<T>(packet.words[0] >> offset % 2 * 4) : fill);
   } else {
-    Packet packet = take<Count>(tile<T, Count>([&](int) { return fill; }), 0);
+    Packet packet = take<Count, kBits>(tile<T, Count>([&](int) { return fill; }), 0);
     if constexpr (Again == Reuse::None)
-      load_global_once<Count * sizeof(T)>(packet, from.address(offset), inside);
+      load_global_once<Count * kBits / 8>(packet, from.address(offset), inside);
     else
-      load_global<Count * sizeof(T)>(packet, from.address(offset), inside);
+      load_global<Count * kBits / 8>(packet, from.address(offset), inside);
     if constexpr (detail::is_same<T, tf32>) {
       TK_UNROLL
       for (int e = 0; e < Count; ++e) packet.words[e] = read_tf32(packet.words[e]).bits;
     }
-    put<Count>(to, i, packet);
+    put<Count, kBits>(to, i, packet);
   }
 }
 
@@ -106,13 +103,8 @@ template <int Count, class T, int N, int Rank>
 TK_DEVICE void store(const Tile<T, N> &from, int i, const Tensor<T, Rank> &to, u64 offset,
                      bool inside) {
   const u64 at = to.address(offset);
-  if constexpr (bit_width<T> > 4) {
-    store_global<Count * sizeof(T)>(at, take<Count>(from, i), inside);
-  } else if constexpr (Count > 1) {
-    Packet packet{};
-    TK_UNROLL
-    for (int e = 0; e < Count; ++e) packet.words[e / 8] |= to_bits(from[i + e]) << e % 8 * 4;
-    store_global<Count / 2>(at, packet, inside);
+  if constexpr (Count * bit_width<T> > 4) {
+    store_global<Count * bit_width<T> / 8>(at, take<Count, bit_width<T>>(from, i), inside);
   } else if (inside) { // Another thread writes the other half of the byte.
     const u32 shift = at % 4 * 8 + offset % 2 * 4;
     atomicAnd(reinterpret_cast<u32 *>(at / 4 * 4), ~(15U << shift));
@@ -130,7 +122,7 @@ TK_DEVICE void prefetch_line(const Tensor<T, Rank> &from, u64 offset, bool insid
 /// and does not use the address.
 template <int Count, class T, int Rank>
 TK_DEVICE void copy_async(u32 to, const Tensor<T, Rank> &from, u64 offset, bool inside) {
-  constexpr int kBytes = Count * sizeof(T);
+  constexpr int kBytes = Count * bit_width<T> / 8;
   if constexpr (kBytes == 16)
     asm volatile(
         "{.reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p;}" ::"r"(

@@ -37,6 +37,8 @@ template <> inline constexpr bool holds<__nv_fp8_e4m3, e4m3> = true;
 template <> inline constexpr bool holds<__nv_fp8_e5m2, e5m2> = true;
 template <> inline constexpr bool holds<__nv_fp8_e8m0, e8m0> = true;
 template <> inline constexpr bool holds<__nv_fp4x2_e2m1, e2m1> = true;
+template <> inline constexpr bool holds<u8, i4> = true;
+template <> inline constexpr bool holds<u8, u4> = true;
 
 template <class Given, class T>
 using IfHolds = std::enable_if_t<holds<std::remove_const_t<Given>, std::remove_const_t<T>> &&

@@ -46,7 +46,7 @@ using i64 = long long;
 using u64 = unsigned long long;
 using f32 = float;
 
-// The narrow floats have no arithmetic: programs cast them to f32 and back.
+// These types have no arithmetic on single elements: programs cast them and back.
 // clang-format off
 struct tf32 { u32 bits; };
 struct f16  { u16 bits; };
@@ -55,11 +55,15 @@ struct e4m3 { u8 bits; };
 struct e5m2 { u8 bits; };
 struct e2m1 { u8 bits; }; ///< In the low four bits.
 struct e8m0 { u8 bits; };
+struct i4   { u8 bits; }; ///< In the low four bits.
+struct u4   { u8 bits; }; ///< In the low four bits.
 // clang-format on
 
 /// The bits that an element takes in a tensor.
 template <class T> inline constexpr int bit_width = 8 * sizeof(T);
 template <> inline constexpr int bit_width<e2m1> = 4;
+template <> inline constexpr int bit_width<i4> = 4;
+template <> inline constexpr int bit_width<u4> = 4;
 
 namespace detail {
 
@@ -188,11 +192,30 @@ template <class From> TK_HOST_DEVICE f32 widen_through_f16(From x) {
 
 TK_HOST_DEVICE f32 widen(e5m2 x) { return widen(from_bits<f16>(to_bits(x) << 8)); }
 
+/// Two codes that lie side by side, as two f16. It is defined where the target has an instruction.
+template <class From> TK_HOST_DEVICE u32 widen_pair(u32 codes);
+
+#ifdef TK_HAS_FP8_CVT
+template <> TK_HOST_DEVICE u32 widen_pair<e4m3>(u32 codes) {
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(codes)));
+  return pair;
+}
+#endif
+
+#ifdef TK_HAS_FP4_CVT
+template <> TK_HOST_DEVICE u32 widen_pair<e2m1>(u32 codes) {
+  u32 pair;
+  asm("{ .reg .b8 byte; cvt.u8.u32 byte, %1; cvt.rn.f16x2.e2m1x2 %0, byte; }"
+      : "=r"(pair)
+      : "r"(codes));
+  return pair;
+}
+#endif
+
 TK_HOST_DEVICE f32 widen(e4m3 x) {
 #ifdef TK_HAS_FP8_CVT
-  u32 pair;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(x.bits)));
-  return widen(from_bits<f16>(pair));
+  return widen(from_bits<f16>(widen_pair<e4m3>(x.bits)));
 #else
   return (x.bits & 0x7f) == 0x7f ? from_bits<f32>(kNanBits) : widen_through_f16(x);
 #endif
@@ -200,11 +223,7 @@ TK_HOST_DEVICE f32 widen(e4m3 x) {
 
 TK_HOST_DEVICE f32 widen(e2m1 x) {
 #ifdef TK_HAS_FP4_CVT
-  u32 pair;
-  asm("{ .reg .b8 byte; cvt.u8.u32 byte, %1; cvt.rn.f16x2.e2m1x2 %0, byte; }"
-      : "=r"(pair)
-      : "r"(to_bits(x)));
-  return widen(from_bits<f16>(pair));
+  return widen(from_bits<f16>(widen_pair<e2m1>(to_bits(x))));
 #else
   return widen_through_f16(x);
 #endif
@@ -329,6 +348,9 @@ template <class From> TK_HOST_DEVICE f32 round_to_odd(From x) {
   return negative ? -value : value;
 }
 
+TK_HOST_DEVICE i8 extend(i4 x) { return i8(i32(to_bits(x) ^ 8) - 8); }
+TK_HOST_DEVICE u8 extend(u4 x) { return u8(to_bits(x)); }
+
 /// Puts a short integer in the last places of a large float, and takes that away. `cvt` has an
 /// eighth of an addition's rate, which would hold up a product of quantised weights.
 template <class From> TK_HOST_DEVICE f32 widen_short(From x) {
@@ -367,6 +389,15 @@ template <class To, class From> TK_HOST_DEVICE To cast(From x) {
   constexpr bool to_whole = detail::is_integer<To> || detail::is_same<To, bool>;
   if constexpr (detail::is_same<To, From>) {
     return x;
+  } else if constexpr (detail::is_one_of<From, i4, u4>) {
+    return cast<To>(detail::extend(x));
+  } else if constexpr (detail::is_one_of<To, i4, u4>) {
+    constexpr i32 kLeast = detail::is_same<To, i4> ? -8 : 0, kMost = kLeast + 15;
+    const i32 whole = cast<i32>(x);
+    return from_bits<To>(from_whole       ? whole
+                         : whole < kLeast ? kLeast
+                         : whole < kMost  ? whole
+                                          : kMost);
   } else if constexpr (from_whole && to_whole) {
     return To(x);
   } else if constexpr (detail::is_same<To, bool>) {

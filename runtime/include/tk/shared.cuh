@@ -20,16 +20,18 @@ template <int Span> TK_DEVICE u32 swizzled(u32 address, u32 offset) {
   return (address ^ swizzle<Span>(offset % (8 * Span))) + offset / (8 * Span) * (8 * Span);
 }
 
-template <int Count, class T, int N>
-TK_DEVICE void read(Tile<T, N> &to, int i, u32 at, bool on = true) {
+template <int Count, class T, int N, int PerWord>
+TK_DEVICE void read(Tile<T, N, PerWord> &to, int i, u32 at, bool on = true) {
   Packet packet{};
   load_shared<Count * sizeof(T)>(packet, at, on);
+  if constexpr (Count * sizeof(T) < 4)
+    __builtin_assume(packet.words[0] >> Count * sizeof(T) * 8 == 0);
   put<Count>(to, i, packet);
 }
 
-template <int Count, class T, int N>
+template <int Count, int Bits = 0, class T, int N>
 TK_DEVICE void write(const Tile<T, N> &from, int i, u32 at, bool on = true) {
-  store_shared<Count * sizeof(T)>(at, take<Count>(from, i), on);
+  store_shared<Count * detail::packet_bits<T, Bits> / 8>(at, take<Count, Bits>(from, i), on);
 }
 
 /// The lanes that are `staggered` take their writes in another order, to stay off the others'

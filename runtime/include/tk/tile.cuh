@@ -7,16 +7,12 @@ namespace tk {
 
 template <class T> inline constexpr bool is_packed = sizeof(T) < 4 && !detail::is_same<T, bool>;
 
-template <class T, int N, bool = is_packed<T>> struct Tile {
-  T values[N];
+template <class T> inline constexpr int per_word = is_packed<T> ? 32 / bit_width<T> : 0;
 
-  TK_DEVICE T operator[](int i) const { return values[i]; }
-  TK_DEVICE void set(int i, T value) { values[i] = value; }
-};
-
-/// Narrow elements share registers, the first in the low bits.
-template <class T, int N> struct Tile<T, N, true> {
-  static constexpr int kPerWord = 4 / sizeof(T), kBits = 8 * sizeof(T);
+/// Narrow elements share registers, the first in the low bits. A tile that is made and used a
+/// few elements at a time may have fewer in each, with zeros above, which saves packing them.
+template <class T, int N, int PerWord = per_word<T>> struct Tile {
+  static constexpr int kBits = bit_width<T>, kPerWord = PerWord;
   u32 words[(N + kPerWord - 1) / kPerWord];
 
   TK_DEVICE T operator[](int i) const {
@@ -29,24 +25,42 @@ template <class T, int N> struct Tile<T, N, true> {
   }
 };
 
+template <class T, int N> struct Tile<T, N, 0> {
+  T values[N];
+
+  TK_DEVICE T operator[](int i) const { return values[i]; }
+  TK_DEVICE void set(int i, T value) { values[i] = value; }
+};
+
 /// A tile whose register `i` is `element(i)`.
-template <class T, int N, class F> TK_DEVICE Tile<T, N> tile(F element) {
-  Tile<T, N> result{};
+template <class T, int N, int PerWord = per_word<T>, class F>
+TK_DEVICE Tile<T, N, PerWord> tile(F element) {
+  Tile<T, N, PerWord> result{};
   TK_UNROLL
   for (int i = 0; i < N; ++i) result.set(i, element(i));
   return result;
 }
 
-/// The same, where `element` gives floats that round to T, two in an instruction.
-template <class T, int N, class F> TK_DEVICE Tile<T, N> narrowed(F element) {
-  Tile<T, N> result{};
-  TK_UNROLL
-  for (int i = 0; i < N; i += 2) {
-    const float first = element(i); // In order, since `element` may fetch as it goes.
-    result.words[i / result.kPerWord] |= cast_pair<T>(first, element(i + 1))
-                                         << i % result.kPerWord * result.kBits;
+/// The same bits as elements of another width, the first in the low bits.
+template <class To, class From, int N, int PerWord>
+TK_DEVICE auto repacked(const Tile<From, N, PerWord> &from) {
+  constexpr int kFrom = bit_width<From>, kTo = bit_width<To>, kCount = N * kFrom / kTo;
+  if constexpr (is_packed<From> && is_packed<To>) {
+    Tile<To, kCount, PerWord * kFrom / kTo> result{};
+    TK_UNROLL
+    for (int w = 0; w * PerWord < N; ++w) result.words[w] = from.words[w];
+    return result;
+  } else {
+    return tile<To, kCount>([&](int i) {
+      detail::Word<To> bits = 0;
+      TK_UNROLL
+      for (int filled = 0; filled < kTo; filled += kFrom) {
+        const int bit = i * kTo + filled;
+        bits |= detail::Word<To>(to_bits(from[bit / kFrom]) >> bit % kFrom) << filled;
+      }
+      return from_bits<To>(bits);
+    });
   }
-  return result;
 }
 
 /// Only the bits that are set in `keep`, a register at a time.
@@ -65,63 +79,53 @@ template <int N, class F> TK_DEVICE bool all(F holds) {
   return result;
 }
 
-/// Two floats that are bf16 numbers.
-struct Factors {
-  f32 left, right;
-};
-
-/// A tile of bf16 whose register `i` is the product of `factors(i)`, two in an instruction.
-template <class T, int N, class F> TK_DEVICE Tile<T, N> multiplied(F factors) {
-  const auto pack = [](f32 low, f32 high) {
-    return to_bits(low) >> 16 | (to_bits(high) & 0xffff0000);
-  };
-  Tile<T, N> result{};
-  TK_UNROLL
-  for (int i = 0; i < N; i += 2) {
-    const Factors low = factors(i), high = factors(i + 1);
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;" // Adding -0 keeps the sign of a zero.
-        : "=r"(result.words[i / 2])
-        : "r"(pack(low.left, high.left)), "r"(pack(low.right, high.right)), "r"(0x80008000));
-  }
-  return result;
-}
-
 /// Up to 16 bytes, as one instruction moves them.
 struct Packet {
   u32 words[4];
 };
 
+namespace detail {
+/// What an element takes in a packet: `Bits` if that is given, and else whole bytes.
+template <class T, int Bits> inline constexpr int packet_bits = Bits ? Bits : 8 * sizeof(T);
+/// Whether the packet's words are the tile's own.
+template <class T, int Count, int Bits, int PerWord = per_word<T>>
+inline constexpr bool moves_words = is_packed<T> && Bits == bit_width<T> && Count >= PerWord;
+} // namespace detail
+
 /// Registers `i` to `i + Count`, for `i` a multiple of `Count`.
-template <int Count, class T, int N> TK_DEVICE Packet take(const Tile<T, N> &from, int i) {
+template <int Count, int Bits = 0, class T, int N>
+TK_DEVICE Packet take(const Tile<T, N> &from, int i) {
+  constexpr int kBits = detail::packet_bits<T, Bits>;
   Packet packet{};
-  if constexpr (is_packed<T> && Count * sizeof(T) >= 4) {
+  if constexpr (detail::moves_words<T, Count, kBits>) {
     TK_UNROLL
     for (int w = 0; w < Count / from.kPerWord; ++w)
       packet.words[w] = from.words[i / from.kPerWord + w];
   } else {
     TK_UNROLL
     for (int e = 0; e < Count; ++e) {
-      const int byte = e * sizeof(T);
-      packet.words[byte / 4] |= u32(to_bits(from[i + e])) << byte % 4 * 8;
-      if constexpr (sizeof(T) == 8) packet.words[byte / 4 + 1] = to_bits(from[i + e]) >> 32;
+      const int bit = e * kBits;
+      packet.words[bit / 32] |= u32(to_bits(from[i + e])) << bit % 32;
+      if constexpr (sizeof(T) == 8) packet.words[bit / 32 + 1] = to_bits(from[i + e]) >> 32;
     }
   }
   return packet;
 }
 
-template <int Count, class T, int N>
-TK_DEVICE void put(Tile<T, N> &to, int i, const Packet &packet) {
-  if constexpr (is_packed<T> && Count * sizeof(T) >= 4) {
+template <int Count, int Bits = 0, class T, int N, int PerWord>
+TK_DEVICE void put(Tile<T, N, PerWord> &to, int i, const Packet &packet) {
+  constexpr int kBits = detail::packet_bits<T, Bits>;
+  if constexpr (detail::moves_words<T, Count, kBits, PerWord>) {
     TK_UNROLL
     for (int w = 0; w < Count / to.kPerWord; ++w) to.words[i / to.kPerWord + w] = packet.words[w];
   } else {
     TK_UNROLL
     for (int e = 0; e < Count; ++e) {
-      const int byte = e * sizeof(T);
+      const int bit = e * kBits;
       if constexpr (sizeof(T) == 8)
-        to.set(i + e, from_bits<T>(u64(packet.words[byte / 4 + 1]) << 32 | packet.words[byte / 4]));
+        to.set(i + e, from_bits<T>(u64(packet.words[bit / 32 + 1]) << 32 | packet.words[bit / 32]));
       else
-        to.set(i + e, from_bits<T>(packet.words[byte / 4] >> byte % 4 * 8));
+        to.set(i + e, from_bits<T>(packet.words[bit / 32] >> bit % 32));
     }
   }
 }

@@ -28,7 +28,11 @@ DTYPE_NAMES = {
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
     "bool": "bool",
     "tf32": "float32",
+    "i4": "uint8",
+    "u4": "uint8",
 }
+# The types of which a byte holds two elements.
+HALF_BYTES = frozenset(("e2m1", "i4", "u4"))
 _ELEMENTS = {dtype: element for element, dtype in reversed(DTYPE_NAMES.items())}
 
 

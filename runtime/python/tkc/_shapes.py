@@ -13,7 +13,7 @@ from . import _native
 from ._bridge import simulation, spell
 from ._errors import ArgumentError, CompileError
 from ._kernels import Kernel
-from ._libraries import HOST, element_named, torch_dtype
+from ._libraries import HALF_BYTES, HOST, element_named, torch_dtype
 
 _BLOCK = 128, 4  # Of a `blocked` tensor's last two axes.
 _MOST_CALLS = 1024  # Shapes that keep changing would otherwise fill the memory.
@@ -62,7 +62,7 @@ def _evaluate(formula: Any, kernel: Kernel, values: Mapping[str, Any]) -> Any:
 
 def _holds_pairs(kernel: Kernel, name: str, values: Mapping[str, Any]) -> bool:
     declared = next(each.element for each in kernel.signature.parameters if each.name == name)
-    return "e2m1" in (declared, values.get(declared), element_named(str(values[name].dtype)))
+    return not HALF_BYTES.isdisjoint((declared, values.get(declared), element_named(str(values[name].dtype))))
 
 
 def _device_of(kernel: Kernel, values: Mapping[str, Any]) -> torch.device:
@@ -149,7 +149,7 @@ def empty_results(kernel: Kernel, values: Mapping[str, Any], beside: Tensor | No
         shape = [_evaluate(formula, kernel, values) for formula in formulas]
         if blocked:
             shape[-2:] = (_cdiv(size, unit) * unit for size, unit in zip(shape[-2:], _BLOCK))
-        if element == "e2m1":
+        if element in HALF_BYTES:
             shape[-1] = _cdiv(shape[-1], 2)
         results.append(torch.empty(shape, dtype=torch_dtype(element), device=device))
     return results
