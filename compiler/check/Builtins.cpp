@@ -247,6 +247,7 @@ constexpr Builtin kBuiltins[] = {
     {"scaled", "x, s", checkScaled},
     {"registers", "x", checkHome},
     {"shared", "x", checkHome},
+    {"with_grad", "f, df, ...", checkWithGrad, {}, Builtin::kVariadic},
 
     {"load", "place, fill = 0, mask = True", checkLoad, {}, Builtin::kTakesPlace},
     {"store", "place, value, mask = True", checkStore, {}, kWrites},

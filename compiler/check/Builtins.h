@@ -34,6 +34,8 @@ struct BuiltinCall {
   std::optional<Place> place;
   /// Inlines a call of a function that was passed as an argument.
   llvm::function_ref<Object(const Operand &function, llvm::ArrayRef<Operand> arguments)> invoke;
+  /// Whether a backward kernel may be derived from this one.
+  bool marksGradients = false;
 
   const Operand &operator[](size_t index) const { return arguments[index]; }
   ir::Builder &builder() const { return emitter.at(location); }
@@ -64,5 +66,8 @@ Object checkReduce(BuiltinCall &call);
 Object checkArgmax(BuiltinCall &call);
 Object checkCumsum(BuiltinCall &call);
 Object checkScan(BuiltinCall &call);
+
+// BuiltinsGradient.cpp
+Object checkWithGrad(BuiltinCall &call);
 
 } // namespace tkc::check

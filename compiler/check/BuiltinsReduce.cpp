@@ -71,11 +71,15 @@ bool inlineCombiner(BuiltinCall &call, ir::Op &scan, const Operand &f, const Ope
     if (!yielded.back()) return false;
   }
   const auto isInside = [&](const ir::Value *value) { return scan.defines(value); };
-  for (const ir::Op &op : scan.body())
-    if (!op.is(Const) && (!op.has(ir::kElementwise) || op.result()->type.isTile() ||
-                          !llvm::all_of(op.operands(), isInside)))
+  const auto isElementWork = [&](const ir::Op &op) {
+    return op.is(Const) || op.is(OwnGrad) || op.is(Yield) ||
+           (op.has(ir::kElementwise) && op.result()->type.isScalar() &&
+            llvm::all_of(op.operands(), isInside));
+  };
+  for (const ir::Op *op : ir::collect(scan.body()))
+    if (!isElementWork(*op))
       return emitter
-          .error(op.location, "bad-scan",
+          .error(op->location, "bad-scan",
                  "the function of a scan may only compute on the elements that it is given")
           .help("choose between values with `where(c, a, b)`");
   call.builder().yield(yielded);

@@ -234,7 +234,8 @@ Object Checker::callBuiltin(const Operand &callee, llvm::ArrayRef<Actual> actual
     for (const Operand &operand : operands) positional.push_back({{}, operand});
     return invoke(function, positional, where);
   };
-  BuiltinCall call{emitter_, builtin, where, arguments, std::move(place), invokeArgument};
+  BuiltinCall call{emitter_,       builtin,           where, arguments, std::move(place),
+                   invokeArgument, request_.gradients};
   Object result = builtin.check(call);
   // Accesses count themselves.
   return call.place ? result : emitter_.admit(std::move(result), where);

@@ -124,6 +124,7 @@ private:
 void checkKernel(Verdict &verdict, const syntax::KernelDecl &kernel, const Signature &signature,
                  Request request) {
   request.firstChoiceOnly = false;
+  request.gradients = true; // So that the derivatives of `with_grad` are checked too.
   std::vector<std::string> optional;
   for (const Signature::Parameter &parameter : signature.parameters)
     if (parameter.optional) optional.push_back(parameter.name);

@@ -258,7 +258,7 @@ private:
         return false;
     }
     const auto isAllowed = [](const Op &op) {
-      return op.has(kTerminator) ||
+      return op.has(kTerminator) || op.is(OpKind::OwnGrad) ||
              ((op.has(kElementwise) || op.is(OpKind::Const)) && op.result()->type.isScalar());
     };
     return need(llvm::all_of(body, isAllowed), "holds only constants and elementwise scalar ops");

@@ -1,0 +1,173 @@
+// Makes each iteration of a reversed loop a work item of a new grid. What an iteration takes from
+// its item, or from the iteration before, is made again if that is cheap, and else comes from a
+// tape.
+//
+//   grid m {                                   grid m {
+//     let dacc = dy[m] * slope(m)                dacc_tape[m] = dy[m] * slope(m)
+//     for k {                            =>    }
+//       atomic_add(dx[m, k], dacc @ w[k])      grid m, k {
+//     }                                          atomic_add(dx[m, k], dacc_tape[m] @ w[k])
+//   }                                          }
+//
+// The old grid keeps the part of the loop that its carried values need. For a recurrence, that is
+// the second of its three grids. The new grid's items are independent, so `regroup` may reorder
+// them.
+#include "analysis/Slice.h"
+#include "grad/Passes.h"
+#include "grad/Tape.h"
+
+namespace tkc::grad {
+namespace {
+
+/// The loop's iteration number as its body sees it, which is not its index if it counts down.
+Value *iterationOf(const Op &loop) {
+  Value *index = loop.body().argument(0);
+  const Op *flip = index->uses().size() == 1 ? index->uses()[0].op : nullptr;
+  const Op *last = flip && flip->is(Sub) ? flip->operand(0)->definedBy(Sub) : nullptr;
+  if (last && last->operand(0) == loop.operand(0) && ir::constantInt(last->operand(1)) == 1)
+    return flip->result();
+  const std::optional<int64_t> count = ir::constantInt(loop.operand(0));
+  return flip && flip->is(Sub) && count && ir::constantInt(flip->operand(0)) == *count - 1
+             ? flip->result()
+             : index;
+}
+
+class Lifter {
+public:
+  explicit Lifter(Op &loop)
+      : loop_(loop), grid_(*loop.enclosing(Grid)), variables_(variablesOf(grid_)),
+        hasProduct_(holdsProduct(loop)) {}
+
+  /// The new grid, or null if the loop stays. Tapes are allowed only for an item's own loop, since
+  /// those of deeper ones could grow with the square of a length.
+  Op *run(bool mayTape) {
+    findNeeds();
+    if (!hasProduct_ && !states_.empty())
+      return nullptr; // Another pass over memory would cost more.
+    if (!backwardSlice(grid_, loop_.operand(0), [&](const Op &op) { return isCheap(op); }))
+      return nullptr;
+    Maths host(&grid_);
+    if (!hasProduct_ && !onHost(host, loop_.operand(0))) return nullptr;
+    if (!mayTape && !(staged_.empty() && states_.empty())) return nullptr;
+    if (!planTapes(host)) return nullptr;
+
+    Builder after = Builder::after(&grid_);
+    GridBuilder nest(after);
+    ValueMap map;
+    for (const Variable variable : variables_) nest.addLike(Parallel, variable, map);
+    Value *iteration = iterationOf(loop_), *index = nest.addLike(Parallel, {&loop_}, map);
+    map[iteration] = index;
+    for (const Tape &tape : tapes_) {
+      Value *tile = nest.b.load(tape.layout.place(nest.b, tape.tensor, tape.variables, map),
+                                tape.layout.shape);
+      map[tape.value] = nest.b.cast(named(tile, tape.value->name), tape.value->type.element);
+      write(tape, iteration);
+    }
+    for (const Op *writer : writers_) {
+      for (Value *input : inputsOf(*writer)) recompute(nest.b, input, grid_, map);
+      nest.b.clone(*writer, map);
+    }
+    for (Op *op : moved_) op->erase();
+    return nest.grid;
+  }
+
+private:
+  struct Tape {
+    Value *value, *tensor;
+    TapeLayout layout;
+    Variables variables;
+  };
+
+  /// Beside products, arithmetic on tiles is worth doing once, since it would keep an operand from
+  /// going straight from memory to the tensor cores.
+  bool isCheap(const Op &op) const {
+    if (op.is(If)) return !holdsProduct(op) && op.result()->type.isScalar();
+    if (op.is(Load) ||
+        llvm::is_contained({Const, Splat, Iota, Broadcast, Reshape, Permute, Slice}, op.kind))
+      return true;
+    if (!op.has(ir::kElementwise)) return false;
+    const Type &type = op.result()->type;
+    return !hasProduct_ || type.isScalar() || !isFloat(type.element) ||
+           (op.is(Cast) && (op.operand(0)->definedBy(Load) || type.element == ElementType::F32));
+  }
+
+  void findNeeds() {
+    moved_ = writesIn(loop_.body());
+    Values inputs;
+    for (Op *op : moved_)
+      if (Op *writer = ancestorIn(loop_.body(), op); writers_.insert(writer))
+        inputs.append(inputsOf(*writer));
+    llvm::DenseSet<const Value *> varies(loop_.body().arguments().begin(),
+                                         loop_.body().arguments().end());
+    for (const Op &op : loop_.body())
+      if (llvm::any_of(inputsOf(op), [&](const Value *input) { return varies.contains(input); }))
+        varies.insert_range(op.results());
+
+    const auto isRedone = [&](const Value *value) {
+      if (!grid_.defines(value)) return false;
+      if (varies.contains(value) || !value->def() || isCheap(*value->def())) return true;
+      staged_.insert(const_cast<Value *>(value));
+      return false;
+    };
+    const BackwardSlice slice = *backwardSlice(inputs, isRedone, [](const Op &) { return true; });
+    for (Value *argument : slice.arguments)
+      if (argument->block() == &loop_.body() && argument->index() > 0) states_.push_back(argument);
+  }
+
+  bool planTapes(Maths &host) {
+    const Dims dims(grid_);
+    for (Value *value : llvm::concat<Value *const>(staged_, states_)) {
+      Tape tape{value, nullptr, TapeLayout::of(value, variables_, dims), variables_};
+      if (!value->def()) {
+        tape.variables.push_back({&loop_});
+        tape.layout.dims.push_back(-1);
+      }
+      const std::optional<Values> extents = tape.layout.extents(host, tape.variables);
+      if (!extents) return false;
+      tape.tensor =
+          host.temp((value->name.empty() ? "staged" : value->name) + "_tape",
+                    value->def() ? value->type.element : typeReadByProducts(value), *extents);
+      tapes_.push_back(std::move(tape));
+    }
+    return true;
+  }
+
+  void write(const Tape &tape, Value *iteration) {
+    const bool isState = !tape.value->def();
+    Maths b = isState ? afterDefinition(iteration) : Builder(&loop_);
+    ValueMap map;
+    if (isState) map[loop_.body().argument(0)] = iteration;
+    Value *value = isState ? tape.value : recompute(b, tape.value, loop_, map);
+    b.store(tape.layout.place(b, tape.tensor, tape.variables, map), value);
+  }
+
+  Op &loop_, &grid_;
+  Variables variables_;
+  bool hasProduct_;
+  /// The writes, and the ops of the loop's body that are or hold them.
+  std::vector<Op *> moved_;
+  llvm::SmallSetVector<Op *, 4> writers_;
+  /// What goes on tapes: for each item, and for each iteration.
+  llvm::SmallSetVector<Value *, 4> staged_;
+  Values states_;
+  std::vector<Tape> tapes_;
+};
+
+void liftLoopsOf(Op &grid, bool mayTape) {
+  for (Op *loop : itemOf(grid).snapshot()) {
+    if (!loop->is(For) || loop->operand(0)->type.element != ElementType::I32) continue;
+    const std::vector<Op *> writes = writesIn(loop->body());
+    if (writes.empty() || llvm::any_of(writes, [](const Op *write) { return write->is(Store); }))
+      continue;
+    if (Op *lifted = Lifter(*loop).run(mayTape)) liftLoopsOf(*lifted, false);
+  }
+}
+
+} // namespace
+
+void liftLoops(ir::Kernel &kernel) {
+  for (Op *grid : gridsOf(kernel))
+    if (isFreeToReorder(*grid)) liftLoopsOf(*grid, true);
+}
+
+} // namespace tkc::grad

@@ -1,0 +1,145 @@
+#include "grad/Ownership.h"
+
+#include "grad/Positions.h"
+
+namespace tkc::grad {
+namespace {
+
+/// An inner variable whose ranges, one for each value of an outer one, follow one another:
+/// `g in range(groups), h in range(g * width, min(g * width + width, H))`.
+struct Partition {
+  Variable outer;
+  Value *width;
+  /// Whether the ranges together run from 0 to at least this.
+  bool spans(Variable inner, Value *extent) const {
+    const Values limits = termsOf(inner.range()->operand(1), Min);
+    return limits.size() == 2 && outer.range() && isZero(outer.range()->operand(0)) &&
+           isAtLeast(limits[1], extent) &&
+           llvm::any_of(termsOf(outer.range()->operand(1), Max), [&](const Value *stop) {
+             const Op *count = stop->definedBy(TripCount);
+             return count && isZero(count->operand(0)) && isSame(count->operand(1), limits[1]) &&
+                    isSame(count->operand(2), width);
+           });
+  }
+};
+
+std::optional<Partition> partitionOf(Variable inner, llvm::ArrayRef<Variable> variables) {
+  const Op *start = inner.range() ? inner.range()->operand(0)->definedBy(Mul) : nullptr;
+  if (!start || inner.size() != 1) return std::nullopt;
+  Value *width = start->operand(1), *stop = termsOf(inner.range()->operand(1), Min).front();
+  const auto *outer =
+      llvm::find_if(variables, [&](Variable each) { return each.index() == start->operand(0); });
+  if (outer == variables.end() || !argumentsBehind(width).empty()) return std::nullopt;
+  const Op *next = stop->definedBy(Mul);
+  const bool endsAtNext =
+      next && isSame(next->operand(1), width)
+          ? formOf(next->operand(0)).distanceFrom(formOf(outer->index())) == 1
+          : isZero(plus(plus(formOf(stop), formOf(start->result()), -1), formOf(width), -1));
+  return endsAtNext ? std::optional(Partition{*outer, width}) : std::nullopt;
+}
+
+/// The elements from a constant index, if the axis has one.
+std::optional<std::pair<int64_t, int64_t>> constantRun(const Op &write, size_t axis) {
+  const ir::AxisIndex index = Access::of(write).axes[axis];
+  const std::optional<int64_t> first = ir::constantInt(index.index);
+  if (!first || index.gathers() || index.windowed()) return std::nullopt;
+  return std::pair(*first, *first + (index.dim < 0 ? 1 : ir::accessShape(write)[index.dim]));
+}
+
+bool coversAxis(const Op &write, size_t axis, const Variables &variables) {
+  const Access access = Access::of(write);
+  Value *extent = access.extent(axis);
+  if (const auto run = constantRun(write, axis))
+    return run->first <= 0 && ir::constantInt(extent).value_or(INT64_MAX) <= run->second;
+  return !access.axes[axis].windowed() && llvm::any_of(variables, [&](Variable variable) {
+    const std::optional<Affine> shift = shiftOf(write, axis, variable);
+    if (!shift) return false;
+    if (const std::optional<Partition> partition = partitionOf(variable, variables))
+      return isZero(*shift) && partition->spans(variable, extent);
+    // A variable that steps along two axes reaches only their diagonal.
+    const auto movesWith = [&](const ir::AxisIndex &each) {
+      return llvm::is_contained(argumentsBehind(each.index), variable.index());
+    };
+    return isZero(*shift) && spansExtent(variable, extent) &&
+           llvm::count_if(access.axes, movesWith) == 1;
+  });
+}
+
+} // namespace
+
+bool isExclusive(const Op &write) {
+  const std::optional<Variables> variables = variablesRound(write);
+  const Access access = Access::of(write);
+  if (!variables || access.gathers()) return false;
+  // The variables whose values follow from which element is written.
+  llvm::SmallPtrSet<Value *, 8> known;
+  const auto areKnown = [&](llvm::ArrayRef<Value *> arguments) {
+    return llvm::all_of(arguments, [&](Value *each) { return known.contains(each); });
+  };
+  for (const Variable variable : *variables)
+    if (ir::constantInt(variable.count()) == 1) known.insert(variable.index());
+  for (size_t round = 0; round < variables->size(); ++round)
+    for (const Variable variable : *variables)
+      for (auto [axis, index] : llvm::enumerate(access.axes)) {
+        const std::optional<Affine> shift = shiftOf(write, axis, variable);
+        if (!shift || !areKnown(argumentsBehind(*shift)) ||
+            (index.windowed() && !areKnown(argumentsBehind(index.offset))))
+          continue;
+        if (const std::optional<Partition> partition = partitionOf(variable, *variables))
+          known.insert(partition->outer.index());
+        // The start matters, and so does the count where the variable counts down.
+        Affine rest = formOf(index.index);
+        rest.terms.erase(variable.index());
+        if (areKnown(argumentsBehind(rest))) known.insert(variable.index());
+      }
+  return known.size() == variables->size();
+}
+
+bool areApart(const Op &a, const Op &b) {
+  return llvm::any_of(llvm::seq(Access::of(a).axes.size()), [&](size_t axis) {
+    const auto first = constantRun(a, axis), second = constantRun(b, axis);
+    return first && second && (first->second <= second->first || second->second <= first->first);
+  });
+}
+
+bool coverTensor(llvm::ArrayRef<Op *> writes) {
+  // Each covers all axes but one, and along that one their runs join up.
+  std::optional<size_t> shared;
+  std::vector<std::pair<int64_t, int64_t>> runs;
+  for (const Op *write : writes) {
+    const Access access = Access::of(*write);
+    if (access.mask || write->enclosing(If)) return false;
+    for (size_t axis = 0; axis < access.axes.size(); ++axis) {
+      if (coversAxis(*write, axis, *variablesRound(*write))) continue;
+      const auto run = constantRun(*write, axis);
+      if (!run || shared.value_or(axis) != axis) return false;
+      shared = axis;
+      runs.push_back(*run);
+    }
+  }
+  if (runs.size() < writes.size()) return true;
+  llvm::sort(runs);
+  int64_t reached = 0;
+  for (const auto &[first, end] : runs)
+    if (first <= reached) reached = std::max(reached, end);
+  return shared &&
+         ir::constantInt(Access::of(*writes[0]).extent(*shared)).value_or(INT64_MAX) <= reached;
+}
+
+std::vector<Op *> writesOf(const Value *tensor) {
+  std::vector<Op *> writes = writesIn(*tensor->block());
+  llvm::erase_if(writes, [&](const Op *write) { return write->operand(0) != tensor; });
+  return writes;
+}
+
+bool isRead(const Value *tensor) {
+  return llvm::any_of(tensor->uses(), [](ir::Use use) { return use.op->is(Load); });
+}
+
+bool isWrittenAllOver(const Value *tensor) {
+  const std::vector<Op *> writes = writesOf(tensor);
+  return llvm::all_of(writes, [](const Op *write) { return isExclusive(*write); }) &&
+         coverTensor(writes);
+}
+
+} // namespace tkc::grad

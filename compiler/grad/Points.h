@@ -1,0 +1,65 @@
+// A grid whose items only add to gradients is a set of independent points. They may be visited in
+// any order, and cut into tiles of other sizes. Regroup.cpp decides how, with the steps declared
+// here.
+#pragma once
+
+#include "grad/Dims.h"
+#include "grad/Passes.h"
+#include "grad/Positions.h"
+
+namespace tkc::grad {
+
+/// A grid that is being edited as a graph, so its ops may be out of order until `rebuild`.
+struct Points {
+  Op *grid;
+  /// Those that the items will run over, and those that each item will loop over.
+  Variables outer, inner;
+  /// The innermost block.
+  Block *body;
+
+  /// Inserts anywhere in the graph.
+  Maths builder() const { return Builder(body->front()); }
+  /// Writes each scalar index as its affine form, without what was added and taken away again.
+  void cancelTerms() const;
+  /// Erases the grid.
+  void discard() const;
+  /// Replaces the grid by one with its variables in this order, and every op after its operands.
+  void rebuild();
+};
+
+/// The start and the stop of a variable's positions.
+std::pair<Value *, Value *> boundsOf(Maths &b, Variable variable);
+void setRange(Maths &b, Variable variable, Maths::Term start, Value *stop);
+
+// Separability.cpp
+/// Whether every write is a sum of parts, one for each element of the dims in `walked`. Any run of
+/// those elements can then be done alone.
+bool isSumOverElements(const Points &points, const Dims &dims, Dims::Class walked);
+/// Whether the variable matters only through the positions of the elements that it walks over.
+bool seesOnlyPositions(const Points &points, const Dims &dims, Variable variable);
+/// Whether `value` is zero wherever the results of the ops that `isSource` picks are.
+bool isZeroWith(const Value *value, llvm::function_ref<bool(const Op &)> isSource);
+/// Whether `value` is zero before the variable's start and from its stop on; or with `padded`, past
+/// the end of its last tile.
+bool vanishesOutside(const Value *value, Variable variable, bool padded);
+/// Whether the write drops whatever lies before the variable's start or from its stop on.
+bool clipsOutside(const Op &write, Variable variable);
+
+// Interchange.cpp
+/// The variable that steps along that axis of a write, if any. `divisor` is set if the axis takes
+/// the variable's quotient by it.
+struct Owner {
+  Variable variable;
+  Affine shift;
+  Value *divisor = nullptr;
+};
+std::optional<Owner> ownerOf(const Op &write, size_t axis, llvm::ArrayRef<Variable> variables);
+/// Rewrites the variables so that as few as possible decide the place of `lead`, and puts those
+/// outside.
+void interchange(Points &points, const Op &lead);
+
+// Retile.cpp
+void retileProducts(Points &points, const Budget &budget);
+void shrinkTiles(Points &points);
+
+} // namespace tkc::grad

@@ -1,0 +1,167 @@
+// Gives each gradient the order of variables that lets it be summed in registers.
+//
+//   grid m, n, k {                            grid m, k { for n { da[m, k] += dc[m, n] @ b[n, k] }
+//   }
+//     da[m, k] += dc[m, n] @ b[n, k]     =>   grid n, k { for m { db[n, k] += dc[m, n].T @ a[m, k]
+//     } } db[n, k] += dc[m, n].T @ a[m, k] }
+//
+// Gradients that want the same order share a grid. One that wants another order rides along, by
+// atomics, if it shares a product with them: so attention has `dk` and `dv` in registers and `dq`
+// by atomics. Without products, all ride along, since each grid would read the same memory again.
+#include "analysis/Liveness.h"
+#include "analysis/Slice.h"
+#include "grad/Points.h"
+
+namespace tkc::grad {
+namespace {
+
+/// Atomics on fewer elements than this cost less than a loop round them would.
+constexpr int64_t kFewElements = 32;
+/// A grid with more writes is left as it is, since each is tried out on a copy.
+constexpr size_t kMostWrites = 48;
+
+/// A copy of `grid` with only the writes that have these numbers. Gives those too.
+std::pair<Points, std::vector<Op *>> copyWith(Op &grid, llvm::ArrayRef<size_t> numbers) {
+  ValueMap map;
+  Op *copy = Builder(&grid).clone(grid, map);
+  std::vector<Op *> all = writesIn(copy->body()), kept;
+  for (const size_t number : numbers) kept.push_back(std::exchange(all[number], nullptr));
+  for (Op *write : all)
+    if (write) write->erase();
+  removeDeadCode(copy->body());
+  return {{copy, {}, variablesOf(*copy), &itemOf(*copy)}, kept};
+}
+
+/// What one write would like.
+struct Wish {
+  size_t number;
+  /// The variables that would be outside, by name. Empty unless it can lead a grid.
+  std::string order;
+  bool sums = false;    ///< Some variable would be inside.
+  bool isLoner = false; ///< It shifts a variable, which no other write may then depend on.
+  int64_t weight = 0;
+  llvm::SmallPtrSet<const Op *, 4> products;
+};
+
+bool endsInProduct(const Value *value) {
+  const Op *op = value->def();
+  if (!op || op->is(Matmul)) return op != nullptr;
+  return llvm::is_contained({Add, Permute, Reshape}, op->kind) ||
+                 (op->is(Mul) && scalarOf(op->operand(1)))
+             ? llvm::any_of(op->operands(), endsInProduct)
+             : false;
+}
+
+/// Whether it is worth a grid of its own to turn its shift round, so that it gathers instead.
+bool wantsOwnShift(const Op &write, llvm::ArrayRef<Op *> writes, const Variables &variables) {
+  bool byVariable = false, mayShift = true, isStencil = false;
+  for (size_t axis = 0; axis < Access::of(write).axes.size(); ++axis) {
+    const std::optional<Owner> owner = ownerOf(write, axis, variables);
+    if (!owner || owner->divisor) continue;
+    byVariable |= !argumentsBehind(owner->shift).empty();
+    for (const Op *other : writes) {
+      const std::optional<Affine> shift = other->operand(0) == write.operand(0)
+                                              ? shiftOf(*other, axis, owner->variable)
+                                              : std::nullopt;
+      if (!shift || isZero(plus(*shift, owner->shift, -1))) continue;
+      isStencil = true;
+      mayShift &= vanishesOutside(movedTile(write), owner->variable, true);
+    }
+  }
+  return byVariable || (isStencil && mayShift && !holdsProduct(*write.enclosing(Grid)));
+}
+
+Wish wishOf(Op &grid, llvm::ArrayRef<Op *> writes, size_t number, bool deterministic) {
+  const Op &write = *writes[number];
+  Wish wish{number};
+  const BackwardSlice slice = *backwardSlice(
+      grid, inputsOf(*ancestorIn(itemOf(grid), writes[number])), [](const Op &) { return true; });
+  for (const Op *op : slice.ops)
+    if (holdsProduct(*op)) wish.products.insert(op);
+  if (!write.is(Atomic) || write.parent() != &itemOf(grid)) return wish;
+
+  auto [trial, kept] = copyWith(grid, number);
+  interchange(trial, *kept[0]);
+  wish.sums = !trial.inner.empty();
+  wish.isLoner = wantsOwnShift(write, writes, variablesOf(grid));
+  const int64_t elements = movedTile(write)->type.elements();
+  // Without products, the loops must be cut into shares, whose number the host has to know.
+  const bool isRegular = llvm::all_of(variablesOf(grid), [&](Variable variable) {
+    return invariantSlice(grid, variable.count(), [](const Op &op) { return op.has(ir::kPure); })
+        .has_value();
+  });
+  if (holdsProduct(grid) || wish.isLoner ||
+      (wish.sums && isRegular && (deterministic || elements >= kFewElements))) {
+    wish.order = "by";
+    for (const Variable variable : trial.outer) wish.order += " " + variable.name();
+    wish.weight = wish.sums ? elements * (endsInProduct(movedTile(write)) ? 4 : 1) : 0;
+  }
+  trial.discard();
+  return wish;
+}
+
+/// Takes from `wishes` those of the next grid. The first of them leads it, if any can.
+std::vector<Wish> takeGroup(std::vector<Wish> &wishes, bool deterministic) {
+  const auto isFellow = [](const Wish &lead, const Wish &other) {
+    return &lead == &other || (!lead.isLoner && !other.isLoner && lead.order == other.order);
+  };
+  const auto weightOf = [&](const Wish &lead) {
+    int64_t weight = !lead.order.empty();
+    for (const Wish &other : wishes) weight += isFellow(lead, other) ? other.weight : 0;
+    return weight;
+  };
+  const Wish &lead = *llvm::max_element(
+      wishes, [&](const Wish &a, const Wish &b) { return weightOf(a) < weightOf(b); });
+  std::vector<Wish> group = {lead}, rest;
+  llvm::SmallPtrSet<const Op *, 8> products;
+  for (const Wish &other : wishes)
+    if (isFellow(lead, other)) products.insert_range(other.products);
+  for (const Wish &other : wishes) {
+    if (&other == &lead) continue;
+    const bool shares = other.products.empty() || llvm::any_of(other.products, [&](const Op *op) {
+                          return products.contains(op);
+                        });
+    const bool rides = shares && !lead.isLoner && !other.isLoner && !(deterministic && other.sums);
+    (isFellow(lead, other) || rides ? group : rest).push_back(other);
+  }
+  wishes = std::move(rest);
+  return group;
+}
+
+void emitGroup(Op &grid, llvm::ArrayRef<Wish> group, const Budget &budget) {
+  auto [points, writes] =
+      copyWith(grid, llvm::map_to_vector(group, [](const Wish &wish) { return wish.number; }));
+  const bool hasLead = !group[0].order.empty(), multiplies = holdsProduct(*points.grid);
+  if (hasLead)
+    interchange(points, *writes[0]);
+  else
+    std::swap(points.outer, points.inner);
+  points.rebuild();
+  if (!multiplies)
+    shrinkTiles(points);
+  else if (hasLead)
+    retileProducts(points, budget);
+
+  // Riders come with batches of small problems, whose many outer variables give work to every SM.
+  const bool hasRiders =
+      llvm::any_of(group, [&](const Wish &wish) { return wish.order != group[0].order; });
+  if (!points.inner.empty() &&
+      (!multiplies || (hasRiders ? points.outer.size() < 3 : budget.usesShares)))
+    markForShares(*points.inner.front().op);
+}
+
+} // namespace
+
+void regroup(ir::Kernel &kernel, const Budget &budget, bool deterministic) {
+  for (Op *grid : gridsOf(kernel)) {
+    const std::vector<Op *> writes = writesIn(grid->body());
+    if (!isFreeToReorder(*grid) || writes.size() > kMostWrites) continue;
+    std::vector<Wish> wishes;
+    for (size_t number = 0; number < writes.size(); ++number)
+      wishes.push_back(wishOf(*grid, writes, number, deterministic));
+    while (!wishes.empty()) emitGroup(*grid, takeGroup(wishes, deterministic), budget);
+    grid->erase();
+  }
+}
+
+} // namespace tkc::grad

@@ -1,0 +1,244 @@
+// Gives a regrouped grid tile sizes of its own. What suits the forward kernel seldom suits it.
+//
+//   forward    c[128, 256] summed over k in tiles of 64
+//   as is      da[128, 64] summed over n in tiles of 256
+//   retiled    da[128, 256] summed over n in tiles of 64
+//
+// A tile may be cut wherever the writes are sums over its elements. Tiles may be merged only if the
+// program sees nothing of the variable but positions, and a longer last tile adds nothing.
+#include "analysis/Slice.h"
+#include "grad/Points.h"
+
+namespace tkc::grad {
+namespace {
+
+/// More rows than this would need more than two groups of warps.
+constexpr int64_t kMostRows = 128;
+/// Below these, a product leaves the tensor cores or the memory system partly idle.
+constexpr int64_t kFullRows = 64, kFullStepBytes = 128;
+/// A grid without products keeps several tiles of `f32` at once.
+constexpr int64_t kLargestPlainTile = 8192;
+
+/// A variable whose size may change.
+struct Knob {
+  Variable variable;
+  Dims::Class walked;
+  bool isInner;
+  bool seesOnlyPositions, mayMerge, endsAtStop;
+  int64_t size;
+};
+
+std::vector<Knob> findKnobs(const Points &points, const Dims &dims) {
+  std::vector<Knob> knobs;
+  const auto all = llvm::concat<const Variable>(points.outer, points.inner);
+  for (const Variable variable : all) {
+    const std::optional<Dims::Class> walked = dims.walkedBy(variable);
+    if (!walked || dims.isMerged(*walked) || !isSumOverElements(points, dims, *walked) ||
+        llvm::count_if(all, [&](Variable other) { return dims.walkedBy(other) == walked; }) > 1)
+      continue;
+    const auto endsWithin = [&](bool padded) {
+      return llvm::all_of(writesIn(*points.body), [&](const Op *write) {
+        return clipsOutside(*write, variable) ||
+               (write->is(Atomic) && vanishesOutside(movedTile(*write), variable, padded));
+      });
+    };
+    const bool isPlain =
+        seesOnlyPositions(points, dims, variable) &&
+        llvm::all_of(variable.index()->uses(), [&](ir::Use use) {
+          return use.op->is(Mul) && ir::constantInt(use.op->operand(1)) == variable.size();
+        });
+    knobs.push_back({variable, *walked, llvm::is_contained(points.inner, variable), isPlain,
+                     isPlain && endsWithin(true), endsWithin(false), variable.size()});
+  }
+  return knobs;
+}
+
+/// The program goes on seeing the tile that each part was cut from, but for the elements'
+/// positions.
+void cutWithin(const Points &points, const Dims &dims, const Knob &knob) {
+  const Variable variable = knob.variable;
+  const llvm::SmallVector<ir::Use> uses(variable.index()->uses());
+  Maths b(variable.body().front());
+  Value *whole = b.apply(FloorDiv, {variable.index(), variable.size() / knob.size});
+  for (const ir::Use use : uses) use.op->setOperand(use.index, whole);
+  Value *offset = b.sub(b.mul(variable.index(), knob.size), b.mul(whole, variable.size()));
+  for (Op *op : ir::collect(*points.body)) {
+    if (op->is(Iota) &&
+        dims.of(op->result(), static_cast<int>(op->integer(Attr::Axis))) == knob.walked) {
+      Maths after = Builder::after(op);
+      const llvm::SmallVector<ir::Use> readers(op->result()->uses());
+      Value *moved = after.add(offset, op->result());
+      for (const ir::Use use : readers) use.op->setOperand(use.index, moved);
+    }
+    if (!ir::isAccess(*op)) continue;
+    Access access = Access::of(*op);
+    for (ir::AxisIndex &axis : access.axes)
+      if (axis.dim >= 0 && dims.of(movedTile(*op), axis.dim) == knob.walked)
+        axis.index = Maths(op).add(axis.index, offset);
+    access.applyTo(*op);
+  }
+}
+
+void resize(Points &points, const Dims &dims, llvm::ArrayRef<Knob> knobs) {
+  for (const Op *op : ir::collect(*points.body)) {
+    Values values(op->results());
+    for (const Block *block : op->blocks()) llvm::append_range(values, block->arguments());
+    for (Value *value : values)
+      for (const Knob &knob : knobs)
+        if (const int dim = dims.find(value, knob.walked); dim >= 0)
+          value->type.shape[dim] = knob.size;
+  }
+  for (const Knob &knob : knobs) {
+    const Variable variable = knob.variable;
+    if (knob.size == variable.size()) continue;
+    Maths b(variable.op);
+    auto [start, stop] = boundsOf(b, variable);
+    if (knob.size < variable.size() && !knob.endsAtStop)
+      stop = b.max(stop, b.add(start, b.mul(variable.count(), variable.size())));
+    if (knob.seesOnlyPositions)
+      for (const ir::Use use : variable.index()->uses())
+        use.op->setOperand(1, Builder(use.op).i32(knob.size));
+    else
+      cutWithin(points, dims, knob);
+    variable.op->set(Attr::Span, knob.size);
+    setRange(b, variable, start, stop);
+  }
+  points.cancelTerms();
+  points.rebuild();
+}
+
+/// Counts what one iteration needs under the knobs' sizes.
+class Appraiser {
+public:
+  Appraiser(const Points &points, const Dims &dims, const Budget &budget)
+      : dims_(dims), budget_(budget) {
+    const auto moves = [&](llvm::ArrayRef<Value *> place) {
+      return llvm::any_of(points.inner, [&](Variable variable) {
+        return llvm::is_contained(argumentsBehind(place), variable.index());
+      });
+    };
+    for (const Op *op : ir::collect(*points.body)) {
+      if (isWrite(*op) && !moves(op->operands().drop_back())) held_.push_back(movedTile(*op));
+      if (op->is(Load) && (points.inner.empty() || moves(op->operands())))
+        streamed_.push_back(op->result());
+      if (op->is(Matmul)) products_.push_back(op);
+    }
+    for (const Op *product : products_)
+      if (llvm::any_of(products_, [&](const Op *other) { return feeds(*product, *other); }))
+        passing_.push_back(product->result());
+  }
+
+  /// Less is better.
+  auto rank(llvm::ArrayRef<Knob> knobs) const {
+    const auto extent = [&](const Value *tile, int dim) {
+      const auto *knob = llvm::find_if(
+          knobs, [&](const Knob &each) { return dims_.of(tile, dim) == each.walked; });
+      return knob == knobs.end() ? tile->type.shape[dim] : knob->size;
+    };
+    const auto elements = [&](const Value *tile) {
+      double count = 1;
+      for (int dim = 0; dim < tile->type.rank(); ++dim)
+        count *= static_cast<double>(extent(tile, dim));
+      return count;
+    };
+    double held = 0, passing = 0, bytes = 1, work = 0, rows = 0;
+    for (const Value *tile : held_) {
+      held += elements(tile);
+      if (tile->type.rank() == 2) rows = std::max<double>(rows, extent(tile, 0));
+    }
+    for (const Value *tile : passing_) passing = std::max(passing, elements(tile));
+    for (const Value *tile : streamed_)
+      if (tile->type.rank() > 1 && llvm::count(tile->type.shape, 1) == 0)
+        bytes += elements(tile) * bitWidth(tile->type.element) / 8;
+    for (const Op *product : products_)
+      work += elements(product->result()) *
+              extent(product->operand(0), product->operand(0)->type.rank() - 1);
+
+    // Products of f32 keep their operands in registers too.
+    const int width = bitWidth(products_[0]->operand(0)->type.element) / 8;
+    const double share = products_[0]->operand(0)->type.element == ElementType::F32 ? 0.5 : 1;
+    const double registers = held + (passing * std::min<double>(std::ssize(passing_), 2));
+    const double excess =
+        std::max({1.0, registers / (share * budget_.registers), bytes / budget_.bytes,
+                  held / (share * budget_.widest * kMostRows * 2), rows / kMostRows});
+    const auto isSmall = [&](const Knob &knob) {
+      return knob.size < (knob.isInner ? kFullStepBytes / width : kFullRows);
+    };
+    return std::tuple(excess, llvm::count_if(knobs, isSmall), -std::round(work / bytes), -work);
+  }
+
+private:
+  static bool feeds(const Op &first, const Op &second) {
+    return backwardSlice(*first.enclosing(Grid), second.operands(), [](const Op &) { return true; })
+        ->ops.contains(const_cast<Op *>(&first));
+  }
+
+  const Dims &dims_;
+  const Budget &budget_;
+  /// The sums in registers; the loads of each iteration; the products that other products read.
+  llvm::SmallVector<const Value *> held_, streamed_, passing_;
+  llvm::SmallVector<const Op *> products_;
+};
+
+Ints sizesFor(const Knob &knob, const Budget &budget) {
+  const int64_t own = knob.variable.size();
+  const Op *range = knob.variable.range();
+  const std::optional<int64_t> count = ir::constantInt(knob.variable.count());
+  const int64_t length = count   ? *count * own
+                         : range ? ir::constantInt(range->operand(1)).value_or(INT64_MAX)
+                                 : INT64_MAX;
+  Ints sizes = {own};
+  for (int64_t size = 16;
+       size <= (knob.isInner ? std::min(kMostRows, budget.widest) : budget.widest); size *= 2)
+    if (size < own ? own % size == 0 : knob.mayMerge && size % own == 0 && size / 2 < length)
+      sizes.push_back(size);
+  if (own > budget.widest && sizes.size() > 1) sizes.erase(sizes.begin());
+  return sizes;
+}
+
+} // namespace
+
+void retileProducts(Points &points, const Budget &budget) {
+  const Dims dims(*points.grid);
+  // Where some tile is tied to the program's meaning, as a chunk is, the others were chosen to suit
+  // it.
+  for (const Variable variable : llvm::concat<Variable>(points.outer, points.inner))
+    if (const auto walked = dims.walkedBy(variable); walked && !dims.isSeparable(*walked)) return;
+  std::vector<Knob> knobs = findKnobs(points, dims), best = knobs;
+  if (knobs.empty() || knobs.size() > 4) return;
+  const Appraiser appraiser(points, dims, budget);
+  bool isFirst = true;
+  const auto search = [&](const auto &self, size_t next) -> void {
+    if (next == knobs.size()) {
+      if (std::exchange(isFirst, false) || appraiser.rank(knobs) < appraiser.rank(best))
+        best = knobs;
+      return;
+    }
+    for (const int64_t size : sizesFor(knobs[next], budget)) {
+      knobs[next].size = size;
+      self(self, next + 1);
+    }
+  };
+  search(search, 0);
+  resize(points, dims, best);
+}
+
+void shrinkTiles(Points &points) {
+  int64_t largest = 0;
+  const Value *tile = nullptr;
+  for (const Op *op : ir::collect(*points.body))
+    if (ir::isAccess(*op) && movedTile(*op)->type.elements() > largest)
+      largest = (tile = movedTile(*op))->type.elements();
+  if (largest <= kLargestPlainTile) return;
+  const Dims dims(*points.grid);
+  std::vector<Knob> knobs = findKnobs(points, dims);
+  llvm::erase_if(knobs, [&](const Knob &knob) { return dims.find(tile, knob.walked) < 0; });
+  llvm::sort(knobs, [&](const Knob &a, const Knob &b) {
+    return dims.find(tile, a.walked) < dims.find(tile, b.walked);
+  });
+  for (Knob &knob : knobs)
+    for (; largest > kLargestPlainTile / 2 && knob.size % 4 == 0; largest /= 2) knob.size /= 2;
+  resize(points, dims, knobs);
+}
+
+} // namespace tkc::grad

@@ -1,0 +1,82 @@
+// Decides how each gradient reaches its tensor.
+//
+//   No element is added to twice         dx[m] = g                 and no fill, if that reaches all
+//   Otherwise, for f32                   atomic_add(dx[m], g)      into a tensor of zeros
+//   Otherwise                            the same into an f32 temp, which a last grid rounds
+#include "analysis/Effects.h"
+#include "grad/Ownership.h"
+#include "grad/Passes.h"
+#include "grad/Signature.h"
+
+namespace tkc::grad {
+namespace {
+
+void turnIntoStore(Op &addition) {
+  Maths(&addition).store(Access::of(addition), addition.operands().back());
+  addition.erase();
+}
+
+/// Turns additions into stores where no element is added to before. Returns whether the tensor
+/// still has to start at zero.
+bool storeFirstValues(const Value *tensor) {
+  std::vector<Op *> writes = writesOf(tensor);
+  const auto touchesAlone = [&](Op *write) {
+    const Op *grid = write->enclosing(Grid);
+    return isBlindAddition(*write) && isExclusive(*write) &&
+           llvm::all_of(tensor->uses(), [&](ir::Use use) {
+             return use.op == write || !grid->contains(use.op) || areApart(*write, *use.op);
+           });
+  };
+  const auto isApartFromAll = [&](Op *write) {
+    return llvm::all_of(writes,
+                        [&](Op *other) { return other == write || areApart(*write, *other); });
+  };
+  if (writes.empty()) return true;
+  if (!llvm::all_of(writes, touchesAlone) || !llvm::all_of(writes, isApartFromAll)) {
+    if (tensor->type.element != kGradientType || !touchesAlone(writes[0]) ||
+        !coverTensor(writes[0]))
+      return true;
+    writes.resize(1);
+  }
+  const bool covers = coverTensor(writes);
+  for (Op *write : writes) turnIntoStore(*write);
+  return !covers;
+}
+
+/// A read before the first write would see the fill.
+bool isWrittenBeforeRead(const Value *tensor) {
+  for (const Op *op : ir::collect(*tensor->block()))
+    if (ir::isAccess(*op) && op->operand(0) == tensor) return isWrite(*op);
+  return false;
+}
+
+void settleTemp(Value *temp) {
+  if (temp->def()->integer(Attr::Bits, 1) == 0 && isWrittenBeforeRead(temp) &&
+      !storeFirstValues(temp))
+    temp->def()->unset(Attr::Bits);
+}
+
+void settleResult(ir::Kernel &kernel, size_t position) {
+  Value *result = parameterValue(kernel, position);
+  const bool needsZeros = storeFirstValues(result);
+  if (result->type.element == kGradientType ||
+      llvm::none_of(result->uses(), [](ir::Use use) { return use.op->is(Atomic); })) {
+    if (needsZeros) kernel.parameters[position].initial = 0;
+    return;
+  }
+  Maths before(writesOf(result).front()->enclosing(Grid)), last(kernel.body, kernel.location);
+  Value *sums = before.temp(result->name + "_sum", kGradientType, extentsOf(result), 0);
+  result->replaceUsesWith(sums);
+  settleTemp(sums);
+  copyTensor(last, sums, result);
+}
+
+} // namespace
+
+void settleGradients(ir::Kernel &kernel) {
+  for (const Op *temp : ir::collect(kernel.body, Temp)) settleTemp(temp->result());
+  for (auto [position, parameter] : llvm::enumerate(kernel.parameters))
+    if (parameter.direction == Direction::Result) settleResult(kernel, position);
+}
+
+} // namespace tkc::grad

@@ -1,0 +1,187 @@
+// Cuts a long sum into shares where there are too few items for the SMs, as for a norm's weight.
+//
+//   grid n {                          grid n, part in range(parts) {
+//     for m { sum += ... }      =>      for m in range(part, count, parts) { sum += ... }
+//     dw[n] = sum                       dw_parts[part, n] = sum
+//   }                                 }
+//                                     grid n { dw[n] = the sum of dw_parts[:, n] }
+//
+// The host picks the number of parts, and a second grid adds them in order, so every run agrees.
+#include "grad/Ownership.h"
+#include "grad/Passes.h"
+
+namespace tkc::grad {
+namespace {
+
+/// A share of products takes at least this many iterations, or its result would cost more than it.
+constexpr int64_t kLeastSteps = 8;
+/// Without products, an SM needs several items to keep memory busy. Wide sums get fewer, since each
+/// part is written and read again.
+constexpr int64_t kItemsPerSm = 8, kWideItemsPerSm = 2, kWideSum = 2048;
+
+/// `loop`, and each loop within that does all its work.
+Variables nestedLoops(Op &loop) {
+  Variables loops = {{&loop}};
+  while (true) {
+    const Block &body = loops.back().body();
+    Op *inner = body.back()->operand(0)->definedBy(For);
+    if (!inner || !llvm::equal(inner->results(), body.back()->operands()) ||
+        !llvm::equal(inner->operands().drop_front(), body.arguments().drop_front()) ||
+        writesIn(inner->body()).size() != writesIn(body).size())
+      return loops;
+    loops.push_back({inner});
+  }
+}
+
+/// The grid that adds up the parts.
+Op *addParts(Builder &host, Value *parts, Value *tensor, bool areFew) {
+  const int64_t atOnce = areFew ? 4 : 64, width = areFew ? 512 : 32,
+                last = tensor->type.shape.back();
+  Ints sizes(tensor->type.rank(), 0);
+  sizes.back() = last == Type::kDynamic ? width : std::clamp<int64_t>(last, 1, width);
+  return forEachTile(host, tensor, sizes, [&](Maths &b, const Access &place, const Shape &shape) {
+    const Type type = Type::tile(kGradientType, {atOnce, shape[0]});
+    Value *zeros = named(b.number(type, 0), "sums");
+    Op *loop = b.forLoop(b.apply(TripCount, {0, extentsOf(parts)[0], atOnce}), zeros);
+    loop->set(Attr::Variable, "part").set(Attr::Span, atOnce);
+    Maths inner(loop->body(), b.location);
+    Access from = movedTo(parts, place);
+    from.axes.back().dim = 1;
+    from.axes.insert(from.axes.begin(), {inner.mul(loop->body().argument(0), atOnce), 0});
+    inner.yield(inner.add(loop->body().argument(1), inner.load(from, type.shape)));
+    b.store(place, b.reshape(b.reduce(loop->result(), 0, Add), shape));
+  });
+}
+
+class Sharer {
+public:
+  explicit Sharer(Op &loop)
+      : loop_(loop), grid_(*loop.enclosing(Grid)), host_(&grid_), multiplies_(holdsProduct(loop)) {
+    for (Op &op : itemOf(grid_))
+      if (isWrite(op)) writes_.push_back(&op);
+  }
+
+  void run(bool deterministic) {
+    const auto mayShare = [&](const Op *write) {
+      return write->is(Store)
+                 ? writesOf(write->operand(0)).size() == 1 && write->operand(0)->type.rank() < 8
+                 : !deterministic;
+    };
+    if (loop_.results().empty() || !llvm::all_of(writes_, mayShare) || !countParts()) return;
+    llvm::SmallVector<bool> covers;
+    for (Op *write : writes_) covers.push_back(write->is(Store) && coverTensor(write));
+
+    GridBuilder nest(host_);
+    ValueMap map;
+    for (const Variable variable : variablesOf(grid_)) nest.addLike(Parallel, variable, map);
+    Value *part = nest.add(Parallel, parts_, "part");
+    copyShare(nest.b, part, map);
+    copyOps(nest.b, itemOf(grid_), map);
+    grid_.erase();
+
+    Maths before(nest.grid), after = Builder::after(nest.grid);
+    const auto isLast = [&](const Op *op) { return op->parent() == &nest.b.block(); };
+    std::vector<Op *> copies = writesIn(nest.b.block());
+    llvm::erase_if(copies, std::not_fn(isLast));
+    for (auto [write, isWhole] : llvm::zip(copies, covers))
+      if (write->is(Store)) storeInParts(*write, part, isWhole, before, after);
+  }
+
+private:
+  bool countParts() {
+    loops_ = nestedLoops(loop_);
+    Value *items = host_.i32(1);
+    steps_ = items;
+    for (const Variable variable : variablesOf(grid_)) {
+      Value *count = onHost(host_, variable.count());
+      if (!count) return false;
+      items = host_.mul(items, count);
+    }
+    for (const Variable variable : loops_) {
+      Value *count = onHost(host_, variable.count());
+      if (!count) break;
+      steps_ = host_.mul(steps_, counts_.emplace_back(count));
+    }
+    if (counts_.empty()) return false;
+    loops_.truncate(counts_.size());
+    const bool isWide = loop_.result()->type.elements() >= kWideSum;
+    Value *wanted = host_.mul(host_.value(SmCount, {}, items->type), multiplies_ ? 1
+                                                                     : isWide    ? kWideItemsPerSm
+                                                                                 : kItemsPerSm);
+    Value *most = multiplies_ ? host_.apply(FloorDiv, {steps_, kLeastSteps}) : steps_;
+    parts_ =
+        named(host_.max(host_.min(host_.apply(FloorDiv, {wanted, host_.max(items, 1)}), most), 1),
+              "parts");
+    return true;
+  }
+
+  /// One loop over this part's share of all the nested loops' iterations.
+  void copyShare(Maths &b, Value *part, ValueMap &map) {
+    Values initial;
+    for (Value *zeros : loop_.operands().drop_front())
+      initial.push_back(recompute(b, zeros, grid_, map));
+    Op *share = b.forLoop(b.apply(TripCount, {part, steps_, parts_}), initial);
+    share->set(Attr::Variable, "step");
+    ValueMap own = map;
+    Maths inner(share->body(), loop_.location);
+    decodePoint(inner, named(inner.add(part, inner.mul(share->body().argument(0), parts_)), "step"),
+                loops_, counts_, own);
+    const Block &body = loops_.back().body();
+    for (auto [from, to] : llvm::drop_begin(llvm::zip(body.arguments(), share->body().arguments())))
+      (own[from] = to)->name = from->name;
+    copyOps(inner, body, own);
+    inner.clone(*body.back(), own);
+    for (auto [from, to] : llvm::zip(loop_.results(), share->results()))
+      (map[from] = to)->name = from->name;
+  }
+
+  void storeInParts(Op &store, Value *part, bool covers, Maths &before, Maths &after) const {
+    Access place = Access::of(store);
+    Value *tensor = place.tensor, *sum = place.data;
+    if (tensor->type.element != kGradientType)
+      sum = sum->def()->operand(0); // From before its rounding.
+    // Products often need no shares, and then go straight to the tensor.
+    Value *isShared = multiplies_ ? before.apply(Gt, {parts_, 1}) : nullptr;
+    Values extents = {isShared ? before.where(isShared, parts_, 0) : parts_};
+    llvm::append_range(extents, extentsOf(tensor));
+    place.tensor = before.temp(tensor->name + "_parts", kGradientType, extents,
+                               covers ? std::nullopt : std::optional<Bits>(0));
+    place.axes.insert(place.axes.begin(), {part});
+    Maths b(&store);
+    if (!isShared) {
+      b.store(place, sum);
+      store.erase();
+      addParts(after, place.tensor, tensor, false);
+      return;
+    }
+    Op *branch = branchOn(b, isShared);
+    Maths(branch->body(0).back()).store(place, sum);
+    store.moveBefore(branch->body(1).back());
+    Builder guarded(branchOn(after, isShared)->body().back());
+    addParts(guarded, place.tensor, tensor, true);
+  }
+
+  Op &loop_, &grid_;
+  Maths host_;
+  bool multiplies_;
+  /// Of the sums, after the loop.
+  std::vector<Op *> writes_;
+  Variables loops_;
+  Values counts_;
+  Value *steps_ = nullptr, *parts_ = nullptr;
+};
+
+} // namespace
+
+void markForShares(Op &loop) { loop.set(Attr::Partial, 1); }
+
+void cutIntoShares(ir::Kernel &kernel, bool deterministic) {
+  std::vector<Op *> loops = ir::collect(kernel.body, For);
+  llvm::erase_if(loops, [](const Op *loop) { return !loop->has(Attr::Partial); });
+  for (Op *loop : loops) {
+    loop->unset(Attr::Partial);
+    Sharer(*loop).run(deterministic);
+  }
+}
+
+} // namespace tkc::grad
