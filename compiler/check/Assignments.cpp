@@ -112,7 +112,8 @@ std::optional<Checker::Target> Checker::evaluateTarget(const Expr &expr) {
                       ? "put all the indices in one pair of brackets: `t[i, j] = ...`"
                       : "");
   std::optional<TilePart> part = findPart(emitter_, base, std::move(*indices), where);
-  Local *variable = part ? findVariable(name->name, true) : nullptr;
+  Local *variable =
+      part && checkAssignable(emitter_, *part) ? findVariable(name->name, true) : nullptr;
   return variable ? std::optional(Target{where, variable, std::move(part)}) : std::nullopt;
 }
 

@@ -112,7 +112,7 @@ Object checkBitcast(BuiltinCall &call) {
   return call.builder().value(Bitcast, value, value->type.withElement(*to));
 }
 
-Object checkSpan(BuiltinCall &call) { return makeSpan(call.emitter, call[0], call[1]); }
+Object checkSpan(BuiltinCall &call) { return makeSpan(call.emitter, call[0], call[1], call[2]); }
 
 Object checkHome(BuiltinCall &call) {
   if (call[0].isScalar() || call[0].isNumber()) return call[0];
@@ -163,7 +163,8 @@ struct Message {
       text += "{}";
       operands.push_back(object.value());
     } else if (const auto *span = object.as<Span>()) {
-      text += fmt::format("span({{}}, {})", span->size);
+      text += span->step == 1 ? fmt::format("span({{}}, {})", span->size)
+                              : fmt::format("span({{}}, {}, {})", span->size, span->step);
       operands.push_back(span->start);
     } else if (const Tuple *tuple = object.tuple()) {
       text += "(";
@@ -203,7 +204,7 @@ constexpr Builtin kBuiltins[] = {
     {"zeros", "type", checkFull},
     {"full", "type, value", checkFull},
     {"arange", "SIZE", checkArange},
-    {"span", "start, SIZE", checkSpan},
+    {"span", "start, SIZE, step = 1", checkSpan},
     {"to", "x, type", checkTo},
     {"bitcast", "x, type", checkBitcast},
 
@@ -238,6 +239,11 @@ constexpr Builtin kBuiltins[] = {
     {"argmax", "x, axis = None", checkArgmax},
     {"cumsum", "x, axis, reverse = False", checkCumsum},
     {"scan", "f, x, axis, reverse = False", checkScan},
+
+    {"sort", "x, axis = -1, descending = False", checkSort, Sort},
+    {"argsort", "x, axis = -1, descending = False", checkSort, Argsort},
+    {"topk", "x, K, axis = -1, largest = True", checkTopk},
+    {"gather", "x, axis, index", checkGather},
 
     {"permute", "x, axes", checkPermute},
     {"reshape", "x, shape", checkReshape},
@@ -276,6 +282,14 @@ std::optional<int> BuiltinCall::axis(const Operand &index, const Operand &tile) 
                          "there is no axis {}: `{}` is {}, so an axis is {} to {}", *value,
                          brief(tile), spellShape(tile.shape()), -rank, rank - 1);
   return static_cast<int>(*value < 0 ? *value + rank : *value);
+}
+
+std::optional<bool> BuiltinCall::flag(const Operand &given, std::string_view name,
+                                      bool otherwise) const {
+  if (given.is<None>()) return otherwise;
+  if (!checkCondition(emitter, given, name) || !checkConstant(emitter, given, name))
+    return std::nullopt;
+  return *given.as<bool>();
 }
 
 llvm::ArrayRef<Builtin> builtins() { return kBuiltins; }

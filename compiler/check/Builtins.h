@@ -44,6 +44,8 @@ struct BuiltinCall {
   std::string role(std::string_view what = "the argument") const;
   /// An axis of a tile, counted from the end if it is negative.
   std::optional<int> axis(const Operand &index, const Operand &tile) const;
+  /// A constant bool, which may be left out.
+  std::optional<bool> flag(const Operand &given, std::string_view name, bool otherwise) const;
 };
 
 llvm::ArrayRef<Builtin> builtins();
@@ -69,5 +71,10 @@ Object checkScan(BuiltinCall &call);
 
 // BuiltinsGradient.cpp
 Object checkWithGrad(BuiltinCall &call);
+
+// BuiltinsOrder.cpp
+Object checkSort(BuiltinCall &call);
+Object checkTopk(BuiltinCall &call);
+Object checkGather(BuiltinCall &call);
 
 } // namespace tkc::check

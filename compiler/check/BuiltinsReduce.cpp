@@ -23,13 +23,11 @@ ElementType sumType(ElementType type) {
 ir::Op *makeScan(const BuiltinCall &call, llvm::ArrayRef<ir::Value *> tiles, const Operand &x,
                  const Operand &axisIndex, const Operand &reverse) {
   const std::optional<int> axis = call.axis(axisIndex, {tiles[0], x.location});
-  if (!reverse.is<None>() && (!checkCondition(call.emitter, reverse, "`reverse`") ||
-                              !checkConstant(call.emitter, reverse, "`reverse`")))
-    return nullptr;
-  if (!axis) return nullptr;
+  const std::optional<bool> reversed = call.flag(reverse, "`reverse`", false);
+  if (!axis || !reversed) return nullptr;
   ir::Op *scan = call.builder().create(Scan, tiles);
   scan->set(ir::Attr::Axis, *axis);
-  if (sameConstant(reverse, true)) scan->set(ir::Attr::Reverse, 1);
+  if (*reversed) scan->set(ir::Attr::Reverse, 1);
   for (const ir::Value *tile : tiles) scan->addResult(tile->type);
   for (const char *side : {"earlier", "later"})
     for (const ir::Value *tile : tiles)

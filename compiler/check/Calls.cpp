@@ -51,6 +51,7 @@ std::string adviceForArguments(std::string_view name) {
 } // namespace
 
 Object Checker::evaluateCall(const CallExpr &call, bool isStatement) {
+  if (std::optional<Object> results = evaluateKernelCall(call)) return std::move(*results);
   const Expr *receiver = nullptr;
   const Operand callee = evaluateCallee(*call.callee, receiver);
   const bool callable = checkCallable(callee, *call.callee);

@@ -36,6 +36,7 @@ Attempt Checker::checkKernel(const syntax::KernelDecl &kernel) {
   attempt_.kernel->name = kernel.name.text;
   attempt_.kernel->location = where;
   attempt_.kernel->ranks = request_.ranks;
+  frame_->kernel = &kernel;
   bindConstants(kernel);
   bindKernelParameters(kernel);
   smCount_ = emitter_.at(where).value(ir::OpKind::SmCount, {}, ir::Type::scalar(ElementType::I32));

@@ -175,6 +175,19 @@ private:
                      std::optional<Place> place);
   Object inlineCall(const Operand &callee, llvm::ArrayRef<Actual> actuals, Location where);
 
+  // KernelCalls.cpp
+  /// Nothing if `call` is not of a kernel.
+  std::optional<Object> evaluateKernelCall(const syntax::CallExpr &call);
+  bool meansKernel(const syntax::CallExpr &call, std::string_view name) const;
+  Object callKernel(FoundKernel kernel, llvm::ArrayRef<Actual> actuals, Location where);
+  /// `given` has an actual or null for each parameter and result, and `settings` the others.
+  void bindCalleeConstants(const syntax::KernelDecl &kernel, llvm::ArrayRef<const Actual *> given,
+                           const llvm::StringMap<const Actual *> &settings, Location where);
+  void bindCalleeExtents(const Signature &signature, Location where);
+  /// Makes an argument look to the callee as its own parameter would.
+  void adoptTensor(const syntax::Parameter &parameter, const Operand &argument, bool written);
+  void fillTensor(const Operand &tensor, Bits bits);
+
   // ImportedCalls.cpp
   Object callImported(const ImportedFunction &function, llvm::ArrayRef<Actual> actuals,
                       Location where);
@@ -197,6 +210,8 @@ private:
   std::optional<Object> deduce(const syntax::Parameter &parameter, const TypeNames::Use &use);
   /// Nothing if `-D` does not set it; invalid if its text is wrong.
   std::optional<Object> definedValue(const syntax::Identifier &name);
+  /// What the outside calls a name of a `tune` line in the current kernel.
+  std::string tunedName(const syntax::Identifier &name) const;
   template <class... Args>
   Failure refuseUsage(Location where, const char *id, fmt::format_string<Args...> text,
                       Args &&...args) {
@@ -222,6 +237,8 @@ private:
                     bool writable);
   std::optional<Bits> evaluateInitial(const syntax::Expr &initial, const syntax::Identifier &name,
                                       ElementType type);
+  Object makeTemp(const syntax::Identifier &name, const syntax::TypeSpec &type,
+                  const syntax::Expr *fill);
   void executeTemp(const syntax::TempStmt &temp);
 
   // Statements.cpp
@@ -263,6 +280,9 @@ private:
   void executeFor(const syntax::ForStmt &loop, const Hints &hints);
   void executeUnrolled(const syntax::ForStmt &loop);
   void executeGrid(const syntax::GridStmt &grid, const Hints &hints);
+  /// The host counts the outermost `parallel`. So a first range that reads a tensor stands within
+  /// one more, which has one value and no {variable}.
+  void executeOnDevice(const syntax::GridStmt &grid, ir::Op &op);
   void executeParallel(const syntax::GridStmt &grid, size_t level);
   std::optional<LoopRange> evaluateRange(const syntax::Expr &expr);
   std::optional<Iterations> countIterations(const LoopRange &range);
@@ -283,6 +303,8 @@ private:
   size_t depth_ = 0;
   llvm::DenseSet<const syntax::FunctionDecl *> inlined_; ///< Those being inlined now.
   llvm::DenseSet<const syntax::BindStmt *> evaluating_;  ///< The same for file constants.
+  /// The choice that each `tune` line of a called kernel took, in the first of its calls.
+  llvm::DenseMap<const syntax::TuneStmt *, size_t> calleeChoices_;
   ir::Value *smCount_ = nullptr, *rank_ = nullptr;
   FileConstants fileConstants_; ///< Those that the session lacks.
   std::map<const syntax::FunctionDecl *, TypeNames> typeNames_;

@@ -24,7 +24,8 @@ public:
                               [&](const Object &x, const Object &y) {
                                 return pair({x, a.location}, {y, b.location});
                               });
-    if (const auto *x = a.as<Span>(), *y = b.as<Span>(); x && y && x->size == y->size)
+    if (const auto *x = a.as<Span>(), *y = b.as<Span>();
+        x && y && x->size == y->size && x->step == y->step)
       return pair({x->start, a.location}, {y->start, b.location});
     if ((!a.value() && !a.isNumber()) || (!b.value() && !b.isNumber()))
       return emitter_
@@ -64,7 +65,8 @@ public:
       return Object::tupleOf(std::move(elements));
     }
     ir::Value *value = merged_[rebuilt_++];
-    return model.is<Span>() ? Object(Span{value, model.as<Span>()->size}) : Object(value);
+    const auto *span = model.as<Span>();
+    return span ? Object(Span{value, span->size, false, span->step}) : Object(value);
   }
 
 private:

@@ -327,8 +327,30 @@ void Checker::executeGrid(const GridStmt &grid, const Hints &hints) {
   emitter_.countOperation(op->location);
   const Emitter::Into into(emitter_, op->body());
   const llvm::SaveAndRestore<Flow *> outsideLoops(frame_->flow, nullptr);
-  executeParallel(grid, 0);
+  const auto isTensor = [&](std::string_view name) {
+    const Local *local = frame_->find(name);
+    return local && local->object.tensor();
+  };
+  if (indexesAny(*grid.iterations.front().range, isTensor))
+    executeOnDevice(grid, *op);
+  else
+    executeParallel(grid, 0);
   emitter_.at(op->location).yield();
+  checkRangeReads(emitter_, *op);
+}
+
+void Checker::executeOnDevice(const GridStmt &grid, ir::Op &op) {
+  for (ir::Hint &hint : op.hints)
+    if (hint.kind == ir::HintKind::Cluster || hint.kind == ir::HintKind::Descending)
+      hint.values.insert(hint.values.begin(), hint.kind == ir::HintKind::Cluster ? 1 : 0);
+  ir::Builder &builder = emitter_.at(op.location);
+  ir::Op *once = builder.create(ir::OpKind::Parallel, builder.i32(1));
+  once->body().addArgument(ir::Type::scalar(I32));
+  const llvm::SaveAndRestore stage(emitter_.stage, Stage::Range);
+  within(once->body(), false, [&] {
+    executeParallel(grid, 0);
+    emitter_.at(op.location).yield();
+  });
 }
 
 void Checker::executeParallel(const GridStmt &grid, size_t level) {

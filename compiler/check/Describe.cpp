@@ -92,7 +92,9 @@ std::string describe(const Object &object) {
     return fmt::format("a {} of type {}", object.isTile() ? "tile" : "run-time scalar",
                        spellType(object.element(), object.shape()));
   if (object.tensor()) return "a tensor of type " + spellType(*object.tensor());
-  if (const auto *span = object.as<Span>()) return fmt::format("a span of {}", span->size);
+  if (const auto *span = object.as<Span>())
+    return fmt::format("a span of {}{}", span->size,
+                       span->step > 1 ? fmt::format(" in steps of {}", span->step) : "");
   if (const Tuple *tuple = object.tuple())
     return tuple->constant ? "the tuple " + shorten(spell(object))
                            : fmt::format("a tuple of {}", tuple->elements.size());

@@ -61,7 +61,7 @@ Object transposeTile(Emitter &emitter, const Operand &tile, Location where) {
 }
 
 std::vector<std::string_view> membersOf(const Object &object) {
-  if (object.is<Span>()) return {"start", "end", "size", "index", "rows", "cols"};
+  if (object.is<Span>()) return {"start", "end", "size", "step", "index", "rows", "cols"};
   if (object.isTile() || object.tensor()) return {"dtype", "shape", "T"};
   if (object.isScalar() || object.isNumber()) return {"dtype"};
   return {};

@@ -55,7 +55,8 @@ public:
   const size_t regionDepth; ///< At its start.
   /// Null for a kernel, and for a file's constant.
   const syntax::FunctionDecl *function = nullptr;
-  const Frame *outer = nullptr; ///< That of the call.
+  const syntax::KernelDecl *kernel = nullptr; ///< Null for anything but a kernel's own frame.
+  const Frame *outer = nullptr;               ///< That of the call.
   /// That of the innermost loop's body. Null outside a loop, and directly in a grid.
   Flow *flow = nullptr;
   /// Set by `return`.

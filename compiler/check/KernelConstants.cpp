@@ -175,14 +175,19 @@ std::optional<std::vector<Choice>> Checker::evaluateChoices(const TuneStmt &tune
   return choices;
 }
 
+std::string Checker::tunedName(const Identifier &name) const {
+  return frame_->outer ? tunedNameOfCallee(*frame_->kernel, name.text) : std::string(name.text);
+}
+
 bool Checker::applyPins(const TuneStmt &tune, std::vector<Choice> &choices) {
   const std::string all = spellChoices(choices);
   std::string flags;
   for (auto [position, name] : llvm::enumerate(tune.names)) {
-    const std::optional<Object> pin = definedValue(name);
+    const std::string full = tunedName(name);
+    const std::optional<Object> pin = definedValue({full, name.range});
     if (!pin) continue;
     if (!pin->valid()) return false;
-    appendDefine(flags, name.text, spell(*pin));
+    appendDefine(flags, full, spell(*pin));
     std::erase_if(choices, [&, at = position](const Choice &choice) {
       return !sameConstant(choice[at], *pin);
     });
@@ -201,7 +206,10 @@ void Checker::executeTune(const TuneStmt &tune) {
     declareInvalid(tune);
     return;
   }
-  const Choice &choice = (*choices)[choices_.take(choices->size())];
+  const bool isNew = !calleeChoices_.contains(&tune);
+  const size_t taken = isNew ? choices_.take(choices->size()) : calleeChoices_[&tune];
+  if (frame_->outer) calleeChoices_[&tune] = taken;
+  const Choice &choice = (*choices)[std::min(taken, choices->size() - 1)];
   if (choices_.combinations() > kMaxTuneChoices) {
     emitter_
         .error(locate(tune.first.range), "too-many-choices",
@@ -213,9 +221,10 @@ void Checker::executeTune(const TuneStmt &tune) {
   }
   for (auto [name, value] : llvm::zip(tune.names, choice)) {
     declare(Local::Kind::Constant, name, value);
-    attempt_.kernel->constants.emplace_back(name.text, spell(value));
-    attempt_.choice +=
-        fmt::format("{}{} = {}", attempt_.choice.empty() ? "" : ", ", name.text, spell(value));
+    if (!isNew) continue;
+    attempt_.kernel->constants.emplace_back(tunedName(name), spell(value));
+    attempt_.choice += fmt::format("{}{} = {}", attempt_.choice.empty() ? "" : ", ",
+                                   tunedName(name), spell(value));
   }
 }
 

@@ -268,13 +268,17 @@ std::optional<Bits> Checker::evaluateInitial(const Expr &initial, const Identifi
   return encode(emitter_, value, type);
 }
 
+Object Checker::makeTemp(const Identifier &name, const TypeSpec &type, const Expr *fill) {
+  const Object tensor = makeTensor(ir::OpKind::Temp, name, type, true);
+  if (tensor.valid() && type.across) tensor.tensor()->root->def()->set(ir::Attr::Across, 1);
+  if (tensor.valid() && fill)
+    if (const std::optional<Bits> bits = evaluateInitial(*fill, name, tensor.element()))
+      tensor.tensor()->root->def()->set(ir::Attr::Bits, static_cast<int64_t>(*bits));
+  return tensor;
+}
+
 void Checker::executeTemp(const TempStmt &temp) {
-  const Object tensor = makeTensor(ir::OpKind::Temp, temp.name, temp.type, true);
-  if (tensor.valid() && temp.type.across) tensor.tensor()->root->def()->set(ir::Attr::Across, 1);
-  if (tensor.valid() && temp.fill)
-    if (const std::optional<Bits> fill = evaluateInitial(*temp.fill, temp.name, tensor.element()))
-      tensor.tensor()->root->def()->set(ir::Attr::Bits, static_cast<int64_t>(*fill));
-  declare(Local::Kind::Tensor, temp.name, tensor);
+  declare(Local::Kind::Tensor, temp.name, makeTemp(temp.name, temp.type, temp.fill));
 }
 
 } // namespace tkc::check

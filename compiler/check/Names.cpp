@@ -122,7 +122,7 @@ Failure Checker::refuseUnknownName(const syntax::Identifier &name, std::string_v
   for (const syntax::KernelDecl &kernel : frame_->module.file->kernels)
     if (kernel.name.text == name.text && adviceForName(name.text).empty())
       return failure
-          .note(locate(kernel.name.range), "this is a kernel, which only the host can call")
+          .note(locate(kernel.name.range), "this is a kernel, which only a kernel's body can call")
           .help("move what they share into a `fn`");
   for (const Module *import : frame_->module.imports) {
     if (!import->header) continue;

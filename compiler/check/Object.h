@@ -42,6 +42,7 @@ struct Span {
   ir::Value *start = nullptr; ///< i32, or i64 if it came from wider integers.
   int64_t size = 0;
   bool constantStart = false; ///< As in a `const for`: `.start` is a constant, not a scalar.
+  int64_t step = 1;
 };
 
 class Object {

@@ -22,18 +22,14 @@ Object withStart(Emitter &emitter, const Operation &operation, const Operand &sp
   if (known && amount.isNumber()) {
     const Operand start(fold(emitter, operation, Integer(*known), amount), operation.location);
     ir::Value *value = start.valid() ? asIndex(emitter, start, indexType(start)) : nullptr;
-    return value ? Object(Span{value, size, old.constantStart}) : Object();
+    return value ? Object(Span{value, size, old.constantStart, old.step}) : Object();
   }
   const ElementType type = indexType(amount) == I64 ? I64 : old.start->type.element;
   ir::Value *by = asIndex(emitter, amount, type);
   if (!by) return {};
   ir::Builder &builder = emitter.at(operation.location);
-  return Span{builder.elementwise(operation.kind, {builder.cast(old.start, type), by}), size};
-}
-
-ir::Value *indices(ir::Builder &builder, const Span &span, const Shape &shape, int axis) {
-  ir::Value *start = builder.broadcast(narrowStart(builder, span), shape);
-  return wrapping(builder, Add, start, builder.iota(shape, axis));
+  return Span{builder.elementwise(operation.kind, {builder.cast(old.start, type), by}), size, false,
+              old.step};
 }
 
 } // namespace
@@ -44,11 +40,35 @@ ir::Value *asIndex(Emitter &emitter, const Operand &integer, ElementType type) {
   return exact.saturate(exact.of(integer), type);
 }
 
-Object makeSpan(Emitter &emitter, const Operand &start, const Operand &size) {
+Object makeSpan(Emitter &emitter, const Operand &start, const Operand &size, const Operand &step) {
   const bool starts = checkIntegerScalar(emitter, start, "the start of a span");
   const std::optional<int64_t> count = tileExtent(emitter, size, "the size of a span");
   ir::Value *value = starts ? asIndex(emitter, start, indexType(start)) : nullptr;
-  return value && count ? Object(Span{value, *count}) : Object();
+  const std::optional<int64_t> stride = checkStep(emitter, step, "the step of a span");
+  if (!value || !count || !stride || !checkReach(emitter, *count, *stride, step.location))
+    return {};
+  return Span{value, *count, false, *stride};
+}
+
+std::optional<int64_t> checkStep(Emitter &emitter, const Operand &step, std::string_view role) {
+  const std::optional<int64_t> value = step.is<None>() ? 1 : constantInteger(emitter, step, role);
+  if (!value || *value >= 1) return value;
+  return emitter.error(step.location, "bad-slice", "{} must be at least 1, not {}", role, *value);
+}
+
+bool checkReach(Emitter &emitter, int64_t size, int64_t step, Location where) {
+  constexpr int64_t kFarthest = 1 << 30;
+  if (step <= kFarthest / size) return true;
+  return emitter.error(where, "bad-span", "{} indices that are {} apart cover more than 2^30", size,
+                       step);
+}
+
+ir::Value *spanIndices(ir::Builder &builder, const Span &span, const Shape &shape, int axis) {
+  ir::Value *start = builder.broadcast(narrowStart(builder, span), shape);
+  ir::Value *offsets = builder.iota(shape, axis);
+  if (span.step > 1)
+    offsets = wrapping(builder, Mul, offsets, builder.broadcast(builder.i32(span.step), shape));
+  return wrapping(builder, Add, start, offsets);
 }
 
 bool movesSpan(const Operation &operation, const Operand &a, const Operand &b) {
@@ -67,6 +87,11 @@ Object moveSpan(Emitter &emitter, const Operation &operation, const Operand &a, 
         .help("to compute with its indices, use `{0}.index`, `{0}.rows`, `{0}.cols` or `{0}.start`",
               asBase(span.location));
   if (shifts) return withStart(emitter, operation, span, amount, size);
+  if (span.as<Span>()->step > 1)
+    return emitter
+        .error(operation.location, "bad-span", "`{}` has a step, so it cannot be scaled",
+               brief(span))
+        .help("make another with `span(start, SIZE, step)`");
 
   const std::optional<int64_t> factor = tileExtent(emitter, amount, "the scale of a span");
   if (!factor) return {};
@@ -86,11 +111,13 @@ std::optional<Object> spanMember(Emitter &emitter, const Span &span, std::string
                                  Location where) {
   if (member == "start") return startOf(span);
   if (member == "size") return Integer(span.size);
+  if (member == "step") return Integer(span.step);
   if (member == "end")
-    return binary(emitter, {Add, "+", where}, {startOf(span), where}, {Integer(span.size), where});
-  if (member == "index") return indices(emitter.at(where), span, {span.size}, 0);
-  if (member == "rows") return indices(emitter.at(where), span, {span.size, 1}, 0);
-  if (member == "cols") return indices(emitter.at(where), span, {1, span.size}, 1);
+    return binary(emitter, {Add, "+", where}, {startOf(span), where},
+                  {Integer(span.size * span.step), where});
+  if (member == "index") return spanIndices(emitter.at(where), span, {span.size}, 0);
+  if (member == "rows") return spanIndices(emitter.at(where), span, {span.size, 1}, 0);
+  if (member == "cols") return spanIndices(emitter.at(where), span, {1, span.size}, 1);
   return std::nullopt;
 }
 

@@ -9,7 +9,13 @@ namespace tkc::check {
 ir::Value *asIndex(Emitter &emitter, const Operand &integer, ElementType type);
 
 /// `span(start, size)`.
-Object makeSpan(Emitter &emitter, const Operand &start, const Operand &size);
+Object makeSpan(Emitter &emitter, const Operand &start, const Operand &size, const Operand &step);
+/// The step of a span, or of a tensor's slice: a constant from 1, or None for 1.
+std::optional<int64_t> checkStep(Emitter &emitter, const Operand &step, std::string_view role);
+/// Whether `size` indices that are `step` apart are near enough for i32 arithmetic.
+bool checkReach(Emitter &emitter, int64_t size, int64_t step, Location where);
+/// An i32 tile of `shape`, with the span's indices along `axis`.
+ir::Value *spanIndices(ir::Builder &builder, const Span &span, const Shape &shape, int axis);
 
 /// Whether this is one of `s + i`, `i + s`, `s - i`, `s * C`, `C * s` and `s // C`.
 bool movesSpan(const Operation &operation, const Operand &a, const Operand &b);

@@ -30,7 +30,7 @@ public:
       if (index.isSlice) {
         valid &= addSlice(index, *axis);
       } else if (const auto *span = index.item.as<Span>()) {
-        walk(*axis, narrowStart(emitter_.at(index.item.location), *span), span->size);
+        walk(*axis, narrowStart(emitter_.at(index.item.location), *span), span->size, span->step);
       } else if (index.item.isIntegerScalar()) {
         indexOf(*axis).index = scalarIndex(emitter_, index.item, axis->extent);
         valid &= indexOf(*axis).index != nullptr;
@@ -46,7 +46,8 @@ public:
 private:
   ir::AxisIndex &indexOf(const Tensor::Axis &axis) { return place_.access.axes[axis.rootAxis]; }
 
-  void walk(const Tensor::Axis &axis, ir::Value *start, int64_t size) {
+  void walk(const Tensor::Axis &axis, ir::Value *start, int64_t size, int64_t step) {
+    if (step > 1 && size > 1) stepped_.emplace_back(&indexOf(axis), Span{start, size, false, step});
     indexOf(axis).index = start;
     indexOf(axis).dim = static_cast<int>(place_.shape.size());
     place_.shape.push_back(size);
@@ -78,7 +79,8 @@ private:
                   "window with `view`",
                   slice.low.is<None>() ? "0" : brief(slice.low), sizeOf(slice));
     }
-    if (!checkNoStep(emitter_, slice)) return false;
+    const std::optional<int64_t> step = checkStep(emitter_, slice.step, "the step of a slice");
+    if (!step) return false;
     if (slice.high.is<None>() && axis.extent.value()) return refuseWholeAxis(where, axis);
     const Object low = slice.lowOrZero();
     const Object &high = slice.high.is<None>() ? axis.extent : slice.high;
@@ -87,12 +89,14 @@ private:
       return emitter_.error(where, "bad-slice",
                             "the slice {}:{} is empty, and a tile has at least one element",
                             spell(low), spell(high));
-    if (!tileExtent(emitter_, {size, where}, "the size of a slice")) return false;
+    const std::optional<int64_t> count =
+        tileExtent(emitter_, {(size - 1) / *step + 1, where}, "the size of a slice");
+    if (!count || !checkReach(emitter_, *count, *step, where)) return false;
     // Every start beyond an i32 is equally outside.
     walk(axis,
          emitter_.at(where).i32(
              static_cast<int64_t>(std::min(low.integer(), rangeOf(ElementType::I32).second))),
-         static_cast<int64_t>(size));
+         *count, *step);
     return true;
   }
 
@@ -113,39 +117,18 @@ private:
   }
 
   bool addGather(const Operand &tile, size_t position, const Tensor::Axis &axis) {
-    if (!tile.isIntegerTile()) {
-      const Failure failure = emitter_.error(
-          tile.location, "bad-index",
-          "an index is an integer, a span, a slice, an integer tile or None, but {}", whatIs(tile));
-      if (tile.tensor())
-        return failure.help("to gather, read a tile of it first: `{}[m]`", asBase(tile.location));
-      if (tile.element() == ElementType::Bool)
-        return failure.help(
-            "for a mask, write `load(t[...], mask = m)` or `store(t[...], value, mask = m)`");
-      return isFloat(tile.element())
-                 ? failure.help(
-                       "convert it with `i32(...)`; `//` divides integers, and `/` gives a float")
-                 : failure;
-    }
-    if (gathers_.empty()) {
+    if (!gathers_.add(emitter_, tile, position)) return false;
+    if (gathers_.all().size() == 1) {
       gatherDim_ = place_.shape.size();
       place_.shape.append(tile.shape().size(), 1);
-    } else if (position != lastGather_ + 1) {
-      return emitter_
-          .error(tile.location, "bad-index",
-                 "index tiles must stand side by side, but `{}` and `{}` do not",
-                 brief(gathers_.back()), brief(tile))
-          .help("make the indices between them tiles too, as with `s.rows` for a span `s`");
     }
-    lastGather_ = position;
-    gathers_.push_back(tile);
     indexOf(axis).index = tile.value();
     return true;
   }
 
   /// Gives every index tile the shape of the whole place.
   bool finishShape() {
-    const std::optional<Shape> gathered = commonShape(emitter_, gathers_, place_.location);
+    const std::optional<Shape> gathered = commonShape(emitter_, gathers_.all(), place_.location);
     if (!gathered) return false;
     llvm::copy(*gathered, place_.shape.begin() + gatherDim_);
     if (!emitter_.checkTileShape(place_.shape, place_.location)) return false;
@@ -156,14 +139,22 @@ private:
       llvm::copy(axis.index->type.shape, aligned.begin() + gatherDim_);
       axis.index = builder.broadcast(builder.reshape(axis.index, aligned), place_.shape);
     }
+    // A span with a step gathers too, but along a dim of its own.
+    for (auto [axis, span] : stepped_) {
+      Shape line(place_.shape.size(), 1);
+      line[axis->dim] = span.size;
+      axis->index = builder.broadcast(spanIndices(builder, span, line, axis->dim), place_.shape);
+      axis->dim = -1;
+    }
     return true;
   }
 
   Emitter &emitter_;
   const Tensor &tensor_;
   Place place_;
-  llvm::SmallVector<Operand, 0> gathers_;
-  size_t gatherDim_ = 0, lastGather_ = 0;
+  IndexTiles gathers_;
+  size_t gatherDim_ = 0;
+  llvm::SmallVector<std::pair<ir::AxisIndex *, Span>, 0> stepped_;
 };
 
 std::string targetName(const Place &place) { return fmt::format("`{}`", brief(place.tensor)); }
@@ -176,8 +167,7 @@ std::optional<Place> findPlace(Emitter &emitter, const Operand &tensor, Indices 
     return emitter
         .error(where, "tensor-on-host",
                "the elements of `{}` are on the GPU, and this runs on the host", brief(tensor))
-        .help("use it in the body of a `grid`, or in a range after the first: `grid _ in range(1), "
-              "i in range(t[0])`");
+        .help("read it in the body of a `grid`, or right in a range: `grid i in range(t[0])`");
   if (!completeIndices(emitter, tensor, tensor.tensor()->axes.size(), indices, where))
     return std::nullopt;
   return PlaceFinder(emitter, tensor, where).find(indices);
@@ -201,14 +191,6 @@ bool applyFill(Emitter &emitter, Place &place, const Operand &fill) {
 }
 
 Object load(Emitter &emitter, const Place &place) {
-  const Tensor &tensor = *place.tensor.tensor();
-  if (emitter.stage == Stage::Range && tensor.writable)
-    return emitter
-        .error(place.location, "bad-grid-range",
-               "a grid's ranges may read only read-only tensors, and `{}` can be written",
-               tensor.root->name)
-        .note(tensor.declared, "it is declared here")
-        .help("range over an upper bound, and test the value in the grid's body");
   ir::Op *op =
       emitter.at(place.location)
           .access(ir::OpKind::Load, place.access, ir::Type::tile(place.element(), place.shape));
@@ -228,6 +210,28 @@ bool checkMayWrite(Emitter &emitter, const Place &place) {
     return emitter.error(place.location, "bad-grid-range",
                          "a grid's ranges cannot write to a tensor");
   return true;
+}
+
+void checkRangeReads(Emitter &emitter, const ir::Op &grid) {
+  const auto checkRead = [&](const ir::Op &read) {
+    if (!read.is(ir::OpKind::Load)) return;
+    const auto uses = read.operand(0)->uses();
+    const auto *write = llvm::find_if(
+        uses, [&](ir::Use use) { return use.op->has(ir::kWrites) && grid.contains(use.op); });
+    if (write != uses.end())
+      emitter
+          .error(read.location, "bad-grid-range",
+                 "a grid's ranges cannot read `{}`, since the same grid writes it",
+                 read.operand(0)->name)
+          .note(write->op->location, "it is written here")
+          .help("write it in an earlier grid, or range over an upper bound and test the value in "
+                "the body");
+  };
+  const std::vector<ir::Op *> levels = ir::collect(grid.body(), ir::OpKind::Parallel);
+  if (levels.size() > 1)
+    ir::walk(grid.body(), [&](const ir::Op &op) {
+      if (op.enclosing(ir::OpKind::Parallel) != levels.back()) checkRead(op);
+    });
 }
 
 ir::Op *write(Emitter &emitter, ir::OpKind kind, Place place, const Operand &value) {

@@ -26,6 +26,8 @@ bool applyFill(Emitter &emitter, Place &place, const Operand &fill);
 Object load(Emitter &emitter, const Place &place);
 /// Whether the place may be written, here.
 bool checkMayWrite(Emitter &emitter, const Place &place);
+/// Refuses each read in the ranges of `grid` of a tensor that its body writes.
+void checkRangeReads(Emitter &emitter, const ir::Op &grid);
 /// A store or an atomic, with no result yet. Null after an error.
 ir::Op *write(Emitter &emitter, ir::OpKind kind, Place place, const Operand &value);
 

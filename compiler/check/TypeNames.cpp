@@ -1,6 +1,7 @@
 #include "check/TypeNames.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/SmallPtrSet.h"
 #include "llvm/ADT/StringSet.h"
 
 namespace tkc::check {
@@ -38,6 +39,18 @@ llvm::SmallVector<const Expr *, 4> childrenOf(const Expr &expr) {
     return children;
   }
   default: return {};
+  }
+}
+
+/// Visits `expr` and its parts in source order, but not the parts of one for which `visit` is
+/// false.
+void forEachPart(const Expr &expr, llvm::function_ref<bool(const Expr &)> visit) {
+  llvm::SmallVector<const Expr *, 8> pending = {&expr};
+  while (!pending.empty()) {
+    const Expr *next = pending.pop_back_val();
+    if (!next || !visit(*next)) continue;
+    const auto children = childrenOf(*next);
+    pending.append(children.rbegin(), children.rend());
   }
 }
 
@@ -96,6 +109,46 @@ void forEachOnHost(const Block &block, llvm::function_ref<void(const Stmt &)> vi
   }
 }
 
+/// The names of a kernel's `tune` lines, and of those of the kernels that it may call.
+class TunedNames {
+public:
+  TunedNames(const Module &module, const KernelDecl &kernel) : top_(kernel) {
+    addKernel({&module, &kernel});
+  }
+
+  std::vector<std::string> names;
+
+private:
+  void addKernel(FoundKernel kernel) {
+    if (!visited_.insert(kernel.declaration).second) return;
+    forEachOnHost(kernel.declaration->body, [&](const Stmt &statement) {
+      if (const auto *tune = statement.as<TuneStmt>())
+        for (const Identifier &name : tune->names) {
+          std::string full = kernel.declaration == &top_
+                                 ? std::string(name.text)
+                                 : tunedNameOfCallee(*kernel.declaration, name.text);
+          if (seen_.insert(full).second) names.push_back(std::move(full));
+        }
+      if (const auto *bind = statement.as<BindStmt>()) addCallees(*kernel.module, *bind->value);
+      if (const auto *call = statement.as<ExprStmt>()) addCallees(*kernel.module, *call->value);
+    });
+  }
+
+  void addCallees(const Module &module, const Expr &expr) {
+    forEachPart(expr, [&](const Expr &part) {
+      const auto *call = part.as<CallExpr>();
+      const auto *callee = call ? call->callee->as<NameExpr>() : nullptr;
+      if (callee && !module.find(callee->name.text))
+        for (const FoundKernel found : findKernels(module, callee->name.text)) addKernel(found);
+      return true;
+    });
+  }
+
+  const KernelDecl &top_;
+  llvm::SmallPtrSet<const KernelDecl *, 4> visited_;
+  llvm::StringSet<> seen_;
+};
+
 } // namespace
 
 void TypeNames::sortUses(llvm::function_ref<size_t(const Use &)> priority) {
@@ -105,14 +158,36 @@ void TypeNames::sortUses(llvm::function_ref<size_t(const Use &)> priority) {
 }
 
 void forEachName(const Expr &expr, llvm::function_ref<void(const Identifier &)> visit) {
-  llvm::SmallVector<const Expr *, 8> pending = {&expr};
-  while (!pending.empty()) {
-    const Expr *next = pending.pop_back_val();
-    if (!next) continue;
-    if (const auto *name = next->as<NameExpr>()) visit(name->name);
-    const auto children = childrenOf(*next);
-    pending.append(children.rbegin(), children.rend());
-  }
+  forEachPart(expr, [&](const Expr &part) {
+    if (const auto *name = part.as<NameExpr>()) visit(name->name);
+    return true;
+  });
+}
+
+bool indexesAny(const Expr &expr, NameTest wanted) {
+  bool found = false;
+  forEachPart(expr, [&](const Expr &part) {
+    const auto *indexed = part.as<IndexExpr>();
+    const auto *base = indexed ? indexed->base->as<NameExpr>() : nullptr;
+    found |= base && wanted(base->name.text);
+    return !part.as<ViewExpr>();
+  });
+  return found;
+}
+
+llvm::SmallVector<FoundKernel, 1> findKernels(const Module &module, std::string_view name) {
+  llvm::SmallVector<FoundKernel, 1> found;
+  const auto search = [&](const Module *in) {
+    for (const KernelDecl &kernel : in->file->kernels)
+      if (kernel.name.text == name) found.push_back({in, &kernel});
+  };
+  search(&module);
+  if (found.empty()) llvm::for_each(module.imports, search);
+  return found;
+}
+
+std::string tunedNameOfCallee(const KernelDecl &kernel, std::string_view name) {
+  return std::string(kernel.name.text) + "_" + std::string(name);
 }
 
 TypeNames findTypeNames(const Module &module, llvm::ArrayRef<Parameter> parameters,
@@ -189,12 +264,7 @@ Signature describeKernel(const Module &module, const KernelDecl &kernel) {
   for (const TypeNames::Use &use : findTypeNames(module, parameters, namesKnownTo(kernel)).uses)
     if (use.axis != TypeNames::Use::kElement && seen.insert(use.name.text).second)
       signature.extents.emplace_back(use.name.text);
-  seen.clear();
-  forEachOnHost(kernel.body, [&](const Stmt &statement) {
-    if (const auto *tune = statement.as<TuneStmt>())
-      for (const Identifier &name : tune->names)
-        if (seen.insert(name.text).second) signature.tuned.emplace_back(name.text);
-  });
+  signature.tuned = TunedNames(module, kernel).names;
   return signature;
 }
 

@@ -39,6 +39,18 @@ TypeNames findConstantUses(const Module &module, const syntax::KernelDecl &kerne
 void forEachName(const syntax::Expr &expr,
                  llvm::function_ref<void(const syntax::Identifier &)> visit);
 
+/// Whether `expr` indexes one of the `wanted` names, other than to make a view.
+bool indexesAny(const syntax::Expr &expr, llvm::function_ref<bool(std::string_view)> wanted);
+
+/// The kernels called `name` in `module`, or else in what it imports.
+struct FoundKernel {
+  const Module *module;
+  const syntax::KernelDecl *declaration;
+};
+llvm::SmallVector<FoundKernel, 1> findKernels(const Module &module, std::string_view name);
+/// What its callers call a name of a kernel's `tune`.
+std::string tunedNameOfCallee(const syntax::KernelDecl &kernel, std::string_view name);
+
 /// A kernel's parameters, then its results.
 std::vector<syntax::Parameter> parametersAndResults(const syntax::KernelDecl &kernel);
 /// What is no new extent in its signature: its constants and, with an `across` tensor, `ranks`.

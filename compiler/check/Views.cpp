@@ -34,7 +34,6 @@ Object cutBySlice(Emitter &emitter, Tensor &view, const Tensor::Axis &axis, cons
     if (!bound->is<None>() && (!checkIntegerScalar(emitter, *bound, "a bound of a view") ||
                                !checkNotNegative(emitter, *bound, axis.extent)))
       return {};
-  if (!checkNoStep(emitter, slice)) return {};
   const Object low = slice.lowOrZero();
   const Object high = slice.high.is<None>() ? axis.extent : slice.high;
   if (sameExtent(low, Integer(0)) && sameExtent(high, axis.extent)) return axis.extent;
@@ -60,6 +59,10 @@ void cutBySpan(ir::Builder &builder, Tensor &view, const Tensor::Axis &axis, con
 Object makeView(Emitter &emitter, const Operand &tensor, Indices indices, Location where) {
   const Tensor &parent = *tensor.tensor();
   for (const Index &index : indices) {
+    if (index.item.is<Span>() ? index.item.as<Span>()->step > 1
+                              : !index.step.is<None>() && !sameConstant(index.step, Integer(1)))
+      return emitter.error(index.item.location, "bad-view", "a view takes no step")
+          .help("use the step when you read or write the view");
     if (index.isSlice || index.item.is<Span>() || index.item.isIntegerScalar()) continue;
     const Failure failure =
         emitter.error(index.item.location, "bad-view",
@@ -104,13 +107,6 @@ ir::Value *scalarIndex(Emitter &emitter, const Operand &index, const Object &ext
   if (index.value()) return index.value();
   if (!checkNotNegative(emitter, index, extent)) return nullptr;
   return cast(emitter, index, fits(index.integer(), I32) ? I32 : U64);
-}
-
-bool checkNoStep(Emitter &emitter, const Index &slice) {
-  if (slice.step.is<None>() || sameConstant(slice.step, Integer(1))) return true;
-  return emitter.error(slice.step.location, "bad-slice", "a slice of a tensor has no step")
-      .help(
-          "read a tile and slice that, as in `t[0:64][0::2]`, or gather with `t[2 * arange(32)]`");
 }
 
 } // namespace tkc::check

@@ -12,7 +12,5 @@ Object transposeView(Emitter &emitter, const Operand &tensor, Location where);
 
 /// An integer index as a scalar of a type that holds it; null for a negative constant.
 ir::Value *scalarIndex(Emitter &emitter, const Operand &index, const Object &extent);
-/// False, with an error, if the slice has a step other than 1.
-bool checkNoStep(Emitter &emitter, const Index &slice);
 
 } // namespace tkc::check

@@ -1,6 +1,7 @@
 // Prints the work that stays within a warp's registers.
 #include "codegen/Printer.h"
 #include "layout/Algebra.h"
+#include "layout/SortNetwork.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -171,6 +172,32 @@ void printInsert(Printer &p, const Op &op) {
   p.bind(op.result(), {name});
 }
 
+void printBitonic(Printer &p, const Op &op) {
+  const Layout &layout = *op.result()->type.layout;
+  const int axis = static_cast<int>(op.integer(Attr::Axis));
+  const std::string keys = p.scratchCopy(op.operand(0), op, op.result());
+  const auto falls = [&](int64_t run) {
+    return run == 0 ? "false"
+                    : fmt::format("bool({} & {})", grouped(Printer::threadPart(layout, axis)), run);
+  };
+  int64_t inverted = 0; // The threads in which this run falls hold their keys inverted.
+  const auto invertFor = [&](int64_t run) {
+    if (run != inverted) p.line("tk::invert({}, {} != {});", keys, falls(inverted), falls(run));
+    inverted = run;
+  };
+  for (auto [step, run] : llvm::zip(op.integers(Attr::Steps), op.integers(Attr::Runs))) {
+    const StepPlace place = *placeOfStep(layout, axis, step);
+    const std::optional<StepPlace> turn = placeOfStep(layout, axis, run);
+    const int64_t registerBit = turn && !turn->inLanes ? turn->bit : 0,
+                  threadRun = registerBit == 0 ? run : 0;
+    if (op.result()->type.element == ElementType::U32) invertFor(threadRun);
+    p.line("tk::order_{}<{}, {}>({}, {});", place.inLanes ? "lanes" : "registers", place.bit,
+           registerBit, keys, falls(threadRun - inverted));
+  }
+  invertFor(0);
+  p.bind(op.result(), {keys});
+}
+
 void printScan(Printer &p, const Op &op) {
   const ir::Type &type = op.result()->type;
   const Layout &layout = *type.layout;
@@ -268,6 +295,7 @@ bool printRegisterOp(Printer &p, const Op &op) {
   }
   case Reduce: printReduce(p, op); return true;
   case Insert: printInsert(p, op); return true;
+  case Bitonic: printBitonic(p, op); return true;
   case Scan: printScan(p, op); return true;
   default: return false;
   }

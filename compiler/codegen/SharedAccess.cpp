@@ -224,6 +224,13 @@ bool printSharedAccess(Printer &p, const Op &op) {
         fmt::format("{} * {}", p.code(op.operand(1)).at(Code::Product), op.integer(Attr::Bytes)));
     return true;
   case Subview: further(std::to_string(op.integer(Attr::Bytes))); return true;
+  case Lookup: {
+    const std::string type = spellType(op.result()->type.element);
+    p.line("auto {} = tk::tile<{}, {}>([&](int i) {{ return tk::look_up<{}>({}, {}, {}); }});",
+           p.declare(op.result(), "picked"), type, Printer::registersOf(op.result()), type,
+           p(op.operand(0)), op.operand(0)->type.elements(), p.element(op.operand(1)).text);
+    return true;
+  }
   case Read:
   case Write:
     if (op.is(Write) || !p.fusion.fused(op.result())) printMove(p, op);

@@ -30,6 +30,12 @@ void decide(Survey &survey, Site site, HintKind kind, std::string value, bool sh
                               shown});
 }
 
+/// A grid whose first range reads a tensor has a variable more than the program names.
+template <class Range> std::string forEachVariable(const GridContext &grid, const Range &values) {
+  return tuple(
+      llvm::ArrayRef(values).drop_front(grid.variables().front()->has(Attr::Variable) ? 0 : 1));
+}
+
 bool rotates(const GridContext &grid) { return passes::rotates(grid, grid.schedule); }
 
 void decideGrid(Survey &survey) {
@@ -49,7 +55,7 @@ void decideGrid(Survey &survey) {
   decideIf(!schedule.tensorMemory && schedule.multiplies() && grid.target->hasTma, HintKind::Loader,
            flag(schedule.hasLoader()));
   decideIf(grid.target->hasClusters && (schedule.hasLoader() || schedule.clusterVariable >= 0),
-           HintKind::Cluster, tuple(cluster));
+           HintKind::Cluster, forEachVariable(grid, cluster));
   decideIf(schedule.spread > 1, HintKind::Spread, std::to_string(schedule.spread));
   decideIf(true, HintKind::Persistent, flag(schedule.persistent));
   decideIf(schedule.persistent && schedule.hasLoader(), HintKind::Dynamic, flag(schedule.dynamic));
@@ -156,7 +162,7 @@ void noteBands(Survey &survey) {
           .actions.push_back({"note", "", "`group` is chosen at launch, from the extents"});
   }
   decide(survey, kGridSite, HintKind::Descending,
-         tuple(llvm::map_to_vector(schedule.descending, flag)));
+         forEachVariable(grid, llvm::map_to_vector(schedule.descending, flag)));
 }
 
 void noteFeatures(Survey &survey) {

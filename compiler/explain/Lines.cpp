@@ -8,6 +8,7 @@
 #include "explain/Survey.h"
 #include "ir/Mma.h"
 #include "layout/Algebra.h"
+#include "layout/SortNetwork.h"
 
 #include <map>
 
@@ -105,6 +106,12 @@ private:
     case Read:
     case Write: return noteMove(op);
     case Reduce: return noteReduction(op);
+    case Bitonic: return noteSortSteps(op);
+    case Lookup:
+      return add(op, {"gather", "ld.shared",
+                      fmt::format("picks each element of a {} from a copy in shared memory",
+                                  plain(op.result()->type)),
+                      op.result()->type.layout->registers()});
     case Scan:
       return add(op, {"scan", "",
                       fmt::format("along axis {} of a {}, in each thread and then by shuffles",
@@ -120,6 +127,19 @@ private:
       return;
     default: return;
     }
+  }
+
+  void noteSortSteps(const Op &op) {
+    const ir::Type &keys = op.result()->type;
+    const int axis = static_cast<int>(op.integer(Attr::Axis));
+    const llvm::ArrayRef<int64_t> steps = op.integers(Attr::Steps);
+    const int64_t shuffled = llvm::count_if(
+        steps, [&](int64_t step) { return placeOfStep(*keys.layout, axis, step)->inLanes; });
+    add(op,
+        {"sort", "",
+         fmt::format("on {}-bit keys in lines of {}: {} steps within threads, and {} by shuffles",
+                     bitWidth(keys.element), keys.shape[axis], std::ssize(steps) - shuffled,
+                     shuffled)});
   }
 
   static std::string homeOf(const Value *operand) {

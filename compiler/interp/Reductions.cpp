@@ -7,6 +7,9 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+#include <numeric>
+
 namespace tkc::interp {
 namespace {
 
@@ -178,6 +181,46 @@ void argmax(const ir::Op &op, const void *operand, void *result) {
       if (beats(start + i * lines.stride, start + best * lines.stride)) best = i;
     static_cast<int32_t *>(result)[line] = best;
   }
+}
+
+void sort(const ir::Op &op, const void *operand, void *result) {
+  const Lines lines(op);
+  const ElementType type = op.operand(0)->type.element;
+  const bool givesValues = op.is(OpKind::Sort);
+  const auto isBelow = [&](int64_t a, int64_t b) {
+    if (!isFloat(type)) return readInteger(operand, a, type) < readInteger(operand, b, type);
+    const double x = toDouble(readElement(operand, a, type), type),
+                 y = toDouble(readElement(operand, b, type), type);
+    if (std::isnan(x) || std::isnan(y)) return !std::isnan(x);
+    return x < y || (givesValues && x == y && std::signbit(x) && !std::signbit(y));
+  };
+  const bool reverse = op.integer(Attr::Reverse) != 0;
+  std::vector<int64_t> order(lines.length);
+  for (int64_t line = 0; line < lines.count; ++line) {
+    const auto at = [&](int64_t index) { return lines.start(line) + index * lines.stride; };
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
+      return reverse ? isBelow(at(b), at(a)) : isBelow(at(a), at(b));
+    });
+    for (int64_t i = 0; i < lines.length; ++i)
+      writeElement(result, at(i), op.result()->type.element,
+                   givesValues ? readElement(operand, at(order[i]), type) : order[i]);
+  }
+}
+
+void gather(const ir::Op &op, const void *operand, const void *indices, void *result) {
+  const Lines from(op);
+  Lines to = from;
+  to.length = op.result()->type.shape[op.integer(Attr::Axis)];
+  const ElementType type = op.result()->type.element;
+  for (int64_t line = 0; line < from.count; ++line)
+    for (int64_t i = 0; i < to.length; ++i) {
+      const int64_t position = to.start(line) + i * to.stride;
+      const int64_t index = static_cast<const int32_t *>(indices)[position];
+      const bool inside = index >= 0 && index < from.length;
+      writeElement(result, position, type,
+                   inside ? readElement(operand, from.start(line) + index * from.stride, type) : 0);
+    }
 }
 
 MaybeFault scan(const ir::Op &op, llvm::ArrayRef<const void *> operands,

@@ -17,6 +17,9 @@ void repack(const ir::Op &op, const void *operand, void *result);
 /// Floats are summed in doubles. Integers overflow only if their total does.
 MaybeFault reduce(const ir::Op &op, const void *operand, void *result);
 void argmax(const ir::Op &op, const void *operand, void *result);
+/// A sort or an argsort.
+void sort(const ir::Op &op, const void *operand, void *result);
+void gather(const ir::Op &op, const void *operand, const void *indices, void *result);
 /// `outerScalar` gives each value that the block uses and does not make.
 MaybeFault scan(const ir::Op &op, llvm::ArrayRef<const void *> operands,
                 llvm::ArrayRef<void *> results,

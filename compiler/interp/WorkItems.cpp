@@ -222,6 +222,11 @@ private:
     case OpKind::Insert: runInsert(step); break;
     case OpKind::Concat: concat(op, operandArrays(step), allocate(step)); break;
     case OpKind::Repack: repack(op, in(step).elements(), allocate(step)); break;
+    case OpKind::Gather:
+      gather(op, in(step, 0).elements(), in(step, 1).elements(), allocate(step));
+      break;
+    case OpKind::Sort:
+    case OpKind::Argsort: sort(op, in(step).elements(), allocate(step)); break;
     case OpKind::Argmax: argmax(op, in(step).elements(), allocate(step)); break;
     case OpKind::Scaled:
       scaled(op, in(step, 0).elements(), in(step, 1).elements(), allocate(step));

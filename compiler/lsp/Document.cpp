@@ -203,6 +203,11 @@ std::optional<Document::Hover> Document::hover(uint32_t offset) {
 
 std::optional<Document::Definition> Document::findImported(const syntax::NameUse &use) const {
   if (use.role == syntax::NameUse::Role::Label) return std::nullopt;
+  if (outline_.mayCallKernel(use))
+    for (const check::Module *module : visibleModules(*imports_->program))
+      for (const syntax::KernelDecl &kernel : module->file->kernels)
+        if (kernel.name.text == use.name.text && !module->find(use.name.text))
+          return Definition{module->file->locate(kernel.name.range), module->libraryPath};
   const check::Declaration *imported = findExported(*imports_->program, use.name.text);
   if (!imported) return std::nullopt;
   return Definition{imported->location(), imported->module->libraryPath};

@@ -148,6 +148,11 @@ private:
       issue(share * (held(op.operand(0)) + 4 * held(op.result())));
       chain_ += share * 2 * latency::kShuffle;
       return;
+    case Bitonic: // A key of 64 bits takes three times the instructions.
+      return issue(share * held(op.result()) *
+                   static_cast<double>(op.integers(Attr::Steps).size()) *
+                   (op.result()->type.element == ElementType::U64 ? 4.5 : 1.5));
+    case Lookup: return issue(share * 3 * held(op.result()));
     case Read:
     case Write: return moveShared(op, share);
     case Load:

@@ -28,6 +28,7 @@ Outline::Outline(const File &file) : file_(file) {
   for (const FunctionDecl &function : file.functions) {
     declareParameters(function.parameters, Kind::Parameter, function.range);
     declareWithin(function.body);
+    notOnHost_.push_back(function.range);
   }
   for (const KernelDecl &kernel : file.kernels) {
     declareParameters(kernel.constants, Kind::Constant, kernel.range);
@@ -83,9 +84,7 @@ void Outline::declareParameters(llvm::ArrayRef<Parameter> parameters, Kind kind,
          ++use) {
       const Range range = use->name.range;
       const Symbol *known = resolve(*use);
-      const bool called =
-          llvm::StringRef(file_.source->text()).substr(range.end).ltrim().starts_with("(");
-      if ((!known || known->kind == Kind::Function) && !called &&
+      if ((!known || known->kind == Kind::Function) && !isCalled(*use) &&
           use->role == NameUse::Role::Value && !parseElementType(use->name.text) &&
           !((parameter.type.blocked || parameter.type.across) && range.end == type.end))
         declare(Kind::Parameter, use->name, whole, {range.begin, owner.end});
@@ -115,6 +114,7 @@ void Outline::declareWithin(const Block &block) {
     } else if (const auto *grid = statement->as<GridStmt>()) {
       for (const Iteration &iteration : grid->iterations) declareLoop(iteration, grid->body);
       declareWithin(grid->body);
+      notOnHost_.push_back(grid->range);
     } else if (const auto *counted = statement->as<ForStmt>()) {
       declareLoop(counted->iteration, counted->body);
       declareWithin(counted->body);
@@ -132,6 +132,17 @@ const NameUse *Outline::useAt(uint32_t offset) const {
   return use != uses_.end() && use->name.range.begin <= offset ? &*use : nullptr;
 }
 
+bool Outline::isCalled(const NameUse &use) const {
+  return llvm::StringRef(file_.source->text()).substr(use.name.range.end).ltrim().starts_with("(");
+}
+
+bool Outline::mayCallKernel(const NameUse &use) const {
+  const uint32_t at = use.name.range.begin;
+  return use.role == NameUse::Role::Value && isCalled(use) &&
+         llvm::none_of(notOnHost_,
+                       [&](Range range) { return range.begin <= at && at < range.end; });
+}
+
 const Symbol *Outline::resolve(const NameUse &use) const {
   if (use.role == NameUse::Role::Label) return nullptr;
   const uint32_t at = use.name.range.begin;
@@ -142,6 +153,7 @@ const Symbol *Outline::resolve(const NameUse &use) const {
     // A method passes over what is not a function, which a variable seldom is.
     const bool callable = use.role != NameUse::Role::Method || symbol.kind != Kind::Variable;
     if (callable && symbol.scope.begin <= at && at < symbol.scope.end) found = &symbol;
+    if (!found && symbol.kind == Kind::Kernel && mayCallKernel(use)) found = &symbol;
   }
   return found;
 }

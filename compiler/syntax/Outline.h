@@ -40,8 +40,11 @@ public:
   const NameUse *useAt(uint32_t offset) const;
   /// Null for what this file does not declare.
   const Symbol *resolve(const NameUse &use) const;
+  /// Whether it is called in a kernel's body, outside any grid.
+  bool mayCallKernel(const NameUse &use) const;
 
 private:
+  bool isCalled(const NameUse &use) const;
   void findUses(const SourceFile &source);
   void declare(Symbol::Kind kind, Identifier name, Range declaration, Range scope);
   void declareParameters(llvm::ArrayRef<Parameter> parameters, Symbol::Kind kind, Range owner);
@@ -49,6 +52,7 @@ private:
 
   std::vector<Symbol> symbols_;
   std::vector<NameUse> uses_;
+  std::vector<Range> notOnHost_; ///< Functions and grids.
   const File &file_;
 };
 

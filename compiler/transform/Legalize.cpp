@@ -1,6 +1,7 @@
 // Rewrites what the hardware lacks in terms of what it has.
 //
 //   argmax, concat, scaled     reductions, inserts, multiplications
+//   sort, argsort, gather      sorts of unsigned keys; reductions, or reads of shared memory
 //   a product of rank 3        one of rank 2 for each batch
 //   a product of f32           a loop of multiply-adds over operands in shared memory
 //   acc + a @ b                mma(a, b, acc), with transposes folded in
@@ -8,10 +9,12 @@
 //   a scalar that is written,  a tile of one element, so that one thread does it and all agree
 //   or read where it is
 //
-// Needs: loads marked read-only. Ensures: no `matmul`, `argmax`, `concat` or `scaled` is left.
+// Needs: loads marked read-only. Ensures: no `matmul`, `argmax`, `argsort`, `gather`, `concat` or
+// `scaled` is left.
 #include "analysis/Effects.h"
 #include "support/BlockScales.h"
 #include "transform/BlockScales.h"
+#include "transform/Ordering.h"
 #include "transform/PromoteSums.h"
 #include "transform/Staging.h"
 #include "transform/Transforms.h"
@@ -291,9 +294,12 @@ void legalize(GridContext &grid) {
   const std::vector<Op *> products = ir::collect(grid.body(), Matmul);
   for (Op *op : llvm::reverse(products)) formProduct(grid, *op, packed.lookup(op));
 
+  expandSorts(grid);
   for (Op *op : ir::collect(grid.body())) {
     if (op->is(Argmax)) {
       expandArgmax(*op);
+    } else if (op->is(Gather)) {
+      expandGather(*op);
     } else if (op->is(Scaled)) {
       expandScaled(*op);
     } else if (op->is(Concat)) {

@@ -29,10 +29,13 @@ const LoweredOpInfo &loweredInfo(OpKind kind) {
 std::optional<Level> removedAt(OpKind kind) {
   switch (kind) {
   case OpKind::Argmax:
+  case OpKind::Argsort:
   case OpKind::Concat:
+  case OpKind::Gather:
   case OpKind::Matmul:
   case OpKind::Place:
-  case OpKind::Scaled: return Level::Placed;
+  case OpKind::Scaled:
+  case OpKind::Sort: return Level::Placed;
   case OpKind::Parallel:
   case OpKind::Task: return Level::Roles;
   default: return std::nullopt;

@@ -3,6 +3,7 @@
 #include "ir/Mma.h"
 #include "ir/verify/Checks.h"
 #include "ir/verify/Rules.h"
+#include "layout/SortNetwork.h"
 
 #include "llvm/ADT/STLExtras.h"
 
@@ -57,6 +58,7 @@ private:
       return need(out().isTile() && isHalfFloat(out().element) &&
                       llvm::all_equal({out(), in(0), in(1), in(2)}),
                   "takes and gives tiles of one 16-bit float type");
+    case Bitonic: return bitonic();
     case Convert: return need(in().isTile(), "takes a tile") && gives(in().element, in().shape);
     case Shuffle: return shuffle();
     case Piece:
@@ -73,6 +75,12 @@ private:
     case Slot: return address() && slotIndex();
     case Subview: return address() && staysInPart();
     case Read: return moves(out()) && reaches(0, false);
+    case Lookup:
+      return need(in().isShared() && !in().sharedLayout->swizzled() && !channelOf(op_.operand(0)),
+                  "reads a dense buffer that is no channel's") &&
+             need(out().isTile() && out().element == in().element &&
+                      in(1) == out().withElement(kI32),
+                  "takes i32 positions, and gives a tile of its buffer's type in their layout");
     case Write: return moves(in(1)) && reaches(0, true);
     case Accumulate: return accumulate();
     case Copy: return copy();
@@ -134,6 +142,22 @@ private:
     Shape shape = in().shape;
     shape[axis] = out().shape[axis];
     return natural(Attr::Offset) && gives(in().element, shape);
+  }
+
+  bool bitonic() {
+    const int64_t axis = op_.integer(Attr::Axis, -1);
+    const llvm::ArrayRef<int64_t> steps = op_.integers(Attr::Steps);
+    if (!need(in().layout && out().layout && in().element == out().element &&
+                  (in().element == ElementType::U32 || in().element == ElementType::U64) &&
+                  in().layout->registers() == out().layout->registers(),
+              "takes and gives unsigned keys, in the same registers") ||
+        !need(axis >= 0 && axis < out().rank() && steps.size() == op_.integers(Attr::Runs).size(),
+              "needs an {axis}, and one of {runs} for each of {steps}"))
+      return false;
+    const auto staysInWarp = [&](int64_t step) {
+      return placeOfStep(*out().layout, static_cast<int>(axis), step).has_value();
+    };
+    return need(llvm::all_of(steps, staysInWarp), "has a step that no register or lane takes");
   }
 
   // ---- Shared memory. ----

@@ -76,9 +76,12 @@ private:
              is("a part", in(1), in().element, in(1).shape) && sliceOf(in(), in(1));
     case OpKind::Concat: return concat();
     case OpKind::Repack: return repack();
+    case OpKind::Gather: return gather();
     case OpKind::Place: return gives(in().element, in().shape);
     case OpKind::Reduce: return reduce();
     case OpKind::Argmax: return collapses(kI32) && takes(isNumber(in().element));
+    case OpKind::Sort:
+    case OpKind::Argsort: return sort();
     case OpKind::Scan: return scan();
     case OpKind::Matmul: return matmul();
     case OpKind::Scaled: return scaled();
@@ -222,7 +225,24 @@ private:
                 "gives neither bool nor tf32");
   }
 
+  bool gather() {
+    if (!onTiles() || !hasAxis(in()) || !keepsRank()) return false;
+    Shape shape = in().shape;
+    shape[op_.integer(Attr::Axis)] = out().shape[op_.integer(Attr::Axis)];
+    return gives(in().element, shape) && is("the indices", in(1), kI32, shape);
+  }
+
   // ---- Reductions and products. ----
+
+  bool sort() {
+    if (!onTiles() || !hasAxis(in()) || !keepsRank()) return false;
+    Shape shape = in().shape;
+    const int64_t axis = op_.integer(Attr::Axis);
+    if (kernel_.lowering.level > Level::Tile)
+      shape[axis] = std::min(shape[axis], out().shape[axis]);
+    return takes(!isStorage(in().element)) &&
+           gives(op_.is(OpKind::Sort) ? in().element : kI32, shape);
+  }
 
   bool collapses(ElementType element) {
     if (!onTiles() || !hasAxis(in())) return false;

@@ -10,6 +10,7 @@
 #include "lower/Lowerings.h"
 #include "lower/place/Gathers.h"
 #include "lower/place/LayoutSolver.h"
+#include "lower/place/Sorts.h"
 #include "targets/Fragments.h"
 #include "transform/Staging.h"
 
@@ -98,7 +99,7 @@ private:
   }
 
   void satisfy(Op &op) {
-    if (op.has(ir::kElementwise)) {
+    if (op.has(ir::kElementwise) || op.is(Lookup)) {
       if (op.result()->type.isTile()) requireAll(op, *op.result()->type.layout);
       return;
     }
@@ -113,6 +114,7 @@ private:
     case Extract:
       return require(op, 0, replicated(op.operand(0)->type.shape, grid_.schedule.warps));
     case Reduce: return satisfyReduce(op);
+    case Sort: return satisfySort(op);
     case Scan: return satisfyScan(op);
     case Load:
     case Store:
@@ -155,21 +157,33 @@ private:
     produce(op.result(), *forward(op, *op.operand(0)->type.layout));
   }
 
-  void satisfyReduce(Op &op) {
+  /// `tile`, with `fill` in the padding along the axis of `op`.
+  static Value *fillPadding(Op &op, Value *tile, double fill) {
     const int axis = static_cast<int>(op.integer(Attr::Axis));
-    Value *tile = settle(op.operand(0));
     const Layout layout = *tile->type.layout;
     const int64_t extent = tile->type.shape[axis];
-    if (layout.covered(axis) != extent) {
-      Builder b(&op);
-      Value *index = b.iota(tile->type.shape, axis);
-      index->type = index->type.withLayout(layout);
-      Value *real = b.elementwise(Lt, {index, b.number(index->type, static_cast<double>(extent))});
-      tile =
-          b.elementwise(Select, {real, tile, b.number(tile->type, identityOf(ir::combineOf(op)))});
-    }
+    if (layout.covered(axis) == extent) return tile;
+    Builder b(&op);
+    Value *index = b.iota(tile->type.shape, axis);
+    index->type = index->type.withLayout(layout);
+    Value *real = b.elementwise(Lt, {index, b.number(index->type, static_cast<double>(extent))});
+    return b.elementwise(Select, {real, tile, b.number(tile->type, fill)});
+  }
+
+  void satisfyReduce(Op &op) {
+    Value *tile = fillPadding(op, settle(op.operand(0)), identityOf(ir::combineOf(op)));
     op.setOperand(0, tile);
-    produce(op.result(), reduced(layout, axis));
+    produce(op.result(), reduced(*tile->type.layout, static_cast<int>(op.integer(Attr::Axis))));
+  }
+
+  /// The sort itself becomes a conversion to the layout that its users expect.
+  void satisfySort(Op &op) {
+    const SortNetwork network = networkOf(grid_, op);
+    Value *keys = fillPadding(op, require(op.operand(0), network.unsorted), INFINITY);
+    op.setOperand(0, runNetwork(network, op, keys));
+    op.kind = Convert;
+    op.attrs.clear();
+    produced_.insert(&op);
   }
 
   void satisfyScan(Op &op) {

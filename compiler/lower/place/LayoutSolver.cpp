@@ -2,6 +2,7 @@
 
 #include "analysis/Affine.h"
 #include "layout/Algebra.h"
+#include "lower/place/Sorts.h"
 #include "targets/Fragments.h"
 
 #include <deque>
@@ -110,7 +111,7 @@ void TileClasses::visit(Op &op) {
     if (depth < kDeepestFree) freeDepth_[op.result()] = depth;
   }
 
-  if (op.has(ir::kElementwise)) {
+  if (op.has(ir::kElementwise) || op.is(Lookup)) {
     for (const Value *operand : op.operands()) join(op.result(), operand);
   } else if (op.is(Insert)) {
     join(op.result(), op.operand(0));
@@ -247,6 +248,12 @@ LayoutSolver::LayoutSolver(const GridContext &grid) : grid_(grid), classes_(grid
       for (const Value *tile : llvm::concat<Value *const>(op->results(), op->operands()))
         anchor(tile, forScan(tile->type.shape, static_cast<int>(op->integer(Attr::Axis)),
                              grid.schedule.warps));
+  for (const Op *op : ops)
+    if (op->is(Sort)) {
+      const SortNetwork network = networkOf(grid, *op);
+      anchor(op->operand(0), network.unsorted);
+      anchor(op->result(), sortedLayout(network, *op));
+    }
   seedFromMemory(ops);
 }
 

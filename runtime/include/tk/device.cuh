@@ -10,6 +10,7 @@
 #include "tk/mma.cuh"
 #include "tk/pairs.cuh"
 #include "tk/shared.cuh"
+#include "tk/sort.cuh"
 #include "tk/threads.cuh"
 #include "tk/tile.cuh"
 #include "tk/warp.cuh"

@@ -45,10 +45,15 @@ TK_DEVICE void write_staggered(const Tile<T, N> &from, int i, u32 at, bool stagg
   store_shared<Count * sizeof(T)>(at ^ (staggered ? Bytes : 0), packet, true);
 }
 
-template <class T> TK_DEVICE T read_one(u32 at) {
+template <class T> TK_DEVICE T read_one(u32 at, bool on = true) {
   Tile<T, 1> one{};
-  read<1>(one, 0, at);
+  read<1>(one, 0, at, on);
   return one[0];
+}
+
+/// An element of a dense table, or zero bits if `position` is outside it.
+template <class T> TK_DEVICE T look_up(u32 table, u32 elements, u32 position) {
+  return read_one<T>(table + position * u32(sizeof(T)), position < elements);
 }
 
 // One, two or four 8x8 matrices. Each lane gives the address of one 16-byte row.
