@@ -88,6 +88,7 @@ llvm::Expected<Callable::Instance &> Callable::instanceFor(const CallArguments &
   instance->gpu = gpu;
   if (gpu && !executor.target) launch::warnOfUnknownCard(gpu->card(), diagnostics);
   const Target &target = instance->gpu ? instance->gpu->target() : targetOffGpu(executor);
+  instance->target = &target;
   if (llvm::Error error =
           program_->input->instantiate(signature_, requestFor(call, target), diagnostics)
               .moveInto(instance->choices))
@@ -124,6 +125,25 @@ llvm::Expected<const ir::Kernel &> Callable::kernelFor(const CallArguments &call
   llvm::Expected<Instance &> instance = instanceFor(call, diagnostics);
   if (!instance) return instance.takeError();
   return *instance->choices.front();
+}
+
+llvm::Expected<Callable::Derived>
+Callable::derive(const CallArguments &call, const grad::Request &wanted, Diagnostics &diagnostics) {
+  const std::scoped_lock lock(program_->mutex);
+  llvm::Expected<Instance &> instance = instanceFor(call, diagnostics);
+  if (!instance) return instance.takeError();
+  llvm::Expected<program::Derivation> derived = program::derive(
+      *program_->input, signature_, requestFor(call, *instance->target), wanted, diagnostics);
+  if (!derived) return derived.takeError();
+
+  auto program = std::make_shared<LoadedProgram>();
+  program->origin = program_;
+  llvm::move(derived->backward, std::back_inserter(derived->forward));
+  program->input = program_->input->withKernels(std::move(derived->forward));
+  program->debug = program_->debug;
+  program->tuningPath = program_->tuningPath;
+  program->tuning = program_->tuning;
+  return Derived{program, std::move(derived->bindings), derived->overridesDerivatives};
 }
 
 llvm::Expected<PreparedCall> Callable::prepare(const CallArguments &call,

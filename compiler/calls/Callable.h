@@ -3,6 +3,7 @@
 
 #include "calls/PreparedCall.h"
 #include "calls/Runner.h"
+#include "program/Gradients.h"
 #include "tune/Tuner.h"
 
 #include <mutex>
@@ -11,6 +12,8 @@ namespace tkc::calls {
 
 /// What the kernels of one file share.
 struct LoadedProgram {
+  /// For derived kernels, the program whose sources they point to.
+  std::shared_ptr<const LoadedProgram> origin;
   Sources sources;
   std::optional<program::Input> input;
   bool debug = false;
@@ -43,10 +46,21 @@ public:
   llvm::Expected<tune::TuneReport> tune(const CallArguments &call, tune::TuneOptions options,
                                         Diagnostics &diagnostics);
 
+  struct Derived {
+    /// Its kernels are the forward one and the backward one.
+    std::shared_ptr<LoadedProgram> program;
+    std::vector<grad::Binding> bindings;
+    bool overridesDerivatives = false;
+  };
+  /// Of `call`, only what `kernelFor` needs matters.
+  llvm::Expected<Derived> derive(const CallArguments &call, const grad::Request &wanted,
+                                 Diagnostics &diagnostics);
+
 private:
   /// The kernel under one set of constants, for one executor.
   struct Instance {
     program::Choices choices;
+    const Target *target = nullptr;
     launch::Gpu *gpu = nullptr;
     std::unique_ptr<launch::Device> simulator;
     std::optional<Runner> runner;

@@ -1,25 +1,14 @@
 #include "driver/Invocation.h"
 
+#include "driver/Derived.h"
+
 #include <fmt/core.h>
 
 namespace tkc::driver {
-namespace {
-
-llvm::Expected<const check::Signature &> onlyKernel(const Selection &program) {
-  if (program.kernels.size() == 1) return program.kernels.front();
-  const std::string &path = program.input.path();
-  if (program.kernels.empty()) return failure(fmt::format("`{}` has no kernel to run", path));
-  std::vector<std::string> names;
-  for (const check::Signature &kernel : program.kernels) names.push_back(kernel.name);
-  return usageError(fmt::format("`{}` has several kernels: {}", path, listNames(names)),
-                    fmt::format("choose one, as in `--kernel {}`", names.front()));
-}
-
-} // namespace
 
 llvm::Error Invocation::name(const Selection &program, llvm::ArrayRef<std::string> inputTexts,
                              const program::Assignments &outputs) {
-  llvm::Expected<const check::Signature &> only = onlyKernel(program);
+  llvm::Expected<const check::Signature &> only = onlyKernel(program, "run");
   if (!only) return only.takeError();
   signature = &*only;
   namesRanks = program.ranks || llvm::any_of(signature->parameters, [](const auto &parameter) {

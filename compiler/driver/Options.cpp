@@ -15,6 +15,7 @@ constexpr const char *kSummary = R"(tkc compiles tile programs (.tk) to CUDA, an
   tkc FILE.tk [-o OUT]   Compile; CUDA C++ to standard output by default
   tkc check FILE.tk      Parse and type-check, under every tune choice
   tkc run FILE.tk        Run a kernel on a GPU, the simulator or the interpreter
+  tkc grad FILE.tk       Derive a backward kernel, and print it as .tk
   tkc explain FILE.tk    Show what the compiler chose, and which fast paths it missed
   tkc bench FILE.tk      Time a kernel on a GPU, against the card's ceilings
   tkc tune FILE.tk       Measure tune choices and schedules, and save the fastest
@@ -39,6 +40,7 @@ constexpr const char *kRunFooter = R"(Examples:
   tkc run matmul.tk --on ref --in a=a.npy --in b=b.npy --out c=c.npy)";
 
 constexpr const char *kInspecting = "Looking inside";
+constexpr const char *kGradients = "Gradients";
 
 CLI::Option *addList(CLI::App &app, const char *name, std::vector<std::string> &values,
                      const char *type, const char *help) {
@@ -86,6 +88,22 @@ void declareRanks(CLI::App &app, SourceOptions &options) {
       "How many GPUs run the kernel together. Default: 1");
 }
 
+/// `help` says what `--grad` does. Without it, the command has no such flag, and always derives.
+void declare(CLI::App &app, GradientOptions &options, const char *help) {
+  options.wanted = help == nullptr;
+  CLI::Option *flag =
+      help ? app.add_flag("--grad", options.wanted, help)->group(kGradients) : nullptr;
+  for (CLI::Option *option :
+       {addList(app, "--wrt", options.inputs, "X,W",
+                "The tensors whose gradients are wanted. Default: all")
+            ->delimiter(','),
+        addList(app, "--of", options.outputs, "Y,Z",
+                "The results whose gradients are given. Default: all")
+            ->delimiter(','),
+        app.add_flag("--deterministic", options.deterministic, "Sum gradients in a fixed order")})
+    if (flag) option->needs(flag)->group(kGradients);
+}
+
 void declareTuning(CLI::App &app, BuildOptions &options) {
   CLI::Option *tuning = addText(app, "--tuning", options.tuning, "FILE",
                                 "What `tkc tune` saved. Default: NAME.tuning.jsonl for NAME.tk");
@@ -120,8 +138,9 @@ void declare(CLI::App &app, CompileOptions &options) {
   app.name("tkc")->description(kSummary)->footer(kCompileFooter);
   app.set_version_flag("--version", "tkc " TKC_VERSION, "Print the version");
   addText(app, "-o", options.output, "OUT", "Write here. A .cu, .o or .so gets a .h beside it");
-  addWord(app, "--emit", options.emit, "FORM", {"cuda", "ptx", "cubin", "object", "shared", "ir"},
-          "cuda, ptx, cubin, object, shared or ir. Default: by OUT's suffix");
+  addWord(app, "--emit", options.emit, "FORM",
+          {"cuda", "ptx", "cubin", "object", "shared", "ir", "tk"},
+          "cuda, ptx, cubin, object, shared, ir or tk. Default: by OUT's suffix");
   declare(app, options.source, kConstantHelp);
   declareRanks(app, options.source);
   app.get_option("--arch")->description("Such as sm_90a, or sm_80,sm_90a to pick at run time.\n"
@@ -135,6 +154,19 @@ void declare(CLI::App &app, CompileOptions &options) {
   declare(app, options.build);
   addText(app, "--stop-after", options.stopAfter, "PASS", "Emit the IR after this pass")
       ->group(kInspecting);
+  declare(app, options.source.gradients, "Compile the derived forward and backward kernels");
+  options.source.gradients.withForward = true;
+}
+
+void declare(CLI::App &app, GradOptions &options) {
+  app.name("tkc grad")
+      ->description("Derives a backward kernel, and a forward one that saves what it needs.")
+      ->footer("Example:\n  tkc grad linear.tk -D F=bf16 --wrt x,w -o linear_grad.tk");
+  addText(app, "-o", options.output, "OUT", "Write here. Default: standard output");
+  declare(app, options.source, kConstantHelp);
+  declare(app, options.source.gradients, nullptr);
+  options.source.gradients.withForward = true;
+  options.emit = "tk";
 }
 
 void declare(CLI::App &app, CheckOptions &options) {
@@ -163,6 +195,8 @@ void declare(CLI::App &app, RunOptions &options) {
   declare(app, options.build);
   addText(app, "--dump", options.dumpFolder, "DIR", "Save the CUDA and PTX that run")
       ->group(kInspecting);
+  declare(app, options.source.gradients,
+          "Run the derived kernels; --check also takes finite differences");
 }
 
 void declare(CLI::App &app, ExplainOptions &options) {
@@ -183,6 +217,7 @@ void declare(CLI::App &app, ExplainOptions &options) {
   app.add_flag("--ptxas-report", options.build.ptxasReport,
                "Run ptxas, for the real registers and spills");
   declareTuning(app, options.build);
+  declare(app, options.source.gradients, "Explain the derived backward kernel");
 }
 
 /// What `bench` and `tune` share.
@@ -194,6 +229,7 @@ template <typename Options> void declareTimed(CLI::App &app, Options &options) {
       app, "--seed", 0, UINT64_MAX, [&options](uint64_t n) { options.seed = n; },
       "Draws the random inputs");
   app.add_flag("--json", options.json, "Print JSON, one object on a line");
+  declare(app, options.source.gradients, "Time the derived backward kernel");
 }
 
 void declare(CLI::App &app, BenchOptions &options) {
@@ -297,6 +333,7 @@ Command parseCommandLine(std::vector<std::string> arguments) {
   std::vector<std::string> rest(arguments.begin() + 1, arguments.end());
   if (first == "check") return parse<CheckOptions>(std::move(rest));
   if (first == "run") return parse<RunOptions>(std::move(rest));
+  if (first == "grad") return parse<GradOptions>(std::move(rest));
   if (first == "explain") return parse<ExplainOptions>(std::move(rest));
   if (first == "bench") return parse<BenchOptions>(std::move(rest));
   if (first == "tune") return parse<TuneCommandOptions>(std::move(rest));

@@ -9,11 +9,20 @@
 
 namespace tkc::driver {
 
+/// Whether a command is about derived kernels, and which gradients they give.
+struct GradientOptions {
+  bool wanted = false, deterministic = false;
+  std::vector<std::string> inputs, outputs;
+  /// The command takes the forward kernel too, and not only the backward one.
+  bool withForward = false;
+};
+
 /// Which program, with which constants.
 struct SourceOptions {
   std::string file, kernel, arch;
   std::vector<std::string> defines, includeFolders;
   std::optional<int> ranks;
+  GradientOptions gradients;
 };
 
 /// How it is compiled, and what is shown on the way.
@@ -33,6 +42,9 @@ struct CompileOptions {
   std::string output, emit, stopAfter, scope, depfile;
   std::vector<std::string> nvccOptions;
 };
+
+/// It compiles the derived kernels to .tk.
+struct GradOptions : CompileOptions {};
 
 struct CheckOptions {
   SourceOptions source;
@@ -97,9 +109,9 @@ struct Answered {
   int status;
 };
 
-using Command =
-    std::variant<Answered, CompileOptions, CheckOptions, RunOptions, ExplainOptions, BenchOptions,
-                 TuneCommandOptions, FormatOptions, LspOptions, DoctorOptions, HeadersOptions>;
+using Command = std::variant<Answered, CompileOptions, GradOptions, CheckOptions, RunOptions,
+                             ExplainOptions, BenchOptions, TuneCommandOptions, FormatOptions,
+                             LspOptions, DoctorOptions, HeadersOptions>;
 
 Command parseCommandLine(std::vector<std::string> arguments);
 

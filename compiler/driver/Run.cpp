@@ -1,5 +1,6 @@
 // `tkc run`
 #include "calls/Runner.h"
+#include "driver/Derived.h"
 #include "driver/Invocation.h"
 #include "interp/JoinRanks.h"
 #include "launch/devices/Gpu.h"
@@ -44,18 +45,17 @@ public:
 
   llvm::Error execute() {
     if (llvm::Error error = prepare()) return error;
-    if (llvm::Error error = options_.on == "ref" ? runInterpreted() : runCompiled()) return error;
-    if (options_.build.listChoices) return llvm::Error::success();
-    for (TensorOutput &output : outputs_) output.tensor = tensors_[*indexOf(output.name)];
-    return writeTensorFiles(outputs_);
+    if (llvm::Error error = differentiates() ? runDerived() : runKernel()) return error;
+    return options_.build.listChoices ? llvm::Error::success() : writeTensorFiles(outputs_);
   }
 
 private:
   /// The choice that the interpreter runs. All have the same parameters.
-  const ir::Kernel &kernel() const { return definitionOf(options_.build.choice.value_or(0)); }
+  const ir::Kernel &kernel() const { return definitionOf(choice_.value_or(0)); }
   const ir::Kernel &definitionOf(int choice) const {
     return *(joined_.empty() ? choices_ : joined_)[choice];
   }
+  bool differentiates() const { return options_.source.gradients.wanted; }
 
   std::optional<size_t> indexOf(const std::string &name) const {
     for (const auto [index, parameter] : llvm::enumerate(kernel().parameters))
@@ -67,10 +67,25 @@ private:
     program::Assignments outputs;
     if (llvm::Error error = program::parseAssignments(options_.outputs, "--out").moveInto(outputs))
       return error;
-    if (llvm::Error error = call_.name(program_, options_.inputs, outputs)) return error;
     outputs_ = outputsTo(outputs);
+    // The names of gradients are known only once they are derived.
+    const auto namesGradient = [&](llvm::StringRef name) {
+      return differentiates() && program_.kernels.size() == 1 &&
+             !program_.kernels.front().findParameter(name);
+    };
+    std::vector<std::string> inputs;
+    for (const std::string &input : options_.inputs)
+      (namesGradient(llvm::StringRef(input).split('=').first) ? givenGradients_ : inputs)
+          .push_back(input);
+    for (const auto &output : std::exchange(outputs, {}))
+      (namesGradient(output.first) ? wantedGradients_ : outputs).push_back(output);
+    if (llvm::Error error = call_.name(program_, inputs, outputs)) return error;
     if (llvm::Error error = checkTensorOutputs(outputs_)) return error;
     if (llvm::Error error = instantiate()) return error;
+    return bind();
+  }
+
+  llvm::Error bind() {
     if (llvm::Error error = call_.bind(program_, diagnostics_)) return error;
     if (llvm::Error error = joinRanks()) return error;
     session_.flush();
@@ -99,7 +114,7 @@ private:
     if (llvm::Error error = program::checkChoice(choices_, options_.build.choice)) return error;
 
     for (const TensorOutput &output : outputs_)
-      if (!indexOf(output.name))
+      if (!indexOf(output.name) && call_.signature->findParameter(output.name))
         return usageError(fmt::format("`{}` is optional and was not given, so `--out` has nothing "
                                       "to write",
                                       output.name),
@@ -107,6 +122,110 @@ private:
     if ((options_.on == "ref" || options_.check) && program::isLowered(kernel()))
       return usageError("the interpreter does not run IR that is lowered already");
     return llvm::Error::success();
+  }
+
+  llvm::Error runKernel() {
+    if (llvm::Error error = options_.on == "ref" ? runInterpreted() : runCompiled()) return error;
+    for (TensorOutput &output : outputs_)
+      if (const std::optional<size_t> index = indexOf(output.name))
+        output.tensor = tensors_[*index];
+    return llvm::Error::success();
+  }
+
+  /// Runs the derived forward kernel, and then the backward one.
+  llvm::Error runDerived() {
+    llvm::Expected<grad::Request> wanted =
+        gradientsWanted(options_.source.gradients, *call_.signature);
+    if (!wanted) return wanted.takeError();
+    llvm::Expected<program::Derivation> derived =
+        program::derive(program_.input, *call_.signature, call_.request, *wanted, diagnostics_);
+    if (!derived) return derived.takeError();
+    InputFiles gradientFiles;
+    if (llvm::Error error = openGradients(*derived).moveInto(gradientFiles)) return error;
+    const std::unique_ptr<ir::Kernel> original = kernel().clone();
+    const interp::Binding binding = binding_;
+    const std::vector<HostTensor> initial = tensors_;
+
+    call_.choices = std::move(derived->forward);
+    if (llvm::Error error = bind()) return error;
+    if (llvm::Error error = runKernel()) return error;
+    if (llvm::Error error = turnToBackward(*derived, gradientFiles)) return error;
+    if (llvm::Error error = runKernel()) return error;
+    if (!options_.check || options_.build.listChoices) return llvm::Error::success();
+
+    std::vector<HostTensor> given(initial.size());
+    for (const auto [from, tensor] : llvm::zip_equal(derived->bindings, tensors_))
+      if (from.kind == grad::Binding::Kind::OutputGradient) given[from.forwardParameter] = tensor;
+    const int sms = options_.sms.value_or(program_.target->typicalSms);
+    return checkGradients({*original, binding, initial, given, sms}, *derived);
+  }
+
+  llvm::Expected<InputFiles> openGradients(const program::Derivation &derived) const {
+    check::Signature gradients{.name = derived.backward.front()->name};
+    for (const auto [from, parameter] :
+         llvm::zip_equal(derived.bindings, derived.backward.front()->parameters))
+      if (from.kind != grad::Binding::Kind::Value)
+        gradients.parameters.push_back(
+            {.name = parameter.name, .direction = parameter.direction, .extents = {"?"}});
+    llvm::Expected<program::Assignments> inputs =
+        program::parseAssignments(givenGradients_, "--in");
+    if (!inputs) return inputs.takeError();
+    if (llvm::Error error = checkTensorNames(gradients, *inputs, wantedGradients_)) return error;
+    return openInputs(*inputs);
+  }
+
+  /// Makes the backward kernel the one to run, on what the forward one has left.
+  llvm::Error turnToBackward(program::Derivation &derived, const InputFiles &gradientFiles) {
+    call_.choices = std::move(derived.backward);
+    choice_.reset();
+    interp::Given given;
+    for (const auto &[name, extent] : binding_.extents) given.extents[name] = extent;
+    for (const auto [from, parameter] : llvm::zip_equal(derived.bindings, kernel().parameters)) {
+      const auto file = gradientFiles.find(parameter.name);
+      if (!parameter.type.isTensor())
+        given.scalars[parameter.name] = binding_.scalars[from.forwardParameter];
+      else
+        given.shapes[parameter.name] = file == gradientFiles.end()
+                                           ? binding_.shapes[from.forwardParameter]
+                                           : file->second.shape();
+    }
+    std::optional<interp::Binding> bound = interp::bind(kernel(), given, diagnostics_);
+    if (!bound) return diagnosed();
+    binding_ = std::move(*bound);
+
+    const std::vector<HostTensor> forward = std::exchange(tensors_, {});
+    for (const auto [from, parameter, shape] :
+         llvm::zip_equal(derived.bindings, kernel().parameters, binding_.shapes)) {
+      HostTensor &tensor = tensors_.emplace_back(forward[from.forwardParameter]);
+      if (from.kind != grad::Binding::Kind::Value)
+        if (llvm::Error error =
+                makeTensor(parameter, shape, gradientFiles, options_.seed).moveInto(tensor))
+          return error;
+    }
+    return llvm::Error::success();
+  }
+
+  llvm::Error checkGradients(const program::Differentiated &call,
+                             const program::Derivation &derived) {
+    for (const auto [from, parameter, gradient] :
+         llvm::zip_equal(derived.bindings, kernel().parameters, tensors_)) {
+      if (from.kind != grad::Binding::Kind::InputGradient) continue;
+      llvm::Expected<program::Comparison> comparison =
+          program::compareWithDifferences(call, from.forwardParameter, gradient, diagnostics_);
+      if (!comparison) return comparison.takeError();
+      llvm::outs() << fmt::format("check: {} {} against finite differences: {}\n", parameter.name,
+                                  comparison->agrees ? "ok" : "FAILED", comparison->text);
+      if (comparison->agrees) continue;
+      const ir::Parameter &input = call.kernel.parameters[from.forwardParameter];
+      Diagnostic &failed =
+          diagnostics_.error(input.location, "check-failed",
+                             fmt::format("the gradient of `{}` differs from finite differences: {}",
+                                         input.name, comparison->text));
+      if (derived.overridesDerivatives)
+        failed.note(
+            "differences follow what the program computes, through `detach` and `with_grad` too");
+    }
+    return diagnostics_.hasErrors() ? diagnosed() : llvm::Error::success();
   }
 
   llvm::Error runInterpreted() {
@@ -140,6 +259,7 @@ private:
   llvm::Expected<calls::RunnerOptions> runnerOptions() const {
     auto lowering = loweringOptions(options_.build, *program_.target);
     if (!lowering) return lowering.takeError();
+    lowering->choice = choice_;
     calls::RunnerOptions runner{*lowering, options_.build.variant == "general",
                                 options_.build.lineInfo || options_.build.debug};
     if (llvm::Error error =
@@ -261,7 +381,11 @@ private:
   const program::Choices &choices_ = call_.choices;
   program::Choices joined_; ///< With several ranks, what each choice means.
   interp::Binding binding_;
+  std::optional<int> choice_ = options_.build.choice;
   std::vector<HostTensor> tensors_;
+  // What `--in` and `--out` say of the backward kernel's gradients.
+  std::vector<std::string> givenGradients_;
+  program::Assignments wantedGradients_;
   std::vector<TensorOutput> outputs_;
 };
 
@@ -271,7 +395,9 @@ llvm::Error execute(const RunOptions &options, Session &session) {
   session.showsRemarks = options.build.remarks;
   if (options.on == "gpu" && options.sms)
     return usageError("`--sms` is for the simulator and the interpreter; a GPU has its own");
-  llvm::Expected<Selection> program = openProgram(options.source, session);
+  SourceOptions source = options.source;
+  source.gradients.wanted = false; // The run derives for itself, once its files give the constants.
+  llvm::Expected<Selection> program = openProgram(source, session);
   if (!program) return program.takeError();
   return Run(options, session, *program).execute();
 }

@@ -1,5 +1,6 @@
 #include "driver/Session.h"
 
+#include "driver/Derived.h"
 #include "launch/devices/Cards.h"
 #include "passes/Pipeline.h"
 #include "support/Files.h"
@@ -86,7 +87,11 @@ llvm::Expected<Selection> openProgram(const SourceOptions &options, Session &ses
   if (!kernels) return kernels.takeError();
   session.loweredInput = input->firstLowered();
   if (session.loweredInput.known()) throwOnInternalErrors();
-  return Selection{std::move(*input), *kernels, std::move(*defines), *target, options.ranks};
+  Selection program{std::move(*input), *kernels, std::move(*defines), *target, options.ranks};
+  if (options.gradients.wanted)
+    if (llvm::Error error = selectDerived(program, options.gradients, session.diagnostics))
+      return error;
+  return program;
 }
 
 llvm::Expected<check::Request> Selection::requestFor(const check::Signature &kernel) const {

@@ -125,9 +125,9 @@ std::vector<Binding> Interface::bind() {
   ir::Kernel &kernel = *derivation_.backward;
   Values unread;
   for (auto [position, parameter] : llvm::enumerate(derivation_.forward.front()->parameters))
-    if (Value *result = parameterValue(kernel, position);
-        parameter.direction == Direction::Result && result->unused())
-      unread.push_back(result);
+    if (Value *tensor = parameterValue(kernel, position);
+        parameter.type.isTensor() && tensor->unused())
+      unread.push_back(tensor);
 
   for (const Saving &saving : derivation_.savings) {
     Value *saved = saving.parameter;
@@ -143,11 +143,12 @@ std::vector<Binding> Interface::bind() {
   }
 
   for (const Value *tensor : unread) {
-    // An extent that only a result has can come from that result's gradient instead.
+    // An extent can come from the tensor's gradient instead.
     bool givesExtent = false;
     for (Op *extent : ir::collect(kernel.body, Extent)) {
       if (positionOf(extent->result()) != positionOf(tensor)) continue;
-      if (const Value *gradient = given_.lookup(tensor))
+      const Value *given = given_.lookup(tensor);
+      if (const Value *gradient = given ? given : wanted_.lookup(tensor))
         extent->set(Attr::Parameter, static_cast<int64_t>(positionOf(gradient)));
       else
         givesExtent = true;

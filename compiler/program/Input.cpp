@@ -1,6 +1,7 @@
 #include "program/Input.h"
 
 #include "check/FileSnapshot.h"
+#include "check/Modules.h"
 #include "interp/Binding.h"
 #include "ir/Text.h"
 #include "syntax/Limits.h"
@@ -122,6 +123,26 @@ llvm::Error Input::parseIr(check::FileSnapshot &files, Sources &sources, Diagnos
           .note(first->location, "the first choice is here");
   }
   return diagnostics.hasErrors() ? diagnosed() : llvm::Error::success();
+}
+
+Input Input::withKernels(Choices kernels) const {
+  Input input;
+  input.path_ = path_;
+  input.files_ = files();
+  input.headers_ = headers();
+  input.parsed_ = std::move(kernels);
+  for (const auto &kernel : input.parsed_)
+    if (input.signatures_.empty() || input.signatures_.back().name != kernel->name)
+      input.signatures_.push_back(signatureOf(*kernel));
+  return input;
+}
+
+std::vector<std::string> Input::headers() const {
+  std::vector<std::string> paths = headers_;
+  if (program_)
+    for (const check::Module &module : program_->modules().all)
+      if (module.header) paths.push_back(module.file->source->path());
+  return paths;
 }
 
 Location Input::firstLowered() const {

@@ -26,14 +26,17 @@ public:
                                         Sources &sources, Diagnostics &diagnostics,
                                         check::FileSnapshot *files = nullptr);
 
+  /// Kernels that were made from this one's, where those of one name are its choices.
+  Input withKernels(Choices kernels) const;
+
   const std::string &path() const { return path_; }
   llvm::ArrayRef<check::Signature> kernels() const {
     return program_ ? program_->kernels() : llvm::ArrayRef(signatures_);
   }
   /// The program and its imports, as far as they were read from disk.
-  std::vector<const SourceFile *> files() const {
-    return program_ ? program_->files() : std::vector<const SourceFile *>();
-  }
+  std::vector<const SourceFile *> files() const { return program_ ? program_->files() : files_; }
+  /// The paths of the CUDA headers that the program and its imports import.
+  std::vector<std::string> headers() const;
   /// The first kernel of IR text that some pass has lowered; unknown if there is none.
   Location firstLowered() const;
   /// The kernel of this name, or all for an empty name.
@@ -52,6 +55,9 @@ private:
   std::unique_ptr<check::Program> program_;
   Choices parsed_;
   std::vector<check::Signature> signatures_;
+  // Those of the program that the kernels were made from.
+  std::vector<const SourceFile *> files_;
+  std::vector<std::string> headers_;
 };
 
 /// With the standard library that is built in.

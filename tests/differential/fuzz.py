@@ -19,25 +19,28 @@ from pathlib import Path
 
 import numpy as np
 
+sys.path += [str(Path(__file__).resolve().parents[1] / folder) for folder in ("", "conformance")]
+
 from draft import Tensor
 from generator import generate
 from reducer import reduce
 
 INTEGERS = {f"{sign[0]}{bits}": f"{sign}{bits}" for sign in ("int", "uint") for bits in (8, 16, 32, 64)}
-INTEGERS |= {"bool": "bool", "i4": "int8", "u4": "uint8"}
+INTEGERS["bool"] = "bool"
 OUTGROWN = re.compile(r"error: .*\[out-of-(shared-memory|tensor-memory|registers)\]")
+UNDERIVABLE = re.compile(r"error: .*\[no-gradient\]")
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`kind` is "agrees", "compiles", "outgrown" (a fair refusal), or how the program failed."""
+    """`kind` is "agrees", "compiles", a fair refusal ("outgrown", "underivable"), or how it failed."""
 
     kind: str
     details: str = ""
 
     @property
     def failed(self) -> bool:
-        return self.kind not in ("agrees", "compiles", "outgrown")
+        return self.kind not in ("agrees", "compiles", "outgrown", "underivable")
 
 
 def target_of(seed: int, options: argparse.Namespace) -> str:
@@ -50,7 +53,7 @@ class Trial:
     def __init__(self, seed: int, folder: Path, options: argparse.Namespace) -> None:
         self.text, tensors = generate(seed)
         self.tensors: list[Tensor] = tensors
-        self.folder, self.options = folder, options
+        self.seed, self.folder, self.options = seed, folder, options
         self.target = ["--arch", target_of(seed, options)] if options.arch else []
         self.target += ["--variant", "general"] if seed % 7 == 0 else []
         self.flags = ["--on", options.on, *self.target]
@@ -61,8 +64,10 @@ class Trial:
             values = rng.choice(tensor.values, tensor.shape)
             np.save(folder / f"{tensor.name}.npy", values.astype(INTEGERS.get(tensor.dtype, "float32")))
 
-    def run(self, tensors: list[Tensor], flags: list[str], label: str) -> tuple[int, str]:
-        command = ["run", "program.tk", *flags]
+    def run(
+        self, tensors: list[Tensor], flags: list[str], label: str, program: str = "program.tk"
+    ) -> tuple[int, str]:
+        command = ["run", program, *flags]
         for tensor in tensors:
             command += ["--in", f"{tensor.name}={tensor.name}.npy"] * (tensor.role != "result")
             command += ["--out", f"{tensor.name}={label}_{tensor.name}.npy"] * (tensor.role != "in")
@@ -70,7 +75,6 @@ class Trial:
 
     def tkc(self, arguments: list[str], label: str) -> tuple[int, str]:
         command = [str(Path(self.options.tkc).resolve()), *arguments]
-        command += ["--kernel", "generated"] * ("kernel negate" in self.text)
         (self.folder / f"{label}.sh").write_text(shlex.join(command) + ' "$@"\n')
         try:
             done = subprocess.run(
@@ -89,7 +93,13 @@ class Trial:
         status, messages = self.run(tensors, ["--on", "ref"], "expected")
         if status:
             return Verdict("invalid", first_error(messages))
-        status, messages = self.run(tensors, self.flags, "found")
+        if self.options.grad:
+            return self.judge_gradients(tensors)
+        program = "printed.tk" if self.options.printed else "program.tk"
+        if self.options.printed:
+            status, messages = self.tkc(["program.tk", "-o", program], "print")
+        if not status:
+            status, messages = self.run(tensors, self.flags, "found", program)
         if not status and self.options.assemble:
             status, messages = self.tkc(["program.tk", "-o", "program.cubin", *self.target], "assemble")
         if status:
@@ -103,6 +113,25 @@ class Trial:
                 return Verdict(
                     "differs", f"{name}{list(at)} is {found[at]}, not {expected[at]} ({len(wrong)})"
                 )
+        return Verdict("agrees")
+
+    def judge_gradients(self, tensors: list[Tensor]) -> Verdict:
+        import derivatives  # It imports PyTorch.
+
+        inputs = {
+            each.name: np.load(self.folder / f"{each.name}.npy") for each in tensors if each.role != "result"
+        }
+        flags = self.flags + ["--deterministic"] * (self.seed % 3 == 0)
+        try:
+            derivatives.check_gradients(Path(self.options.tkc).resolve(), self.folder, inputs, flags)
+        except derivatives.Unsupported as unsupported:
+            return Verdict("underivable", str(unsupported))
+        except derivatives.Failure as failure:
+            if failure.status == 1 and UNDERIVABLE.search(str(failure)):
+                return Verdict("underivable")
+            return (
+                refusal(failure.status, str(failure)) if failure.status else Verdict("differs", str(failure))
+            )
         return Verdict("agrees")
 
 
@@ -131,7 +160,11 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", nargs="+", metavar="SEED or FIRST:STOP")
     parser.add_argument("--tkc", default="build/bin/tkc", metavar="PATH")
-    parser.add_argument("--on", choices=["sim", "gpu"], default="sim")
+    parser.add_argument(
+        "--on", choices=["sim", "gpu", "ref"], default="sim", help="ref is for --grad and --printed"
+    )
+    parser.add_argument("--printed", action="store_true", help="runs what `--emit tk` makes of the program")
+    parser.add_argument("--grad", action="store_true", help="checks derived gradients against forward mode")
     parser.add_argument("--arch", metavar="A[,B...]", help="each seed picks one")
     parser.add_argument("--jobs", type=int, default=1, help="programs that run at once")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each run of tkc")

@@ -1,5 +1,6 @@
 """What autograd, the transforms and the tracers see of a call: a right result, or an error."""
 
+import contextlib
 import io
 from pathlib import Path
 
@@ -35,7 +36,6 @@ kernel square_backward(dy: f32[N], slope: f32[N]) -> (dx: f32[N]) {
 twice, increase = kernels.twice, programs.increase
 increase_op = tkc.custom_op("autograd::increase", increase)
 square = tkc.custom_op("autograd::square", kernels.square, kernels.square_backward)
-NO_FORMULA = "no autograd formula"
 
 
 @pytest.fixture
@@ -43,16 +43,12 @@ def x(device):
     return torch.arange(1.0, 6, device=device)
 
 
-def test_the_backward_pass_of_a_direct_call_raises(x):
+def test_a_direct_call_has_a_gradient(x):
     y = twice(x.requires_grad_())
     assert_close(y, 2 * x)
-    with pytest.raises(tkc.GradientError, match=f"`twice` has {NO_FORMULA}"):
-        (y + x).sum().backward()
-    assert_close(torch.autograd.grad((twice(x).detach() + x).sum(), x)[0], torch.ones_like(x))
+    assert_close(torch.autograd.grad((y + x).sum(), x)[0], torch.full_like(x, 3))
     with torch.no_grad():
         assert not twice(x).requires_grad
-    with pytest.raises(tkc.GradientError, match=NO_FORMULA):
-        torch.func.grad(lambda x: (twice(x) + x).sum())(x)
 
 
 @pytest.mark.filterwarnings("ignore:Converting a tensor with requires_grad")
@@ -60,7 +56,7 @@ def test_a_scalar_that_requires_grad(x):
     by = torch.tensor(3.0, requires_grad=True)
     y = twice(x, by)
     assert_close(y, 3 * x)
-    with pytest.raises(tkc.GradientError, match=NO_FORMULA):
+    with pytest.raises(tkc.GradientError, match="`by`"):
         (y.sum() + by).backward()
 
 
@@ -103,13 +99,14 @@ def test_writing_a_saved_tensor_is_noticed(x, write):
 
 @writes
 @pytest.mark.parametrize("through", ["target", "view", "source"])
-def test_no_gradient_passes_through_a_write(x, write, through):
+def test_a_gradient_passes_through_a_write(x, write, through):
     weight = torch.ones_like(x, requires_grad=True)
     whole, source = (x.clone(), weight * x) if through == "source" else (weight * x, x)
     write(whole[:] if through == "view" else whole, source)
     assert_close(whole, 2 * x)
-    with pytest.raises(tkc.GradientError, match=NO_FORMULA):
-        (whole + weight).sum().backward()
+    # A result replaces what its tensor held.
+    factor = 1 if write is not WRITES["result"] else 2 if through == "source" else 0
+    assert_close(torch.autograd.grad(whole.sum(), weight)[0], factor * x)
 
 
 @writes
@@ -141,14 +138,14 @@ def test_writes_under_transforms(x, write):
     assert_close(torch.vmap(doubled, 1)(batch), 2 * batch.T)
     with pytest.raises(RuntimeError, match="vmap"):
         torch.vmap(lambda source: (write(x.clone(), source), source)[1], 1)(batch)
-    with pytest.raises(tkc.GradientError):
-        torch.func.grad(lambda x: doubled(x).sum())(x)
+    with pytest.raises(tkc.GradientError) if write is WRITES["overload"] else contextlib.nullcontext():
+        assert_close(torch.func.grad(lambda x: doubled(x).sum())(x), torch.full_like(x, 2))
     with pytest.raises(tkc.GradientError):
         torch.func.jvp(doubled, (x,), (x,))
 
 
 @pytest.mark.slow
-def test_a_compiled_write_raises_only_if_its_gradient_is_needed():
+def test_a_compiled_write_passes_its_gradient():
     @torch.compile(backend="aot_eager", fullgraph=True)
     def step(weight, total):
         activation = 3 * weight
@@ -159,19 +156,17 @@ def test_a_compiled_write_raises_only_if_its_gradient_is_needed():
     assert_close(torch.autograd.grad(step(weight, total).sum(), weight)[0], torch.full((4,), 3.0))
     assert_close(total, torch.full((4,), 4.0))
     total = torch.ones(4)
-    with pytest.raises(tkc.GradientError, match=NO_FORMULA):
-        (step(weight, total) + total).sum().backward()
+    assert_close(torch.autograd.grad((step(weight, total) + total).sum(), weight)[0], torch.full((4,), 6.0))
 
 
 @pytest.mark.slow
-def test_a_direct_call_between_compiled_graphs():
-    compiled = torch.compile(lambda x: twice(x + 1) + x, backend="aot_eager")
+def test_a_call_without_tensors_runs_between_compiled_graphs():
+    compiled = torch.compile(lambda x: twice(x + 1) + x + 0 * programs.iota(1, N=4), backend="aot_eager")
     x = torch.ones(4)
     assert_close(compiled(x), 5 * x)
     y = compiled(x.requires_grad_())
     assert_close(y, 5 * x)
-    with pytest.raises(tkc.GradientError, match=NO_FORMULA):
-        y.sum().backward()
+    assert_close(torch.autograd.grad(y.sum(), x)[0], torch.full((4,), 3.0))
 
 
 @pytest.mark.parametrize(
@@ -209,14 +204,14 @@ def test_a_backward_function_of_the_inputs_has_a_second_derivative(x):
 
 
 @pytest.mark.parametrize("rule", [kernels.square_backward, lambda dy, x: {"dx": dy * twice(x)}])
-def test_a_second_derivative_after_vjp_raises(x, rule):
+def test_a_second_derivative_after_vjp_is_right_or_raises(x, rule):
     """That backward pass runs when its transform has ended, on tensors that are still wrapped."""
     call = tkc.custom_op("autograd::after_vjp", kernels.square, rule)
     y, pull_back = torch.func.vjp(lambda x: call(x)[0], x.requires_grad_())
     (gradient,) = pull_back(torch.ones_like(x))
     assert_close(gradient, 2 * x)
-    with pytest.raises(tkc.GradientError):
-        (gradient + y).sum().backward()
+    with pytest.raises(tkc.GradientError) if rule is kernels.square_backward else contextlib.nullcontext():
+        assert_close(torch.autograd.grad((gradient + y).sum(), x)[0], 2 + 2 * x)
 
 
 def test_transforms(x):

@@ -28,6 +28,9 @@ public:
   Object impliedValues(PyObject *tensors, PyObject *settings, int ordinal);
   /// For each result, its element type, whether it is blocked, and a formula for each extent.
   Object resultFormulas(PyObject *tensors, PyObject *settings, int ordinal);
+  /// The derived forward and backward kernels; the kind and the forward position of each parameter
+  /// of the second; and whether the program overrides derivatives.
+  Object derive(PyObject *tensors, PyObject *settings, int ordinal, const grad::Request &wanted);
 
 private:
   /// All that a warm call needs.
@@ -38,6 +41,8 @@ private:
 
   bool chooseExecutor(int ordinal, calls::Executor &executor, uint64_t &seed) const;
   bool choosePlace(Arguments &arguments, calls::PreparedCall::Surroundings &surroundings) const;
+  bool describe(PyObject *tensors, PyObject *settings, int ordinal,
+                calls::CallArguments &call) const;
   const ir::Kernel *instantiate(PyObject *tensors, PyObject *settings, int ordinal);
   std::shared_ptr<const Entry> entryFor(const Arguments &arguments);
   void forgetEntries();
@@ -50,6 +55,9 @@ private:
   /// The entry of the latest call, or null. Comparing a key with its key is quicker than hashing.
   const decltype(entries_)::value_type *latest_ = nullptr;
 };
+
+/// The handle that Python holds.
+Object wrap(std::unique_ptr<Kernel> kernel);
 
 /// By a name such as "sm_90a".
 const Target *targetNamed(std::string_view name);

@@ -15,21 +15,16 @@ namespace {
 
 constexpr const char *kKernelCapsule = "tkc.Kernel";
 
-Object wrap(std::unique_ptr<Kernel> kernel) {
-  return Object(PyCapsule_New(kernel.release(), kKernelCapsule, [](PyObject *capsule) {
-    delete static_cast<Kernel *>(PyCapsule_GetPointer(capsule, kKernelCapsule));
-  }));
-}
-
 Kernel *unwrap(PyObject *capsule) {
   return static_cast<Kernel *>(PyCapsule_GetPointer(capsule, kKernelCapsule));
 }
 
-bool readPaths(PyObject *tuple, std::vector<std::string> &paths) {
+/// From a tuple of bytes.
+bool readTexts(PyObject *tuple, std::vector<std::string> &texts) {
   for (Py_ssize_t i = 0, count = PyTuple_Size(tuple); i < count; ++i) {
-    const char *path = PyBytes_AsString(PyTuple_GetItem(tuple, i));
-    if (!path) return false;
-    paths.emplace_back(path);
+    const char *text = PyBytes_AsString(PyTuple_GetItem(tuple, i));
+    if (!text) return false;
+    texts.emplace_back(text);
   }
   return !PyErr_Occurred();
 }
@@ -58,7 +53,7 @@ PyObject *openProgram(PyObject *, PyObject *arguments) {
   std::vector<std::string> folders;
   if (!PyArg_ParseTuple(arguments, "yz#OzpyO", &path, &text, &size, &include, &arch, &debug,
                         &tuning, &saved) ||
-      !readPaths(include, folders))
+      !readTexts(include, folders))
     return nullptr;
   const Target *target = arch ? targetNamed(arch) : nullptr;
   if (arch && !target) return nullptr;
@@ -153,6 +148,20 @@ PyObject *describeCall(PyObject *, PyObject *arguments) {
   return kernel ? (kernel->*method)(tensors, settings, ordinal).release() : nullptr;
 }
 
+PyObject *derive(PyObject *, PyObject *arguments) {
+  PyObject *capsule = nullptr, *tensors = nullptr, *settings = nullptr, *inputs = nullptr,
+           *outputs = nullptr;
+  int ordinal = kHost, deterministic = 0;
+  grad::Request wanted;
+  if (!PyArg_ParseTuple(arguments, "OOOiOOp", &capsule, &tensors, &settings, &ordinal, &inputs,
+                        &outputs, &deterministic) ||
+      !readTexts(inputs, wanted.inputs) || !readTexts(outputs, wanted.outputs))
+    return nullptr;
+  wanted.deterministic = deterministic != 0;
+  Kernel *kernel = unwrap(capsule);
+  return kernel ? kernel->derive(tensors, settings, ordinal, wanted).release() : nullptr;
+}
+
 PyObject *standardLibrary(PyObject *, PyObject *) {
   return tupleOf(
              toolchain::standardLibrary(),
@@ -162,7 +171,7 @@ PyObject *standardLibrary(PyObject *, PyObject *) {
 
 PyObject *addPackageFolders(PyObject *, PyObject *tuple) {
   std::vector<std::string> folders;
-  if (!readPaths(tuple, folders)) return nullptr;
+  if (!readTexts(tuple, folders)) return nullptr;
   for (std::string &folder : folders) toolchain::addPackageFolder(std::move(folder));
   return Object::none().release();
 }
@@ -206,6 +215,7 @@ PyMethodDef methods[] = {
     method<signature>("signature", METH_O),
     method<describeCall<&Kernel::impliedValues>>("implied_values", METH_VARARGS),
     method<describeCall<&Kernel::resultFormulas>>("result_formulas", METH_VARARGS),
+    method<derive>("derive", METH_VARARGS),
     method<standardLibrary>("standard_library", METH_NOARGS),
     method<addPackageFolders>("add_package_folders", METH_O),
     method<perform<Unlocked::beforeFork>>("before_fork", METH_NOARGS),
@@ -225,6 +235,13 @@ PyType_Spec callableType = {"tkc._native.Callable", sizeof(CallableObject), 0,
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "tkc._native", nullptr, -1, methods};
 
 } // namespace
+
+Object wrap(std::unique_ptr<Kernel> kernel) {
+  return Object(PyCapsule_New(kernel.release(), kKernelCapsule, [](PyObject *capsule) {
+    delete static_cast<Kernel *>(PyCapsule_GetPointer(capsule, kKernelCapsule));
+  }));
+}
+
 } // namespace tkc::python
 
 PyMODINIT_FUNC PyInit__native() {

@@ -71,27 +71,54 @@ Object Kernel::signature() const {
                    tupleOf(signature.tuned), tupleOf(signature.extents));
 }
 
-const ir::Kernel *Kernel::instantiate(PyObject *tensors, PyObject *settings, int ordinal) {
-  calls::CallArguments call;
+bool Kernel::describe(PyObject *tensors, PyObject *settings, int ordinal,
+                      calls::CallArguments &call) const {
   uint64_t seed = 0;
-  if (!chooseExecutor(ordinal, call.executor, seed)) return nullptr;
+  if (!chooseExecutor(ordinal, call.executor, seed)) return false;
   call.arguments.resize(callable_.signature().parameters.size());
   for (auto [index, argument] : llvm::enumerate(call.arguments))
     if (PyObject *fields = PyTuple_GetItem(tensors, index);
         !fields || !readTensor(fields, argument))
-      return {};
+      return false;
   for (const auto [position, name] : llvm::enumerate(callable_.settings())) {
     PyObject *value = PyDict_GetItemString(settings, name.c_str());
     if (!value) continue;
     const std::optional<std::string_view> text = textOf(value);
-    if (!text) return {};
+    if (!text) return false;
     call.settings.emplace_back(position, *text);
   }
+  return true;
+}
 
+const ir::Kernel *Kernel::instantiate(PyObject *tensors, PyObject *settings, int ordinal) {
+  calls::CallArguments call;
+  if (!describe(tensors, settings, ordinal, call)) return nullptr;
   Diagnostics diagnostics;
   llvm::Expected<const ir::Kernel &> kernel =
       withoutInterpreterLock([&] { return callable_.kernelFor(call, diagnostics); });
   return report(kernel.takeError(), diagnostics, Stage::Compiling) ? &*kernel : nullptr;
+}
+
+Object Kernel::derive(PyObject *tensors, PyObject *settings, int ordinal,
+                      const grad::Request &wanted) {
+  calls::CallArguments call;
+  if (!describe(tensors, settings, ordinal, call)) return {};
+  Diagnostics diagnostics;
+  llvm::Expected<calls::Callable::Derived> derived =
+      withoutInterpreterLock([&] { return callable_.derive(call, wanted, diagnostics); });
+  if (!report(derived.takeError(), diagnostics, Stage::Compiling)) return {};
+  constexpr const char *kKinds[] = {"value", "given", "wanted"};
+  return makeTuple(tupleOf(derived->program->input->kernels(),
+                           [&](const check::Signature &signature) {
+                             return wrap(
+                                 std::make_unique<Kernel>(derived->program, signature, target_));
+                           }),
+                   tupleOf(derived->bindings,
+                           [&](const grad::Binding &binding) {
+                             return makeTuple(kKinds[static_cast<int>(binding.kind)],
+                                              static_cast<int64_t>(binding.forwardParameter));
+                           }),
+                   derived->overridesDerivatives);
 }
 
 Object Kernel::impliedValues(PyObject *tensors, PyObject *settings, int ordinal) {

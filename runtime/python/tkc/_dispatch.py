@@ -12,9 +12,9 @@ from torch import Tensor
 
 from ._batching import map_over_batch
 from ._errors import ArgumentError, GradientError
-from ._gradients import MissingRule, Rule
-from ._refusals import overwrite_history, refuse_tangents
-from ._screening import PLAIN_TYPES, has_tangent, is_transforming, is_watched, is_wrapped
+from ._gradients import AutogradRule, MissingRule
+from ._refusals import check_overwritable, overwrite_history, refuse_tangents
+from ._screening import PLAIN_TYPES, has_tangent, is_transforming, is_watched, is_wrapped, needs_gradient
 
 Results = tuple[Any, ...]
 
@@ -61,7 +61,7 @@ class _Call:
         self.run, self.keywords = run, keywords
 
 
-def _autograd_functions(name: str, rule: Rule | MissingRule, written: Sequence[int]) -> tuple[Any, Any]:
+def _autograd_functions(name: str, rule: AutogradRule, written: Sequence[int]) -> tuple[Any, Any]:
     """Gives the `apply` of one for eager calls, and of one for `torch.func`, which costs the host more.
 
     Each takes the arguments and a `_Call`, and gives the results and then the rule's anchor, if it has one.
@@ -104,7 +104,7 @@ class Dispatcher:
     """The way to an operator that is defined in Python and back costs the host many times what a launch does.
 
     So a plain eager call goes straight to `function`, and only tracers and the like see `overload`. Messages
-    speak of `title`.
+    speak of `title`. `derived` makes the calls that need a gradient, in place of a `rule`.
     """
 
     def __init__(
@@ -112,10 +112,11 @@ class Dispatcher:
         name: str,
         function: Callable[..., Any],
         fake: Callable[..., Any],
-        rule: Rule | None,
+        rule: AutogradRule | None,
         mutated: Sequence[str] = (),
         schema: str | None = None,
         title: str | None = None,
+        derived: Callable[[Sequence[Any], Mapping[str, Any]], Any] | None = None,
     ) -> None:
         definition = torch.library.custom_op(name, function, mutates_args=mutated, schema=schema)
 
@@ -142,7 +143,7 @@ class Dispatcher:
         self._written = [self._names.index(each) for each in mutated]
         self._result_count = len(declared.returns)
         self._gives_list = any(isinstance(each.type, torch.ListType) for each in declared.returns)
-        self._function, self._title = function, title or name
+        self._function, self._title, self._derived = function, title or name, derived
         self._missing = MissingRule(self._title)
         self._eager, self._transformable = _autograd_functions(
             self._title, rule or self._missing, self._written
@@ -157,6 +158,8 @@ class Dispatcher:
                 self._check_traceable(arguments)
             if not is_transforming() or _is_functionalizing():
                 return self.overload(*arguments, **keywords)
+            if self._derived and any(map(needs_gradient, arguments)):
+                return self._derived(arguments, keywords)
             self._overwrite_histories(arguments, is_traced=True)
             return self._packed(self._transformable(*arguments, _Call(self._beneath_transforms, keywords)))
         for argument in arguments:
@@ -169,6 +172,8 @@ class Dispatcher:
                 return self.overload(*arguments, **keywords)
         if not _records(arguments):
             return self._function(*arguments, **keywords)
+        if self._derived:
+            return self._derived(arguments, keywords)
         if self._written:
             self._overwrite_histories(arguments, is_traced=False)
         return self._packed(self._eager(*arguments, _Call(self._function, keywords)))
@@ -198,6 +203,8 @@ class Dispatcher:
                 "`tkc.ops` or the `tkc.Operator`, not `torch.ops`"
             )
         arguments += self._defaults[len(arguments) :]  # The dispatcher drops those at the end.
+        if self._derived:
+            return self._derived(arguments, keywords)
         self._overwrite_histories(arguments, is_traced=True)
         return self._packed(self._eager(*arguments, _Call(run, keywords)))
 
@@ -231,11 +238,7 @@ class Dispatcher:
         for name, tensor in self._written_among(arguments):
             if not tensor.is_floating_point():
                 continue
-            if tensor.is_leaf and tensor.requires_grad and torch.is_grad_enabled():
-                raise GradientError(
-                    f"`{self._title}` writes `{name}`, a leaf that requires grad; as with "
-                    "PyTorch's in-place operators, do that under `torch.no_grad()`"
-                )
+            check_overwritable(self._title, name, tensor)
             others = [each for each in sources if each is not tensor]
             overwrite_history(tensor, self._missing.message, others, is_traced=is_traced)
 

@@ -7,7 +7,7 @@ import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -100,6 +100,21 @@ def _match(forward: Forward, backward: Backward) -> tuple[list[str], dict[str, s
     return kept, incoming
 
 
+class AutogradRule(Protocol):
+    adds_anchor: bool
+
+    def keep(
+        self, ctx: Any, inputs: Sequence[Any], keywords: Mapping[str, Any], results: Sequence[Any]
+    ) -> None: ...
+
+    def differentiate(self, ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]: ...
+
+
+def dense(gradient: Tensor) -> Tensor:
+    """That of a sum is one element stretched out, which would need a slow variant of its own."""
+    return gradient.contiguous() if 0 in gradient.stride() else gradient
+
+
 class MissingRule:
     """For an operator without a backward pass. Its results join autograd's graph, where that pass raises."""
 
@@ -107,8 +122,8 @@ class MissingRule:
 
     def __init__(self, name: str) -> None:
         self.message = (
-            f"`{name}` has no autograd formula, so no gradient can pass through it; `tkc.custom_op` gives a "
-            "kernel its backward pass, and `detach()` makes a result a constant"
+            f"`{name}` has no autograd formula, so no gradient can pass through it; `detach()` makes a "
+            "result a constant"
         )
 
     def keep(
@@ -180,10 +195,7 @@ class Rule:
             gradient = gradients[position]
             if gradient is None and name in backward.required:
                 gradient = torch.zeros(shape, dtype=dtype, device=device)
-            elif gradient is not None and 0 in gradient.stride():
-                # That of a sum is one element stretched out, which would need a slow variant of its own.
-                gradient = gradient.contiguous()
-            arguments[name] = gradient
+            arguments[name] = None if gradient is None else dense(gradient)
         given = backward.run(**arguments)
         found = dict(zip(map(self.input_of, given), given.values()))
         if missing := needs.keys() - found.keys():

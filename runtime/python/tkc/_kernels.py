@@ -6,7 +6,7 @@ import functools
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from . import _native
@@ -45,7 +45,7 @@ class Kernel(_native.Callable):
     kernel that takes no tensor runs.
     """
 
-    __slots__ = ("_operators", "_origin", "signature")
+    __slots__ = ("_operators", "_origin", "_traced", "signature")
 
     def __init__(self, handle: _native.Handle, origin: _Origin) -> None:
         name, declared, constants, tuned, extents = _native.signature(handle)
@@ -56,6 +56,7 @@ class Kernel(_native.Callable):
         )
         self._handle, self._origin = handle, origin
         self._operators: dict[tuple[str, ...], Operator] = {}  # For the calls that PyTorch has to see.
+        self._traced: Callable[..., Any] | None = None
 
     def _call_in_sight(self, arguments: tuple[object, ...], keywords: dict[str, object]) -> Any:
         from . import _plain_calls  # It imports PyTorch.
@@ -95,6 +96,20 @@ class Kernel(_native.Callable):
 
     def __deepcopy__(self, memo: object) -> Kernel:
         return self
+
+
+def _traced_call(kernel: Kernel) -> Callable[..., Any]:
+    if kernel._traced is None:
+        from . import _plain_calls
+
+        kernel._traced = _plain_calls.TracedCall(kernel)
+    return kernel._traced
+
+
+# `torch.compile` cannot follow a `__call__` that is written in C. These two, the marks of
+# `torch.jit.script_if_tracing`, give it a function to trace instead, at no cost to other calls.
+setattr(Kernel, "__script_if_tracing_wrapper", True)
+setattr(Kernel, "__original_fn", property(_traced_call))
 
 
 class _Reopened:

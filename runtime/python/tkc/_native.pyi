@@ -43,6 +43,19 @@ def implied_values(
 def result_formulas(
     kernel: Handle, tensors: Described, settings: dict[str, str], ordinal: int, /
 ) -> tuple[tuple[str, bool, tuple[Any, ...]], ...]: ...
+
+# It gives the forward and the backward kernel; for each parameter of the second, "value", "given" or
+# "wanted", and a position among those of the first; and whether the program overrides derivatives.
+def derive(
+    kernel: Handle,
+    tensors: Described,
+    settings: dict[str, str],
+    ordinal: int,
+    inputs: tuple[bytes, ...],
+    outputs: tuple[bytes, ...],
+    deterministic: bool,
+    /,
+) -> tuple[tuple[Handle, Handle], tuple[tuple[str, int], ...], bool]: ...
 def standard_library() -> tuple[tuple[str, str], ...]: ...
 def add_package_folders(folders: tuple[bytes, ...], /) -> None: ...
 def before_fork() -> None: ...

@@ -9,20 +9,14 @@ from typing import Any
 import torch
 
 from ._bridge import spell
+from ._derived import DerivedCalls
 from ._dispatch import Dispatcher
 from ._errors import ArgumentError
 from ._gradients import Backward, Forward, Gradients, Rule, gradient_of
 from ._kernels import Kernel
-from ._libraries import DTYPE_NAMES
+from ._schemas import schema_of
 from ._shapes import ImpliedValues, empty_results
-from ._signature import Parameter, Signature
-
-
-def _schema_type(parameter: Parameter, position: int) -> str:
-    if parameter.is_tensor:
-        return f"Tensor(a{position}!)" if parameter.direction == "inout" else "Tensor"
-    dtype = DTYPE_NAMES.get(parameter.element)
-    return "Scalar" if not dtype else "SymInt" if "int" in dtype else "bool" if dtype == "bool" else "float"
+from ._signature import Signature
 
 
 def _with_written(signature: Signature, written: Sequence[str]) -> Signature:
@@ -36,27 +30,12 @@ def _with_written(signature: Signature, written: Sequence[str]) -> Signature:
     return dataclasses.replace(signature, parameters=(*signature.parameters, *moved), results=results)
 
 
-def _schema(signature: Signature, constants: Sequence[str]) -> str:
-    """Constants are strings, as the language spells them, since one may be a type or a function."""
-    parameters = signature.parameters
-    declared = []
-    for position, parameter in enumerate(parameters):
-        trails = all(later.has_default for later in parameters[position:])
-        optional = "?" if parameter.has_default else ""
-        declared.append(f"{_schema_type(parameter, position)}{optional} {parameter.name}{'=None' * trails}")
-    keywords = [f"str? {name}=None" for name in constants] + [
-        f"SymInt? {name}=None" for name in signature.extents
-    ]
-    results = ", ".join(["Tensor"] * len(signature.results))
-    arguments = ", ".join([*declared, "*", *keywords] if keywords else declared)
-    return f"({arguments}) -> {results if len(signature.results) == 1 else f'({results})'}"
-
-
 class Operator:
     """A kernel that autograd and `torch.compile` can see. It is called like the kernel.
 
     `overload` is the operator itself, as `torch.library.opcheck` takes it. It is given the results that
-    are named in `written`, after its parameters, and allocates the others.
+    are named in `written`, after its parameters, and allocates the others. Without a `backward` pass, it has
+    a derived one if it `derives`.
     """
 
     def __init__(
@@ -67,6 +46,7 @@ class Operator:
         backward_constants: Sequence[str] = (),
         written: Sequence[str] = (),
         title: str | None = None,
+        derives: bool = False,
     ) -> None:
         signature = _with_written(kernel.signature, written)
         self.kernel, self.signature, self._written = kernel, signature, written
@@ -89,8 +69,9 @@ class Operator:
             self._fake,
             Rule(forward, backward) if backward else None,
             [each.name for each in signature.parameters if each.direction == "inout"],
-            _schema(signature, self._constants),
+            schema_of(signature, self._constants),
             title,
+            DerivedCalls(kernel, written, title or name) if derives and not backward else None,
         )
         self.overload = self._dispatch.overload
         self._keywords = frozenset(forward.keywords)
@@ -167,22 +148,23 @@ def custom_op(
 ) -> Operator:
     """Registers `forward` as the operator `name`, such as "mine::softmax", with a rule for fake tensors.
 
-    `backward` gives it a gradient. Each of its parameters is named after a parameter, result or constant of
-    `forward`, or after a result's gradient: `dy`, `d_y` or `grad_y`, or `dout` for the first. Its results
-    are named after the parameters' gradients in the same way. It may also be a function that gives a
-    dictionary of those; one that takes `needs` gets the dtype of each parameter that needs one, by name.
+    `backward` takes the place of the derived backward pass. Each of its parameters is named after a
+    parameter, result or constant of `forward`, or after a result's gradient: `dy`, `d_y` or `grad_y`, or
+    `dout` for the first. Its results are named after the parameters' gradients in the same way. It may also
+    be a function that gives a dictionary of those; one that takes `needs` gets the dtype of each parameter
+    that needs one, by name.
     """
     signature = forward.signature
     if backward and (
         not signature.results or any(each.direction == "inout" for each in signature.parameters)
     ):
         raise ArgumentError(
-            f"`{signature.name}` must have results and no `inout` parameter to have a gradient"
+            f"`{signature.name}` must have results and no `inout` parameter to be given a backward pass"
         )
     if not any(each.is_tensor for each in signature.parameters):
         raise ArgumentError(f"`{signature.name}` takes no tensor, so PyTorch cannot tell where it runs")
     if backward is None:
-        return Operator(name, forward)
+        return Operator(name, forward, derives=True)
 
     if not isinstance(backward, Kernel):
         return Operator(name, forward, Backward.of_function(backward))

@@ -92,6 +92,14 @@ def underived(value: Tensor, message: str, *sources: Tensor) -> Tensor:
     return alias
 
 
+def check_overwritable(title: str, name: str, tensor: Tensor) -> None:
+    if tensor.is_leaf and tensor.requires_grad and torch.is_grad_enabled():
+        raise GradientError(
+            f"`{title}` writes `{name}`, a leaf that requires grad; as with "
+            "PyTorch's in-place operators, do that under `torch.no_grad()`"
+        )
+
+
 def overwrite_history(tensor: Tensor, message: str, sources: Sequence[Tensor], *, is_traced: bool) -> None:
     """Makes `tensor` itself such a function, before a kernel writes it.
 

@@ -51,6 +51,15 @@ def _has_function_mode() -> bool:
     return any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack())
 
 
+def needs_gradient(value: object) -> bool:
+    """Under transforms, at any of their levels: a tensor does not show that of what it wraps."""
+    if not isinstance(value, Tensor) or not torch.is_grad_enabled():
+        return False
+    while not value.requires_grad and torch._C._functorch.is_functorch_wrapped_tensor(value):
+        value = torch._C._functorch.get_unwrapped(value)
+    return value.requires_grad
+
+
 def has_tangent(arguments: tuple[object, ...]) -> bool:
     return _FORWARD_MODE["_current_level"] >= 0 and any(
         isinstance(each, Tensor) and forward_ad.unpack_dual(each).tangent is not None for each in arguments

@@ -61,7 +61,8 @@ def _evaluate(formula: Any, kernel: Kernel, values: Mapping[str, Any]) -> Any:
 
 
 def _holds_pairs(kernel: Kernel, name: str, values: Mapping[str, Any]) -> bool:
-    declared = next(each.element for each in kernel.signature.parameters if each.name == name)
+    both = *kernel.signature.parameters, *kernel.signature.results
+    declared = next(each.element for each in both if each.name == name)
     return not HALF_BYTES.isdisjoint((declared, values.get(declared), element_named(str(values[name].dtype))))
 
 
@@ -101,6 +102,22 @@ def _describe(kernel: Kernel, values: Mapping[str, Any]) -> tuple[_native.Descri
     return tuple(described), {name: spell(values[name]) for name in constants if values.get(name) is not None}
 
 
+def described_call(
+    kernel: Kernel, values: Mapping[str, Any]
+) -> tuple[_native.Described, dict[str, str], int]:
+    """All that decides the kernel's constants, as the native module takes it."""
+    return *_describe(kernel, values), _ordinal(_device_of(kernel, values))
+
+
+def extents_to_give(kernel: Kernel) -> list[str]:
+    """Those that only its results have, for a kernel without constants."""
+    signature = kernel.signature
+    absent = (None,) * (len(signature.parameters) + len(signature.results))
+    formulas = dict(_native.implied_values(kernel._handle, absent, {}, HOST))
+    results = {each.name for each in signature.results}
+    return [name for name in signature.extents if formulas[name][2] in results]
+
+
 class ImpliedValues:
     """What a kernel's call took for the scalars, constants and extents that it left out."""
 
@@ -135,8 +152,7 @@ class ImpliedValues:
         return self._known.setdefault(key, self._ask(values))
 
     def _ask(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        ordinal = _ordinal(_device_of(self._kernel, values))
-        return dict(_native.implied_values(self._kernel._handle, *_describe(self._kernel, values), ordinal))
+        return dict(_native.implied_values(self._kernel._handle, *described_call(self._kernel, values)))
 
 
 def empty_results(kernel: Kernel, values: Mapping[str, Any], beside: Tensor | None = None) -> list[Tensor]:

@@ -21,7 +21,13 @@ from .._shapes import empty_results
 
 
 def operator(forward: Kernel, backward: Kernel | Callable[..., Gradients] | None = None) -> Operator:
-    return custom_op(f"tkc::{forward.signature.name}", forward, backward)
+    """Without a backward pass, it is forward only."""
+    name = f"tkc::{forward.signature.name}"
+    return custom_op(name, forward, backward) if backward else Operator(name, forward)
+
+
+def derived_operator(forward: Kernel) -> Operator:
+    return custom_op(f"tkc::{forward.signature.name}", forward)
 
 
 def composite(
