@@ -7,7 +7,7 @@ generator keeps each sum below what its type holds exactly, so no order of summi
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -20,7 +20,9 @@ TERM = 1 << 12  # Bounds what is added to an accumulator.
 TOTAL = 1 << 22  # Bounds an accumulator: no program adds a thousand terms to one.
 EXACT = {"f32": 1 << 24, "tf32": 2048, "f16": 2048, "bf16": 256, "e4m3": 16, "e5m2": 8, "e2m1": 4}
 EXACT |= {"i8": 127, "i16": 32767, "i32": 1 << 24, "i64": 1 << 24}
-STORAGE = ("e4m3", "e5m2", "e2m1")
+EXACT |= {"i4": 7}
+STORAGE = ("e4m3", "e5m2", "e2m1", "i4")
+HALF_BYTES = ("e2m1", "i4", "u4")
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,7 @@ class Draft:
         self.scope = Scope()
         self.extents: list[int] = []  # The current grid's few tile extents, so that shapes meet.
         self.quirks = 1.0  # Scales the odds of whatever keeps an access off the fast paths.
+        self.more_rules: dict[Callable[[Draft, Shape, str, int], Tile], float] = {}
         self.depth = 1
         self.names = 0
 
@@ -133,12 +136,12 @@ class Draft:
     def tensor(self, dtype: str, shape: Sequence[int], role: str, bound: int = SMALL) -> Tensor:
         """Half of the tensors have run-time extents, and most have rows that a bulk copy can move."""
         if not self.quirk(0.25):
-            multiple = 32 if dtype == "e2m1" else 16
+            multiple = 32 if dtype in HALF_BYTES else 16
             shape = (*shape[:-1], -(-shape[-1] // multiple) * multiple)
-        elif dtype == "e2m1":
+        elif dtype in HALF_BYTES:
             shape = (*shape[:-1], shape[-1] + shape[-1] % 2)
         fixed = role in ("temp", "result") or self.chance(0.5)
-        if not fixed and dtype not in ("e2m1", "e8m0") and self.chance(0.06):
+        if not fixed and dtype not in (*HALF_BYTES, "e8m0") and self.chance(0.06):
             shape = [self.pick(0, 1, extent) for extent in shape]
         extents = [str(extent) if fixed else self.name("N") for extent in shape]
         self.tensors.append(Tensor(self.name("t"), dtype, tuple(shape), bound, role, extents))

@@ -34,7 +34,9 @@ def tile(draft: Draft, shape: Shape, dtype: str, depth: int, bound: int = TERM) 
         if len(shape) > 1 and draft.chance(0.25):
             return transposed(draft, shape, dtype, 0)
         return load(draft, shape, dtype)
-    return convert(draft, draft.weighted(RULES)(draft, shape, dtype, depth - 1), dtype, bound)
+    return convert(
+        draft, draft.weighted(RULES | draft.more_rules)(draft, shape, dtype, depth - 1), dtype, bound
+    )
 
 
 def number(draft: Draft, dtype: str) -> str:

@@ -26,7 +26,7 @@ from generator import generate
 from reducer import reduce
 
 INTEGERS = {f"{sign[0]}{bits}": f"{sign}{bits}" for sign in ("int", "uint") for bits in (8, 16, 32, 64)}
-INTEGERS["bool"] = "bool"
+INTEGERS |= {"bool": "bool", "i4": "int8", "u4": "uint8"}
 OUTGROWN = re.compile(r"error: .*\[out-of-(shared-memory|tensor-memory|registers)\]")
 UNDERIVABLE = re.compile(r"error: .*\[no-gradient\]")
 
@@ -75,6 +75,7 @@ class Trial:
 
     def tkc(self, arguments: list[str], label: str) -> tuple[int, str]:
         command = [str(Path(self.options.tkc).resolve()), *arguments]
+        command += ["--kernel", "generated"] * ("kernel negate" in self.text)
         (self.folder / f"{label}.sh").write_text(shlex.join(command) + ' "$@"\n')
         try:
             done = subprocess.run(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import extras
 from draft import Draft, Tensor
 from pipelines import PipelineWriter
 from softmax import SoftmaxWriter
@@ -21,6 +22,13 @@ def generate(seed: int) -> tuple[str, list[Tensor]]:
     """A program, and the tensors that it is to be run on."""
     writer = WRITERS[seed % len(WRITERS)]
     draft = Draft(seed)
+    has_extras = seed // 100 % 4 == 3
+    if has_extras:
+        draft.more_rules = extras.RULES
+        extras.call_kernel(draft)
+        extras.CountedGridWriter(draft).write()
     for _ in range(draft.pick(1, 1, 2)):
         writer(draft).write()
-    return FUNCTIONS + draft.text(), [tensor for tensor in draft.tensors if tensor.role != "temp"]
+    return FUNCTIONS + extras.KERNEL * has_extras + draft.text(), [
+        tensor for tensor in draft.tensors if tensor.role != "temp"
+    ]

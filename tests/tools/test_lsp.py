@@ -160,6 +160,12 @@ def test_definitions_and_references(editor: Editor) -> None:
     assert [found["range"]["start"]["line"] for found in editor.ask("references", "a[m, |k]")] == [6, 7, 7]
 
 
+def test_a_called_kernel_has_a_definition(editor: Editor) -> None:
+    assert editor.edit(SOURCE + "kernel square(s: bf16[L, L]) { product(s, s) }\n") == []
+    found = editor.ask("definition", "|product(s")
+    assert found["range"]["start"] == editor.position("kernel |product")
+
+
 def test_a_half_written_line_keeps_names_and_imports(editor: Editor) -> None:
     assert editor.edit(SOURCE.replace("acc -= k", "acc -= ")) != []
     names = {item["label"] for item in editor.ask("completion", "acc -= |")}
