@@ -49,3 +49,15 @@ kernel fp4(a: e2m1[M, K], a_scales: e4m3[M, K // 16] blocked, b: e2m1[N, K],
   }
 }""")
     check_every_pass(tkc, tmp_path / "fp4.tk", "fp4", target, tmp_path)
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_80"])
+def test_sorts_lookups_and_packed_arithmetic_resume(tkc: Path, tmp_path: Path, target: str) -> None:
+    (tmp_path / "route.tk").write_text("""
+kernel route(x: bf16[M, 64], w: i4[64, 64], table: f32[64]) -> (y: f32[M, 4]) {
+  grid m in tiles(M, 64) {
+    let _, experts = topk(x[m] @ ((bf16(w[:]) + 3) * 0.5).T, 4)
+    y[m] = table[:][experts]
+  }
+}""")
+    check_every_pass(tkc, tmp_path / "route.tk", "route", target, tmp_path)

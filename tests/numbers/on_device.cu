@@ -94,8 +94,8 @@ TK_HOST_DEVICE f32 clamp(f32 x) { return tk::min(tk::max(x, -2.0F), 3.0F); }
 
 int main() {
   require(cudaMalloc(&device_results, sizeof results));
-  check_casts_with_f32<tf32, f16, bf16, e4m3, e5m2, e2m1, e8m0, i8, u8, i16, u16, i32, u32, i64,
-                       u64, bool>();
+  check_casts_with_f32<tf32, f16, bf16, e4m3, e5m2, e2m1, e8m0, i4, u4, i8, u8, i16, u16, i32, u32,
+                       i64, u64, bool>();
   check_cast<i32, bf16>();
   check_cast<u64, bf16>();
   check<tk::exp>("exp", std::exp, 4.2e-6);

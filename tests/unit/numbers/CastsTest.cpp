@@ -16,8 +16,8 @@ namespace {
 
 // In the order of ElementType.
 using Types =
-    std::tuple<tk::f32, tk::tf32, tk::f16, tk::bf16, tk::e4m3, tk::e5m2, tk::e2m1, tk::e8m0, tk::i8,
-               tk::u8, tk::i16, tk::u16, tk::i32, tk::u32, tk::i64, tk::u64, bool>;
+    std::tuple<tk::f32, tk::tf32, tk::f16, tk::bf16, tk::e4m3, tk::e5m2, tk::e2m1, tk::e8m0, tk::i4,
+               tk::u4, tk::i8, tk::u8, tk::i16, tk::u16, tk::i32, tk::u32, tk::i64, tk::u64, bool>;
 constexpr auto kTypeNumbers = std::make_index_sequence<std::tuple_size_v<Types>>();
 
 /// Every encoding of a narrow type; for a wide one, every tie of every format and its neighbours.
