@@ -12,6 +12,7 @@ bool staysFinite(const Value *value, int &budget) {
   const Op *op = value->def();
   if (!isFloat(value->type.element) || (op && !op->enclosing(Grid))) return true;
   if (!op || --budget < 0) return false;
+  if (op->is(Splat)) return true; // It is no worse in the padding than elsewhere.
   const auto allFinite = [&](llvm::ArrayRef<Value *> values) {
     return llvm::all_of(values, [&](const Value *each) { return staysFinite(each, budget); });
   };
@@ -21,14 +22,25 @@ bool staysFinite(const Value *value, int &budget) {
       op->has(ir::kElementwise) &&
       llvm::is_contained({Pow, Exp, Exp2, Expm1, Log, Log2, Log1p, Sqrt, Rsqrt, Bitcast, Call},
                          op->kind);
-  return !hasPoles && op->has(ir::kPure) && op->blocks().empty() && allFinite(op->operands());
+  const bool isPlain = op->blocks().empty() || (op->is(Scan) && op->body().front()->is(Add));
+  return !hasPoles && op->has(ir::kPure) && isPlain && allFinite(op->operands());
+}
+
+/// Such a slope can only overflow. To cap it before it is stretched costs less than to test each
+/// element.
+bool isStretchedExponential(const Value *slope) {
+  int budget = 64;
+  const Op *stretch = slope->definedBy(Broadcast),
+           *op = stretch ? stretch->operand(0)->def() : nullptr;
+  return op && (op->is(Exp) || op->is(Exp2)) && staysFinite(op->operand(0), budget);
 }
 
 /// Whether `slope` might turn a zero of that kind into a NaN.
 bool endangers(Value *slope, Zeros zeros) {
   int budget = 64;
   if (zeros == Zeros::None) return false;
-  return !staysFinite(slope, budget) || (zeros == Zeros::Selected && !scalarOf(slope));
+  if (zeros == Zeros::Padding) return !staysFinite(slope, budget);
+  return !scalarOf(slope) || !staysFinite(scalarOf(slope), budget);
 }
 
 } // namespace
@@ -53,6 +65,8 @@ Adjoint Adjoint::guarded(Maths &b) const {
 
 Adjoint Adjoint::times(Maths &b, Maths::Term term) const {
   Value *slope = term.value ? term.value : b.number(Type::scalar(kGradientType), term.number);
+  if (zeros == Zeros::Padding && !live && isStretchedExponential(slope))
+    return {b.mul(value, b.min(slope, std::numeric_limits<float>::max())), zeros, factor};
   const bool isSafe = !endangers(slope, zeros);
   Adjoint result = isSafe ? *this : guarded(b);
   if (Value *scalar = scalarOf(slope); scalar && isSafe && value->type.isTile())

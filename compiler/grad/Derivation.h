@@ -53,6 +53,9 @@ void prepareModels(ir::Kernel &kernel);
 /// Repeats, within each loop, the cheap active work that it takes from outside.
 void sinkIntoLoops(Op &grid, const Activity &active);
 
+// Unguard.cpp
+void unguardMasks(const Block &block);
+
 // History.cpp
 void recordHistory(Derivation &derivation);
 void findOverwrites(Derivation &derivation, const Activity &active, llvm::ArrayRef<Value *> inputs);

@@ -67,6 +67,7 @@ std::optional<std::vector<Binding>> differentiate(Derivation &derivation) {
 
 void finish(ir::Kernel &kernel, const char *suffix) {
   kernel.name += suffix;
+  ir::walk(kernel.body, [](Op &op) { op.unset(kMirrorsStore); });
   if (const std::optional<ir::Violation> violation = ir::verify(kernel))
     internalError("a derived kernel is not valid: " + violation->text + "\n" + ir::print(kernel));
 }
@@ -105,6 +106,7 @@ std::optional<Derived> derive(const Kernels &choices, const Request &request,
   for (const auto &choice : choices)
     simplifyKernel(*derivation.forward.emplace_back(choice->clone()));
   derivation.backward = derivation.forward.front()->clone();
+  unguardMasks(derivation.backward->body);
   std::optional<std::vector<Binding>> bindings = differentiate(derivation);
   for (const Diagnostic &diagnostic : own.all()) diagnostics.add(diagnostic);
   if (!bindings) return std::nullopt;

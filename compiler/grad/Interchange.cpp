@@ -8,6 +8,7 @@
 //
 // Where one does not apply, the variable concerned stays outside, and atomics add up its parts.
 #include "analysis/Ranges.h"
+#include "grad/Inequalities.h"
 #include "grad/Points.h"
 
 namespace tkc::grad {
@@ -108,6 +109,24 @@ void maskOutside(const Points &points, Variable variable, Value *first, Value *e
   }
 }
 
+/// Whether masks of scores let nothing through at `stop` or later.
+bool isMaskedFrom(const Points &points, Variable variable, const Affine &stop) {
+  const Dims dims(*points.grid);
+  const auto masksEnough = [&](const Op &op) {
+    const Op *gate = op.is(Exp) || op.is(Exp2) ? gateOf(op.operand(0)) : nullptr;
+    const int dim = gate ? dims.find(gate->result(), dims.walkedBy(variable)) : -1;
+    if (dim < 0) return false;
+    Affine next = plus(formOf(variable.range()->operand(0)), {1});
+    next.terms[variable.index()] = variable.size();
+    next.coordinates.assign(gate->result()->type.rank(), 0);
+    next.coordinates[dim] = 1;
+    return Inequalities::of(gate->operand(0), true)
+        .imply(plus(next, stop, -1), gate->result()->type.shape);
+  };
+  return llvm::all_of(writesIn(*points.body),
+                      [&](const Op *write) { return isZeroWith(movedTile(*write), masksEnough); });
+}
+
 /// `factor * index + rest` of an inner variable, as one term of a bound.
 struct BoundTerm {
   Variable variable;
@@ -184,6 +203,12 @@ void turnBoundsRound(Points &points, Variable variable, llvm::ArrayRef<Variable>
 
   // The forward kernel's last tile may reach past its stop, and tiles that start elsewhere overlap
   // it.
+  const bool endsAtStop =
+      bounds.isAligned || llvm::all_of(bounds.moving, [&](const BoundTerm &term) {
+        Affine whole = term.rest;
+        whole.terms[term.variable.index()] = term.factor;
+        return term.isLower || isMaskedFrom(points, variable, whole);
+      });
   if (!bounds.isAligned)
     maskOutside(points, variable, start, b.add(start, b.mul(variable.count(), size)));
   b = points.builder();
@@ -197,8 +222,9 @@ void turnBoundsRound(Points &points, Variable variable, llvm::ArrayRef<Variable>
     for (const BoundTerm &term : bounds.moving) {
       if (term.variable != other) continue;
       // A lower term must be below the tile's end, and an upper one above its start.
-      const Affine room =
-          plus(plus(position, term.rest, -1), {term.isLower ? size - 1 : -overhang});
+      const Affine room = plus(plus(position, term.rest, -1), {term.isLower ? size - 1
+                                                               : endsAtStop ? 0
+                                                                            : -overhang});
       Value *limit = b.add(b.apply(FloorDiv, {emit(b, room), term.factor}), 1);
       if (term.isLower)
         end = b.min(limit, end ? end : other.count());
@@ -258,14 +284,16 @@ void interchange(Points &points, const Op &lead) {
   for (size_t axis = 0; axis < axes; ++axis) {
     const ir::AxisIndex index = Access::of(lead).axes[axis];
     const std::optional<Owner> owner = ownerOf(lead, axis, points.inner);
-    if (!owner || index.windowed()) {
+    if (index.windowed()) deciding.append({index.offset, index.begin, index.end});
+    if (!owner) {
       deciding.push_back(index.index);
-      if (index.windowed()) deciding.append({index.offset, index.begin, index.end});
     } else if (owner->divisor) {
       deciding.push_back(divide(points, *owner, extentOf(axis)).index());
     } else {
-      const bool fits = isZero(owner->shift) && spansExtent(owner->variable, extentOf(axis));
-      if (fits || !absorbShift(points, lead, *owner, extentOf(axis)))
+      const Op *range = owner->variable.range();
+      const bool fits =
+          isZero(owner->shift) && (!range || isSame(range->operand(1), extentOf(axis)));
+      if (fits || index.windowed() || !absorbShift(points, lead, *owner, extentOf(axis)))
         llvm::append_range(deciding, llvm::make_first_range(owner->shift.terms));
       owners.emplace_back(owner->variable, axis);
     }

@@ -1,7 +1,7 @@
 #include "grad/Keep.h"
 
 #include "grad/Ownership.h"
-#include "grad/Positions.h"
+#include "grad/Points.h"
 #include "grad/Signature.h"
 #include "ir/Evaluate.h"
 
@@ -142,7 +142,9 @@ std::vector<Keepable> findKeepables(const ir::Kernel &kernel, llvm::ArrayRef<Res
       keepable.layout.clipped =
           llvm::all_of(llvm::zip(variables, keepable.layout.dims), [&](auto pair) {
             const auto [variable, dim] = pair;
-            return variable.size() == 1 || (dim >= 0 && isClippedAtStop(grid, variable, dims));
+            return variable.size() == 1 ||
+                   (dim >= 0 && (isClippedAtStop(grid, variable, dims) ||
+                                 (!fill && vanishesOutside(value, variable, false))));
           });
       if (keepable.layout.clipped || isOnlyChoice) keepables.push_back(std::move(keepable));
     };

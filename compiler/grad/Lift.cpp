@@ -32,10 +32,26 @@ Value *iterationOf(const Op &loop) {
              : index;
 }
 
+struct LiftedTape {
+  Value *value, *tensor;
+  TapeLayout layout;
+  Variables variables;
+};
+
+/// Rounds each tile where it is made, so that an inner loop's operand is taped in its narrow type.
+void hoistCasts(const Op &grid) {
+  for (Op *cast : ir::collect(grid.body(), Cast))
+    if (Op *source = cast->operand(0)->def(); source && cast->result()->type.isTile() &&
+                                              source->parent() != cast->parent() &&
+                                              cast->result()->type.element != ElementType::F32)
+      cast->moveAfter(source);
+}
+
 class Lifter {
 public:
-  explicit Lifter(Op &loop)
-      : loop_(loop), grid_(*loop.enclosing(Grid)), variables_(variablesOf(grid_)),
+  /// `made` has the tapes that the item's other loops have got.
+  Lifter(Op &loop, std::vector<LiftedTape> &made)
+      : made_(made), loop_(loop), grid_(*loop.enclosing(Grid)), variables_(variablesOf(grid_)),
         hasProduct_(holdsProduct(loop)) {}
 
   /// The new grid, or null if the loop stays. Tapes are allowed only for an item's own loop, since
@@ -44,10 +60,11 @@ public:
     findNeeds();
     if (!hasProduct_ && !states_.empty())
       return nullptr; // Another pass over memory would cost more.
-    if (!backwardSlice(grid_, loop_.operand(0), [&](const Op &op) { return isCheap(op); }))
-      return nullptr;
+    const auto mayBoundGrid = [&](const Op &op) {
+      return op.is(Load) ? hasProduct_ && !op.operand(0)->definedBy(Temp) : isCheap(op);
+    };
+    if (!backwardSlice(grid_, loop_.operand(0), mayBoundGrid)) return nullptr;
     Maths host(&grid_);
-    if (!hasProduct_ && !onHost(host, loop_.operand(0))) return nullptr;
     if (!mayTape && !(staged_.empty() && states_.empty())) return nullptr;
     if (!planTapes(host)) return nullptr;
 
@@ -57,11 +74,15 @@ public:
     for (const Variable variable : variables_) nest.addLike(Parallel, variable, map);
     Value *iteration = iterationOf(loop_), *index = nest.addLike(Parallel, {&loop_}, map);
     map[iteration] = index;
-    for (const Tape &tape : tapes_) {
+    for (const LiftedTape &tape : tapes_) {
       Value *tile = nest.b.load(tape.layout.place(nest.b, tape.tensor, tape.variables, map),
                                 tape.layout.shape);
       map[tape.value] = nest.b.cast(named(tile, tape.value->name), tape.value->type.element);
-      write(tape, iteration);
+      if (llvm::none_of(made_,
+                        [&](const LiftedTape &other) { return other.tensor == tape.tensor; })) {
+        write(tape, iteration);
+        made_.push_back(tape);
+      }
     }
     for (const Op *writer : writers_) {
       for (Value *input : inputsOf(*writer)) recompute(nest.b, input, grid_, map);
@@ -72,12 +93,6 @@ public:
   }
 
 private:
-  struct Tape {
-    Value *value, *tensor;
-    TapeLayout layout;
-    Variables variables;
-  };
-
   /// Beside products, arithmetic on tiles is worth doing once, since it would keep an operand from
   /// going straight from memory to the tensor cores.
   bool isCheap(const Op &op) const {
@@ -116,12 +131,20 @@ private:
 
   bool planTapes(Maths &host) {
     const Dims dims(grid_);
+    Variables all = variables_;
+    all.push_back({&loop_});
+    const std::optional<Packing> packing = packTiles(host, all);
     for (Value *value : llvm::concat<Value *const>(staged_, states_)) {
-      Tape tape{value, nullptr, TapeLayout::of(value, variables_, dims), variables_};
-      if (!value->def()) {
-        tape.variables.push_back({&loop_});
-        tape.layout.dims.push_back(-1);
+      const auto same =
+          llvm::find_if(made_, [&](const LiftedTape &other) { return other.value == value; });
+      if (same != made_.end()) {
+        tapes_.push_back(*same);
+        continue;
       }
+      LiftedTape tape{value, nullptr, TapeLayout::of(value, variables_, dims),
+                      value->def() ? variables_ : all};
+      tape.layout.dims.resize(tape.variables.size(), -1);
+      tape.layout.packing = packing;
       const std::optional<Values> extents = tape.layout.extents(host, tape.variables);
       if (!extents) return false;
       tape.tensor =
@@ -132,7 +155,7 @@ private:
     return true;
   }
 
-  void write(const Tape &tape, Value *iteration) {
+  void write(const LiftedTape &tape, Value *iteration) {
     const bool isState = !tape.value->def();
     Maths b = isState ? afterDefinition(iteration) : Builder(&loop_);
     ValueMap map;
@@ -141,6 +164,7 @@ private:
     b.store(tape.layout.place(b, tape.tensor, tape.variables, map), value);
   }
 
+  std::vector<LiftedTape> &made_;
   Op &loop_, &grid_;
   Variables variables_;
   bool hasProduct_;
@@ -150,24 +174,28 @@ private:
   /// What goes on tapes: for each item, and for each iteration.
   llvm::SmallSetVector<Value *, 4> staged_;
   Values states_;
-  std::vector<Tape> tapes_;
+  std::vector<LiftedTape> tapes_;
 };
 
 void liftLoopsOf(Op &grid, bool mayTape) {
+  std::vector<LiftedTape> made;
   for (Op *loop : itemOf(grid).snapshot()) {
     if (!loop->is(For) || loop->operand(0)->type.element != ElementType::I32) continue;
     const std::vector<Op *> writes = writesIn(loop->body());
     if (writes.empty() || llvm::any_of(writes, [](const Op *write) { return write->is(Store); }))
       continue;
-    if (Op *lifted = Lifter(*loop).run(mayTape)) liftLoopsOf(*lifted, false);
+    if (Op *lifted = Lifter(*loop, made).run(mayTape)) liftLoopsOf(*lifted, false);
   }
 }
 
 } // namespace
 
 void liftLoops(ir::Kernel &kernel) {
-  for (Op *grid : gridsOf(kernel))
-    if (isFreeToReorder(*grid)) liftLoopsOf(*grid, true);
+  for (Op *grid : gridsOf(kernel)) {
+    if (!isFreeToReorder(*grid)) continue;
+    hoistCasts(*grid);
+    liftLoopsOf(*grid, true);
+  }
 }
 
 } // namespace tkc::grad

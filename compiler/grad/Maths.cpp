@@ -88,10 +88,21 @@ Value *scalarOf(Value *value) {
 
 namespace {
 
+/// 1 for the index of a grid's first variable, and so on. 0 for any other argument.
+int depthAsVariable(const Value *argument) {
+  int depth = 0;
+  for (const Op *op = argument->block()->parent(); op && op->is(Parallel); op = op->parentOp())
+    ++depth;
+  return depth;
+}
+
 /// `budget` bounds the work, since a value may be reached along many paths.
 bool isSameWithin(const Value *a, const Value *b, int &budget) {
   if (a == b) return true;
   const Op *x = a->def(), *y = b->def();
+  if (!x && !y)
+    return depthAsVariable(a) > 0 && depthAsVariable(a) == depthAsVariable(b) &&
+           a->block()->parent()->enclosing(Grid) != b->block()->parent()->enclosing(Grid);
   if (!x || !y || --budget < 0 || x->kind != y->kind || a->type != b->type) return false;
   if (!(x->has(ir::kPure) && x->blocks().empty()) && !x->is(Extent) && !x->is(OpKind::Parameter))
     return false;

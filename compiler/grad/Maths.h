@@ -72,7 +72,8 @@ std::optional<double> numberOf(const Value *value);
 inline bool isZero(const Value *value) { return numberOf(value) == 0; }
 /// The scalar that `value` is or repeats; else null.
 Value *scalarOf(Value *value);
-/// Whether both are computed in the same way from the same things. They may be of two kernels.
+/// Whether both are computed in the same way from the same things. They may be of two kernels, or
+/// of two grids, whose variables then pair up in order.
 bool isSame(const Value *a, const Value *b);
 /// Whether two accesses have the same indices, windows and mask.
 bool hasSamePlace(const Op &a, const Op &b);

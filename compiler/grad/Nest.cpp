@@ -88,6 +88,14 @@ bool holdsProduct(const Op &op) {
          llvm::any_of(op.blocks(), [](const Block *block) { return containsOp(*block, Matmul); });
 }
 
+llvm::SmallPtrSet<const Op *, 4> productsBehind(llvm::ArrayRef<Value *> values, const Op &grid) {
+  const BackwardSlice slice = *backwardSlice(grid, values, anyOp);
+  llvm::SmallPtrSet<const Op *, 4> products;
+  for (const Op *op : slice.ops)
+    if (holdsProduct(*op)) products.insert(op);
+  return products;
+}
+
 llvm::SmallVector<Value *> argumentsBehind(llvm::ArrayRef<Value *> values) {
   const auto inGrid = [](const Value *value) { return value->block()->parent() != nullptr; };
   return llvm::to_vector(backwardSlice(values, inGrid, anyOp)->arguments);

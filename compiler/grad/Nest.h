@@ -36,6 +36,8 @@ std::vector<Op *> writesIn(const Block &block);
 /// Whether it reads nothing that it writes, and its writes are stores or plain additions.
 bool isFreeToReorder(const Op &grid);
 bool holdsProduct(const Op &op);
+/// The products within `grid`, and the ops that hold some, that `values` are computed from.
+llvm::SmallPtrSet<const Op *, 4> productsBehind(llvm::ArrayRef<Value *> values, const Op &grid);
 /// The block arguments, such as indices of variables, that `values` are computed from.
 llvm::SmallVector<Value *> argumentsBehind(llvm::ArrayRef<Value *> values);
 /// Copies what makes `value` within `scope`, but for what `map` has.

@@ -81,16 +81,18 @@ bool isExclusive(const Op &write) {
   for (size_t round = 0; round < variables->size(); ++round)
     for (const Variable variable : *variables)
       for (auto [axis, index] : llvm::enumerate(access.axes)) {
-        const std::optional<Affine> shift = shiftOf(write, axis, variable);
-        if (!shift || !areKnown(argumentsBehind(*shift)) ||
-            (index.windowed() && !areKnown(argumentsBehind(index.offset))))
+        if (!isPlainIndex(index) || (index.windowed() && !areKnown(argumentsBehind(index.offset))))
           continue;
-        if (const std::optional<Partition> partition = partitionOf(variable, *variables))
+        const std::optional<Affine> shift = shiftOf(write, axis, variable);
+        const std::optional<Partition> partition = partitionOf(variable, *variables);
+        if (shift && partition && areKnown(argumentsBehind(*shift)))
           known.insert(partition->outer.index());
-        // The start matters, and so does the count where the variable counts down.
         Affine rest = formOf(index.index);
+        const int64_t stride = std::abs(rest.terms.lookup(variable.index()));
         rest.terms.erase(variable.index());
-        if (areKnown(argumentsBehind(rest))) known.insert(variable.index());
+        if (stride >= (index.dim < 0 ? 1 : ir::accessShape(write)[index.dim]) &&
+            areKnown(argumentsBehind(rest)))
+          known.insert(variable.index());
       }
   return known.size() == variables->size();
 }

@@ -58,6 +58,9 @@ std::optional<Owner> ownerOf(const Op &write, size_t axis, llvm::ArrayRef<Variab
 /// outside.
 void interchange(Points &points, const Op &lead);
 
+// Transpose.cpp
+void putOwnDimsInRows(const Points &points);
+
 // Retile.cpp
 void retileProducts(Points &points, const Budget &budget);
 void shrinkTiles(Points &points);

@@ -4,6 +4,8 @@ namespace tkc::grad {
 
 Affine plus(Affine a, const Affine &b, int64_t factor) {
   a.constant += factor * b.constant;
+  a.coordinates.resize(std::max(a.coordinates.size(), b.coordinates.size()), 0);
+  for (auto [own, other] : llvm::zip(a.coordinates, b.coordinates)) own += factor * other;
   for (const auto &[scalar, number] : b.terms) {
     const auto *same =
         llvm::find_if(a.terms, [&](const auto &term) { return isSame(term.first, scalar); });
@@ -15,7 +17,10 @@ Affine plus(Affine a, const Affine &b, int64_t factor) {
 
 Value *emit(Maths &b, const Affine &form) {
   Value *sum = b.i32(0);
-  for (const auto &[scalar, factor] : form.terms) {
+  auto terms = llvm::to_vector(form.terms);
+  std::stable_partition(terms.begin(), terms.end(),
+                        [](const auto &term) { return term.second > 0; });
+  for (const auto &[scalar, factor] : terms) {
     Value *term = b.mul(scalar, std::abs(factor));
     if (!scalar->def()) term->def()->set(Attr::Wrap, 1); // As the checker marks a position.
     sum = b.apply(factor > 0 ? Add : Sub, {sum, term});
@@ -78,8 +83,9 @@ void movePosition(Maths &b, Variable variable, Value *distance) {
     else
       others.push_back(use);
   }
-  if (!others.empty())
-    move(variable.index(), others, b.apply(FloorDiv, {distance, variable.size()}));
+  if (others.empty()) return;
+  move(variable.index(), others,
+       variable.size() == 1 ? distance : b.apply(FloorDiv, {distance, variable.size()}));
 }
 
 } // namespace tkc::grad

@@ -74,10 +74,7 @@ bool wantsOwnShift(const Op &write, llvm::ArrayRef<Op *> writes, const Variables
 Wish wishOf(Op &grid, llvm::ArrayRef<Op *> writes, size_t number, bool deterministic) {
   const Op &write = *writes[number];
   Wish wish{number};
-  const BackwardSlice slice = *backwardSlice(
-      grid, inputsOf(*ancestorIn(itemOf(grid), writes[number])), [](const Op &) { return true; });
-  for (const Op *op : slice.ops)
-    if (holdsProduct(*op)) wish.products.insert(op);
+  wish.products = productsBehind(inputsOf(*ancestorIn(itemOf(grid), writes[number])), grid);
   if (!write.is(Atomic) || write.parent() != &itemOf(grid)) return wish;
 
   auto [trial, kept] = copyWith(grid, number);
@@ -114,16 +111,18 @@ std::vector<Wish> takeGroup(std::vector<Wish> &wishes, bool deterministic) {
       wishes, [&](const Wish &a, const Wish &b) { return weightOf(a) < weightOf(b); });
   std::vector<Wish> group = {lead}, rest;
   llvm::SmallPtrSet<const Op *, 8> products;
-  for (const Wish &other : wishes)
-    if (isFellow(lead, other)) products.insert_range(other.products);
-  for (const Wish &other : wishes) {
-    if (&other == &lead) continue;
+  const auto joins = [&](const Wish &other) {
     const bool shares = other.products.empty() || llvm::any_of(other.products, [&](const Op *op) {
                           return products.contains(op);
                         });
-    const bool rides = shares && !lead.isLoner && !other.isLoner && !(deterministic && other.sums);
-    (isFellow(lead, other) || rides ? group : rest).push_back(other);
-  }
+    return isFellow(lead, other) ||
+           (shares && !lead.isLoner && !other.isLoner && !(deterministic && other.sums));
+  };
+  for (size_t known = SIZE_MAX; std::exchange(known, products.size()) != products.size();)
+    for (const Wish &other : wishes)
+      if (joins(other)) products.insert_range(other.products);
+  for (const Wish &other : wishes)
+    if (&other != &lead) (joins(other) ? group : rest).push_back(other);
   wishes = std::move(rest);
   return group;
 }
@@ -141,6 +140,7 @@ void emitGroup(Op &grid, llvm::ArrayRef<Wish> group, const Budget &budget) {
     shrinkTiles(points);
   else if (hasLead)
     retileProducts(points, budget);
+  putOwnDimsInRows(points);
 
   // Riders come with batches of small problems, whose many outer variables give work to every SM.
   const bool hasRiders =

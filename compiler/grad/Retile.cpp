@@ -6,7 +6,6 @@
 //
 // A tile may be cut wherever the writes are sums over its elements. Tiles may be merged only if the
 // program sees nothing of the variable but positions, and a longer last tile adds nothing.
-#include "analysis/Slice.h"
 #include "grad/Points.h"
 
 namespace tkc::grad {
@@ -107,6 +106,10 @@ void resize(Points &points, const Dims &dims, llvm::ArrayRef<Knob> knobs) {
   points.rebuild();
 }
 
+bool isMatrix(const Value *tile) {
+  return llvm::count_if(tile->type.shape, [](int64_t extent) { return extent > 1; }) > 1;
+}
+
 /// Counts what one iteration needs under the knobs' sizes.
 class Appraiser {
 public:
@@ -118,13 +121,16 @@ public:
       });
     };
     for (const Op *op : ir::collect(*points.body)) {
-      if (isWrite(*op) && !moves(op->operands().drop_back())) held_.push_back(movedTile(*op));
-      if (op->is(Load) && (points.inner.empty() || moves(op->operands())))
+      if (isWrite(*op) && isMatrix(movedTile(*op)) && !moves(op->operands().drop_back()))
+        held_.push_back(movedTile(*op));
+      if (op->is(Load) && isMatrix(op->result()) && (points.inner.empty() || moves(op->operands())))
         streamed_.push_back(op->result());
       if (op->is(Matmul)) products_.push_back(op);
     }
     for (const Op *product : products_)
-      if (llvm::any_of(products_, [&](const Op *other) { return feeds(*product, *other); }))
+      if (llvm::any_of(products_, [&](const Op *other) {
+            return productsBehind(other->operands(), *points.grid).contains(product);
+          }))
         passing_.push_back(product->result());
   }
 
@@ -141,15 +147,13 @@ public:
         count *= static_cast<double>(extent(tile, dim));
       return count;
     };
-    double held = 0, passing = 0, bytes = 1, work = 0, rows = 0;
+    double held = 0, passing = 0, bytes = 0, work = 0, rows = 0;
     for (const Value *tile : held_) {
       held += elements(tile);
       if (tile->type.rank() == 2) rows = std::max<double>(rows, extent(tile, 0));
     }
     for (const Value *tile : passing_) passing = std::max(passing, elements(tile));
-    for (const Value *tile : streamed_)
-      if (tile->type.rank() > 1 && llvm::count(tile->type.shape, 1) == 0)
-        bytes += elements(tile) * bitWidth(tile->type.element) / 8;
+    for (const Value *tile : streamed_) bytes += elements(tile) * bitWidth(tile->type.element) / 8;
     for (const Op *product : products_)
       work += elements(product->result()) *
               extent(product->operand(0), product->operand(0)->type.rank() - 1);
@@ -164,15 +168,11 @@ public:
     const auto isSmall = [&](const Knob &knob) {
       return knob.size < (knob.isInner ? kFullStepBytes / width : kFullRows);
     };
-    return std::tuple(excess, llvm::count_if(knobs, isSmall), -std::round(work / bytes), -work);
+    return std::tuple(excess, llvm::count_if(knobs, isSmall),
+                      -std::round(work / std::max(bytes, 1.0)), -work);
   }
 
 private:
-  static bool feeds(const Op &first, const Op &second) {
-    return backwardSlice(*first.enclosing(Grid), second.operands(), [](const Op &) { return true; })
-        ->ops.contains(const_cast<Op *>(&first));
-  }
-
   const Dims &dims_;
   const Budget &budget_;
   /// The sums in registers; the loads of each iteration; the products that other products read.

@@ -3,8 +3,8 @@
 //   let v = x[i]            atomic_add(dx[i], dv)
 //   y[j] = w          =>    let dw = dy[j]
 //                           dy[j] = 0      only if the store may replace a value with a gradient
-#include "grad/Dims.h"
 #include "grad/Reverser.h"
+#include "grad/Tape.h"
 
 namespace tkc::grad {
 namespace {
@@ -54,8 +54,9 @@ void Reverser::reverseWrite(Op &write, Scope &scope) {
   const Access place =
       samePlaceIn((competes ? shares_ : derivation_.gradients).at(tensor), write, primals_);
   if (active_(data)) {
-    Adjoint gradient{b.f32(b.load(place, data->type.shape)),
-                     place.mask ? Zeros::Selected : Zeros::Padding};
+    Value *given = b.load(place, data->type.shape);
+    if (write.is(Store) && !place.mask) given->def()->set(kMirrorsStore, 1);
+    Adjoint gradient{b.f32(given), place.mask ? Zeros::Selected : Zeros::Padding};
     if (competes)
       gradient = gradient.onlyWhere(b, ties(b, write, primals_, derivation_.extrema[&write].after));
     scope.add(data, gradient);

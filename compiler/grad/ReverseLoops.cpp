@@ -134,7 +134,9 @@ std::optional<Reverser::LoopTape> Reverser::tapeForEachItem(Op &loop) {
   tape.variables.push_back({&loop});
 
   Maths host(reversed_);
+  const std::optional<Packing> packing = packTiles(host, tape.variables);
   for (auto [state, layout] : llvm::zip(argumentsOf(loop), tape.layouts)) {
+    layout.packing = packing;
     const std::optional<Values> extents = layout.extents(host, tape.variables);
     if (!extents) return std::nullopt;
     tape.tensors.push_back(host.temp(tapeName(state), typeReadByProducts(state), *extents));

@@ -42,14 +42,25 @@ bool endsWithVariable(const Op &access, Variable variable, bool padded) {
   });
 }
 
-bool isZeroWithin(const Value *value, llvm::function_ref<bool(const Op &)> isSource, int &budget) {
+using Assumed = llvm::SmallPtrSet<const Value *, 2>;
+
+bool isZeroWithin(const Value *value, llvm::function_ref<bool(const Op &)> isSource,
+                  const Assumed &assumed, int &budget) {
   const Op *op = value->def();
   if (isZero(value)) return true;
-  if (!op || --budget < 0) return false;
+  if (!op) return assumed.contains(value);
+  if (--budget < 0) return false;
+  if (op->is(For)) { // By induction.
+    const Carried carried{value->def(), value->index()};
+    Assumed more = assumed;
+    more.insert(carried.argument());
+    return isZeroWithin(carried.initial(), isSource, assumed, budget) &&
+           isZeroWithin(carried.next(), isSource, more, budget);
+  }
   if (isSource(*op)) return true;
   llvm::SmallPtrSet<const Value *, 2> zeros;
   for (const Value *operand : op->operands())
-    if (isFloat(operand->type.element) && isZeroWithin(operand, isSource, budget))
+    if (isFloat(operand->type.element) && isZeroWithin(operand, isSource, assumed, budget))
       zeros.insert(operand);
   const auto vanishes = [&](const Value *operand) { return zeros.contains(operand); };
   return !zeros.empty() && (op->is(Mul) || op->is(Matmul) || isLinearIn(*op, vanishes));
@@ -113,7 +124,7 @@ bool seesOnlyPositions(const Points &points, const Dims &dims, Variable variable
 
 bool isZeroWith(const Value *value, llvm::function_ref<bool(const Op &)> isSource) {
   int budget = 1024;
-  return isZeroWithin(value, isSource, budget);
+  return isZeroWithin(value, isSource, {}, budget);
 }
 
 bool vanishesOutside(const Value *value, Variable variable, bool padded) {

@@ -56,6 +56,22 @@ void settleTemp(Value *temp) {
     temp->def()->unset(Attr::Bits);
 }
 
+/// If all the additions end in one factor that the host knows, takes it off them, and gives it.
+Value *takeCommonFactor(Maths &host, llvm::ArrayRef<Op *> additions) {
+  Value *common = nullptr;
+  for (const Op *addition : additions) {
+    const Op *product = addition->operands().back()->definedBy(Mul);
+    Value *factor = product ? scalarOf(product->operand(1)) : nullptr;
+    if (!factor || (common && !isSame(common, factor))) return nullptr;
+    common = factor;
+  }
+  Value *known = onHost(host, common);
+  for (Op *addition : known ? additions : llvm::ArrayRef<Op *>())
+    addition->setOperand(addition->operands().size() - 1,
+                         addition->operands().back()->def()->operand(0));
+  return known;
+}
+
 void settleResult(ir::Kernel &kernel, size_t position) {
   Value *result = parameterValue(kernel, position);
   const bool needsZeros = storeFirstValues(result);
@@ -66,9 +82,13 @@ void settleResult(ir::Kernel &kernel, size_t position) {
   }
   Maths before(writesOf(result).front()->enclosing(Grid)), last(kernel.body, kernel.location);
   Value *sums = before.temp(result->name + "_sum", kGradientType, extentsOf(result), 0);
+  Value *factor = takeCommonFactor(last, writesOf(result));
   result->replaceUsesWith(sums);
   settleTemp(sums);
-  copyTensor(last, sums, result);
+  forEachTile(last, result, [&](Maths &b, const Access &place, const Shape &shape) {
+    Value *tile = b.load(movedTo(sums, place), shape);
+    b.store(place, factor ? b.mul(tile, factor) : tile);
+  });
 }
 
 } // namespace

@@ -156,7 +156,8 @@ private:
     }
     Op *branch = branchOn(b, isShared);
     Maths(branch->body(0).back()).store(place, sum);
-    store.moveBefore(branch->body(1).back());
+    Maths(branch->body(1).back()).store(Access::of(store), sum);
+    store.erase();
     Builder guarded(branchOn(after, isShared)->body().back());
     addParts(guarded, place.tensor, tensor, true);
   }

@@ -7,10 +7,17 @@ namespace {
 
 constexpr size_t kMostTapeAxes = 8;
 
+bool isPacked(const TapeLayout &layout, llvm::ArrayRef<Variable> variables) {
+  return layout.packing && layout.packing->inner < variables.size();
+}
+
 /// Calls `visit(variable, dim)` for each axis of the tape. Either may be absent.
 void forEachAxis(const TapeLayout &layout, llvm::ArrayRef<Variable> variables,
                  llvm::function_ref<void(const Variable *, int)> visit) {
-  const auto matters = [](Variable variable) { return ir::constantInt(variable.count()) != 1; };
+  const auto matters = [&](Variable variable) {
+    return ir::constantInt(variable.count()) != 1 &&
+           !(isPacked(layout, variables) && variable == variables[layout.packing->outer]);
+  };
   bool any = false;
   for (auto [variable, dim] : llvm::zip_equal(variables, layout.dims))
     if (dim < 0 && matters(variable)) any = true, visit(&variable, -1);
@@ -44,6 +51,8 @@ std::optional<Values> TapeLayout::extents(Maths &host, llvm::ArrayRef<Variable> 
   Values extents;
   forEachAxis(*this, variables, [&](const Variable *variable, int dim) {
     if (!variable) return extents.push_back(host.i32(shape[dim]));
+    if (isPacked(*this, variables) && *variable == variables[packing->inner])
+      return extents.push_back(host.mul(packing->room, dim < 0 ? 1 : shape[dim]));
     const Op *range = variable->range();
     const bool endsAtStop =
         range && (dim < 0 ? variable->size() == 1 && isZero(range->operand(0)) : clipped);
@@ -68,6 +77,9 @@ Access TapeLayout::place(Maths &b, Value *tape, llvm::ArrayRef<Variable> variabl
         index = b.add(ir::lookup(map, variable->range()->operand(0)), index);
     }
     place.axes.push_back({index, dim});
+    if (variable && isPacked(*this, variables) && *variable == variables[packing->inner])
+      place.axes.back() = packing->axisOf(b, ir::lookup(map, variables[packing->outer].index()),
+                                          place.axes.back(), dim < 0 ? 1 : shape[dim]);
   });
   return place;
 }

@@ -10,12 +10,31 @@
 
 namespace tkc::grad {
 
+/// Where each run of a variable whose count depends on data lies on a tape.
+struct Packing {
+  /// Among a tape's variables: the one that decides the count, and the one that has it.
+  size_t outer, inner;
+  Value *runs, *room;
+
+  /// `within` counts from the start of the run of `sequence`. A tile takes `size` of the axis.
+  ir::AxisIndex axisOf(Maths &b, Value *sequence, ir::AxisIndex within, int64_t size) const;
+};
+
+/// Makes a grid that packs the first of `variables` that the host cannot bound, if it can be
+/// packed.
+std::optional<Packing> packTiles(Maths &host, llvm::ArrayRef<Variable> variables);
+
+/// Marks the load of a gradient whose place a forward item stored to, and so had to itself.
+constexpr Attr kMirrorsStore = Attr::Once;
+inline bool mirrorsStore(const Op &load) { return load.has(kMirrorsStore); }
+
 struct TapeLayout {
   Shape shape;
   /// For each variable, the dim that it steps along, or -1.
   llvm::SmallVector<int> dims;
   /// Such an axis then ends at the variable's stop, and has no room for the last tile's padding.
   bool clipped = false;
+  std::optional<Packing> packing;
 
   static TapeLayout of(const Value *tile, llvm::ArrayRef<Variable> variables, const Dims &dims);
 

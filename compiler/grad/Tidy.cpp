@@ -10,6 +10,39 @@
 namespace tkc::grad {
 namespace {
 
+/// Transposes and reshapes go before a widening, and transposes after sums, so that they meet their
+/// inverses and cancel.
+Value *reordered(Op &op) {
+  Maths b(&op);
+  const Op *first = op.operands().empty() ? nullptr : op.operand(0)->def();
+  if (!first || op.results().size() != 1 || op.result()->type.element != kGradientType)
+    return nullptr;
+  if ((op.is(Reshape) || op.is(Permute)) && first->is(Cast)) {
+    Op *moved = b.create(op.kind, first->operand(0),
+                         op.result()->type.withElement(first->operand(0)->type.element));
+    moved->attrs = op.attrs;
+    return b.f32(moved->result());
+  }
+  if ((!op.is(Add) && !op.is(Mul)) || !first->is(Permute)) return nullptr;
+  const Op *second = op.operand(1)->def();
+  if (!second || !(second->is(Splat) || (second->is(Permute) && second->attrs == first->attrs)))
+    return nullptr;
+  return b.permute(b.apply(op.kind, {first->operand(0), second->operand(0)}),
+                   Ints(first->integers(Attr::Axes)));
+}
+
+/// `i * 128 // 32` as `i * 4`, which shows that each `i` has elements of its own.
+Value *dividedPosition(Op &op) {
+  const Op *position = op.is(FloorDiv) ? op.operand(0)->definedBy(Mul) : nullptr;
+  const int64_t size = position ? ir::constantInt(position->operand(1)).value_or(0) : 0;
+  const int64_t divisor = position ? ir::constantInt(op.operand(1)).value_or(0) : 0;
+  const Value *index = position ? position->operand(0) : nullptr;
+  if (size <= 0 || divisor <= 0 || size % divisor != 0 || index->def() || index->index() > 0 ||
+      !index->block()->parent()->has(Attr::Span))
+    return nullptr;
+  return Maths(&op).mul(position->operand(0), size / divisor);
+}
+
 Value *simplerThan(Op &op) {
   if (op.is(Add) && isZero(op.operand(0))) return op.operand(1);
   if (op.is(Add) && isZero(op.operand(1))) return op.operand(0);
@@ -22,7 +55,7 @@ Value *simplerThan(Op &op) {
   if (test && test->operand(0) == op.operand(1) && isZero(test->operand(1)) &&
       isZero(op.operand(2)))
     return op.operand(1);
-  return nullptr;
+  return op.is(FloorDiv) ? dividedPosition(op) : reordered(op);
 }
 
 /// Adds what `first` adds in the next addition to the same place, if there is one in its block.
@@ -65,8 +98,9 @@ bool rewrite(Op &op) {
     const auto yielded = [&](size_t side) {
       return op.body(side).back()->operand(result->index());
     };
+    if (result->unused()) continue;
     Value *simpler = op.is(If) && yielded(0) == yielded(1) ? yielded(0) : simplerThan(op);
-    if (!simpler || result->unused()) continue;
+    if (!simpler) continue;
     result->replaceUsesWith(named(simpler, result->name));
     changed = true;
   }
