@@ -47,6 +47,24 @@ void hoistCasts(const Op &grid) {
       cast->moveAfter(source);
 }
 
+/// `a @ b + row` as `a @ b - (-row)`, where the row will be taped anyway. An addend would be copied
+/// into the product's registers first, and ptxas then waits for the products that are running.
+void subtractRows(const Op &grid) {
+  for (Op *sum : ir::collect(grid.body(), Add))
+    for (const size_t side : {0, 1}) {
+      const Op *stretch = sum->operand(1 - side)->definedBy(Broadcast), *loop = enclosingLoop(*sum);
+      Value *row = stretch ? stretch->operand(0) : nullptr;
+      if (!sum->is(Add) || !sum->operand(side)->definedBy(Matmul) || !row || !loop || !row->def() ||
+          row->definedBy(Load) || row->definedBy(Cast) ||
+          !invariantSlice(*loop, row, [](const Op &) { return true; }))
+        continue;
+      Maths b(sum);
+      Value *negated = named(b.mul(row, -1), "delta");
+      sum->setOperands({sum->operand(side), b.broadcast(negated, sum->result()->type.shape)});
+      sum->kind = Sub;
+    }
+}
+
 class Lifter {
 public:
   /// `made` has the tapes that the item's other loops have got.
@@ -194,6 +212,7 @@ void liftLoops(ir::Kernel &kernel) {
   for (Op *grid : gridsOf(kernel)) {
     if (!isFreeToReorder(*grid)) continue;
     hoistCasts(*grid);
+    subtractRows(*grid);
     liftLoopsOf(*grid, true);
   }
 }
