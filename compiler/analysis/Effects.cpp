@@ -38,6 +38,27 @@ struct Cover {
   bool apart;
 };
 
+/// Whether a branch round `op` is taken only if the two indices differ.
+bool runsOnlyIfUnequal(const Op &op, const Value *x, const Value *y) {
+  for (const Op *inner = &op; inner->parentOp()->is(If); inner = inner->parentOp()) {
+    const Op &branch = *inner->parentOp(), *test = branch.operand(0)->def();
+    if (test && inner->parent() == &branch.body(0) &&
+        llvm::is_contained({Lt, Gt, Ne}, test->kind) && llvm::is_contained(test->operands(), x) &&
+        llvm::is_contained(test->operands(), y) && x != y)
+      return true;
+  }
+  return false;
+}
+
+/// Whether they take different ones of an axis's whole tiles, as `c[m, n]` and `c[n, m]` do under
+/// `if n.start < m.start`.
+bool takeDifferentTiles(const Op &a, const ir::AxisIndex &x, const Op &b, const ir::AxisIndex &y) {
+  Ranges ranges;
+  return (runsOnlyIfUnequal(a, x.index, y.index) || runsOnlyIfUnequal(b, x.index, y.index)) &&
+         std::min(ranges.of(x.index).divisor, ranges.of(y.index).divisor) >=
+             std::max(lengthOf(a, x), lengthOf(b, y));
+}
+
 /// Whether two accesses miss each other within an iteration, and each loop round them moves both
 /// clear of where they were. An index that overflows is a fault.
 bool neverMeet(const Op &a, const Op &b) {
@@ -47,6 +68,7 @@ bool neverMeet(const Op &a, const Op &b) {
   llvm::SmallVector<Cover> covers;
   for (auto [x, y] : llvm::zip(first.axes, second.axes)) {
     if (x.gathers() || y.gathers() || x.offset != y.offset) continue;
+    if (!enclosingLoop(a) && takeDifferentTiles(a, x, b, y)) return true;
     const std::optional<int64_t> to = forms.of(y.index)->distanceFrom(*forms.of(x.index));
     if (!to) continue;
     const int64_t length =
@@ -121,6 +143,16 @@ bool sameThreadsTouch(const Op &a, const Op &b) {
   };
   return bitWidth(first.tensor->type.element) >= 8 && llvm::equal(first.axes, second.axes, same) &&
          layoutOf(a) == layoutOf(b) && layoutOf(a) == exclusive(layoutOf(a));
+}
+
+bool endsAtEdge(const Op &op, int dim, std::optional<int64_t> extent) {
+  const Access access = Access::of(op);
+  const int axis = access.axisOf(dim);
+  if (axis < 0 || access.axes[axis].windowed()) return false;
+  const int64_t edge = access.tensor->type.shape[axis];
+  return edge != Type::kDynamic &&
+         Ranges().of(access.axes[axis].index).least + extent.value_or(ir::accessShape(op)[dim]) >=
+             edge;
 }
 
 bool neverReturns(const Op &op) { return neverMeet(op, op); }

@@ -14,6 +14,10 @@ inline bool touchesWrittenElements(const Op &op) { return ir::isAccess(op) && !i
 /// The grid's stores and atomics on any part of `tensor`.
 llvm::SmallVector<const Op *> writesTo(const GridContext &grid, const Value *tensor);
 
+/// Whether all that would follow the first `extent` elements of the tile along `dim`, or by default
+/// the whole tile, is outside the tensor.
+bool endsAtEdge(const Op &access, int dim, std::optional<int64_t> extent = {});
+
 /// Whether each loop round the access moves it clear of where it was.
 bool neverReturns(const Op &op);
 

@@ -16,11 +16,16 @@ llvm::SmallVector<Op *> GridContext::variables() const {
 }
 
 ir::TensorFacts GridContext::facts(const Value *tensor) const {
+  ir::TensorFacts known{.unitAxis = tensor->type.rank() - 1,
+                        .pitched = tensor->def()->has(Attr::Pitched)};
   if (const ir::Parameter *parameter = kernel->parameterOf(tensor))
-    return parameter->blocked ? ir::TensorFacts{} : parameter->facts;
-  const int64_t rowBits =
-      Ranges().of(tensor->def()->operands().back()).divisor * bitWidth(tensor->type.element);
-  return {tensor->type.rank() - 1, rowBits % 128 == 0};
+    known = parameter->blocked ? ir::TensorFacts{} : parameter->facts;
+  else
+    known.aligned = Ranges().of(tensor->def()->operands().back()).divisor *
+                        bitWidth(tensor->type.element) % 128 ==
+                    0;
+  known.pitched |= known.aligned;
+  return known;
 }
 
 int GridContext::contiguousDim(const Op &op) const {

@@ -35,7 +35,7 @@ bool mayStartUnaligned(const GridContext &grid, const Op &load, const SharedLayo
   const Access access = Access::of(load);
   const ir::TensorFacts tensor = grid.facts(access.tensor);
   const int64_t unit = tma::kAlignmentBits / memory.elementBits;
-  if (!tensor.aligned || tensor.unitAxis < 0 || access.axisOf(memory.inner) != tensor.unitAxis ||
+  if (!tensor.pitched || tensor.unitAxis < 0 || access.axisOf(memory.inner) != tensor.unitAxis ||
       access.gathers() || memory.rows() == 1 || memory.shape[memory.inner] % unit != 0 ||
       tileBytes(load.result()->type) <= kSmallTileBytes)
     return false;
@@ -62,7 +62,8 @@ Obstacle whyNoTma(const GridContext &grid, const Op &op, const SharedLayout &mem
   if (tensor.unitAxis < 0 || access.axes[tensor.unitAxis].dim != memory.inner)
     return {"the tile does not run along a contiguous axis of the tensor",
             "pass a contiguous tensor, and index its last axis with a span"};
-  if (!tensor.aligned)
+  // A store is clipped in units of 16 bytes, which only the padding of a temp can take.
+  if (!tensor.aligned && !(tensor.pitched && (op.is(Load) || access.tensor->definedBy(Temp))))
     return {"the tensor's address, strides and rows are not multiples of 16 bytes",
             "pad its last axis to a multiple of 16 bytes"};
   if (memory.panelWidth() * bits % tma::kAlignmentBits != 0 ||

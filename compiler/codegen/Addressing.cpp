@@ -23,6 +23,8 @@ Addressing::Addressing(Printer &p, const Op &op, llvm::ArrayRef<std::string> thr
       step = reg[at.dim];
       tested = sum({fmt::format("tk::u32({})", index.text), thread[at.dim], step});
     }
+    if (op.is(OpKind::Copy) && op.has(Attr::Guarded) && isUnit(axis))
+      leftInRow_ = fmt::format("{} - ({})", p(access_.extent(axis)), tested);
     tests.push_back(at.windowed()
                         ? fmt::format("tk::inside({}, {}, {})", tested, p(at.begin), p(at.end))
                         : fmt::format("tk::inside({}, {})", tested, p(access_.extent(axis))));
@@ -74,6 +76,10 @@ std::string Addressing::arguments(const std::string &also) const {
   return fmt::format("{}, {}, {}", tensor_, offset, conjunction({inside, also}));
 }
 
+std::string Addressing::copyArguments() const {
+  return leftInRow_.empty() ? arguments() : arguments() + ", " + leftInRow_;
+}
+
 int Addressing::unitAxis() const {
   const ir::Type &type = access_.tensor->type; // Elements that share bytes always lie in rows.
   return parameter_ && bitWidth(type.element) != 4 ? parameter_->facts.unitAxis : type.rank() - 1;
@@ -84,7 +90,8 @@ std::string Addressing::scaled(size_t axis, const std::string &index) const {
   // A temp is contiguous, so constant extents give constant strides, which cost no registers.
   const ir::Type &type = access_.tensor->type;
   const auto later = llvm::ArrayRef(type.shape).drop_front(axis + 1);
-  if (!parameter_ && later.size() == 1 && later.front() > 0 && bitWidth(type.element) >= 8)
+  if (!parameter_ && !access_.tensor->def()->has(Attr::Pitched) && later.size() == 1 &&
+      later.front() > 0 && bitWidth(type.element) >= 8)
     return fmt::format("tk::u64({}) * {}", index, later.front());
   return fmt::format("{}.along({}, {})", tensor_, axis, index);
 }

@@ -25,6 +25,8 @@ public:
   std::string vectorTest(int64_t width, const Shape &shape) const;
   /// The tensor, offset and test, as the runtime's functions take them.
   std::string arguments(const std::string &also = "true") const;
+  /// The same for `tk::copy_async`, which may also need to know where the row ends.
+  std::string copyArguments() const;
   /// Along the contiguous axis, which the tensor must have.
   const ir::AxisIndex &unitIndex() const { return access_.axes[unitAxis()]; }
 
@@ -39,6 +41,7 @@ private:
   Printer &p_;
   ir::Access access_;
   std::string tensor_;
+  std::string leftInRow_; ///< Empty unless a run may straddle the end of its row.
   const ir::Parameter *parameter_;
 };
 

@@ -22,7 +22,7 @@ bool printUnrolledCopy(Printer &p, const Op &op, const Digits &chunks, int64_t t
   p.line("const tk::u32 {} = {};", at, sharedAddress(p.code(to).at(Code::Sum), memory, coordinate));
   p.unrolled(copies, 1,
              fmt::format("tk::copy_async<{}>({} + i * {}, {});", op.integer(Attr::Vector), at,
-                         stepBytes, Addressing(p, op, coordinate, within).arguments()));
+                         stepBytes, Addressing(p, op, coordinate, within).copyArguments()));
   return true;
 }
 
@@ -49,7 +49,7 @@ bool printVectorCopy(Printer &p, const Op &op, const Digits &chunks, int64_t thr
   p.unrolled(copies, 1,
              fmt::format("tk::copy_async<{}>({} + i * {}, {});", op.integer(Attr::Vector), at,
                          memory.offset(step) * memory.elementBits / 8,
-                         Addressing(p, op, coordinate, within).arguments()));
+                         Addressing(p, op, coordinate, within).copyArguments()));
   return true;
 }
 
@@ -99,6 +99,26 @@ std::string openChunks(Printer &p, int64_t chunks, int64_t step, int64_t threads
   return chunk;
 }
 
+/// Cuts a chunk from the two aligned ones that it lies across. `into` is a tile and a register.
+void printShiftedChunk(Printer &p, const Op &op, std::vector<std::string> coordinate,
+                       const std::string &into, const std::string &exists) {
+  const ir::Type &to = op.operands().back()->type;
+  const int inner = to.sharedLayout->inner;
+  const ir::Access access = ir::Access::of(op);
+  const int64_t width = op.integer(Attr::Vector);
+  const std::string shift = p.fresh("shift"), run = p.fresh("run"), next = p.fresh("next");
+  p.line("const int {} = {} & {};", shift,
+         p.code(access.axes[access.axisOf(inner)].index).at(Code::Product), width - 1);
+  coordinate[inner] = fmt::format("int({}) - {}", coordinate[inner], shift);
+  std::vector<std::string> within(coordinate.size(), "0");
+  within[inner] = next;
+  const std::string place = Addressing(p, op, coordinate, within).arguments(exists);
+  p.line("tk::load_shifted<{0}>({1}, {2}, [&](tk::Tile<{3}, {0}> &{4}, int {5}) {{", width, into,
+         shift, spellType(to.element), run, next);
+  p.line("  tk::load<{}>({}, 0, {});", width, run, place);
+  p.line("}});");
+}
+
 /// A thread loads a {batch} of chunks before it writes any, so that it waits once for them all.
 void printCopyThroughRegisters(Printer &p, const Op &op, const Digits &chunks, int64_t threads) {
   const Value *to = op.operands().back();
@@ -119,6 +139,8 @@ void printCopyThroughRegisters(Printer &p, const Op &op, const Digits &chunks, i
   p.line("tk::Tile<{}, {}> {}{{}};", spellType(to->type.element), batch * width, elements);
   eachChunk([&](const std::vector<std::string> &coordinate, const std::string &start,
                 const std::string &exists) {
+    if (op.has(Attr::Shifted))
+      return printShiftedChunk(p, op, coordinate, elements + ", " + start, exists);
     std::vector<std::string> within(chunks.size(), "0");
     within[memory.inner] = "i";
     p.unrolled(width, 1,
@@ -154,7 +176,7 @@ void printFilling(Printer &p, const Op &op) {
                                  within(rank, "0");
   p.line("tk::copy_async<{}>({}, {});", width,
          sharedAddress(p.code(to).at(Code::Sum), memory, coordinate),
-         Addressing(p, op, coordinate, within).arguments());
+         Addressing(p, op, coordinate, within).copyArguments());
   p.close();
 }
 

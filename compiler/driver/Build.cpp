@@ -73,10 +73,10 @@ llvm::Error Build::addVariants(const program::Choices &choices, launch::KernelFa
         !llvm::all_of(family.members, reliesOnFacts))
       return llvm::Error::success();
   }
-  llvm::Expected<program::Variant> general =
+  llvm::Expected<std::vector<program::Variant>> general =
       program::lowerGeneral(choices, lowering_, diagnostics_);
   if (general) {
-    keep(std::move(*general), true, family);
+    for (program::Variant &variant : *general) keep(std::move(variant), true, family);
     return llvm::Error::success();
   }
   if (family.members.empty()) return general.takeError();

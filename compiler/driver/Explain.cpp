@@ -82,7 +82,8 @@ public:
       program::append(diagnostics_, aboutChoices);
       return variants.takeError();
     }
-    llvm::Expected<const program::Variant &> estimated = pick(*variants, signature.tuned, report);
+    llvm::Expected<const program::Variant &> estimated =
+        pick(*variants, signature.tuned, explainer, report);
     if (!estimated) return estimated.takeError();
     tune::TunedVariants tuned(tuning_, *choices, lowering);
     const program::Variant *measured =
@@ -147,11 +148,7 @@ private:
                                                       Diagnostics &skipped) const {
     if (options_.build.variant == "general") {
       report.assumes = "tensors of any strides and alignment";
-      llvm::Expected<program::Variant> general = program::lowerGeneral(choices, lowering, skipped);
-      if (!general) return general.takeError();
-      std::vector<program::Variant> variants;
-      variants.push_back(std::move(*general));
-      return variants;
+      return program::lowerGeneral(choices, lowering, skipped);
     }
     const ir::Kernel &kernel = *choices.front();
     const program::ParameterFacts facts =
@@ -167,6 +164,7 @@ private:
   /// As the launcher would. Without the extents, the first.
   llvm::Expected<const program::Variant &> pick(llvm::ArrayRef<program::Variant> variants,
                                                 llvm::ArrayRef<std::string> tuned,
+                                                explain::Explainer &explainer,
                                                 explain::Kernel &report) {
     program::Pick pick{
         &variants.front(), {}, std::vector<std::optional<double>>(variants.size(), 0)};
@@ -176,9 +174,13 @@ private:
                   .moveInto(pick))
         return error;
     for (const auto [variant, time] : llvm::zip_equal(variants, pick.microseconds))
-      if (time)
-        report.choices.push_back({variant.choice, describeTuned(*variant.kernel, tuned),
-                                  *time > 0 ? time : std::nullopt});
+      if (time) {
+        std::optional<double> total;
+        if (call_)
+          for (const explain::Grid &grid : explainer.report(*variant.kernel, {}, {}))
+            total = total.value_or(0) + grid.microseconds.value_or(0);
+        report.choices.push_back({variant.choice, describeTuned(*variant.kernel, tuned), total});
+      }
     return *pick.variant;
   }
 

@@ -3,6 +3,7 @@
 #include "analysis/Ranges.h"
 #include "explain/Survey.h"
 #include "layout/Algebra.h"
+#include "lower/async/StorePieces.h"
 
 namespace tkc::explain {
 namespace {
@@ -40,7 +41,13 @@ public:
 
 private:
   const ir::AxisIndex &inner() const { return access_.axes[tensor_.unitAxis]; }
-  bool hasOddRows() const { return !tensor_.aligned && access_.axes.size() > 1; }
+  bool hasOddRows() const {
+    if (tensor_.aligned || access_.axes.size() == 1) return false;
+    if (!access_.tensor->definedBy(Temp)) return true;
+    // As of a parameter's, the best is assumed of a length that is not given.
+    const int64_t length = survey_.typical(access_.extent(tensor_.unitAxis)).value_or(0);
+    return length * bitWidth(tile_.element) % 128 != 0;
+  }
 
   bool startsAligned() const {
     passes::Ranges ranges;
@@ -118,7 +125,7 @@ private:
 
 void surveyAccesses(Survey &survey) {
   ir::walk(survey.grid.body(), [&](const Op &op) {
-    if (ir::isAccess(op) && !op.has(Attr::Tma)) AccessSurveyor(survey, op).run();
+    if (ir::isAccess(op) && !passes::leavesInPieces(op)) AccessSurveyor(survey, op).run();
   });
 }
 

@@ -76,6 +76,7 @@ passes::GridObserver Explainer::observer() {
       Survey &survey = *surveys_.emplace_back(std::make_unique<Survey>(grid, call_));
       survey.report.location = grid.op->location;
       findWaste(survey);
+      surveyTraffic(survey);
       return notePlan(survey);
     }
     for (const std::unique_ptr<Survey> &survey : surveys_) {
@@ -105,6 +106,7 @@ std::vector<explain::Grid> Explainer::report(const ir::Kernel &kernel, const Dia
     grid.cuda = codegen::listGrid(kernel, *op, *survey.grid.target);
     surveyResources(survey);
     findBound(survey);
+    estimateDuration(survey);
     surveyLines(survey);
     noteFeatures(survey);
     placeHints(survey);

@@ -62,13 +62,17 @@ private:
     list("grids", kernel.grids);
   }
 
+  void putTime(std::optional<double> microseconds) {
+    if (microseconds)
+      real("microseconds", *microseconds);
+    else
+      json_.attribute("microseconds", nullptr);
+  }
+
   void members(const Kernel::Choice &choice) {
     put("choice", choice.number);
     put("constants", choice.constants);
-    if (choice.microseconds)
-      real("microseconds", *choice.microseconds);
-    else
-      json_.attribute("microseconds", nullptr);
+    putTime(choice.microseconds);
   }
 
   void members(const Grid &grid) {
@@ -79,6 +83,7 @@ private:
     maybe("ptxas_registers", grid.assembledRegisters);
     maybe("items", grid.items);
     maybe("ctas", grid.ctas);
+    putTime(grid.microseconds);
     maybe("bound",
           grid.costs.empty() ? std::nullopt : std::optional(grid.costs.front().units.front().name));
     json_.attributeObject("occupancy", [&] {

@@ -101,6 +101,7 @@ struct Grid {
   int64_t tileRegisters = 0; ///< At the peak, in each math thread.
   std::optional<int64_t> assembledRegisters;
   std::optional<int64_t> items, ctas; ///< Known only with the extents.
+  std::optional<double> microseconds; ///< So is this estimate.
   std::vector<Role> roles;
   std::vector<Channel> channels;
   std::vector<Memory> memories;

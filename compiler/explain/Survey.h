@@ -49,6 +49,9 @@ struct Survey {
   /// Those that test their alignment, and may fail that test on the tensors that are assumed.
   std::vector<Location> doubtfulAccesses;
   bool asksForShared = false; ///< The program has a `shared(...)`.
+  /// Estimates for the whole grid: its items, what it moves to and from the card's memory, and the
+  /// fills and repacks that it waits for.
+  double items = 1, memoryBytes = 0, preparingMicroseconds = 0;
 
   Location shown(const Location &place) const { return codegen::shownPlace(place, *grid.kernel); }
   Line &line(const Location &place) { return report.line(shown(place)); }
@@ -73,8 +76,9 @@ void noteFeatures(Survey &survey);
 /// Puts the hints on their statements, and gives each line of the grid an entry.
 void placeHints(Survey &survey);
 
-/// Reads the item as it is planned.
+// These read the item as it is planned.
 void findWaste(Survey &survey);
+void surveyTraffic(Survey &survey);
 
 // These read the ordered item.
 void noteSkippedMasks(Survey &survey);
@@ -86,7 +90,8 @@ void surveyAccesses(Survey &survey);
 
 // These read the finished grid.
 void surveyResources(Survey &survey);
-void findBound(Survey &survey); ///< Needs the occupancy.
+void findBound(Survey &survey);        ///< Needs the occupancy.
+void estimateDuration(Survey &survey); ///< Needs the bound.
 void surveyLines(Survey &survey);
 
 } // namespace tkc::explain

@@ -167,6 +167,8 @@ Rows summarise(const Grid &grid) {
   Rows rows;
   addCosts(rows, grid);
   addResources(rows, grid);
+  if (grid.microseconds)
+    rows.emplace_back("time", fmt::format("about {:.1f} us", *grid.microseconds));
   return rows;
 }
 

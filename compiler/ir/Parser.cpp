@@ -333,6 +333,8 @@ private:
     parameter.across = acceptWord("across");
     if (acceptWord("unit_axis") && !parseInteger(parameter.facts.unitAxis)) return false;
     parameter.facts.aligned = acceptWord("aligned");
+    parameter.facts.pitched = acceptWord("pitched");
+    parameter.repacked = acceptWord("repacked");
     return !accept("=") ||
            readLiteral(takeWord(), parameter.type.element, parameter.initial.emplace());
   }

@@ -62,6 +62,8 @@ std::string printParameter(const Parameter &parameter) {
   if (parameter.across) text += " across";
   if (parameter.facts.unitAxis >= 0) text += fmt::format(" unit_axis {}", parameter.facts.unitAxis);
   if (parameter.facts.aligned) text += " aligned";
+  if (parameter.facts.pitched) text += " pitched";
+  if (parameter.repacked) text += " repacked";
   if (parameter.initial) text += " = " + printLiteral(*parameter.initial, parameter.type.element);
   return text;
 }

@@ -57,7 +57,10 @@ step::Launch describeLaunch(const ir::Op &grid) {
 std::vector<Step> stepsOfParameter(const ir::Parameter &parameter, ir::Value *tensor) {
   std::vector<Step> steps;
   if (!parameter.type.isTensor()) return steps;
-  if (parameter.facts.unitAxis >= 0) steps.emplace_back(step::CheckLayout{tensor, parameter.facts});
+  if (parameter.repacked && tensor->unused()) return steps;
+  if (parameter.repacked) steps.emplace_back(step::Repack{tensor, parameter.facts.unitAxis});
+  if (parameter.facts.unitAxis >= 0 && !parameter.facts.pitched)
+    steps.emplace_back(step::CheckLayout{tensor, parameter.facts});
   if (parameter.direction != ir::Parameter::Direction::Result) return steps;
   if (parameter.initial)
     steps.emplace_back(step::Fill{tensor, *parameter.initial});
@@ -76,7 +79,8 @@ std::vector<Step> stepsOf(const ir::Kernel &kernel, const ir::Op &op) {
   case OpKind::ResidentClusters:
     return {step::CountClusters{op.result(), op.operand(0), op.operand(1)}};
   case OpKind::Temp: {
-    const step::MakeTemp temp{op.result(), ir::Values(op.operands())};
+    const step::MakeTemp temp{op.result(), ir::Values(op.operands()),
+                              op.has(Attr::Pitched) ? op.result()->type.rank() - 1 : -1};
     if (!op.has(Attr::Bits)) return {temp};
     return {temp, step::Fill{op.result(), static_cast<Bits>(op.integer(Attr::Bits))}};
   }

@@ -23,6 +23,11 @@ namespace tkc::launch {
 
 namespace step {
 
+/// From here on, `tensor` is a copy in the workspace, unless it is pitched along that axis already.
+struct Repack {
+  ir::Value *tensor;
+  int unitAxis;
+};
 /// The variant is only for a tensor with this layout.
 struct CheckLayout {
   ir::Value *tensor;
@@ -43,6 +48,7 @@ struct CountClusters {
 struct MakeTemp {
   ir::Value *tensor;
   ir::Values extents;
+  int pitchedAxis; ///< -1 if it is contiguous.
 };
 struct Fill {
   ir::Value *tensor;
@@ -68,9 +74,9 @@ struct Print {
 
 } // namespace step
 
-using Step =
-    std::variant<step::CheckLayout, step::Check, step::AddTime, step::CountClusters, step::MakeTemp,
-                 step::Fill, step::ClearPadding, step::MakeMap, step::Launch, step::Print>;
+using Step = std::variant<step::Repack, step::CheckLayout, step::Check, step::AddTime,
+                          step::CountClusters, step::MakeTemp, step::Fill, step::ClearPadding,
+                          step::MakeMap, step::Launch, step::Print>;
 
 class LaunchList {
 public:

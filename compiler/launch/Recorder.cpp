@@ -35,9 +35,14 @@ private:
 /// One argument of a device function, as `ir::deviceArguments` describes.
 struct Argument {
   llvm::SmallVector<uint64_t, 1 + tk::kMaxRank> words;
-  bool beginsWithAddress = false;
+  size_t addresses = 0; ///< So many of its first words are addresses.
   std::optional<tk::MapDescription> map;
 };
+
+template <class Job> Argument argumentOf(const Job &job, size_t addresses) {
+  const auto words = std::bit_cast<std::array<uint64_t, sizeof job / sizeof(uint64_t)>>(job);
+  return {{words.begin(), words.end()}, addresses};
+}
 
 /// The queue of `tk::Steps` that only takes notes.
 class Noting {
@@ -63,9 +68,15 @@ protected:
 
   tk::Status queue_fill(const tk::FillJob &job) {
     static_assert(offsetof(tk::FillJob, address) == 0);
-    const auto words = std::bit_cast<std::array<uint64_t, sizeof job / sizeof(uint64_t)>>(job);
     return queue_launch({Device::kFillKernel, tk::kFillShape}, tk::fill_ctas(job, smCount_), false,
-                        Argument{{words.begin(), words.end()}, true});
+                        argumentOf(job, 1));
+  }
+
+  tk::Status queue_repack(const tk::RepackJob &job) {
+    static_assert(offsetof(tk::RepackJob, from) == 0 &&
+                  offsetof(tk::RepackJob, to) == sizeof(uint64_t));
+    return queue_launch({Device::kRepackKernel, tk::kRepackShape}, tk::repack_ctas(job), false,
+                        argumentOf(job, 2));
   }
 
   /// A map holds an address, so it is encoded at each replay.
@@ -87,8 +98,8 @@ protected:
       launch.bytes.insert(launch.bytes.end(), first, first + argument.words.size_in_bytes());
       if (argument.map)
         launch.patches.push_back({index, standIns.locate(argument.map->address), argument.map});
-      else if (argument.beginsWithAddress)
-        launch.patches.push_back({index, standIns.locate(argument.words.front())});
+      for (size_t word = 0; word < argument.addresses; ++word)
+        launch.patches.push_back({index, standIns.locate(argument.words[word]), {}, word});
     }
     recording.commands.emplace_back(std::move(launch));
     return {};
@@ -137,6 +148,19 @@ private:
     return status.ok() || report(failure(status.message()), op.location);
   }
 
+  /// Gives `tensor` the address and strides that a step chose.
+  bool relocate(const ir::Value *tensor, interp::DeviceTensor before, const tk::Geometry &placed) {
+    before.address = placed.address;
+    std::copy_n(placed.strides, placed.rank, before.geometry.strides.begin());
+    return set(tensor, before);
+  }
+
+  bool perform(const step::Repack &repack, const ir::Op &op) {
+    tk::Geometry placed = geometryOf(repack.tensor);
+    return succeeds(steps_.repack(placed, repack.unitAxis), op) &&
+           relocate(repack.tensor, std::get<interp::DeviceTensor>(get(repack.tensor)), placed);
+  }
+
   /// A variant is lowered for its tensors, unless it came as IR text that was lowered already.
   bool perform(const step::CheckLayout &layout, const ir::Op &op) {
     const auto [unitAxis, aligned, pitched] = layout.facts;
@@ -171,12 +195,11 @@ private:
   bool perform(const step::MakeTemp &temp, const ir::Op &op) {
     const std::optional<Shape> shape = shapeOfTemp(op);
     if (!shape) return false;
-    interp::DeviceTensor tensor{TensorGeometry::dense(temp.tensor->type.element, *shape)};
+    const interp::DeviceTensor tensor{TensorGeometry::dense(temp.tensor->type.element, *shape)};
     tk::Geometry placed = interp::runtimeGeometry(tensor);
     placed.name = temp.tensor->name.c_str();
-    if (!succeeds(steps_.temp(placed), op)) return false;
-    tensor.address = placed.address;
-    return set(temp.tensor, tensor);
+    return succeeds(steps_.temp(placed, temp.pitchedAxis), op) &&
+           relocate(temp.tensor, tensor, placed);
   }
 
   bool perform(const step::Fill &fill, const ir::Op &op) {
@@ -198,7 +221,7 @@ private:
     for (const ir::Value *value : launch.arguments) {
       Argument &argument = arguments.emplace_back();
       if (const auto *tensor = std::get_if<interp::DeviceTensor>(&get(value))) {
-        argument = {{tensor->address}, true};
+        argument = {{tensor->address}, 1};
         llvm::append_range(argument.words, tensor->geometry.strides);
       } else if (value->type.isScalar()) {
         argument.words = {bits(value)}; // A narrower one is read from the word's first bytes.

@@ -20,7 +20,8 @@ llvm::Error replayLaunch(const Recording::Launch &launch, Device &device,
   for (const Recording::Launch::Patch &patch : launch.patches) {
     const uint64_t address = patch.address.in(buffers);
     if (!patch.map) {
-      std::memcpy(arguments[patch.argument], &address, sizeof address);
+      std::memcpy(static_cast<uint64_t *>(arguments[patch.argument]) + patch.word, &address,
+                  sizeof address);
       continue;
     }
     tk::MapDescription map = *patch.map;

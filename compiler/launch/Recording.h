@@ -28,11 +28,12 @@ struct Recording {
   };
 
   struct Launch {
-    /// An argument that holds an address: a tensor map, or else one that begins with it.
+    /// An argument that holds an address: a tensor map, or else one that has it at that word.
     struct Patch {
       size_t argument;
       Address address;
       std::optional<tk::MapDescription> map;
+      size_t word = 0;
     };
 
     Function function;

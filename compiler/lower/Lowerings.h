@@ -24,7 +24,7 @@ void maskPairs(GridContext &grid);
 void vectorize(GridContext &grid);
 void relayConditions(GridContext &grid);
 void dealItems(GridContext &grid);
-void storeByTma(GridContext &grid);
+void stageStores(GridContext &grid);
 void allocate(GridContext &grid);
 void sliceMmas(GridContext &grid);
 void roundCopies(GridContext &grid);

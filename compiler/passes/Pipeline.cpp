@@ -20,6 +20,7 @@ constexpr Pass kPasses[] = {
     {"count-loops", countLoops, Canonical},
     {"simplify-accesses", simplifyAccesses, Canonical},
     {"reuse-loads", reuseLoads, Canonical},
+    {"round-loads", roundLoads, Canonical},
     {"select-masks", selectMasks, Canonical},
     {"factor-scales", factorScales, Canonical},
     {"promote-sums", promoteSums, Canonical},
@@ -29,6 +30,10 @@ constexpr Pass kPasses[] = {
     {"guard-masks", guardMasks, Canonical},
     {"narrow-arithmetic", narrowArithmetic, Canonical}, // The passes above look for f32.
     {"hoist", hoist, Canonical},
+    {"collapse-loops", collapseLoops, Canonical},
+    {"repack-operands", repackOperands, Canonical},
+    {"pad-operands", padOperands, Canonical},
+    {"widen-columns", widenColumns, Canonical},
     {"plan", plan, Canonical}, // Decides; the passes below apply.
     {"drop-hints", dropHints, Canonical},
 
@@ -55,7 +60,7 @@ constexpr Pass kPasses[] = {
     {"relay-conditions", relayConditions, Async},
     {"deal-items", dealItems, Async, chooseItemOrder},
     {"prefetch-tiles", prefetchTiles, Async, choosePrefetches},
-    {"store-by-tma", storeByTma, Async},
+    {"stage-stores", stageStores, Async},
     {"allocate", allocate, Async, chooseRingDepths},
     {"slice-mmas", sliceMmas, Async},
     {"load-ahead", loadAhead, Async},
@@ -79,14 +84,22 @@ llvm::ArrayRef<Pass> passesAfter(std::string_view name) {
 
 /// The launcher need test only the alignment that some access relies on.
 void dropUnusedFacts(ir::Kernel &kernel) {
+  std::vector<bool> relied(kernel.parameters.size());
   for (const Op *op : ir::collect(kernel.body, OpKind::Parameter)) {
-    const bool relied = llvm::any_of(op->result()->uses(), [](ir::Use use) {
+    const int64_t index = op->integer(Attr::Parameter);
+    for (const ir::Use use : op->result()->uses()) {
       const Op &user = *use.op;
-      return user.is(OpKind::TensorMap) ||
-             (user.integer(Attr::Vector) > 1 &&
-              (user.is(OpKind::Copy) ? user.has(Attr::Async) : !user.has(Attr::Guarded)));
-    });
-    kernel.parameters[op->integer(Attr::Parameter)].facts.aligned &= relied;
+      // TMA loads need only what a repack gives.
+      if (user.is(OpKind::TensorMap)
+              ? !kernel.parameters[index].repacked
+              : user.integer(Attr::Vector) > 1 && !user.has(Attr::Guarded) &&
+                    (!user.is(OpKind::Copy) || user.has(Attr::Async) || user.has(Attr::Shifted)))
+        relied[index] = true;
+    }
+  }
+  for (auto [index, parameter] : llvm::enumerate(kernel.parameters)) {
+    parameter.facts.aligned &= relied[index];
+    parameter.facts.pitched = parameter.repacked && !parameter.facts.aligned;
   }
 }
 
@@ -173,6 +186,7 @@ bool lowerKernel(ir::Kernel &kernel, const Target &target, const LowerOptions &o
     const size_t index = grids.size();
     grids.push_back({op, &kernel, &target, &own, passesAfter("drop-hints"),
                      index < state.schedules.size() ? state.schedules[index] : Schedule()});
+    grids.back().mayGrow = options.grew != nullptr;
     if (resumed) continue;
     op->set(Attr::Symbol, fmt::format("{}_grid{}", options.symbol, index));
     if (!options.debug) dropDebugging(grids.back());
@@ -196,6 +210,7 @@ bool lowerKernel(ir::Kernel &kernel, const Target &target, const LowerOptions &o
       for (const GridContext &grid : grids) options.observer(pass.name, grid);
     if (options.afterPass && !options.afterPass(pass.name, kernel)) break;
   }
+  if (options.grew) *options.grew = llvm::any_of(grids, std::mem_fn(&GridContext::grew));
   for (const Diagnostic &diagnostic : own.all()) diagnostics.add(diagnostic);
   return !own.hasErrors();
 }

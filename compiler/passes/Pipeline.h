@@ -23,6 +23,9 @@ struct LowerOptions {
   /// success.
   std::function<bool(std::string_view pass, const ir::Kernel &kernel)> afterPass;
   GridObserver observer;
+  /// If given, it allows rewrites that gain speed for registers or shared memory, and is set if one
+  /// is made. A kernel that then does not fit may fit without them.
+  bool *grew = nullptr;
 };
 
 /// In the order that they run.

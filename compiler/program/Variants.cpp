@@ -105,8 +105,15 @@ Variant lowerVariant(std::unique_ptr<ir::Kernel> kernel, int choice, const Param
                                     ir::print(kernel));
       return pass != options.stopAfter;
     };
-  const bool fits =
-      passes::lowerKernel(*variant.kernel, *options.target, lowering, variant.diagnostics);
+  std::unique_ptr<ir::Kernel> asWritten = variant.kernel->clone();
+  bool grew = false;
+  lowering.grew = &grew;
+  bool fits = passes::lowerKernel(*variant.kernel, *options.target, lowering, variant.diagnostics);
+  if (!fits && grew) {
+    variant = {choice, std::move(asWritten), {}};
+    lowering.grew = nullptr;
+    fits = passes::lowerKernel(*variant.kernel, *options.target, lowering, variant.diagnostics);
+  }
   if (fits == variant.diagnostics.hasErrors())
     internalError("the outcome of lowering disagrees with its diagnostics");
   return variant;
@@ -143,22 +150,28 @@ llvm::Expected<std::vector<Variant>> lowerChoices(const Choices &choices,
   return variants;
 }
 
-llvm::Expected<Variant> lowerGeneral(const Choices &choices, const LoweringOptions &options,
-                                     Diagnostics &diagnostics) {
+llvm::Expected<std::vector<Variant>>
+lowerGeneral(const Choices &choices, const LoweringOptions &options, Diagnostics &diagnostics) {
   if (llvm::Error error = checkChoice(choices, options.choice)) return error;
   const ParameterFacts none(choices.front()->parameters.size());
-  std::vector<Variant> misfits;
+  std::vector<Variant> variants, misfits;
   for (int choice = static_cast<int>(choices.size()) - 1; choice >= 0; --choice) {
     if (options.choice.value_or(choice) != choice) continue;
-    Variant variant = lowerVariant(choices[choice]->clone(), choice, none, "_general", options);
-    if (!variant.diagnostics.hasErrors()) {
-      reportMisfits(misfits, choices.size(), false, diagnostics);
-      return variant;
+    const std::string suffix =
+        variants.empty() ? "_general" : fmt::format("_general_choice{}", choice);
+    Variant variant = lowerVariant(choices[choice]->clone(), choice, none, suffix, options);
+    if (variant.diagnostics.hasErrors()) {
+      misfits.push_back(std::move(variant));
+      continue;
     }
-    misfits.push_back(std::move(variant));
+    const bool repacks =
+        llvm::any_of(variant.kernel->parameters, std::mem_fn(&ir::Parameter::repacked));
+    variants.insert(variants.begin(), std::move(variant));
+    if (!repacks) break;
   }
-  reportMisfits(misfits, choices.size(), true, diagnostics);
-  return diagnosed();
+  reportMisfits(misfits, choices.size(), variants.empty(), diagnostics);
+  if (variants.empty()) return diagnosed();
+  return variants;
 }
 
 llvm::Expected<Pick> pickVariant(llvm::ArrayRef<Variant> variants, const launch::BoundCall &call,

@@ -57,9 +57,10 @@ llvm::Expected<std::vector<Variant>> lowerChoices(const Choices &choices,
                                                   const LoweringOptions &options,
                                                   Diagnostics &diagnostics);
 
-/// The last choice that fits with no facts: a list of choices tends to end in its smallest tiles.
-llvm::Expected<Variant> lowerGeneral(const Choices &choices, const LoweringOptions &options,
-                                     Diagnostics &diagnostics);
+/// The choices that fit with no facts. If no operand is repacked they are all slow, and only the
+/// last is lowered: a list of choices tends to end in its smallest tiles.
+llvm::Expected<std::vector<Variant>>
+lowerGeneral(const Choices &choices, const LoweringOptions &options, Diagnostics &diagnostics);
 
 /// The variant that a call should use, by the estimates.
 struct Pick {

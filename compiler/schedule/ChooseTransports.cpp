@@ -1,4 +1,5 @@
-// Whether each tile that runs ahead, and each store, moves by TMA. It needs their layouts.
+// Whether each tile that runs ahead, and each store, moves by TMA or through shared memory. It
+// needs their layouts.
 #include "analysis/Effects.h"
 #include "analysis/Tma.h"
 #include "lower/async/StorePieces.h"
@@ -27,27 +28,29 @@ bool updatesInPlace(const Op &store, const Op &load) {
 }
 
 Obstacle whyNotByPieces(const GridContext &grid, const Op &op) {
-  const Type &tile = op.operands().back()->type;
-  const int inner = grid.contiguousDim(op);
+  const Access access = Access::of(op);
   if (!grid.schedule.multiplies()) return "only a grid with products stores by TMA";
   if (!grid.schedule.stagedStores)
     return {"shared memory is kept for other uses", "smaller tiles leave room for it"};
-  if (op.is(OpKind::Atomic) && !(isBlindAddition(op) && bitWidth(tile.element) <= 32))
-    return {"TMA only adds, and gives no old values",
-            "use `atomic_add` as a statement, on at most 32 bits"};
-  // TMA's writes are ordered with nothing else that the item does.
+  if (!op.results().empty()) return {"its old values are used", "use the atomic as a statement"};
+  if (access.mask || access.gathers())
+    return {"it is masked or gathered", "index with spans, and cut the tensor with a `view`"};
+  // Its writes are then ordered with nothing else that the item does.
   for (const ir::Use use : op.operand(0)->uses())
     if (grid.op->contains(use.op) && mayConflict(op, *use.op) && !updatesInPlace(op, *use.op))
       return {"the item may touch those elements again",
               "keep the tile in a `var`, and store it once"};
-  const std::optional<Pieces> pieces = cutIntoPieces(tile, inner);
-  if (tile.rank() != 2)
-    return {"the tile is not a matrix",
-            "store it as matrices, in a `const for` over its first axis"};
-  if (!pieces)
+  if (bitWidth(access.tensor->type.element) < 8 || !cutIntoPieces(grid, op))
     return {"its warps do not hold whole boxes",
-            "store a matrix whose extents need no padding, such as multiples of 64"};
-  return whyNoTma(grid, op, pieces->memory);
+            "store a tile whose extents need no padding, such as multiples of 64"};
+  return {};
+}
+
+Obstacle whyNotPiecesByTma(const GridContext &grid, const Op &op) {
+  if (op.is(OpKind::Atomic) &&
+      !(isBlindAddition(op) && bitWidth(op.operand(0)->type.element) <= 32))
+    return {"TMA only adds, and at most 32 bits", "use `atomic_add`, on at most 32 bits"};
+  return whyNoTma(grid, op, cutIntoPieces(grid, op)->memory);
 }
 
 /// Says why an access does not move by TMA: as a warning if a hint asked for that.
@@ -78,40 +81,48 @@ void chooseForLoad(GridContext &grid, const Op &load) {
                obstacle, refused);
 }
 
-bool storesByTma(GridContext &grid, const Op &store) {
+Transport chooseForStore(GridContext &grid, const Op &store) {
   constexpr int64_t kCoalescedBits = 512; // Two whole sectors, which plain stores write as fast.
   const Type &tile = store.operands().back()->type;
   const bool asked = hinted(store, HintKind::Bulk) == 1;
-  if (!asked && (!grid.schedule.multiplies() || tileBytes(tile) <= kSmallTileBytes)) return false;
+  if (!asked && (!grid.schedule.multiplies() || tileBytes(tile) <= kSmallTileBytes))
+    return Transport::Registers;
   if (!asked && coalescedBits(tile, grid.contiguousDim(store)) >= kCoalescedBits) {
     grid.explain(store, HintKind::Bulk, "each warp's plain stores already write whole sectors");
-    return false;
+    return Transport::Registers;
   }
-  const Obstacle obstacle = whyNotByPieces(grid, store);
-  if (obstacle) reportMiss(grid, store, "not stored by TMA", obstacle, asked);
-  return !obstacle;
+  if (const Obstacle obstacle = whyNotByPieces(grid, store)) {
+    reportMiss(grid, store, "not stored by TMA", obstacle, asked);
+    return Transport::Registers;
+  }
+  const Obstacle obstacle = whyNotPiecesByTma(grid, store);
+  if (!obstacle) return Transport::Tma;
+  reportMiss(grid, store, "not stored by TMA", obstacle, asked);
+  return hinted(store, HintKind::Bulk) == 0 ? Transport::Registers : Transport::Staged;
 }
 
 } // namespace
 
 void chooseTransports(GridContext &grid) {
-  std::vector<const Op *> stores;
+  std::vector<std::pair<const Op *, Transport>> stores;
   for (const Op *op : ir::collect(grid.body()))
     if (op->is(OpKind::Load) && op->result()->type.isShared())
       chooseForLoad(grid, *op);
-    else if ((op->is(OpKind::Store) || op->is(OpKind::Atomic)) && grid.target->hasTma &&
-             storesByTma(grid, *op))
-      stores.push_back(op);
+    else if ((op->is(OpKind::Store) || op->is(OpKind::Atomic)) && grid.target->hasTma)
+      if (const Transport transport = chooseForStore(grid, *op); transport != Transport::Registers)
+        stores.emplace_back(op, transport);
   if (stores.empty()) return;
   // There is one pool of buffers for them. It goes to a task that stores in a loop.
-  const auto looped = llvm::find_if(stores, [](const Op *op) { return enclosingLoop(*op); });
-  const Role owner = ir::roleOf(looped != stores.end() ? **looped : *stores.front());
-  for (const Op *store : stores) {
+  const auto looped =
+      llvm::find_if(stores, [](const auto &store) { return enclosingLoop(*store.first); });
+  const Role owner = ir::roleOf(*(looped != stores.end() ? *looped : stores.front()).first);
+  for (const auto &[store, transport] : stores) {
     const bool hasPool = ir::roleOf(*store) == owner;
-    if (hasPool) grid.schedule.accesses[ir::siteOf(*store)].transport = Transport::Tma;
-    grid.explain(*store, HintKind::Bulk,
-                 hasPool ? "as its warps hold it, plain stores would write parts of sectors"
-                         : "another task has the buffers from which stores leave");
+    if (hasPool) grid.schedule.accesses[ir::siteOf(*store)].transport = transport;
+    if (transport == Transport::Tma)
+      grid.explain(*store, HintKind::Bulk,
+                   hasPool ? "as its warps hold it, plain stores would write parts of sectors"
+                           : "another task has the buffers from which stores leave");
   }
 }
 

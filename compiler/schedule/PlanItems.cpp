@@ -43,6 +43,26 @@ bool loadsMuch(const GridContext &grid) {
   return bytes >= kLeastIterationBytes;
 }
 
+/// Whether it walks a piece of fixed length, which only the end of the data can cut short.
+bool walksWholePiece(const Op &loop) {
+  const Op *range =
+      loop.is(For) && !loop.has(Attr::Exits) ? loop.operand(0)->definedBy(TripCount) : nullptr;
+  const Op *stop = range ? range->operand(1)->definedBy(Min) : nullptr;
+  if (!stop) return false;
+  AffineForms forms;
+  const Affine start = *forms.of(range->operand(0));
+  return llvm::any_of(stop->operands(),
+                      [&](Value *end) { return forms.of(end)->distanceFrom(start).has_value(); });
+}
+
+/// Whether items run `op` such different numbers of times that they should be claimed, not dealt.
+bool variesMuch(const Origins &origins, const Op &op) {
+  const Op *loop = enclosingLoop(op);
+  if (!loop) return false;
+  const bool even = op.parentOp() == loop && walksWholePiece(*loop);
+  return origins.control(even ? *loop : op) & Origins::kVariables;
+}
+
 void planCluster(const GridContext &grid, const Origins &origins, Schedule &schedule) {
   const ir::Hint *hint = grid.op->hint(HintKind::Cluster);
   if (!grid.target->hasClusters || (hint && product(hint->values) == 1)) return;
@@ -81,8 +101,9 @@ void planCluster(const GridContext &grid, const Origins &origins, Schedule &sche
 
 bool multipliesOnlyLoads(const GridContext &grid) {
   const auto isLoaded = [](const Value *operand) {
-    const Op *slice = operand->definedBy(Slice);
-    return (slice ? slice->operand(0) : operand)->definedBy(Load) != nullptr;
+    while (operand->definedBy(Slice) || operand->definedBy(Reshape))
+      operand = operand->def()->operand(0);
+    return operand->definedBy(Load) != nullptr;
   };
   return llvm::all_of(ir::collect(grid.body(), Mma), [&](const Op *op) {
     const Op *loop = enclosingLoop(*op);
@@ -118,9 +139,8 @@ void planItems(const GridContext &grid, Schedule &schedule) {
     if (const ir::Hint *hint = grid.op->hint(HintKind::Persistent))
       grid.refuse(*hint, "the number of items is known only on the device");
 
-  const bool uneven = llvm::any_of(ir::collect(grid.item(), Mma), [&](const Op *op) {
-    return enclosingLoop(*op) && (origins.control(*op) & Origins::kVariables);
-  });
+  const bool uneven = llvm::any_of(ir::collect(grid.item(), Mma),
+                                   [&](const Op *op) { return variesMuch(origins, *op); });
   schedule.dynamic = hinted(*grid.op, HintKind::Dynamic).value_or(uneven);
   if (!schedule.pair) planCluster(grid, origins, schedule);
   const char *why = !schedule.persistent ? "the grid is not persistent"

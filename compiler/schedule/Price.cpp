@@ -1,5 +1,6 @@
 #include "schedule/Price.h"
 
+#include "analysis/Affine.h"
 #include "ir/Mma.h"
 #include "layout/Algebra.h"
 #include "lower/async/SharedMemory.h"
@@ -8,6 +9,7 @@
 #include "lower/place/Tasks.h"
 #include "targets/Latencies.h"
 #include "transform/Induction.h"
+#include "transform/MultiplyAdds.h"
 
 #include <cmath>
 #include <deque>
@@ -26,6 +28,7 @@ constexpr double kExposedEnd = 0.25;
 constexpr double kChainedCycles = 1.2;
 /// Instructions for a chunk of a copy, by cp.async and through registers, and for a `receive`.
 constexpr double kAsyncCopyInstructions = 10, kCopyInstructions = 40, kReceiveInstructions = 6;
+constexpr double kChunksInFlight = 4;
 /// An MMA with fewer columns takes as long as one with this many.
 constexpr int64_t kLeastColumns = 32;
 /// The depth of one step of a 16-bit MMA, whose rate the target gives.
@@ -58,6 +61,19 @@ std::pair<double, double> weightOf(const Op &op) {
   }
 }
 
+/// Whether a copy's start along its rows moves by single elements, as a convolution's taps do.
+bool startsAnywhere(const Op &copy) {
+  if (!copy.has(Attr::Shifted)) return false;
+  const Access access = Access::of(copy);
+  const int64_t width = copy.integer(Attr::Vector);
+  const Affine start =
+      *AffineForms().of(access.axes[access.axisOf(access.data->type.sharedLayout->inner)].index);
+  return start.constant % width != 0 || llvm::any_of(start.terms, [&](const auto &term) {
+           return term.second % width != 0 && copy.enclosing(Grid)->defines(term.first) &&
+                  !term.first->definedBy(Load);
+         });
+}
+
 bool multiplies(const Block &block) { return containsOp(block, Mma) || containsOp(block, Issue); }
 
 class Pricer {
@@ -82,6 +98,7 @@ public:
     const double stalls = starved_ / (grid_.schedule.tasks > 1 ? 1 : ctas);
     double cubes = 0;
     for (const Price::Unit &unit : result_.units) cubes += std::pow(unit.cycles, 3);
+    ringBound_ = std::max(ringBound_, copying_);
     // A shallow ring leaves part of each load's latency exposed.
     result_.cycles = std::max(std::cbrt(cubes) + stalls, ringBound_);
     result_.units.push_back({"latency", std::max(stalls, ringBound_)});
@@ -97,8 +114,14 @@ private:
         iteration.loop = &op;
         if (iteration.typical() > 0)
           result_.loops.push_back(std::move(iteration)); // Else it only counts.
+      } else if (op.is(If) && fallsBackFromParts(op)) {
+        add(op.body(0), share);
       } else if (op.is(If)) {
-        // Of a branch that chooses TMA where it can, only that side is priced.
+        // Of a branch that chooses TMA where it can, only the likely side is priced.
+        if (llvm::any_of(op.body(1), startsAnywhere)) {
+          add(op.body(1), share);
+          continue;
+        }
         const bool choosesTma =
             ir::isMarked(op, Role::Loader) || op.body(0).front()->has(Attr::Tma);
         add(op.body(0), choosesTma || multiplies(op.body(0)) ? share : share * kRareBranch);
@@ -166,6 +189,11 @@ private:
       l2Bytes_ += static_cast<double>(tileBytes(tile));
       issued_ += chunks / kLanes / warps_ *
                  (op.has(Attr::Async) ? kAsyncCopyInstructions : kCopyInstructions);
+      // Through registers, each thread waits for memory once for every few chunks.
+      if (!op.has(Attr::Async))
+        copying_ +=
+            std::ceil(chunks / static_cast<double>(op.integer(Attr::Threads)) / kChunksInFlight) *
+            latency::kLoad;
       return;
     }
     case Receive: return receive(op, share);
@@ -275,6 +303,11 @@ private:
       l2Bytes_ += bytes / 2;
       return issue(share * held(tile) / 2);
     }
+    if (op.has(
+            Attr::Staged)) { // A read and a store for each element, in runs that straddle sectors.
+      l2Bytes_ += 1.5 * bytes;
+      return issue(share * 4 * held(tile));
+    }
     const int inner = grid_.contiguousDim(op);
     const Layout &layout = *tile->type.layout;
     const double runBytes = static_cast<double>(coalescedBits(tile->type, inner)) / 8;
@@ -293,6 +326,7 @@ private:
   double tensor_ = 0, issued_ = 0, special_ = 0, shared_ = 0, l2Bytes_ = 0, chain_ = 0;
   double starved_ = 0;   ///< While every warp of the CTA waits.
   double ringBound_ = 0; ///< The least that an iteration can take, given how far ahead loads run.
+  double copying_ = 0;   ///< What the threads that fill rings spend waiting for memory.
   bool loads_ = false;
   bool inStep_ = false; ///< The groups meet at a barrier, so none works under another's MMAs.
   std::deque<double> running_;                 ///< When each MMA ends.

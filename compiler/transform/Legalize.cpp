@@ -2,8 +2,8 @@
 //
 //   argmax, concat, scaled     reductions, inserts, multiplications
 //   sort, argsort, gather      sorts of unsigned keys; reductions, or reads of shared memory
-//   a product of rank 3        one of rank 2 for each batch
-//   a product of f32           a loop of multiply-adds over operands in shared memory
+//   a product of rank 3        one of rank 2 for each batch, unless they are tiny
+//   a product of f32           six products of bf16, or multiply-adds
 //   acc + a @ b                mma(a, b, acc), with transposes folded in
 //   acc -= a @ b, in a loop    acc += a @ b, between two changes of sign
 //   a scalar that is written,  a tile of one element, so that one thread does it and all agree
@@ -14,6 +14,7 @@
 #include "analysis/Effects.h"
 #include "support/BlockScales.h"
 #include "transform/BlockScales.h"
+#include "transform/MultiplyAdds.h"
 #include "transform/Ordering.h"
 #include "transform/PromoteSums.h"
 #include "transform/Staging.h"
@@ -138,29 +139,6 @@ void unrollBatches(Op &op) {
   op.replaceWith(concat(b, parts, type, 0));
 }
 
-Value *multiplyAdd(Builder &b, Value *left, Value *right, Value *initial) {
-  const Type &type = initial->type;
-  Values staged; // Each with K as its rows.
-  for (Value *operand : {b.permute(left, {1, 0}), right})
-    staged.push_back(
-        stage(b, b.cast(operand, type.element), denseLayout(type.element, operand->type.shape)));
-  Op *loop = b.forLoop(b.i32(right->type.shape[0]), initial);
-  Builder body(loop->body(), b.location);
-  Values factors;
-  for (const size_t dim : {0, 1}) {
-    Shape shape = {1, 1};
-    shape[dim] = type.shape[dim];
-    SharedLayout line = denseLayout(type.element, shape);
-    line.inner = static_cast<int>(dim);
-    Value *row = slot(body, staged[dim], loop->body().argument(0), line.bytes(),
-                      Type::shared(type.element, line));
-    factors.push_back(
-        body.broadcast(readShared(body, row, Type::tile(type.element, shape)), type.shape));
-  }
-  body.yield(body.elementwise(Add, {loop->body().argument(1), body.elementwise(Mul, factors)}));
-  return loop->result();
-}
-
 /// A loop's sum over the rows of an operand would read it again and cross warps. As a product with
 /// ones it is exact too, and runs beside the others.
 void sumByProduct(Op &op) {
@@ -200,14 +178,7 @@ void carryNegated(Op &loop) {
   }
 }
 
-/// Takes the transposes off an operand. Returns it, and which of its dims is K.
-std::pair<Value *, int64_t> untransposed(Value *operand, int64_t depthDim) {
-  for (; operand->definedBy(Permute); operand = operand->def()->operand(0))
-    depthDim = operand->def()->integers(Attr::Axes)[depthDim];
-  return {operand, depthDim};
-}
-
-void formProduct(const GridContext &grid, Op &op, llvm::ArrayRef<Value *> packed) {
+void formProduct(GridContext &grid, Op &op, llvm::ArrayRef<Value *> packed) {
   Op *replaced = &op;
   Values accumulator;
   if (const auto uses = op.result()->uses(); uses.size() == 1 && uses[0].op->is(Add) &&
@@ -228,7 +199,12 @@ void formProduct(const GridContext &grid, Op &op, llvm::ArrayRef<Value *> packed
                        type);
     mma->hints = op.hints;
     result = mma->set(Attr::Dims, Ints{1, 1, 0}).result();
-  } else if (llvm::is_contained(grid.target->mma.operandTypes, op.operand(0)->type.element)) {
+  } else if (grid.mayGrow && gainsByParts(op, *grid.target)) {
+    result = multiplyInParts(b, op.operand(0), op.operand(1),
+                             accumulator.empty() ? nullptr : accumulator.front());
+    grid.grew = true;
+  } else if (!isTinyProduct(op) &&
+             llvm::is_contained(grid.target->mma.operandTypes, op.operand(0)->type.element)) {
     const auto [left, leftDepth] = untransposed(op.operand(0), 1);
     const auto [right, rightDepth] = untransposed(op.operand(1), 0);
     accumulator.insert(accumulator.begin(), {left, right});
@@ -236,11 +212,12 @@ void formProduct(const GridContext &grid, Op &op, llvm::ArrayRef<Value *> packed
     mma->hints = op.hints;
     result = mma->set(Attr::Dims, Ints{leftDepth, rightDepth, 0}).result();
   } else {
-    grid.remark(op, "not-tensor-cores",
-                fmt::format(
-                    "this product is a loop of multiply-adds, since the tensor cores take no {}",
-                    name(op.operand(0)->type.element)))
-        .help("cast both operands to `bf16`, `f16` or `tf32`");
+    if (!isTinyProduct(op))
+      grid.remark(op, "not-tensor-cores",
+                  fmt::format(
+                      "this product is a loop of multiply-adds, since the tensor cores take no {}",
+                      name(op.operand(0)->type.element)))
+          .help("cast both operands to `bf16`, `f16` or `tf32`");
     result = multiplyAdd(b, op.operand(0), op.operand(1),
                          accumulator.empty() ? b.number(type, 0) : accumulator.front());
   }
@@ -286,7 +263,7 @@ void legalize(GridContext &grid) {
   for (Op *op : ir::collect(grid.body(), Reduce)) op->hints.clear();
   const llvm::DenseMap<const Op *, Values> packed = packScaledProducts(grid);
   for (Op *op : ir::collect(grid.body(), Matmul)) {
-    if (packed.contains(op)) continue;
+    if (packed.contains(op) || isTinyProduct(*op)) continue;
     chooseOperandType(*op, *grid.target);
     if (op->result()->type.rank() == 3) unrollBatches(*op);
   }

@@ -12,6 +12,7 @@ void simplifyHost(ir::Kernel &kernel);
 void countLoops(GridContext &grid);
 void simplifyAccesses(GridContext &grid);
 void reuseLoads(GridContext &grid);
+void roundLoads(GridContext &grid);
 void selectMasks(GridContext &grid);
 void factorScales(GridContext &grid);
 void promoteSums(GridContext &grid);
@@ -21,5 +22,9 @@ void guardMasks(GridContext &grid);
 void filterLoops(GridContext &grid);
 void narrowArithmetic(GridContext &grid);
 void hoist(GridContext &grid);
+void collapseLoops(GridContext &grid);
+void repackOperands(GridContext &grid);
+void padOperands(GridContext &grid);
+void widenColumns(GridContext &grid);
 
 } // namespace tkc::passes

@@ -45,10 +45,13 @@ std::optional<Level> removedAt(OpKind kind) {
 /// Of the language's ops, this knows only the attributes that passes go by without asking the op.
 bool mayHave(const Op &op, Attr attr) {
   if (attr == Attr::Role || attr == Attr::Site) return true;
+  if (op.is(OpKind::Copy) && (attr == Attr::Guarded || attr == Attr::Shifted)) return true;
   if (isLowered(op.kind)) return llvm::is_contained(loweredInfo(op.kind).attrs, attr);
   switch (attr) {
   case Attr::Exits: return op.is(OpKind::For);
   case Attr::Items: return isLoop(op);
+  case Attr::Pitched: return op.is(OpKind::Temp);
+  case Attr::Staged:
   case Attr::Tma:
   case Attr::Vector: return isAccess(op);
   case Attr::Spread:

@@ -417,7 +417,12 @@ private:
   bool parameter() {
     const Parameter *parameter = namedParameter();
     if (!parameter) return false;
-    if (out() != parameter->type) return mismatch("a result", out(), parameter->type);
+    // An input of f32 may have a second name, through which loads round it.
+    const bool rounds = kernel_.lowering.level > Level::Tile && out().isTensor() &&
+                        out().element == ElementType::TF32 &&
+                        parameter->direction == Parameter::Direction::In;
+    if (out() != parameter->type && !(rounds && out().withElement(kF32) == parameter->type))
+      return mismatch("a result", out(), parameter->type);
     return out().isScalar() ? match("operands", op_.operands(), {}) : tensorExtents();
   }
 

@@ -8,10 +8,10 @@ namespace {
 std::string sourceOfOwnKernel(const std::string &symbol) {
   if (symbol == Device::kProbeKernel)
     return fmt::format("extern \"C\" __global__ void {}() {{}}\n", symbol);
-  return fmt::format(
-      "#include \"tk/fill.cuh\"\n"
-      "extern \"C\" __global__ void {}(const tk::FillJob job) {{ tk::fill(job); }}\n",
-      symbol);
+  const bool fills = symbol == Device::kFillKernel;
+  return fmt::format("#include \"tk/{0}.cuh\"\n"
+                     "extern \"C\" __global__ void {1}(const tk::{2} job) {{ tk::{0}(job); }}\n",
+                     fills ? "fill" : "repack", symbol, fills ? "FillJob" : "RepackJob");
 }
 
 } // namespace

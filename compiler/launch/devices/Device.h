@@ -76,7 +76,8 @@ public:
   virtual llvm::Error launch(const Function &function, unsigned ctas, bool early,
                              llvm::MutableArrayRef<void *> arguments, CUstream stream) = 0;
 
-  static constexpr const char *kFillKernel = "tk_fill", *kProbeKernel = "tk_probe";
+  static constexpr const char *kFillKernel = "tk_fill", *kRepackKernel = "tk_repack",
+                              *kProbeKernel = "tk_probe";
 
 protected:
   /// Sets `function.handle` from `function.module`. No other thread is linking.

@@ -194,6 +194,13 @@ private:
 
   // ---- Steps. ----
 
+  void print(const step::Repack &repack, const ir::Op &) {
+    const std::string given = text(repack.tensor), name = names_.fresh(given + "_repacked");
+    line("tk::Geometry {} = {};", name, given);
+    code_[repack.tensor] = {name};
+    tryCall("launch.repack", {name, std::to_string(repack.unitAxis)});
+  }
+
   void print(const step::CheckLayout &layout, const ir::Op &) {
     line("if (!tk::suits_layout({}, {}, /*aligned=*/{})) return launch.decline();",
          text(layout.tensor), layout.facts.unitAxis, layout.facts.aligned);
@@ -223,7 +230,9 @@ private:
                        std::to_string(bitWidth(temp.tensor->type.element)),
                        fmt::format("{{{}}}", fmt::join(texts(temp.extents), ", "))},
                       ");");
-    tryCall("launch.temp", name);
+    tryCall("launch.temp", temp.pitchedAxis < 0
+                               ? name
+                               : fmt::format("{}, /*pitched_axis=*/{}", name, temp.pitchedAxis));
   }
 
   void print(const step::Fill &fill, const ir::Op &) {

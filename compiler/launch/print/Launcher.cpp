@@ -141,7 +141,7 @@ private:
 
   static std::string functionName(const KernelFamily &family, const KernelFamily::Member &member) {
     if (member.tuned) return fmt::format("launch_tuned_{}", &member - family.members.data());
-    return member.general ? "launch_general" : fmt::format("launch_{}", member.choice);
+    return fmt::format("launch_{}{}", member.general ? "general_" : "", member.choice);
   }
 
   /// One string for each parameter, but for the empty ones.

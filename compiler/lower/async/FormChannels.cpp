@@ -11,7 +11,8 @@
 // role to itself. Run in this order the program never blocks, so neither do the roles that are
 // later cut from it.
 //
-// Needs: placed tiles. Ensures: no load gives shared memory, and stores by TMA are marked.
+// Needs: placed tiles. Ensures: no load gives shared memory, and stores that leave in pieces are
+// marked.
 #include "analysis/TensorCores.h"
 #include "analysis/Tma.h"
 #include "lower/Lowerings.h"
@@ -127,12 +128,13 @@ private:
   };
   using Groups = llvm::MapVector<Hold, llvm::SmallVector<Op *>, std::map<Hold, unsigned>>;
 
-  /// Where two iterations would not fit, as in an unrolled loop, the MMAs take turns at one ring.
-  bool takesTurns(const Block &block, llvm::ArrayRef<Op *> loads) const {
+  /// In a long unrolled loop, the MMAs take turns at one ring: if the block only multiplies and two
+  /// runs of it would not fit, or if one would not.
+  bool takesTurns(const Block &block, llvm::ArrayRef<Op *> loads, bool multiplies) const {
     int64_t bytes = 0;
     for (const Op *load : loads) bytes += ir::slotBytes(load->result());
     return schedule_.hasLoader() && schedule_.tasks == 1 &&
-           2 * bytes > grid_.target->sharedBytesPerCta &&
+           (multiplies ? 2 : 1) * bytes > grid_.target->sharedBytesPerCta &&
            llvm::count_if(block, [](const Op &op) { return op.is(Mma); }) > 1;
   }
 
@@ -165,7 +167,7 @@ private:
   }
 
   void formInBlock(Block &block, llvm::ArrayRef<Op *> loads) {
-    const bool multiplies = onlyMultiplies(block), inTurn = multiplies && takesTurns(block, loads);
+    const bool multiplies = onlyMultiplies(block), inTurn = takesTurns(block, loads, multiplies);
     const Op *loop = enclosingLoop(*block.back());
     const Groups groups = groupLoads(block, loads, multiplies && !inTurn,
                                      schedule_.oneRing && !multiplies && loop == block.parent());
@@ -173,7 +175,10 @@ private:
     llvm::SmallVector<Op *> channels;
     for (const auto &[hold, group] : groups) {
       Op *channel = formChannel(group, hold);
-      channel->set(Attr::MaxStages, multiplies ? kDeepRing : loop ? kShallowRing : kItemRing);
+      channel->set(Attr::MaxStages, multiplies       ? kDeepRing
+                                    : loop || inTurn ? kShallowRing
+                                                     : kItemRing);
+      if (inTurn) channel->unset(Attr::PerItem);
       if (!pinned.empty())
         channel->set(Attr::MaxStages, pinned[std::min(channels.size(), pinned.size() - 1)])
             .set(Attr::PinnedBy, ir::siteOf(*loop));
@@ -270,7 +275,7 @@ private:
 } // namespace
 
 void formChannels(GridContext &grid) {
-  markTmaStores(grid);
+  markPiecewiseStores(grid);
   if (grid.schedule.multiplies())
     ChannelFormer(grid).run();
   else

@@ -9,7 +9,8 @@ struct LateStore {
   Op *store, *loop;
 };
 
-/// The item's only TMA store, if it follows a first loop whose MMAs run on by themselves.
+/// The item's only TMA store, if it follows a first loop whose MMAs run on by
+/// themselves.
 std::optional<LateStore> findLateStore(const Block &item);
 
 } // namespace tkc::passes

@@ -63,7 +63,9 @@ SharedMemoryPlan::SharedMemoryPlan(const GridContext &grid)
   scratchBytes_ = placeScratch(early, 0);
   lateBytes_ = placeScratch(late, scratchBytes_);
   // A trial has not yet made the buffers that its stores will leave from.
-  if (llvm::any_of(ir::collect(grid.body()), [](const Op *op) { return op->has(Attr::Tma); }))
+  const std::vector<Op *> ops = ir::collect(grid.body());
+  if (llvm::any_of(ops, [](const Op *op) { return leavesInPieces(*op); }) &&
+      llvm::none_of(ops, [](const Op *op) { return op->has(Attr::Outgoing); }))
     scratchBytes_ += grid.schedule.warps * Pieces::kBuffers * Pieces::kBufferBytes;
 
   for (const Op *channel : channels_) {

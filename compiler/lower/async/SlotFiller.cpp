@@ -1,5 +1,6 @@
 #include "lower/async/SlotFiller.h"
 
+#include "analysis/Effects.h"
 #include "analysis/Tma.h"
 #include "targets/TensorInstruction.h"
 #include "targets/Tma.h"
@@ -172,14 +173,14 @@ Value *SlotFiller::readOnce(const Op &load, int64_t sharers) {
 }
 
 void SlotFiller::copy(Builder &b, const Op &load, Value *to, bool mayBeAsync) const {
-  constexpr int kChunkBits = 128, kLeastAsyncBits = 32;
+  constexpr int kChunkBits = 128, kLeastAsyncBits = 32, kRegistersOfTwoVectors = 8;
   Access access = Access::of(load);
   access.data = to;
   const SharedLayout &memory = *to->type.sharedLayout;
   const int bits = memory.elementBits;
   int64_t vector = std::gcd<int64_t>(kChunkBits / bits, memory.shape[memory.inner]);
   const ir::TensorFacts facts = grid_.facts(access.tensor);
-  const bool aligned = facts.aligned && memory.rows() > 1 &&
+  const bool aligned = facts.pitched && memory.rows() > 1 &&
                        access.axisOf(memory.inner) == facts.unitAxis &&
                        !access.axes[facts.unitAxis].windowed() &&
                        Ranges().of(access.axes[facts.unitAxis].index).divisor % vector == 0;
@@ -188,10 +189,18 @@ void SlotFiller::copy(Builder &b, const Op &load, Value *to, bool mayBeAsync) co
   const bool async = mayBeAsync && (aligned || vector == 1) && vector * bits >= kLeastAsyncBits;
   Op *op = b.access(Copy, access);
   op->set(Attr::Vector, vector).set(Attr::Threads, grid_.schedule.fillingWarps() * kLanes);
+  // Aligned vectors round each run take an eighth of the loads. They are neighbours' elements too.
+  if (!async && !aligned && facts.aligned && vector * bits == kChunkBits && memory.rows() > 1 &&
+      !access.gathers() && bitWidth(access.tensor->type.element) == bits &&
+      access.axisOf(memory.inner) == facts.unitAxis && !access.axes[facts.unitAxis].windowed() &&
+      writesTo(grid_, access.tensor).empty())
+    op->set(Attr::Shifted, 1);
+  if (async && vector > 1 && !facts.aligned) op->set(Attr::Guarded, 1);
   if (async)
     op->set(Attr::Async, 1);
   else if (const int64_t batch =
-               chunksInFlight(grid_.schedule, product(memory.shape) / vector, vector);
+               chunksInFlight(grid_.schedule, product(memory.shape) / vector,
+                              op->has(Attr::Shifted) ? kRegistersOfTwoVectors : vector);
            batch > 1)
     op->set(Attr::Batch, batch);
 }

@@ -1,4 +1,5 @@
-// How each warp cuts its share of a tile into boxes that it stores by TMA, on its own.
+// How each warp cuts its share of a tile into boxes that it stores on its own, through shared
+// memory.
 #pragma once
 
 #include "analysis/GridContext.h"
@@ -6,7 +7,7 @@
 namespace tkc::passes {
 
 struct Pieces {
-  /// Each warp fills one buffer while TMA reads the other.
+  /// Each warp fills one buffer while the other is on its way out.
   static constexpr int64_t kBuffers = 2, kBufferBytes = 2048;
 
   Type type; ///< Of one piece, in one warp.
@@ -17,10 +18,13 @@ struct Pieces {
 /// How much contiguous memory a warp touches at once, when it accesses a tile as it is laid out.
 int64_t coalescedBits(const Type &tile, int inner);
 
-/// None unless every warp holds whole boxes of a matrix.
-std::optional<Pieces> cutIntoPieces(const Type &tile, int inner);
+/// None unless every warp holds whole boxes, each with no padding, only padding, or padding that
+/// is outside the tensor.
+std::optional<Pieces> cutIntoPieces(const GridContext &grid, const Op &store);
 
-/// Marks as {tma} the stores and atomic additions that the schedule sends this way.
-void markTmaStores(const GridContext &grid);
+/// Marks the stores and atomics that the schedule sends this way: as {tma}, or as {staged} if plain
+/// instructions take each piece on.
+void markPiecewiseStores(const GridContext &grid);
+inline bool leavesInPieces(const Op &op) { return op.has(Attr::Tma) || op.has(Attr::Staged); }
 
 } // namespace tkc::passes

@@ -10,6 +10,7 @@
 #include "analysis/Ranges.h"
 #include "layout/Algebra.h"
 #include "lower/Lowerings.h"
+#include "lower/async/StorePieces.h"
 
 #include <numeric>
 
@@ -88,7 +89,7 @@ void markReadOnce(const GridContext &grid) {
 void vectorize(GridContext &grid) {
   Ranges ranges;
   for (Op *op : ir::collect(grid.body()))
-    if (ir::isAccess(*op) && !op->has(Attr::Tma)) widen(grid, ranges, *op);
+    if (ir::isAccess(*op) && !leavesInPieces(*op)) widen(grid, ranges, *op);
   if (!grid.schedule.multiplies()) markReadOnce(grid);
 }
 

@@ -199,8 +199,10 @@ private:
     const int inner = grid_.contiguousDim(op);
     const int64_t run = warpRun(layout, inner);
     // With no TMA to store it, a tile that would fill only half of each sector takes the same way.
-    const bool staged = op.is(Store) && (!grid_.schedule.multiplies() ||
-                                         (grid_.schedule.stagedStores && !grid_.target->hasTma));
+    const bool staged =
+        op.is(Store) &&
+        (!grid_.schedule.multiplies() ||
+         (grid_.schedule.stagedStores && (!grid_.target->hasTma || Access::of(op).gathers())));
     return product(ir::accessShape(op)) >= kLeastElements && warpRun(best, inner) >= 4 * run &&
            run * bitWidth(op.operand(0)->type.element) < kLeastRunBits * (staged ? 2 : 1);
   }

@@ -48,8 +48,9 @@ Layout layoutForMemory(const GridContext &grid, const Op &access, const Shape &s
   const int inner = grid.contiguousDim(access);
   const bool oddRows = facts.unitAxis < 0 || (!facts.aligned && tensor.rank() > 1 &&
                                               tensor.shape[facts.unitAxis] % 2 != 0);
-  return oddRows && !grid.schedule.multiplies() ? coalesced(shape, inner, 1, grid.schedule.warps)
-                                                : memoryLayout(grid, shape, tensor.element, inner);
+  return oddRows && (!grid.schedule.multiplies() || !access.is(Load))
+             ? coalesced(shape, inner, 1, grid.schedule.warps)
+             : memoryLayout(grid, shape, tensor.element, inner);
 }
 
 /// If one of `changes` cuts the tile's rows into long parts, each thread takes the same columns of
@@ -73,6 +74,18 @@ Layout layoutForParts(const GridContext &grid, const Op &access,
     break;
   }
   return accessLayout(grid, access);
+}
+
+/// As `grown`, but with no more padding than a slowest digit of registers needs.
+Layout lengthened(const Layout &layout, int dim, int64_t extent) {
+  Digits reg = layout.reg();
+  for (Digit &digit : reg)
+    if (digit.dim == dim && digit.size * digit.stride == layout.covered(dim) &&
+        extent % layout.covered(dim) != 0) {
+      digit.size = std::max(digit.size, ceilDiv(extent, digit.stride));
+      return {layout.rank(), reg, layout.lane(), layout.warp()};
+    }
+  return grown(layout, dim, extent);
 }
 
 int loopDepth(const Op *op) {
@@ -142,7 +155,7 @@ std::optional<Layout> forward(const Op &op, const Layout &operand) {
   case Slice: return sliced(operand, op.integers(Attr::Starts), op.integers(Attr::Steps), to);
   case Insert: {
     Layout whole = operand;
-    for (int dim = 0; dim < whole.rank(); ++dim) whole = grown(whole, dim, to[dim]);
+    for (int dim = 0; dim < whole.rank(); ++dim) whole = lengthened(whole, dim, to[dim]);
     return backward(op, whole) == operand ? std::optional(whole) : std::nullopt;
   }
   default: return std::nullopt;

@@ -142,13 +142,20 @@ void useInPlace(const MmaOp &product, size_t side) {
   Value *shared = read->operand(0);
   const SharedLayout &memory = *shared->type.sharedLayout;
   const SharedRegion region = ir::regionOf(*read);
-  if (region.shape != product.paddedShape(side) ||
-      !readsInPlace(memory, product.depthDim(side), product.instructionExtent(side)))
+  // What lies past its rows or columns only reaches padding of the result.
+  const Shape padded = product.paddedShape(side);
+  const int depthDim = product.depthDim(side), other = 1 - depthDim;
+  if (region.shape[depthDim] != padded[depthDim] ||
+      region.starts[other] + padded[other] > memory.shape[other])
+    return;
+  const bool oneInstruction = product.instructionExtent(side) == padded[other];
+  if (!readsInPlace(memory, depthDim,
+                    oneInstruction ? memory.panelWidth() : product.instructionExtent(side)))
     return;
   const int64_t offsetBytes = memory.offset(region.starts) * memory.elementBits / 8;
   if (offsetBytes % memory.alignment() != 0) return;
   Type part = shared->type;
-  part.shape = region.shape;
+  part.shape = padded;
   Builder b(&product.op);
   product.op.setOperand(side, subview(b, shared, offsetBytes, part));
 }

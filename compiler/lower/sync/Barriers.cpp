@@ -98,7 +98,8 @@ private:
 
   void collect(const Op &op, Contacts &contacts) const {
     if (ir::isTask(role_) && ir::roleOf(op) != role_) return;
-    if (touchesWrittenElements(op)) contacts.push_back({&op});
+    // A store is only staged if the item does not touch its elements again.
+    if (touchesWrittenElements(op) && !op.has(Attr::Staged)) contacts.push_back({&op});
     if ((op.is(Acquire) || op.is(Release)) && runsInStep(grid_))
       for (const ir::Use use : op.operand(0)->uses()) {
         if (!use.op->is(Alloc)) continue;
@@ -129,15 +130,19 @@ private:
 };
 
 /// Each warp has outgoing buffers of its own, so it meets only itself: once one of its lanes has
-/// waited for a buffer, and before that lane sends it.
+/// waited for a buffer, before that lane sends it, and on both sides of a read by all of them.
 void orderOutgoing(const GridContext &grid) {
   bool waited = false, written = false;
   for (Op *op : ir::collect(grid.body())) {
-    if (op->is(Write) && ir::allocOf(op->operand(0))->has(Attr::Outgoing)) {
+    const bool outgoing =
+        (op->is(Write) || op->is(Read)) && ir::allocOf(op->operand(0))->has(Attr::Outgoing);
+    if (outgoing && op->is(Write)) {
       if (std::exchange(waited, false)) Builder(op).create(Barrier);
       written = true;
     }
-    if (op->is(TmaStore) && std::exchange(written, false)) Builder(op).create(Barrier);
+    const bool reads = outgoing && op->is(Read);
+    if ((reads || op->is(TmaStore)) && std::exchange(written, false)) Builder(op).create(Barrier);
+    if (reads) Builder::after(op).create(Barrier);
     waited |= op->is(TmaWait);
   }
 }

@@ -57,7 +57,8 @@ Op *lastOfBatch(Op &write) {
            (!last->next()->is(Commit) || last->next()->operand(0) != channel->result()))
       last = last->next();
   else if (ir::allocOf(address)->has(Attr::Outgoing))
-    for (Op *op = write.next(); !op->is(TmaStore) && !op->has(ir::kTerminator); op = op->next())
+    for (Op *op = write.next(); !op->is(TmaStore) && !op->is(Read) && !op->has(ir::kTerminator);
+         op = op->next())
       if (!op->has(ir::kPure)) last = op;
   return last;
 }

@@ -64,7 +64,7 @@ public:
     measured_on_ = card;
   }
 
-  /// `variants` are in order of preference, with the general one after the other choices.
+  /// `variants` are in order of preference, with the general ones after the other choices.
   template <class Variant, size_t Count, class... Arguments>
   Status dispatch(const Architecture &architecture, const Variant (&variants)[Count],
                   const Arguments &...arguments) {
@@ -80,12 +80,15 @@ public:
                            variant.plan(planner, arguments...) && !planner.declined;
       if (measured) best = take(variant, planner);
     }
+    const bool pins_general = std::any_of(variants, variants + Count, [&](const Variant &variant) {
+      return variant.general && options_.choice == variant.choice;
+    });
     for (const Variant &variant : variants) {
       if (measured || variant.tuned) continue;
-      // The general variant is the last resort. It stands in for a pinned choice that declined.
+      // A general variant is the last resort. It stands in for a pinned choice that has none.
       const bool wanted = options_.choice.value_or(variant.choice) == variant.choice;
-      const bool stands_in = variant.general && offered && refusal.ok();
-      if ((variant.general && best) || !(wanted || stands_in)) continue;
+      const bool stands_in = variant.general && offered && refusal.ok() && !pins_general;
+      if ((variant.general && best && !best->general) || !(wanted || stands_in)) continue;
       offered = true;
       Planner planner(card_);
       if (const Status status = variant.plan(planner, arguments...); !status) {

@@ -4,6 +4,7 @@
 
 #include "tk/status.h"
 
+#include <algorithm>
 #include <cinttypes>
 #include <cstdint>
 
@@ -61,6 +62,20 @@ struct Geometry {
     }
     return bits < 8 ? elements / 2 : elements * (bits / 8);
   }
+
+  /// The same with `unit` as the contiguous axis, and rows that TMA can load. Long ones start on
+  /// cache lines. The elements are whole bytes.
+  int64_t make_pitched(int unit) {
+    const int64_t line = 128 * 8 / bits;
+    Geometry rows = *this;
+    std::rotate(rows.shape + unit, rows.shape + unit + 1, rows.shape + rank);
+    rows.shape[rank - 1] = padded(shape[unit], shape[unit] < 8 * line ? line / 8 : line);
+    const int64_t bytes = rows.make_contiguous();
+    std::rotate_copy(rows.strides + unit, rows.strides + rank - 1, rows.strides + rank,
+                     strides + unit);
+    std::copy_n(rows.strides, unit, strides);
+    return bytes;
+  }
 };
 
 inline Status check_extents(const Geometry &tensor) {
@@ -111,12 +126,11 @@ inline int unit_axis(const Geometry &tensor) {
   return tensor.shape[last] == 1 ? last : -1;
 }
 
-/// Whether `unit` is a unit axis, and its length, the base and the other strides are multiples of
-/// 16 bytes that a tensor map can hold.
-inline bool is_aligned(const Geometry &tensor, int unit) {
+/// Whether `unit` is a unit axis, and the base and the other strides are multiples of 16 bytes that
+/// a tensor map can hold.
+inline bool is_pitched(const Geometry &tensor, int unit) {
   if (unit < 0 || !is_unit_axis(tensor, unit)) return false;
   const int64_t per_16_bytes = 128 / tensor.bits;
-  if (!tensor.blocked && tensor.shape[unit] % per_16_bytes != 0) return false;
   if (tensor.empty()) return true;
   for (int axis = 0; axis < tensor.rank; ++axis) {
     if (axis == unit || tensor.shape[axis] == 1 || (tensor.blocked && axis == unit - 1)) continue;
@@ -125,6 +139,12 @@ inline bool is_aligned(const Geometry &tensor, int unit) {
       return false;
   }
   return tensor.address % 16 == 0;
+}
+
+/// Whether the length of `unit` is such a multiple too.
+inline bool is_aligned(const Geometry &tensor, int unit) {
+  return is_pitched(tensor, unit) &&
+         (tensor.blocked || tensor.shape[unit] % (128 / tensor.bits) == 0);
 }
 
 /// Whether a kernel that relies on this unit axis, and perhaps on alignment, can take the tensor.

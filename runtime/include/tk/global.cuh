@@ -137,6 +137,21 @@ TK_DEVICE void copy_async(u32 to, const Tensor<T, Rank> &from, u64 offset, bool 
         : "memory");
 }
 
+/// The same where the row may end among them, after `left` elements.
+template <int Count, class T, int Rank>
+TK_DEVICE void copy_async(u32 to, const Tensor<T, Rank> &from, u64 offset, bool inside, u32 left) {
+  constexpr int kBytes = Count * sizeof(T);
+  const u32 read = inside ? min(left, u32(Count)) * u32(sizeof(T)) : 0;
+  if constexpr (kBytes == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to),
+                 "l"(from.address(offset)), "r"(read)
+                 : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to),
+                 "l"(from.address(offset)), "r"(read), "n"(kBytes)
+                 : "memory");
+}
+
 TK_DEVICE void close_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int Pending> TK_DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");

@@ -158,12 +158,13 @@ struct Configuration {
 
 // These are templates, so that only a file that uses one holds its code.
 template <class Job> static __global__ void fill_kernel(const Job job) { fill(job); }
+template <class Job> static __global__ void repack_kernel(const Job job) { repack(job); }
 /// It never runs. The driver says how many clusters of it would fit.
 template <class> static __global__ void occupancy_probe() {}
 
 } // namespace detail
 
-/// Each file of kernels has its own copy, which uses that file's two kernels above.
+/// Each file of kernels has its own copy, which uses that file's kernels above.
 namespace {
 
 /// What a launch list may ask of the card.
@@ -241,6 +242,12 @@ protected:
     static DeviceFunction kernel{reinterpret_cast<const void *>(detail::fill_kernel<Job>),
                                  kFillShape};
     return queue_launch(kernel, fill_ctas(job, card_.sm_count), false, job);
+  }
+
+  template <class Job> Status queue_repack(const Job &job) const {
+    static DeviceFunction kernel{reinterpret_cast<const void *>(detail::repack_kernel<Job>),
+                                 kRepackShape};
+    return queue_launch(kernel, repack_ctas(job), false, job);
   }
 
   Status encode(CUtensorMap &encoded, const MapDescription &map, const char *name) const {

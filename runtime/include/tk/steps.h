@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tk/fill.cuh"
+#include "tk/repack.cuh"
 #include "tk/tensor_map.h"
 
 #include <algorithm>
@@ -18,6 +19,8 @@ struct LaunchShape {
 
 inline constexpr size_t kWorkspaceAlignment = 256;
 inline constexpr LaunchShape kFillShape = {FillJob::kThreads, 0, 1, false};
+inline constexpr LaunchShape kRepackShape = {RepackJob::kThreads, RepackJob::kSharedBytes, 1,
+                                             false};
 
 /// To learn how many clusters fit, the driver is asked about an empty kernel with just so much
 /// shared memory that `ctas` CTAs share an SM. So the answer is known before any variant is
@@ -75,12 +78,49 @@ inline unsigned fill_ctas(const FillJob &job, int sm_count) {
   return static_cast<unsigned>(std::min(needed, u64{8} * sm_count));
 }
 
+/// For tensors that have elements. `unit` is the contiguous axis of `to`.
+inline RepackJob describe_repack(const Geometry &from, const Geometry &to, int unit) {
+  static_assert(RepackJob::kMaxAxes == kMaxRank);
+  // The rows of a tile are along the axis in which the source is next most dense.
+  const auto sparseness = [&](int axis) {
+    const int64_t stride = std::abs(from.strides[axis]);
+    return from.shape[axis] == 1 || stride == 0 ? INT64_MAX : stride;
+  };
+  int axes[kMaxRank] = {unit};
+  for (int axis = 0, next = 1; axis < from.rank; ++axis)
+    if (axis != unit) axes[next++] = axis;
+  std::stable_sort(axes + 1, axes + from.rank,
+                   [&](int a, int b) { return sparseness(a) < sparseness(b); });
+
+  RepackJob job{from.address, to.address, from.bits / 8, from.rank};
+  for (int i = 0; i < job.axes; ++i) {
+    job.extents[i] = static_cast<u32>(from.shape[axes[i]]);
+    job.from_strides[i] = from.strides[axes[i]] * job.element_bytes;
+    job.to_strides[i] = to.strides[axes[i]] * job.element_bytes;
+  }
+  job.transposes = sparseness(axes[1]) < std::abs(from.strides[unit]);
+  const u32 widest =
+      job.transposes ? RepackJob::kSide : std::min(job.extents[0], RepackJob::kThreads);
+  while (1U << job.width_bits < widest) ++job.width_bits;
+  job.tiles = 1;
+  for (int i = 0; i < job.axes; ++i) {
+    const u64 side = i == 0 ? 1 << job.width_bits : i == 1 ? RepackJob::kTile >> job.width_bits : 1;
+    job.tiles *= (job.extents[i] + side - 1) / side;
+  }
+  return job;
+}
+
+inline unsigned repack_ctas(const RepackJob &job) {
+  return static_cast<unsigned>(std::min<u64>(job.tiles, INT32_MAX));
+}
+
 /// The steps of one call. `Queue` is where they lead, and has:
 ///
 ///   static constexpr bool kQueues;  False if it only plans, and then it needs only the next.
 ///   uint64_t place(const char *name, size_t offset, size_t bytes);  The address of a temp.
 ///   Status queue_memset(uint64_t address, uint8_t byte, size_t bytes);
 ///   Status queue_fill(const FillJob &job);
+///   Status queue_repack(const RepackJob &job);
 ///   Status encode(Map &map, const MapDescription &description, const char *name);
 ///   Status queue_launch(Function &function, unsigned ctas, bool early, const Arguments &...);
 template <class Queue> class Steps : public Queue {
@@ -89,15 +129,29 @@ public:
 
   size_t workspace_bytes() const { return workspace_bytes_; }
 
-  /// Makes `tensor` row-major, in the next free part of the workspace. No two temps share a place.
-  Status temp(Geometry &tensor) {
+  /// Makes `tensor` row-major, or pitched along an axis, in the next free part of the workspace. No
+  /// two temps share a place.
+  Status temp(Geometry &tensor, int pitched_axis = -1) {
     TK_TRY(check_extents(tensor));
-    const int64_t bytes = tensor.make_contiguous();
+    const int64_t bytes =
+        pitched_axis < 0 ? tensor.make_contiguous() : tensor.make_pitched(pitched_axis);
     if (bytes > kMaxWorkspaceBytes - static_cast<int64_t>(workspace_bytes_))
       return TK_INVALID("the temp `%s` is larger than any device's memory", tensor.name);
     tensor.address = this->place(tensor.name, workspace_bytes_, bytes);
     tensor.written = true;
     workspace_bytes_ += padded(bytes, kWorkspaceAlignment);
+    return {};
+  }
+
+  /// Unless `tensor` is pitched along `unit` already, it becomes a copy that is.
+  Status repack(Geometry &tensor, int unit) {
+    if (is_pitched(tensor, unit)) return {};
+    [[maybe_unused]] const Geometry given = tensor;
+    TK_TRY(temp(tensor, unit));
+    if constexpr (Queue::kQueues) {
+      after_fill_ = true;
+      TK_TRY(this->queue_repack(describe_repack(given, tensor, unit)));
+    }
     return {};
   }
 
@@ -138,7 +192,7 @@ public:
              [[maybe_unused]] const Arguments &...arguments) {
     if constexpr (Queue::kQueues) {
       if (ctas <= 0) return {};
-      // A launch can overlap only a kernel that expects it, not a fill.
+      // A launch can overlap only a kernel that expects it, not a fill or a repack.
       const bool early = function.shape.early && !after_fill_;
       after_fill_ = false;
       TK_TRY(this->queue_launch(function, static_cast<unsigned>(ctas), early, arguments...));
