@@ -62,6 +62,17 @@ void keepAxis(const Operand &tile, TilePart &part) {
   part.steps.push_back(1);
 }
 
+/// Narrows the axis that was last kept to a span that is known to lie inside it, which moves no
+/// data.
+bool sliceBySpan(const Span &span, TilePart &part) {
+  const int64_t start = ir::constantInt(span.start).value_or(-1);
+  if (start < 0 || start >= part.sliced.back() - (span.size - 1) * span.step) return false;
+  part.starts.back() = start;
+  part.steps.back() = span.size > 1 ? span.step : 1;
+  part.sliced.back() = span.size;
+  return true;
+}
+
 /// Joins index tiles for neighbouring axes into one index, in row-major order.
 ir::Value *joinIndices(ir::Builder &builder, llvm::ArrayRef<Operand> tiles, const Shape &shape,
                        llvm::ArrayRef<int64_t> extents) {
@@ -98,7 +109,8 @@ bool addIndices(Emitter &emitter, const Operand &tile, const Indices &indices, T
     }
     keepAxis(tile, part);
     if (const auto *span = item.as<Span>()) {
-      part.picks.emplace_back(pick).index = spanIndices(builder, *span, {span->size}, 0);
+      if (!sliceBySpan(*span, part))
+        part.picks.emplace_back(pick).index = spanIndices(builder, *span, {span->size}, 0);
       part.shape.push_back(span->size);
     } else if (item.isIntegerScalar()) {
       part.picks.emplace_back(pick).index = asTileIndex(builder, item.value());
@@ -270,7 +282,7 @@ bool checkAssignable(Emitter &emitter, const TilePart &part) {
     if (pick.index->type.isTile())
       return emitter
           .error(pick.location, "bad-assignment",
-                 "a part of a `var` is assigned by integers and slices, not by a span or a tile")
+                 "a part of a `var` is assigned by integers, slices and constant spans only")
           .help("choose the elements with `where`, or scatter to a tensor");
   return true;
 }

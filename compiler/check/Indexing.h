@@ -51,7 +51,7 @@ struct TilePart {
 std::optional<TilePart> findPart(Emitter &emitter, const Operand &tile, Indices indices,
                                  Location where);
 ir::Value *readPart(ir::Builder &builder, ir::Value *tile, const TilePart &part);
-/// False if a tile of indices or a span picks the part, which then cannot be assigned.
+/// False if a tile of indices or a run-time span picks the part, which then cannot be assigned.
 bool checkAssignable(Emitter &emitter, const TilePart &part);
 /// `tile` with `value`, of the part's shape, in place of the part.
 ir::Value *replacePart(ir::Builder &builder, ir::Value *tile, const TilePart &part,

@@ -127,7 +127,7 @@ std::pair<std::string, std::string> conversion(ElementType type, const std::stri
   if (type == ElementType::Bool) return {"%s", grouped(code) + R"( ? "True" : "False")"};
   if (isFloat(type)) return {"%g", fmt::format("tk::cast<float>({})", code)};
   return {isSigned(type) ? "%lld" : "%llu",
-          fmt::format("tk::{}64({})", isSigned(type) ? 'i' : 'u', code)};
+          fmt::format("tk::cast<tk::{}64>({})", isSigned(type) ? 'i' : 'u', code)};
 }
 
 void printPrint(Printer &p, const Op &op) {

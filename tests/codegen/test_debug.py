@@ -11,6 +11,7 @@ PROGRAM = """kernel checked(x: i32[N]) -> (y: i32[N]) {
   grid n in tiles(N, 256) {
     let total = sum(x[n])
     print("tile", n.start, "sums to", total)
+    if n.start == 0 { print("half bytes", i4(-1 - total), u4(x[:2])) }
     assert total < 1000, "the sum is too large"
     y[n] = x[n]
   }
@@ -35,12 +36,13 @@ def test_each_item_prints_once(simulate):
     assert status == 0, output
     lines = sorted(line for line in output.splitlines() if line.startswith("tile"))
     assert lines == ["tile 0 sums to 512", "tile 256 sums to 88"]
+    assert "half bytes -1 [2, 2]" in output
 
 
 def test_a_failed_assert_gives_its_text_and_line(simulate):
     status, output = simulate(4, "--debug")
     assert status == 1, output
-    assert "the sum is too large" in output and "checked.tk:5" in output
+    assert "the sum is too large" in output and "checked.tk:6" in output
 
 
 def test_both_are_dropped_without_the_flag(simulate):

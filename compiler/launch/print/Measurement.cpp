@@ -20,7 +20,7 @@ std::string printMeasurements(llvm::ArrayRef<Measurement> measurements, const ir
       const std::string &name = identifiers[size.parameter];
       tests.push_back(size.axis >= 0
                           ? fmt::format("{}.shape[{}] == {}", name, size.axis, size.value)
-                          : fmt::format("static_cast<uint64_t>({}) == {}u", name,
+                          : fmt::format("tk::cast<tk::u64>({}) == {}u", name,
                                         static_cast<uint64_t>(size.value)));
     }
     for (const auto [parameter, name, facts] :

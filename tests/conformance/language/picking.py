@@ -14,6 +14,7 @@ def picking(rng: Rng) -> dict:
     changed = padded.copy()
     changed[b, at] = 1
     changed[b, 2:6, at + 1] += x[:, :4, 0]
+    changed[:, :8, 39] = x[:, 4:, 0]
     return {
         "kernel": "pick",
         "inputs": {"x": x, "rows": rows, "columns": columns, "at": at},
