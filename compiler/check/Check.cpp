@@ -35,7 +35,7 @@ public:
   /// Comes first. False if it was cut short, so that kernels would find constants missing.
   bool checkConstants(const Request &request) {
     std::shared_ptr<const FileConstants> &known =
-        session_.modules.constants[{request.arch, request.ranks}];
+        session_.modules.constants[{request.arch, request.ranks, request.gradients}];
     if (known && !request.observer) {
       session_.constants = known;
       return true;

@@ -56,7 +56,7 @@ public:
   std::vector<const SourceFile *> filesFromDisk;
   const Module *prelude = nullptr;
   /// By `arch` and `ranks`, once they are found without a diagnostic, so that each kernel need not.
-  std::map<std::pair<int, int>, std::shared_ptr<const FileConstants>> constants;
+  std::map<std::tuple<int, int, bool>, std::shared_ptr<const FileConstants>> constants;
 };
 
 } // namespace tkc::check

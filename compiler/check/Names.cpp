@@ -12,7 +12,8 @@
 namespace tkc::check {
 namespace {
 
-constexpr std::string_view kBuiltinValues[] = {"inf", "nan", "arch", "sm_count", "rank", "ranks"};
+constexpr std::string_view kBuiltinValues[] = {"inf",  "nan",   "arch",          "sm_count",
+                                               "rank", "ranks", "differentiated"};
 
 /// Whether `name` ends its line after a `// `, as a comment of one word would.
 bool looksLikeComment(Location name) {
@@ -71,6 +72,7 @@ std::optional<Object> Checker::lookUpGlobal(const syntax::Identifier &name, bool
   if (name.text == "inf") return std::numeric_limits<double>::infinity();
   if (name.text == "nan") return std::numeric_limits<double>::quiet_NaN();
   if (name.text == "arch") return Integer(request_.arch);
+  if (name.text == "differentiated") return request_.gradients;
   if (name.text == "sm_count") return smCount(where);
   if (name.text == "ranks") return Integer(request_.ranks);
   if (name.text == "rank") return ownRank(where);

@@ -242,6 +242,25 @@ void raiseAccess(ir::Op &op) {
   access.applyTo(op);
 }
 
+/// Whether a tile is made of scalars and positions alone.
+bool isPattern(const Value *tile) {
+  const ir::Op *op = tile->def();
+  return op && op->has(ir::kPure) &&
+         (op->is(OpKind::Splat) || llvm::all_of(op->operands(), isPattern));
+}
+
+/// In source, only unsigned arithmetic wraps. Indices that come from data may well overflow.
+void wrapAsUnsigned(ir::Op &op) {
+  const ElementType element = op.result()->type.element;
+  if (!isSigned(element) || !op.result()->type.isTile() || isPattern(op.result())) return;
+  ir::Builder builder(&op);
+  ir::Values operands;
+  for (Value *operand : op.operands())
+    operands.push_back(
+        builder.cast(operand, element == ElementType::I64 ? ElementType::U64 : ElementType::U32));
+  op.replaceWith(builder.cast(builder.elementwise(op.kind, operands), element));
+}
+
 /// A branch on the host cannot both launch grids and assign a variable, so a copy does the second.
 void separateResults(ir::Op &branch) {
   const auto launches = [](const ir::Block *side) {
@@ -303,6 +322,7 @@ void raise(ir::Block &body) {
   for (ir::Op *op : ir::collect(body)) {
     if (op->is(OpKind::For) || op->is(OpKind::Parallel)) raiseLoop(*op);
     if (op->is(OpKind::Load) || op->has(ir::kWrites)) raiseAccess(*op);
+    if (op->has(Attr::Wrap)) wrapAsUnsigned(*op);
   }
   dropUnused(body);
 }

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from recurrent import Recurrence
 from tkc import ops
 
 
@@ -20,6 +21,7 @@ class Config:
     layers: int = 12
     heads: int = 12
     width: int = 768
+    mixer: str = "attention"  # Or one of `recurrent.MODELS`.
 
 
 # The `nn` modules below only hold the weights, under the names that GPT-2's checkpoints use.
@@ -52,7 +54,9 @@ class MLP(nn.Module):
 class Block(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.ln_1, self.attn = nn.LayerNorm(config.width), Attention(config)
+        attends = config.mixer == "attention"
+        self.ln_1 = nn.LayerNorm(config.width)
+        self.attn = Attention(config) if attends else Recurrence(config.mixer, config.width, config.heads)
         self.ln_2, self.mlp = nn.LayerNorm(config.width), MLP(config)
 
     def forward(self, update: Tensor, stream: Tensor, length: int) -> tuple[Tensor, Tensor]:

@@ -20,6 +20,7 @@ from torch.nn.parallel import DistributedDataParallel
 import checkpoints
 from generate import LOAD_ERRORS, default_device, positive, print_sample
 from model import GPT, Config, mixed_precision
+from recurrent import MODELS
 
 RANK, PROCESSES = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
@@ -36,8 +37,13 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("text", type=Path, help="any UTF-8 file")
     add("--size", choices=SIZES, help="default: small on a GPU, tiny on the CPU")
+    add("--mixer", choices=["attention", *MODELS], help="what mixes the tokens; default: attention")
     add("--tokenizer", metavar="NAME", help="such as openai-community/gpt2; default: a token for each byte")
-    add("--start-from", metavar="MODEL", help="a saved or pretrained model, with its own size and tokenizer")
+    add(
+        "--start-from",
+        metavar="MODEL",
+        help="a saved or pretrained model, with its own size, mixer and tokenizer",
+    )
     add("--steps", type=positive, default=500)
     add("--batch", type=positive, default=16, help="sequences in a step, over all processes")
     add("--length", type=positive, help="tokens in a sequence; default: the model's context")
@@ -48,7 +54,7 @@ def parse_options() -> argparse.Namespace:
     add("--sample", type=int, default=100, metavar="TOKENS", help="how much to generate at the end")
     add("--out", type=Path, default=Path("out"), help="for model.safetensors, loss.csv and loss.png")
     options = parser.parse_args()
-    if options.start_from and (options.size or options.tokenizer):
+    if options.start_from and (options.size or options.mixer or options.tokenizer):
         parser.error("--start-from brings its own size and tokenizer")
     if options.batch % PROCESSES:
         parser.error(f"{PROCESSES} processes cannot share a batch of {options.batch} evenly")
@@ -61,7 +67,7 @@ def make_model(options: argparse.Namespace) -> tuple[GPT, Tokenizer]:
     name = options.tokenizer
     tokenizer = checkpoints.pretrained_tokenizer(name) if name else checkpoints.byte_tokenizer()
     size = SIZES[options.size or ("small" if options.device == "cuda" else "tiny")]
-    return GPT(Config(tokenizer.get_vocab_size(), *size)), tokenizer
+    return GPT(Config(tokenizer.get_vocab_size(), *size, options.mixer or "attention")), tokenizer
 
 
 def read_tokens(path: Path, tokenizer: Tokenizer) -> Tensor:

@@ -17,7 +17,7 @@ from numerics import ROUND
 INTEGERS = {
     f"{sign[0]}{bits}": np.dtype(f"{sign}{bits}") for sign in ("int", "uint") for bits in (8, 16, 32, 64)
 }
-INTEGERS["bool"] = np.dtype(bool)
+INTEGERS |= {"bool": np.dtype(bool), "i4": np.dtype("int8"), "u4": np.dtype("uint8")}
 
 _OPERATORS = "add", "sub", "mul", "neg", "abs", "lt", "le", "gt", "ge", "eq", "ne"
 _SHARED = {name: getattr(operator, name) for name in _OPERATORS}
@@ -56,6 +56,29 @@ def of_type(array, element):
     return torch.from_numpy(np.array(array, np.float64))
 
 
+def _format(element):
+    """Its NumPy type, and how many of that one's bits count."""
+    import ml_dtypes
+
+    formats = INTEGERS | {
+        "f32": np.float32,
+        "tf32": np.float32,
+        "f16": np.float16,
+        "bf16": ml_dtypes.bfloat16,
+    }
+    formats |= {
+        "e4m3": ml_dtypes.float8_e4m3fn,
+        "e5m2": ml_dtypes.float8_e5m2,
+        "e8m0": ml_dtypes.float8_e8m0fnu,
+    }
+    narrow = {"e2m1": ml_dtypes.float4_e2m1fn, "i4": ml_dtypes.int4, "u4": ml_dtypes.uint4}
+    return (
+        (narrow[element], 4)
+        if element in narrow
+        else (formats[element], 8 * np.dtype(formats[element]).itemsize)
+    )
+
+
 def _literal(text, element):
     if text.startswith("0x"):  # A NaN with other bits than the usual.
         return of_type(np.nan, element)
@@ -70,6 +93,8 @@ def _cast(value, element):
     if element in INTEGERS and torch.is_tensor(value):
         limits = np.iinfo(INTEGERS[element])
         return of_type(np.nan_to_num(plain(value)).clip(limits.min, limits.max), element)
+    if element in ("i4", "u4"):
+        return of_type(value.astype(_format(element)[0]), element)
     if element in INTEGERS or not torch.is_tensor(value):
         return of_type(value if element in INTEGERS else ROUND[element](value), element)
     if element == "f32":
@@ -182,10 +207,12 @@ class Evaluator:
 
     def on_bitcast(self, op, value):
         source, target = self.element_of(op.operands[0]), op.types[0].element
-        formats = INTEGERS | {"f32": np.float32, "f16": np.float16}
-        if source not in formats or target not in formats:
-            raise Unsupported(f"bitcast from {source} to {target}")
-        return of_type(plain(value).astype(formats[source]).view(formats[target]), target)
+        (old, old_bits), (new, new_bits) = _format(source), _format(target)
+        stored = np.ascontiguousarray(plain(value).astype(old)).reshape(-1, 1).view(np.uint8)
+        bits = np.unpackbits(stored, 1, bitorder="little")[:, :old_bits].reshape(-1, new_bits)
+        return of_type(np.packbits(bits, 1, bitorder="little").view(new).reshape(op.types[0].shape), target)
+
+    on_repack = on_bitcast
 
     @functools.cached_property
     def types(self):
@@ -194,10 +221,11 @@ class Evaluator:
             for op in block.ops:
                 found.update(zip(op.results, op.types))
                 blocks += op.blocks
+            found.update(zip(block.arguments, block.types))
         return found
 
     def element_of(self, name):
-        return self.types[name].element if name in self.types else None
+        return self.types[name].element
 
     # ---- Shapes ----
 
@@ -309,10 +337,10 @@ class Evaluator:
         memory.store(positions.reshape(-1), data.reshape(-1))
 
     def on_atomic(self, op, memory, *operands):
-        if op.results:
-            raise Unsupported("the old value of an atomic")
+        old = self.on_load(op, memory, *operands[:-1]) if op.results else []
         positions, _, (data,) = self.place(op, tuple(operands[-1].shape), memory, *operands)
         memory.update(op.attributes["combine"], positions.reshape(-1), data.reshape(-1))
+        return old
 
     # ---- Control ----
 

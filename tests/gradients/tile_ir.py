@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 _TYPE = re.compile(r"(\w+)(?:\[([^\]]*)\])?")
 _OP = re.compile(
-    r"(?:(?P<results>%[^=]*) = )?(?P<kind>\w+)(?P<operands> [^{:(]*?)?(?: \{(?P<attributes>\w.*?)\})?"
+    r"(?:(?P<results>%[^=]*) = )?(?P<kind>\w+)(?P<operands> (?!with )[^{:(]*?)?"
+    r"(?: \{(?P<attributes>\w.*?)\})?"
     r"(?: with [^:]*?)?(?: : (?P<types>[^(]*?))?(?: \((?P<arguments>%.*)\))?(?P<opens> \{)?"
 )
 _ATTRIBUTE = re.compile(r'(\w+)(?: = ("(?:[^"\\]|\\.)*"|\[[^\]]*\]|[^,]+))?')
@@ -22,7 +23,8 @@ class Type:
 
 @dataclass
 class Block:
-    arguments: list[str]
+    arguments: list[str] = field(default_factory=list)
+    types: list[Type] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
 
 
@@ -48,7 +50,7 @@ class Parameter:
 class Kernel:
     name: str
     parameters: list[Parameter] = field(default_factory=list)
-    body: Block = field(default_factory=lambda: Block([]))
+    body: Block = field(default_factory=Block)
 
     @property
     def extents(self):
@@ -66,6 +68,10 @@ def _names(text):
     return re.findall(r"%[^\s,:]+", text or "")
 
 
+def _block(arguments):
+    return Block(_names(arguments), _types(re.sub(r"%[^:]*:|else|do ", "", arguments or "")))
+
+
 def _op(line):
     parts = _OP.fullmatch(line)
     attributes = {
@@ -75,7 +81,7 @@ def _op(line):
     operands = [each.strip() for each in (parts["operands"] or "").split(",") if each.strip()]
     op = Op(parts["kind"], _names(parts["results"]), operands, attributes, _types(parts["types"] or ""))
     if parts["opens"]:
-        op.blocks.append(Block(_names(parts["arguments"])))
+        op.blocks.append(_block(parts["arguments"]))
     return op
 
 
@@ -95,7 +101,7 @@ def parse(text):
         elif line == "}":
             open_ops = open_ops[:-1] if open_ops else None
         elif line.startswith("}"):
-            open_ops[-1].blocks.append(Block(_names(line)))
+            open_ops[-1].blocks.append(_block(line))
         elif line:
             op = _op(line)
             (open_ops[-1].blocks[-1] if open_ops else kernel.body).ops.append(op)

@@ -175,6 +175,6 @@ def compare(found, expected, tolerance):
     """An input that is not finite, or that PyTorch's 0 * inf reaches, has no gradient to compare with."""
     for name, wanted in expected.items():
         known = np.isfinite(wanted)
-        error, norm = np.linalg.norm((found[name] - wanted)[known]), np.linalg.norm(wanted[known])
+        error, norm = (np.linalg.norm(each[known].astype(float)) for each in (found[name] - wanted, wanted))
         if not error <= tolerance * norm:
             raise Failure(f"the gradient of {name} has an error of {error:.3g}, beside a norm of {norm:.3g}")

@@ -154,6 +154,7 @@ def test_fft_convolution_of_a_length_that_is_no_power_of_two(check_without_sim, 
         "linear_attention.tk -DF=bf16 -DD=128 -DDV=128 -DP=64 -DS=128",
         "gated_deltanet.tk -DF=bf16 -DD=128 -DDV=128",
         "fft_conv.tk -DR=64",
+        "channel_gates.tk --kernel kda -DF=bf16 -DD=128 -DDV=128",
     ],
 )
 def test_other_targets_compile_them_without_warnings(tkc, arguments, arch):

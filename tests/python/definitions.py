@@ -70,10 +70,10 @@ def fft_conv(u, filters):
 
 
 def recurrence(q, k, v, g, beta=None, *, initial, scale=None):
-    """Token by token. With `beta`, it is the delta rule."""
-    state, outputs = initial, [v[:, :0]]
+    """Token by token. With `beta`, it is the delta rule. `g` is for a head, or for each channel."""
+    state, outputs, g = initial, [v[:, :0]], g if g.dim() == 4 else g[..., None]
     for t in range(q.shape[1]):
-        key, value, state = k[:, t, :, None], v[:, t, :, None], g[:, t, :, None, None].exp() * state
+        key, value, state = k[:, t, :, None], v[:, t, :, None], g[:, t, :, :, None].exp() * state
         written = value if beta is None else beta[:, t, :, None, None] * (value - key @ state)
         state = state + key.mT @ written
         outputs.append((q[:, t, :, None] @ state).transpose(1, 2) * (scale or q.shape[-1] ** -0.5))
@@ -83,6 +83,31 @@ def recurrence(q, k, v, g, beta=None, *, initial, scale=None):
 def mamba2(x, dt, a, q, k, *, skip, initial):
     y, state = recurrence(q, k, dt[..., None] * x, dt * a, initial=initial, scale=1)
     return y + skip[:, None] * x, state
+
+
+def packed(function, *inputs, starts):
+    """Each sequence on its own. The last input has their states, and those of 3 axes or more are tokens."""
+    *rest, initial = inputs
+    parts = [
+        function(*(each[:, own] if each.dim() > 2 else each for each in rest), initial[i, None])
+        for i, own in enumerate(spans(starts))
+    ]
+    outputs, finals = zip(*parts)
+    return amid_zeros(outputs, starts, rest[0].shape[1]), torch.cat(finals)
+
+
+def amid_zeros(sequences, starts, length):
+    rows = [each[0] for each in sequences]
+    return then_zeros([rows[0].new_zeros(starts[0], *rows[0].shape[1:]), *rows], length)[None]
+
+
+def causal_conv(x, weight, bias, starts=None):
+    """With SiLU."""
+    if starts is not None:
+        return amid_zeros([causal_conv(x[:, own], weight, bias) for own in spans(starts)], starts, x.shape[1])
+    width, length = weight.shape[1], x.shape[1]
+    padded = F.pad(x, (0, 0, width - 1, 0))
+    return F.silu(bias + sum(padded[:, j : j + length] * weight[:, j] for j in range(width)))
 
 
 def based(q, k, v):

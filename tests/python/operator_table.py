@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from tkc import ops
 
 # An axis named by a capital may be empty. Along B or M, as the first axis, samples are independent.
-SIZES = {"B": 2, "T": 3, "H": 2, "M": 10, "K": 16, "N": 24, "W": 37, "Q": 20, "L": 70}
+SIZES = {"B": 2, "T": 3, "H": 2, "M": 10, "K": 16, "N": 24, "W": 37, "Q": 20, "L": 70, "J": 200}
 SIZES |= {"d": 64, "e": 2, "g": 1, "k": 256, "l": 70, "n": 1024, "p": 16, "r": 8, "s": 16, "t": 100, "v": 32}
 SIZES |= {"c": 40, "h": 128, "x": 3, "y": 4, "z": 3}
 
@@ -34,8 +34,9 @@ KINDS = {
     "bf16": lambda shape, sizes: _normal(shape).bfloat16(),
     "f32": lambda shape, sizes: _normal(shape),
     "unit": lambda shape, sizes: F.normalize(_normal(shape), dim=-1).bfloat16(),
-    "negative": lambda shape, sizes: -_normal(shape).abs(),
+    "negative": lambda shape, sizes: -_normal(shape).abs() / 8,
     "rate": lambda shape, sizes: _normal(shape).sigmoid(),
+    "gain": lambda shape, sizes: 16 * _normal(shape).sigmoid(),
     "table": lambda shape, sizes: _normal(shape),
     "class": lambda shape, sizes: _classes(shape),
     "starts": lambda shape, sizes: (torch.linspace(0, 0.9, shape[0]) ** 2 * sizes["Q"]).int(),
@@ -98,6 +99,7 @@ def _fp8(a, b):
 
 
 _STATE = "bf16[BLgs] unit[BLgs] bf16[BLev] negative[BLe]"
+_CHANNELS = "bf16[BLes] unit[BLes] bf16[BLev] negative[BLes]"
 _quantised = partial(
     Case, definition=F.linear, inputs="bf16[Mk] bf16[Nk]", has_gradient=False, tolerance=0.05
 )
@@ -131,9 +133,13 @@ CASES = {
     "fft_conv": Case(ops.fft_conv, defined.fft_conv, "bf16[BHn] bf16[Hn]"),
     "linear_attention": _alike(ops.linear_attention, defined.recurrence, f"{_STATE} f32[Besv]", "initial"),
     "gated_deltanet": _alike(ops.gated_deltanet, defined.recurrence, f"{_STATE} rate[BLe] f32[Besv]", "initial"),
-    "mamba2": _alike(ops.mamba2, defined.mamba2, "bf16[BLev] rate[BLe] negative[e] bf16[BLgs] bf16[BLgs] f32[e] f32[Besv]", "skip", "initial", has_gradient=False),
-    "based": _forward_only(lambda *qkv: ops.based(*qkv)[0], defined.based, "bf16[BHLs] bf16[BHLs] bf16[BHLd]"),
-    "hedgehog": _forward_only(lambda *given: ops.hedgehog(*given)[0], defined.hedgehog, "bf16[BgLh] bf16[BgLh] bf16[BgLh] bf16[ghd] bf16[ghd] rate[g] rate[g]"),
+    "mamba2": _alike(ops.mamba2, defined.mamba2, "bf16[BLev] rate[BLe] negative[e] bf16[BLgs] bf16[BLgs] f32[e] f32[Besv]", "skip", "initial"),
+    "gla": _alike(ops.gla, defined.recurrence, f"{_CHANNELS} f32[Besv]", "initial"),
+    "kda": _alike(ops.kda, defined.recurrence, f"{_CHANNELS} rate[BLe] f32[Besv]", "initial"),
+    "gated_deltanet_packed": Case(_with(ops.gated_deltanet, "initial", "starts"), _with(partial(defined.packed, _with(defined.recurrence, "initial")), "starts"), "bf16[gQgs] unit[gQgs] bf16[gQev] negative[gQe] rate[gQe] f32[eesv] starts[z]"),
+    "causal_conv": Case(_with(ops.causal_conv, activation="silu"), defined.causal_conv, "bf16[BLc] f32[cy] f32[c]"),
+    "based": Case(lambda *qkv: ops.based(*qkv)[0], defined.based, "bf16[BHLs] bf16[BHLs] bf16[BHLd]"),
+    "hedgehog": Case(lambda *given: ops.hedgehog(*given)[0], defined.hedgehog, "bf16[BeJh] bf16[BeJh] bf16[BeJh] bf16[ehd] bf16[ehd] gain[e] rate[e]", tolerance=0.04),  # The gradient of beta nearly cancels.
     "fp8_matmul": _quantised(_fp8),
     "fp8_block_matmul": _quantised(lambda a, b: ops.fp8_block_matmul(*ops.fp8_block_quantize(a), *ops.fp8_block_quantize(b, rows=128))),
     "mxfp8_matmul": _quantised(lambda a, b: ops.mxfp8_matmul(*ops.mxfp8_quantize(a), *ops.mxfp8_quantize(b))),

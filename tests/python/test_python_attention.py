@@ -4,7 +4,10 @@ import math
 
 import pytest
 import torch
+from test_python_op_trials import assert_agree, exact, values_and_gradients
 
+import environment
+import tkc
 from tkc import ops
 
 
@@ -64,3 +67,38 @@ def test_decoding_over_an_fp8_cache_keeps_the_querys_type(device):
     o = ops.paged_decode(*(each.to(device) for each in (q, k, v, table, lengths)))
     assert o.dtype == torch.bfloat16
     assert error(o[0], plain(q[0].double(), k.double().view(64, 64), v.double().view(64, 64))[0]) < 0.005
+
+
+@pytest.mark.parametrize("name", ["alibi", "forgetting", "capped"])
+def test_a_score_needs_no_slope_and_gives_the_gradients_of_its_tensors(name):
+    torch.manual_seed(0)
+    qkv, tokens = torch.randn(3, 1, 2, 150, 32).bfloat16(), torch.arange(150)
+    samples = tkc.load(environment.ROOT / "samples/attention/learned_biases.tk")
+    kernel, extra, score = {
+        "alibi": (
+            samples.alibi,
+            [torch.tensor([0.01, 0.2])],
+            lambda s, slopes: s - slopes[:, None, None] * (tokens[:, None] - tokens),
+        ),
+        "forgetting": (
+            samples.forgetting,
+            [-torch.rand(1, 2, 150).cumsum(-1) / 8],
+            lambda s, decay: s - decay[:, :, None],
+        ),
+        "capped": (
+            lambda *qkv: tkc.library("attention").attention(*qkv, 3.0, CAUSAL=True, SCORE="cap_at_50")[0],
+            [],
+            lambda s: 50 * (s * (3 * 32**0.5 / 50)).tanh(),
+        ),
+    }[name]
+
+    def plain(q, k, v, *extra):
+        scores = score(q @ k.mT * 32**-0.5, *extra)
+        return scores.masked_fill(tokens > tokens[:, None], -torch.inf).softmax(-1) @ v
+
+    inputs = [*qkv, *extra]
+    assert_agree(
+        values_and_gradients(lambda *given: (kernel(*given),), inputs),
+        values_and_gradients(lambda *given: (plain(*given),), exact(inputs)),
+        0.02,
+    )

@@ -8,8 +8,10 @@ import torch
 import checkpoints
 import environment
 import generate
+import train
 from gpt_rival import plain_loss
 from model import GPT, Config, mixed_precision
+from recurrent import MODELS
 
 TRAIN = environment.ROOT / "samples/gpt/train.py"
 TEXT = environment.ROOT / "README.md"
@@ -35,6 +37,20 @@ def test_the_loss_and_its_gradients_are_pytorchs(where):
         names, torch.autograd.grad(loss, weights), torch.autograd.grad(expected, weights)
     ):
         assert error(ours, theirs) < 0.02, name
+
+
+@pytest.mark.parametrize("mixer", MODELS)
+def test_a_recurrence_in_place_of_attention_learns_and_is_saved(mixer, tmp_path):
+    torch.manual_seed(0)
+    model = GPT(Config(vocabulary=256, context=16, layers=1, heads=2, width=32, mixer=mixer))
+    tokens = torch.randint(256, (2, 17))
+    batch, optimizer = (tokens[:, :-1], tokens[:, 1:]), train.make_optimizer(model)
+    before = [each.clone() for each in model.parameters()]
+    losses = [train.train_step(model, optimizer, batch, 0.01) for _ in range(4)]
+    assert losses[-1] < losses[0] - 0.5
+    assert not any(map(torch.equal, before, model.parameters()))
+    checkpoints.save(tmp_path / "model.safetensors", model, checkpoints.byte_tokenizer())
+    assert checkpoints.load(str(tmp_path / "model.safetensors"))[0].config == model.config
 
 
 @pytest.mark.slow

@@ -1,10 +1,19 @@
 """What the sequence models' operators add to their kernels, which tests/library checks."""
 
+from functools import partial
+
+import definitions as defined
 import pytest
 import torch
 import torch.nn.functional as F
+from operator_table import CASES, Case
+from test_python_op_trials import check, values_and_gradients
+from torch.utils._pytree import tree_leaves
 
 from tkc import ops
+
+UNSIMULATED = "ref", pytest.param("gpu", marks=pytest.mark.gpu)
+PACKED = "linear_attention", "mamba2", "gated_deltanet", "gla", "kda", "causal_conv"
 
 
 @pytest.mark.slow
@@ -25,6 +34,59 @@ def test_a_reset_parts_the_gradients_of_two_sequences(device, delta_rule, reset)
     for whole, *parts in zip(gradients(slice(40)), gradients(slice(10)), gradients(slice(10, 40))):
         expected = torch.cat(parts, 1).float()
         assert (whole - expected).norm() < 0.005 * expected.norm()
+
+
+@pytest.mark.parametrize("device", UNSIMULATED, indirect=True)
+@pytest.mark.parametrize("name", ["gla", "kda"])
+def test_gates_for_each_channel_may_be_strong_or_reset(device, name):
+    """Over a chunk, half of the channels decay by far more than exp(-88)."""
+    inputs = CASES[name].make(device)
+    inputs[3][..., ::2] *= 100
+    inputs[3][:, 30, :, :4] = -torch.inf
+    check(CASES[name], inputs, values_and_gradients, leeway=2)
+
+
+def test_mamba2_has_a_gradient_at_a_step_of_zero():
+    inputs = CASES["mamba2"].make()
+    inputs[1][:, ::3] = 0
+    inputs[1][:, 1::3] *= -1
+    check(CASES["mamba2"], inputs, values_and_gradients)
+
+
+def packed(name, starts):
+    """The case, and its inputs, for sequences in one row of 200 tokens."""
+    case = CASES[name]
+    inputs = case.make(B=1, L=200)
+    if name == "causal_conv":
+        calls = (
+            partial(each, starts=starts)
+            for each in (partial(ops.causal_conv, activation="silu"), case.definition)
+        )
+        return Case(*calls, case.inputs), inputs
+    keywords = ("skip", "initial") if name == "mamba2" else ("initial",)
+
+    def ours(*given):
+        count = len(given) - len(keywords)
+        return getattr(ops, name)(
+            *given[:count], **dict(zip(keywords, given[count:])), starts=starts.to(given[0].device)
+        )
+
+    def theirs(*given):
+        return defined.packed(case.definition, *given, starts=starts)
+
+    return Case(ours, theirs, case.inputs), [*inputs[:-1], case.make(B=len(starts) - 1)[-1]]
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_packed_sequences(name):
+    """One is empty, one has a single token, and there are tokens of no sequence before and after them."""
+    check(*packed(name, torch.tensor([3, 70, 70, 71, 190], dtype=torch.int32)), values_and_gradients)
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_starts_that_leave_the_tensor_give_nan(name):
+    case, inputs = packed(name, torch.tensor([0, 70, 300], dtype=torch.int32))
+    assert tree_leaves(case.function(*inputs))[0][0, 0].isnan().all()
 
 
 @pytest.mark.parametrize(("heads", "width"), [(0, 16), (2, 0)])

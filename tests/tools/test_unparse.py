@@ -13,7 +13,7 @@ import pytest
 import fuzz
 from run import HERE, find_programs, load_cases, parse_options, run_case, short_name
 
-PROGRAMS = {short_name(each): each for each in find_programs([HERE], "")}
+PROGRAMS = {short_name(each): each for each in find_programs([HERE / "language", HERE / "pitfalls"], "")}
 
 
 def emit(tkc, *arguments, text=None):

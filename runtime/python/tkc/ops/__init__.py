@@ -18,7 +18,17 @@ from ._quantized import (
     nvfp4_quantize,
 )
 from ._rows import rotary, softmax
-from ._sequence import based, fft_conv, gated_deltanet, hedgehog, linear_attention, mamba2
+from ._sequence import (
+    based,
+    causal_conv,
+    fft_conv,
+    gated_deltanet,
+    gla,
+    hedgehog,
+    kda,
+    linear_attention,
+    mamba2,
+)
 
 __all__ = [
     "add_layer_norm",
@@ -27,14 +37,17 @@ __all__ = [
     "attention_packed",
     "attention_varlen",
     "based",
+    "causal_conv",
     "cross_entropy",
     "fft_conv",
     "fp8_block_matmul",
     "fp8_block_quantize",
     "fp8_matmul",
     "gated_deltanet",
+    "gla",
     "grouped_matmul",
     "hedgehog",
+    "kda",
     "layer_norm",
     "linear",
     "linear_attention",
