@@ -185,13 +185,22 @@ void printBitonic(Printer &p, const Op &op) {
     if (run != inverted) p.line("tk::invert({}, {} != {});", keys, falls(inverted), falls(run));
     inverted = run;
   };
-  for (auto [step, run] : llvm::zip(op.integers(Attr::Steps), op.integers(Attr::Runs))) {
-    const StepPlace place = *placeOfStep(layout, axis, step);
+  const llvm::ArrayRef<int64_t> steps = op.integers(Attr::Steps), runs = op.integers(Attr::Runs);
+  const auto placeAt = [&](size_t index) { return *placeOfStep(layout, axis, steps[index]); };
+  for (size_t index = 0; index < steps.size(); ++index) {
+    const StepPlace place = placeAt(index);
+    const int64_t run = runs[index];
+    // One call takes the steps that go on down the bits of the lanes.
+    while (place.inLanes && index + 1 < steps.size() && runs[index + 1] == run &&
+           placeAt(index + 1).inLanes && 2 * placeAt(index + 1).bit == placeAt(index).bit)
+      ++index;
     const std::optional<StepPlace> turn = placeOfStep(layout, axis, run);
     const int64_t registerBit = turn && !turn->inLanes ? turn->bit : 0,
                   threadRun = registerBit == 0 ? run : 0;
     if (op.result()->type.element == ElementType::U32) invertFor(threadRun);
-    p.line("tk::order_{}<{}, {}>({}, {});", place.inLanes ? "lanes" : "registers", place.bit,
+    p.line("tk::order_{}, {}>({}, {});",
+           place.inLanes ? fmt::format("lanes<{}, {}", place.bit, placeAt(index).bit)
+                         : fmt::format("registers<{}", place.bit),
            registerBit, keys, falls(threadRun - inverted));
   }
   invertFor(0);

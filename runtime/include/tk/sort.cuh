@@ -49,14 +49,24 @@ TK_DEVICE void order_registers(Tile<Key, N> &keys, bool falling) {
   }
 }
 
-/// Pairs the lanes whose numbers differ in `Bit`.
-template <int Bit, int Falling, class Key, int N>
+/// Pairs the lanes whose numbers differ in `First`, and then in each lower bit down to `Last`.
+template <int First, int Last, int Falling, class Key, int N>
 TK_DEVICE void order_lanes(Tile<Key, N> &keys, bool falling) {
-  const bool upper = threadIdx.x & Bit;
-  TK_UNROLL
-  for (int i = 0; i < N; ++i) {
-    const Key other = __shfl_xor_sync(kAllLanes, keys[i], Bit);
-    keys.set(i, detail::lesser_or_greater(keys[i], other, upper != (falling || (i & Falling))));
+  const auto step = [&](int bit) {
+    const bool upper = threadIdx.x & bit;
+    TK_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const Key other = __shfl_xor_sync(kAllLanes, keys[i], bit);
+      keys.set(i, detail::lesser_or_greater(keys[i], other, upper != (falling || (i & Falling))));
+    }
+  };
+  // Long steps hide the cost of a loop, and unrolled they would be most of the code.
+  if constexpr (N * sizeof(Key) >= 64) {
+    TK_ROLLED
+    for (int bit = First; bit >= Last; bit /= 2) step(bit);
+  } else {
+    TK_UNROLL
+    for (int bit = First; bit >= Last; bit /= 2) step(bit);
   }
 }
 
