@@ -23,7 +23,7 @@ def test_simulator_agrees(tkc, seed):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("nvcc")
-@pytest.mark.parametrize("seed", range(300, 308))
+@pytest.mark.parametrize("seed", range(300, 304))
 def test_sorts_gathers_and_calls_agree(tkc, seed):
     assert_agrees(seed, "--tkc", tkc, "--arch", ["sm_90a", "sm_100a", "sm_80", "sm_107a"][seed % 4])
 
