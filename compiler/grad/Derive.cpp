@@ -89,6 +89,7 @@ Kernels optimise(ir::Kernel &general, bool deterministic) {
     run(*kernel, settleGradients);
     run(*kernel, cutIntoShares,
         deterministic); // It hides which elements an item owns, so it is last.
+    run(*kernel, specialiseSingleGroups);
     finish(*kernel, "_backward");
     if (choices.empty() || ir::print(*kernel) != ir::print(*choices.back()))
       choices.push_back(std::move(kernel));

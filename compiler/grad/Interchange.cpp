@@ -9,10 +9,42 @@
 // Where one does not apply, the variable concerned stays outside, and atomics add up its parts.
 #include "analysis/Ranges.h"
 #include "grad/Inequalities.h"
+#include "grad/Ownership.h"
 #include "grad/Points.h"
 
 namespace tkc::grad {
 namespace {
+
+/// `share in tiles(K, 4096), k in tiles(share.start, min(share.end, K), 64)` is `k in tiles(K,
+/// 64)`, if nothing else depends on `share`.
+void joinPartition(Points &points, Variable inner) {
+  const std::optional<Partition> partition = partitionOf(inner, points.inner);
+  const Op *range = partition ? partition->outer.range() : nullptr;
+  if (!range || !partition->limit || !isZero(range->operand(0)) ||
+      !isSame(range->operand(1), partition->limit) ||
+      ir::constantInt(partition->width) != partition->outer.size())
+    return;
+  Value *start = inner.range()->operand(0);
+  const auto isPosition = [&](ir::Use use) {
+    return use.op->is(Add) &&
+           formOf(use.op->operand(1 - use.index)).terms.lookup(inner.index()) == inner.size();
+  };
+  const auto makesRange = [&](ir::Use use) {
+    return use.op == inner.range() ||
+           (use.op->results().size() == 1 &&
+            use.op->result() == termsOf(inner.range()->operand(1), Min)[0] &&
+            use.op->result()->uses().size() == 1);
+  };
+  if (partition->outer.index()->uses().size() > 1 || inner.index()->uses().size() != 1 ||
+      !inner.index()->uses()[0].op->is(Mul) ||
+      inner.index()->uses()[0].op->result()->uses().size() > 1 ||
+      !llvm::all_of(start->uses(), [&](ir::Use use) { return makesRange(use) || isPosition(use); }))
+    return;
+  Maths b = points.builder();
+  start->replaceUsesWith(b.i32(0));
+  setRange(b, inner, 0, partition->limit);
+  llvm::erase(points.inner, partition->outer);
+}
 
 Variable divide(Points &points, const Owner &owner, Value *extent) {
   const Variable whole = owner.variable;
@@ -138,7 +170,7 @@ struct BoundTerm {
 /// Sorts the terms of a variable's bounds by whether they move with `summed`.
 struct SortedBounds {
   std::vector<BoundTerm> moving;
-  Values fixedStops;
+  Values fixedStarts, fixedStops;
   bool isAligned = true, startsAtZero = false, isAffine = true;
 
   SortedBounds(Variable variable, llvm::ArrayRef<Variable> summed) : summed_(summed) {
@@ -158,7 +190,9 @@ struct SortedBounds {
         startsAtZero |= own.constant >= 0 && llvm::all_of(own.terms, [](const auto &each) {
                           return each.second > 0 && !each.first->def();
                         });
-        if (!takeMoving(own, true)) isAffine &= isZero(own);
+        if (takeMoving(own, true) || isZero(own)) continue;
+        isAffine &= !isRounded;
+        fixedStarts.push_back(part);
       }
     }
     for (Value *term : termsOf(variable.range()->operand(1), Min))
@@ -188,6 +222,7 @@ void turnBoundsRound(Points &points, Variable variable, llvm::ArrayRef<Variable>
   if (!variable.range()) return;
   const SortedBounds bounds(variable, summed);
   if (bounds.moving.empty() || !bounds.isAffine || !bounds.startsAtZero) return;
+  if (!bounds.fixedStarts.empty() && !bounds.isAligned) return;
   if (boundsAnother(points, variable)) return;
   if (!bounds.isAligned && (!isElementwise(points, variable) || !hasOwnDims(points, variable)))
     return;
@@ -212,9 +247,11 @@ void turnBoundsRound(Points &points, Variable variable, llvm::ArrayRef<Variable>
   if (!bounds.isAligned)
     maskOutside(points, variable, start, b.add(start, b.mul(variable.count(), size)));
   b = points.builder();
-  if (!isZero(start)) movePosition(b, variable, b.sub(0, start));
-  setRange(b, variable, 0, b.add(stop, overhang));
-  Affine position;
+  Value *origin = b.i32(0);
+  for (Value *fixed : bounds.fixedStarts) origin = b.max(fixed, origin);
+  if (!isZero(start)) movePosition(b, variable, b.sub(origin, start));
+  setRange(b, variable, origin, b.add(stop, overhang));
+  Affine position = formOf(origin);
   position.terms[variable.index()] = size;
 
   for (const Variable other : summed) {
@@ -277,6 +314,7 @@ std::optional<Owner> ownerOf(const Op &write, size_t axis, llvm::ArrayRef<Variab
 }
 
 void interchange(Points &points, const Op &lead) {
+  for (const Variable variable : Variables(points.inner)) joinPartition(points, variable);
   const size_t axes = Access::of(lead).axes.size();
   const auto extentOf = [&](size_t axis) { return Access::of(lead).extent(axis); };
   std::vector<std::pair<Variable, size_t>> owners;

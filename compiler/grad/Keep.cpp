@@ -10,6 +10,8 @@ namespace {
 
 /// A value this small is worth saving even if the item stores less.
 constexpr int64_t kSmallValue = 256;
+/// A shorter row lies within one warp.
+constexpr int64_t kLongRow = 512;
 
 /// Whether nothing that lies at or past the variable's stop reaches a tensor. A saved value then
 /// needs no padding, so its shape does not depend on the tile size.
@@ -32,12 +34,21 @@ bool isClippedAtStop(const Op &grid, Variable variable, const Dims &dims) {
 /// have it.
 ElementType typeToSave(const Value *value, const Op &loop, const Op &largestWrite) {
   const ElementType stored = largestWrite.operand(0)->type.element;
+  if (!ir::isLoop(loop)) return value->type.element;
   const std::vector<Op *> products = ir::collect(*loop.blocks().back(), Matmul);
   const bool narrows = value->type.element == ElementType::F32 && value->type.shape.size() > 1 &&
                        value->type.elements() == movedTile(largestWrite)->type.elements() &&
                        bitWidth(stored) == 16 && isFloat(stored) && !products.empty() &&
                        products.back()->operand(0)->type.element == stored;
   return narrows ? stored : value->type.element;
+}
+
+/// To find it again, the threads of an item would have to meet. A maximum is not saved, since its
+/// gradient looks for elements that equal it, bit for bit.
+bool isRowSum(const Op &op) {
+  return op.is(Reduce) && ir::combineOf(op) == Add &&
+         op.result()->type.element == ElementType::F32 &&
+         op.operand(0)->type.elements() >= kLongRow * op.result()->type.elements();
 }
 
 /// Rounding comes after a bias is added, so that it moves no sum across a kink.
@@ -155,6 +166,9 @@ std::vector<Keepable> findKeepables(const ir::Kernel &kernel, llvm::ArrayRef<Res
       if (rescaling != rescalings.end()) {
         offer(rescaling->reference, loop, rescaling->infinity);
         for (Value *sum : rescaling->sums) offer(sum, loop, nullptr);
+      } else if (isRowSum(loop) && !holdsProduct(grid)) {
+        // A row of padding reads 1, which is safe to divide by.
+        offer(loop.result(), loop, Builder(&loop).number(Type::scalar(ElementType::F32), 1));
       } else if (ir::isLoop(loop)) {
         for (Value *result : loop.results()) offer(withAdditions(result), loop, nullptr);
       }

@@ -12,6 +12,7 @@
 // The old grid keeps the part of the loop that its carried values need. For a recurrence, that is
 // the second of its three grids. The new grid's items are independent, so `regroup` may reorder
 // them.
+#include "analysis/Effects.h"
 #include "analysis/Slice.h"
 #include "grad/Passes.h"
 #include "grad/Tape.h"
@@ -30,6 +31,27 @@ Value *iterationOf(const Op &loop) {
   return flip && flip->is(Sub) && count && ir::constantInt(flip->operand(0)) == *count - 1
              ? flip->result()
              : index;
+}
+
+/// Whether `block` writes, or reads something that `grid` writes.
+bool touchesWritten(const Block &block, const Op &grid) {
+  return llvm::any_of(ir::collect(block), [&](const Op *op) {
+    return ir::isAccess(*op) && isWrittenIn(grid, op->operand(0));
+  });
+}
+
+/// Whether the loop reads nothing that its grid writes, and only adds to what the grid only adds
+/// to.
+bool isLiftable(const Op &loop) {
+  const Op &grid = *loop.enclosing(Grid);
+  return loop.is(For) && loop.operand(0)->type.element == ElementType::I32 &&
+         !writesIn(loop.body()).empty() &&
+         llvm::all_of(ir::collect(loop.body()), [&](const Op *op) {
+           if (!ir::isAccess(*op) || !isWrittenIn(grid, op->operand(0))) return true;
+           return llvm::all_of(op->operand(0)->uses(), [&](ir::Use use) {
+             return !grid.contains(use.op) || isBlindAddition(*use.op);
+           });
+         });
 }
 
 struct LiftedTape {
@@ -75,6 +97,7 @@ public:
   /// The new grid, or null if the loop stays. Tapes are allowed only for an item's own loop, since
   /// those of deeper ones could grow with the square of a length.
   Op *run(bool mayTape) {
+    stagesArithmetic_ = hasProduct_ && mayTape;
     findNeeds();
     if (!hasProduct_ && !states_.empty())
       return nullptr; // Another pass over memory would cost more.
@@ -114,14 +137,17 @@ private:
   /// Beside products, arithmetic on tiles is worth doing once, since it would keep an operand from
   /// going straight from memory to the tensor cores.
   bool isCheap(const Op &op) const {
-    if (op.is(If)) return !holdsProduct(op) && op.result()->type.isScalar();
-    if (op.is(Load) ||
-        llvm::is_contained({Const, Splat, Iota, Broadcast, Reshape, Permute, Slice}, op.kind))
+    if (op.is(If))
+      return !holdsProduct(op) && op.result()->type.isScalar() &&
+             llvm::none_of(op.blocks(),
+                           [&](const Block *side) { return touchesWritten(*side, grid_); });
+    if (op.is(Load)) return !isWrittenIn(grid_, op.operand(0));
+    if (llvm::is_contained({Const, Splat, Iota, Broadcast, Reshape, Permute, Slice}, op.kind))
       return true;
     if (!op.has(ir::kElementwise)) return false;
     const Type &type = op.result()->type;
-    return !hasProduct_ || type.isScalar() || !isFloat(type.element) ||
-           (op.is(Cast) && (op.operand(0)->definedBy(Load) || type.element == ElementType::F32));
+    return !stagesArithmetic_ || type.isScalar() || !isFloat(type.element) ||
+           (op.is(Cast) && bitWidth(type.element) >= bitWidth(op.operand(0)->type.element));
   }
 
   void findNeeds() {
@@ -163,6 +189,7 @@ private:
                       value->def() ? variables_ : all};
       tape.layout.dims.resize(tape.variables.size(), -1);
       tape.layout.packing = packing;
+      if (value->def() && !packing) dropIdleVariables(host, tape);
       const std::optional<Values> extents = tape.layout.extents(host, tape.variables);
       if (!extents) return false;
       tape.tensor =
@@ -173,11 +200,33 @@ private:
     return true;
   }
 
+  /// A value that is the same for all of some variable is taped only by that variable's first
+  /// items.
+  void dropIdleVariables(Maths &host, LiftedTape &tape) const {
+    Values deciding = {tape.value};
+    for (const Variable variable : variables_) deciding.push_back(variable.count());
+    const llvm::SmallVector<Value *> arguments = argumentsBehind(deciding);
+    const auto isRepeatable = [&](const Op &op) {
+      return op.blocks().empty() && (!op.is(Load) || isCheap(op));
+    };
+    if (!backwardSlice(grid_, tape.value, isRepeatable)) return;
+    for (size_t i = variables_.size(); i-- > 0 && tape.variables.size() > 1;) {
+      if (llvm::is_contained(arguments, variables_[i].index()) || tape.layout.dims[i] >= 0 ||
+          !onHost(host, variables_[i].count()))
+        continue;
+      tape.variables.erase(tape.variables.begin() + i);
+      tape.layout.dims.erase(tape.layout.dims.begin() + i);
+    }
+  }
+
   void write(const LiftedTape &tape, Value *iteration) {
     const bool isState = !tape.value->def();
     Maths b = isState ? afterDefinition(iteration) : Builder(&loop_);
     ValueMap map;
     if (isState) map[loop_.body().argument(0)] = iteration;
+    for (const Variable variable : variables_)
+      if (!llvm::is_contained(tape.variables, variable))
+        b = Builder(branchOn(b, b.apply(Eq, {variable.index(), 0}))->body().back());
     Value *value = isState ? tape.value : recompute(b, tape.value, loop_, map);
     b.store(tape.layout.place(b, tape.tensor, tape.variables, map), value);
   }
@@ -185,7 +234,7 @@ private:
   std::vector<LiftedTape> &made_;
   Op &loop_, &grid_;
   Variables variables_;
-  bool hasProduct_;
+  bool hasProduct_, stagesArithmetic_ = false;
   /// The writes, and the ops of the loop's body that are or hold them.
   std::vector<Op *> moved_;
   llvm::SmallSetVector<Op *, 4> writers_;
@@ -198,11 +247,10 @@ private:
 void liftLoopsOf(Op &grid, bool mayTape) {
   std::vector<LiftedTape> made;
   for (Op *loop : itemOf(grid).snapshot()) {
-    if (!loop->is(For) || loop->operand(0)->type.element != ElementType::I32) continue;
-    const std::vector<Op *> writes = writesIn(loop->body());
-    if (writes.empty() || llvm::any_of(writes, [](const Op *write) { return write->is(Store); }))
-      continue;
-    if (Op *lifted = Lifter(*loop, made).run(mayTape)) liftLoopsOf(*lifted, false);
+    if (!isLiftable(*loop)) continue;
+    Op *lifted = mayTape ? Lifter(*loop, made).run(true) : nullptr;
+    if (!lifted) lifted = Lifter(*loop, made).run(false);
+    if (lifted) liftLoopsOf(*lifted, false);
   }
 }
 
@@ -210,7 +258,6 @@ void liftLoopsOf(Op &grid, bool mayTape) {
 
 void liftLoops(ir::Kernel &kernel) {
   for (Op *grid : gridsOf(kernel)) {
-    if (!isFreeToReorder(*grid)) continue;
     hoistCasts(*grid);
     subtractRows(*grid);
     liftLoopsOf(*grid, true);

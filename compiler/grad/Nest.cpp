@@ -83,6 +83,11 @@ bool isFreeToReorder(const Op &grid) {
   });
 }
 
+bool isWrittenIn(const Op &grid, const Value *tensor) {
+  return llvm::any_of(tensor->uses(),
+                      [&](ir::Use use) { return isWrite(*use.op) && grid.contains(use.op); });
+}
+
 bool holdsProduct(const Op &op) {
   return op.is(Matmul) ||
          llvm::any_of(op.blocks(), [](const Block *block) { return containsOp(*block, Matmul); });

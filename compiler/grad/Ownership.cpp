@@ -5,37 +5,17 @@
 namespace tkc::grad {
 namespace {
 
-/// An inner variable whose ranges, one for each value of an outer one, follow one another:
-/// `g in range(groups), h in range(g * width, min(g * width + width, H))`.
-struct Partition {
-  Variable outer;
-  Value *width;
-  /// Whether the ranges together run from 0 to at least this.
-  bool spans(Variable inner, Value *extent) const {
-    const Values limits = termsOf(inner.range()->operand(1), Min);
-    return limits.size() == 2 && outer.range() && isZero(outer.range()->operand(0)) &&
-           isAtLeast(limits[1], extent) &&
-           llvm::any_of(termsOf(outer.range()->operand(1), Max), [&](const Value *stop) {
-             const Op *count = stop->definedBy(TripCount);
-             return count && isZero(count->operand(0)) && isSame(count->operand(1), limits[1]) &&
-                    isSame(count->operand(2), width);
-           });
-  }
-};
-
-std::optional<Partition> partitionOf(Variable inner, llvm::ArrayRef<Variable> variables) {
-  const Op *start = inner.range() ? inner.range()->operand(0)->definedBy(Mul) : nullptr;
-  if (!start || inner.size() != 1) return std::nullopt;
-  Value *width = start->operand(1), *stop = termsOf(inner.range()->operand(1), Min).front();
-  const auto *outer =
-      llvm::find_if(variables, [&](Variable each) { return each.index() == start->operand(0); });
-  if (outer == variables.end() || !argumentsBehind(width).empty()) return std::nullopt;
-  const Op *next = stop->definedBy(Mul);
-  const bool endsAtNext =
-      next && isSame(next->operand(1), width)
-          ? formOf(next->operand(0)).distanceFrom(formOf(outer->index())) == 1
-          : isZero(plus(plus(formOf(stop), formOf(start->result()), -1), formOf(width), -1));
-  return endsAtNext ? std::optional(Partition{*outer, width}) : std::nullopt;
+/// Whether the ranges together run from 0 to at least `extent`.
+bool partsSpan(const Partition &partition, Value *extent) {
+  const Op *range = partition.outer.range();
+  return partition.limit && range && isZero(range->operand(0)) &&
+         isAtLeast(partition.limit, extent) &&
+         llvm::any_of(termsOf(range->operand(1), Max), [&](const Value *stop) {
+           const Op *count = stop->definedBy(TripCount);
+           return count && isZero(count->operand(0)) &&
+                  isSame(count->operand(1), partition.limit) &&
+                  isSame(count->operand(2), partition.width);
+         });
 }
 
 /// The elements from a constant index, if the axis has one.
@@ -55,7 +35,7 @@ bool coversAxis(const Op &write, size_t axis, const Variables &variables) {
     const std::optional<Affine> shift = shiftOf(write, axis, variable);
     if (!shift) return false;
     if (const std::optional<Partition> partition = partitionOf(variable, variables))
-      return isZero(*shift) && partition->spans(variable, extent);
+      return isZero(*shift) && partsSpan(*partition, extent);
     // A variable that steps along two axes reaches only their diagonal.
     const auto movesWith = [&](const ir::AxisIndex &each) {
       return llvm::is_contained(argumentsBehind(each.index), variable.index());
@@ -66,6 +46,41 @@ bool coversAxis(const Op &write, size_t axis, const Variables &variables) {
 }
 
 } // namespace
+
+std::optional<Partition> partitionOf(Variable inner, llvm::ArrayRef<Variable> variables) {
+  const Op *start = inner.range() ? inner.range()->operand(0)->definedBy(Mul) : nullptr;
+  if (!start) return std::nullopt;
+  const Values stops = termsOf(inner.range()->operand(1), Min);
+  Value *width = start->operand(1), *limit = stops.size() == 2 ? stops[1] : nullptr;
+  const auto *outer =
+      llvm::find_if(variables, [&](Variable each) { return each.index() == start->operand(0); });
+  if (outer == variables.end() || !argumentsBehind(width).empty() ||
+      (limit && !argumentsBehind(limit).empty()) ||
+      ir::constantInt(width).value_or(1) % inner.size() != 0)
+    return std::nullopt;
+  const Op *next = stops[0]->definedBy(Mul);
+  const bool endsAtNext =
+      next && isSame(next->operand(1), width)
+          ? formOf(next->operand(0)).distanceFrom(formOf(outer->index())) == 1
+          : isZero(plus(plus(formOf(stops[0]), formOf(start->result()), -1), formOf(width), -1));
+  return endsAtNext ? std::optional(Partition{*outer, width, limit}) : std::nullopt;
+}
+
+bool staysInside(const Op &write) {
+  const Access access = Access::of(write);
+  const Variables variables = variablesRound(write).value_or(Variables());
+  return llvm::all_of(llvm::seq(access.axes.size()), [&](size_t axis) {
+    Value *extent = access.extent(axis);
+    if (const auto run = constantRun(write, axis))
+      return run->first >= 0 && run->second <= ir::constantInt(extent).value_or(0);
+    return !access.axes[axis].windowed() && llvm::any_of(variables, [&](Variable variable) {
+      const std::optional<Affine> shift = shiftOf(write, axis, variable);
+      const Op *range = variable.range();
+      return shift && isZero(*shift) && variable.size() == 1 && range &&
+             isZero(range->operand(0)) && isAtLeast(extent, range->operand(1));
+    });
+  });
+}
 
 bool isExclusive(const Op &write) {
   const std::optional<Variables> variables = variablesRound(write);

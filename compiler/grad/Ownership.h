@@ -7,6 +7,17 @@
 
 namespace tkc::grad {
 
+/// An inner variable whose ranges, one for each value of an outer one, follow one another:
+/// `g in range(groups), h in range(g * width, min(g * width + width, limit))`.
+struct Partition {
+  Variable outer;
+  Value *width;
+  Value *limit; ///< May be null.
+};
+std::optional<Partition> partitionOf(Variable inner, llvm::ArrayRef<Variable> variables);
+
+/// Whether none of its elements is ever outside the tensor.
+bool staysInside(const Op &write);
 /// Whether it writes no element twice.
 bool isExclusive(const Op &write);
 /// Whether no element is reached by both, which write the same tensor.

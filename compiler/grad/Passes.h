@@ -28,5 +28,6 @@ void settleGradients(ir::Kernel &kernel);
 /// `regroup` marks the loops, directly in an item, that only add up.
 void markForShares(Op &loop);
 void cutIntoShares(ir::Kernel &kernel, bool deterministic);
+void specialiseSingleGroups(ir::Kernel &kernel);
 
 } // namespace tkc::grad

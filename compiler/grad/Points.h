@@ -62,7 +62,7 @@ void interchange(Points &points, const Op &lead);
 void putOwnDimsInRows(const Points &points);
 
 // Retile.cpp
-void retileProducts(Points &points, const Budget &budget);
+void retileProducts(Points &points, Budget budget);
 void shrinkTiles(Points &points);
 
 } // namespace tkc::grad

@@ -59,9 +59,7 @@ void flattenBranches(Block &block) {
 
 /// Whether making it again costs next to nothing.
 bool isLight(const Op &op, const Op &grid) {
-  if (op.is(Load))
-    return llvm::none_of(op.operand(0)->uses(),
-                         [&](ir::Use use) { return isWrite(*use.op) && grid.contains(use.op); });
+  if (op.is(Load)) return !isWrittenIn(grid, op.operand(0));
   return op.has(ir::kElementwise) || op.is(OwnGrad) ||
          llvm::is_contained({Splat, Extract, Broadcast, Reshape, Permute, Slice}, op.kind);
 }

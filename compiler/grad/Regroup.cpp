@@ -97,10 +97,16 @@ Wish wishOf(Op &grid, llvm::ArrayRef<Op *> writes, size_t number, bool determini
   return wish;
 }
 
+bool sharesWork(const Wish &wish, const llvm::SmallPtrSetImpl<const Op *> &products) {
+  return wish.products.empty() ||
+         llvm::any_of(wish.products, [&](const Op *op) { return products.contains(op); });
+}
+
 /// Takes from `wishes` those of the next grid. The first of them leads it, if any can.
 std::vector<Wish> takeGroup(std::vector<Wish> &wishes, bool deterministic) {
   const auto isFellow = [](const Wish &lead, const Wish &other) {
-    return &lead == &other || (!lead.isLoner && !other.isLoner && lead.order == other.order);
+    return &lead == &other || (!lead.isLoner && !other.isLoner && lead.order == other.order &&
+                               (lead.order.empty() || sharesWork(other, lead.products)));
   };
   const auto weightOf = [&](const Wish &lead) {
     int64_t weight = !lead.order.empty();
@@ -112,11 +118,9 @@ std::vector<Wish> takeGroup(std::vector<Wish> &wishes, bool deterministic) {
   std::vector<Wish> group = {lead}, rest;
   llvm::SmallPtrSet<const Op *, 8> products;
   const auto joins = [&](const Wish &other) {
-    const bool shares = other.products.empty() || llvm::any_of(other.products, [&](const Op *op) {
-                          return products.contains(op);
-                        });
-    return isFellow(lead, other) ||
-           (shares && !lead.isLoner && !other.isLoner && !(deterministic && other.sums));
+    const bool addsByAtomics = other.sums && other.order != lead.order;
+    return isFellow(lead, other) || (sharesWork(other, products) && !lead.isLoner &&
+                                     !other.isLoner && !(deterministic && addsByAtomics));
   };
   for (size_t known = SIZE_MAX; std::exchange(known, products.size()) != products.size();)
     for (const Wish &other : wishes)

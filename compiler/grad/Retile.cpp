@@ -15,8 +15,9 @@ namespace {
 constexpr int64_t kMostRows = 128;
 /// Below these, a product leaves the tensor cores or the memory system partly idle.
 constexpr int64_t kFullRows = 64, kFullStepBytes = 128;
-/// A grid without products keeps several tiles of `f32` at once.
-constexpr int64_t kLargestPlainTile = 8192;
+/// A grid without products keeps several such tiles of `f32` at once. With no loop, twice this
+/// fits.
+constexpr int64_t kPlainTile = 4096;
 
 /// A variable whose size may change.
 struct Knob {
@@ -123,9 +124,12 @@ public:
     for (const Op *op : ir::collect(*points.body)) {
       if (isWrite(*op) && isMatrix(movedTile(*op)) && !moves(op->operands().drop_back()))
         held_.push_back(movedTile(*op));
-      if (op->is(Load) && isMatrix(op->result()) && (points.inner.empty() || moves(op->operands())))
+      if (op->is(Load) && isMatrix(op->result()) && op->parent() == points.body &&
+          (points.inner.empty() || moves(op->operands())))
         streamed_.push_back(op->result());
       if (op->is(Matmul)) products_.push_back(op);
+      // A sum that is made again lives beside its gradient.
+      if (op->is(Matmul) && op->parent() != points.body) passing_.append(2, op->result());
     }
     for (const Op *product : products_)
       if (llvm::any_of(products_, [&](const Op *other) {
@@ -134,45 +138,51 @@ public:
         passing_.push_back(product->result());
   }
 
-  /// Less is better.
+  /// The `f32` elements that are alive at once. At most two products that are passed on count.
+  double registers(llvm::ArrayRef<Knob> knobs) const {
+    double held = 0, passing = 0;
+    for (const Value *tile : held_) held += elements(tile, knobs);
+    for (const Value *tile : passing_) passing = std::max(passing, elements(tile, knobs));
+    return held + (passing * std::min<double>(std::ssize(passing_), 2));
+  }
+
+  /// Less is better: by how much it fails to fit, how many sizes are small, and the work for each
+  /// byte.
   auto rank(llvm::ArrayRef<Knob> knobs) const {
-    const auto extent = [&](const Value *tile, int dim) {
-      const auto *knob = llvm::find_if(
-          knobs, [&](const Knob &each) { return dims_.of(tile, dim) == each.walked; });
-      return knob == knobs.end() ? tile->type.shape[dim] : knob->size;
-    };
-    const auto elements = [&](const Value *tile) {
-      double count = 1;
-      for (int dim = 0; dim < tile->type.rank(); ++dim)
-        count *= static_cast<double>(extent(tile, dim));
-      return count;
-    };
-    double held = 0, passing = 0, bytes = 0, work = 0, rows = 0;
-    for (const Value *tile : held_) {
-      held += elements(tile);
-      if (tile->type.rank() == 2) rows = std::max<double>(rows, extent(tile, 0));
-    }
-    for (const Value *tile : passing_) passing = std::max(passing, elements(tile));
-    for (const Value *tile : streamed_) bytes += elements(tile) * bitWidth(tile->type.element) / 8;
+    double bytes = 0, work = 0, rows = 0;
+    for (const Value *tile : held_)
+      if (tile->type.rank() == 2) rows = std::max<double>(rows, extent(tile, 0, knobs));
+    for (const Value *tile : streamed_)
+      bytes += elements(tile, knobs) * bitWidth(tile->type.element) / 8;
     for (const Op *product : products_)
-      work += elements(product->result()) *
-              extent(product->operand(0), product->operand(0)->type.rank() - 1);
+      work += elements(product->result(), knobs) *
+              extent(product->operand(0), product->operand(0)->type.rank() - 1, knobs);
 
     // Products of f32 keep their operands in registers too.
-    const int width = bitWidth(products_[0]->operand(0)->type.element) / 8;
-    const double share = products_[0]->operand(0)->type.element == ElementType::F32 ? 0.5 : 1;
-    const double registers = held + (passing * std::min<double>(std::ssize(passing_), 2));
-    const double excess =
-        std::max({1.0, registers / (share * budget_.registers), bytes / budget_.bytes,
-                  held / (share * budget_.widest * kMostRows * 2), rows / kMostRows});
+    const ElementType operands = products_[0]->operand(0)->type.element;
+    const double room = operands == ElementType::F32 ? budget_.registers / 2 : budget_.registers;
     const auto isSmall = [&](const Knob &knob) {
-      return knob.size < (knob.isInner ? kFullStepBytes / width : kFullRows);
+      return knob.size < (knob.isInner ? kFullStepBytes * 8 / bitWidth(operands) : kFullRows);
     };
-    return std::tuple(excess, llvm::count_if(knobs, isSmall),
-                      -std::round(work / std::max(bytes, 1.0)), -work);
+    return std::tuple(
+        std::max({1.0, registers(knobs) / room, bytes / budget_.bytes, rows / kMostRows}),
+        llvm::count_if(knobs, isSmall), -std::round(work / std::max(bytes, 1.0)), -work);
   }
 
 private:
+  int64_t extent(const Value *tile, int dim, llvm::ArrayRef<Knob> knobs) const {
+    const auto *knob =
+        llvm::find_if(knobs, [&](const Knob &each) { return dims_.of(tile, dim) == each.walked; });
+    return knob == knobs.end() ? tile->type.shape[dim] : knob->size;
+  }
+
+  double elements(const Value *tile, llvm::ArrayRef<Knob> knobs) const {
+    double count = 1;
+    for (int dim = 0; dim < tile->type.rank(); ++dim)
+      count *= static_cast<double>(extent(tile, dim, knobs));
+    return count;
+  }
+
   const Dims &dims_;
   const Budget &budget_;
   /// The sums in registers; the loads of each iteration; the products that other products read.
@@ -198,15 +208,19 @@ Ints sizesFor(const Knob &knob, const Budget &budget) {
 
 } // namespace
 
-void retileProducts(Points &points, const Budget &budget) {
+void retileProducts(Points &points, Budget budget) {
   const Dims dims(*points.grid);
   // Where some tile is tied to the program's meaning, as a chunk is, the others were chosen to suit
   // it.
+  bool isTied = false;
   for (const Variable variable : llvm::concat<Variable>(points.outer, points.inner))
-    if (const auto walked = dims.walkedBy(variable); walked && !dims.isSeparable(*walked)) return;
+    if (const auto walked = dims.walkedBy(variable)) isTied |= !dims.isSeparable(*walked);
   std::vector<Knob> knobs = findKnobs(points, dims), best = knobs;
   if (knobs.empty() || knobs.size() > 4) return;
+  // A step that cannot be shortened gets the room of two.
+  if (llvm::none_of(knobs, [](const Knob &knob) { return knob.isInner; })) budget.bytes *= 2;
   const Appraiser appraiser(points, dims, budget);
+  if (isTied && appraiser.registers(knobs) <= static_cast<double>(budget.registers)) return;
   bool isFirst = true;
   const auto search = [&](const auto &self, size_t next) -> void {
     if (next == knobs.size()) {
@@ -229,7 +243,7 @@ void shrinkTiles(Points &points) {
   for (const Op *op : ir::collect(*points.body))
     if (ir::isAccess(*op) && movedTile(*op)->type.elements() > largest)
       largest = (tile = movedTile(*op))->type.elements();
-  if (largest <= kLargestPlainTile) return;
+  if (largest <= (points.inner.empty() ? 2 : 1) * kPlainTile) return;
   const Dims dims(*points.grid);
   std::vector<Knob> knobs = findKnobs(points, dims);
   llvm::erase_if(knobs, [&](const Knob &knob) { return dims.find(tile, knob.walked) < 0; });
@@ -237,7 +251,7 @@ void shrinkTiles(Points &points) {
     return dims.find(tile, a.walked) < dims.find(tile, b.walked);
   });
   for (Knob &knob : knobs)
-    for (; largest > kLargestPlainTile / 2 && knob.size % 4 == 0; largest /= 2) knob.size /= 2;
+    for (; largest > kPlainTile && knob.size % 2 == 0; largest /= 2) knob.size /= 2;
   resize(points, dims, knobs);
 }
 

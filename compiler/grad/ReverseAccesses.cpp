@@ -3,6 +3,7 @@
 //   let v = x[i]            atomic_add(dx[i], dv)
 //   y[j] = w          =>    let dw = dy[j]
 //                           dy[j] = 0      only if the store may replace a value with a gradient
+#include "grad/Ownership.h"
 #include "grad/Reverser.h"
 #include "grad/Tape.h"
 
@@ -56,7 +57,9 @@ void Reverser::reverseWrite(Op &write, Scope &scope) {
   if (active_(data)) {
     Value *given = b.load(place, data->type.shape);
     if (write.is(Store) && !place.mask) given->def()->set(kMirrorsStore, 1);
-    Adjoint gradient{b.f32(given), place.mask ? Zeros::Selected : Zeros::Padding};
+    Adjoint gradient{b.f32(given), place.mask           ? Zeros::Selected
+                                   : staysInside(write) ? Zeros::None
+                                                        : Zeros::Padding};
     if (competes)
       gradient = gradient.onlyWhere(b, ties(b, write, primals_, derivation_.extrema[&write].after));
     scope.add(data, gradient);

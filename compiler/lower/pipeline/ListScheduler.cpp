@@ -148,6 +148,18 @@ private:
     return change;
   }
 
+  /// Whether it rounds a wide tile that another operand has just been made from. Left until that
+  /// one's MMA has been issued, the tile would keep its registers while the MMA runs, and spill.
+  bool isOverdueRounding(size_t index) const {
+    constexpr int64_t kManyRegisters = 32;
+    if (!op(index).is(Cast) || growth(index) > -kManyRegisters) return false;
+    return llvm::any_of(waiting_, [&](size_t other) {
+      const Op *rounding = op(other).is(Mma) ? op(other).operand(0)->definedBy(Cast) : nullptr;
+      return rounding && ready(other) &&
+             llvm::is_contained(fusion_.leaves(rounding->operand(0)), op(index).operand(0));
+    });
+  }
+
   std::optional<size_t> pick() const {
     constexpr int kWindow = 64;
     std::optional<size_t> best;
@@ -157,6 +169,7 @@ private:
         return std::pair(-1, 0);
       // Issuing MMAs holds the warp up, and a scalar can arrive meanwhile.
       if (candidate.is(Load) && candidate.result()->type.isScalar()) return std::pair(-1, 0);
+      if (isOverdueRounding(index)) return std::pair(-1, 0);
       if (candidate.is(Mma)) return std::pair(0, -nodes_[index].height);
       if (candidate.is(Release) || candidate.is(Commit) || candidate.is(Load))
         return std::pair(1, 0);
