@@ -1,6 +1,6 @@
 #include "sim/Simulator.h"
 
-#include "sim/machine/Cluster.h"
+#include "sim/machine/Streams.h"
 
 #include <fmt/format.h>
 #include <mutex>
@@ -79,6 +79,8 @@ Result<uint32_t> Module::blocksPerSm(std::string_view symbol, uint32_t threads,
 struct Device::State {
   Options options;
   GlobalMemory memory;
+  GlobalHistory history;
+  std::vector<std::deque<Operation>> queues; ///< For each GPU.
   Counts counts;
   std::map<std::shared_ptr<const Program>, std::vector<Address>> variables;
 
@@ -104,6 +106,22 @@ struct Device::State {
     return &(variables[program] = std::move(addresses));
   }
 
+  Result<Operation> prepare(const std::shared_ptr<const Program> &program, const Launch &launch) {
+    auto kernel = program->kernel(launch.symbol);
+    if (!kernel) return kernel.fault();
+    auto addresses = load(program);
+    if (!addresses) return addresses.fault();
+    return Operation{.kernel = *kernel, .launch = launch, .variables = *addresses};
+  }
+
+  Operation &append(uint32_t gpu, Operation operation) {
+    queues.resize(std::max<size_t>(queues.size(), gpu + 1));
+    operation.gpu = gpu;
+    operation.number = queues[gpu].size() + 1;
+    operation.isQueued = true;
+    return queues[gpu].emplace_back(std::move(operation));
+  }
+
   Fault badRange(const char *verb, Address address, size_t bytes) const {
     return {"out-of-bounds",
             fmt::format("cannot {} {} bytes at {}", verb, bytes, memory.describe(address))};
@@ -120,6 +138,10 @@ const Counts &Device::counts() const { return state->counts; }
 
 Address Device::allocate(size_t bytes, std::string name) {
   return state->memory.allocate(bytes, std::move(name));
+}
+
+Address Device::multicast(std::vector<Address> members, size_t bytes, std::string name) {
+  return state->memory.multicast(std::move(members), bytes, std::move(name));
 }
 
 Status Device::free(Address buffer) { return state->memory.free(buffer); }
@@ -161,16 +183,34 @@ Result<Address> Device::variable(const Module &module, std::string_view name) {
 }
 
 Status Device::launch(const Module &module, const Launch &launch) {
-  auto kernel = module.program->kernel(launch.symbol);
-  if (!kernel) return kernel.fault();
-  auto variables = state->load(module.program);
-  if (!variables) return variables.fault();
-  Grid grid(**kernel, launch, state->options, state->memory, **variables);
+  Result<Operation> operation = state->prepare(module.program, launch);
+  if (!operation) return operation.fault();
+  state->history.reset(/*withReads=*/false);
+  Grid grid(*operation, state->options, state->memory, state->history);
   Status fault = grid.run();
-  state->counts.bytesLoaded += grid.bytesLoaded;
-  for (const auto &[instruction, runs] : llvm::zip(grid.kernel.code, grid.runs))
-    if (runs) state->counts.instructions[instruction.statement->opcode.str()] += runs;
+  grid.addTo(state->counts);
   return fault;
+}
+
+Status Device::enqueue(uint32_t gpu, const Module &module, const Launch &launch) {
+  Result<Operation> operation = state->prepare(module.program, launch);
+  if (!operation) return operation.fault();
+  Operation &queued = state->append(gpu, std::move(*operation));
+  if (queued.number > 1) queued.startsEarly = std::exchange(queued.launch.overlapsPrevious, false);
+  return std::nullopt;
+}
+
+Status Device::enqueueFill(uint32_t gpu, Address to, std::optional<uint8_t> byte, size_t bytes) {
+  if (bytes == 0) return std::nullopt;
+  if (!hostPointer(to, bytes)) return state->badRange("fill", to, bytes);
+  state->append(gpu, {.address = to, .bytes = bytes, .byte = byte});
+  return std::nullopt;
+}
+
+Status Device::finish() {
+  const std::vector<std::deque<Operation>> queues = std::exchange(state->queues, {});
+  state->history.reset(/*withReads=*/true);
+  return Streams(queues, state->options, state->memory, state->history, state->counts).run();
 }
 
 } // namespace tkc::sim

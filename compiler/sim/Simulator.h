@@ -192,7 +192,7 @@ struct Options {
   std::function<void(std::string_view)> onPrint;
 };
 
-/// A simulated card: its memory, and the launches that run on it, one after another.
+/// Simulated cards: the memory that they share, and the launches that run on them.
 class Device {
 public:
   explicit Device(Options options = {});
@@ -206,6 +206,9 @@ public:
   /// 256-byte aligned, filled with a junk pattern, and far from every other buffer. Faults call the
   /// buffer `name`. Returns 0 if the host has no room.
   Address allocate(size_t bytes, std::string name = {});
+  /// An address through which `multimem` reaches `bytes` of each member. Returns 0 if one lacks
+  /// them.
+  Address multicast(std::vector<Address> members, size_t bytes, std::string name = {});
   [[nodiscard]] Status free(Address buffer);
   [[nodiscard]] Status copyIn(Address to, const void *from, size_t bytes);
   [[nodiscard]] Status copyOut(void *to, Address from, size_t bytes) const;
@@ -217,6 +220,15 @@ public:
 
   /// Runs the whole grid, or up to its first fault.
   [[nodiscard]] Status launch(const Module &module, const Launch &launch);
+
+  // Work can also be queued on the streams of several GPUs, which count from 0. `finish` then runs
+  // it all together, and checks each access against all the others.
+
+  [[nodiscard]] Status enqueue(uint32_t gpu, const Module &module, const Launch &launch);
+  /// With no `byte`, it stands for the caller's own use of that memory, which stays as it is.
+  [[nodiscard]] Status enqueueFill(uint32_t gpu, Address to, std::optional<uint8_t> byte,
+                                   size_t bytes);
+  [[nodiscard]] Status finish();
 
 private:
   struct State;

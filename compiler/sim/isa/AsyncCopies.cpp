@@ -34,8 +34,7 @@ void decodeThreadCopy(Decoder &d) {
       if (taken == 0) continue;
       const Location source =
           warp.locate(from.space, warp.addressOf(from, lane), taken, bytes, lane, "cp.async");
-      if (!source || !warp.cluster.globalWrites.read(warp, source.global, taken))
-        return Step::Fault;
+      if (!source || !warp.grid.history.read(warp, source.global, taken)) return Step::Fault;
       std::memcpy(staged, source.host, taken);
     }
     warp.copies.push(std::move(transfer), accessor.id(), lanes, warp);

@@ -13,11 +13,17 @@ unsigned bytesChanged(Reduction::Op op, uint64_t value, unsigned bytes) {
   return bytes;
 }
 
+/// The same for the first bytes, which another item may be writing in the ordinary way.
+unsigned bytesSkipped(Reduction::Op op, uint64_t value, unsigned bytes) {
+  if (op != Reduction::And && op != Reduction::Or) return 0;
+  return std::min<unsigned>(std::countr_zero(op == Reduction::And ? ~value : value) / 8, bytes);
+}
+
 void decodeAtomic(Decoder &d) {
   const bool returns = d.mnemonic() == "atom", compares = d.take("cas");
   const auto op = d.choose({"add", "min", "max", "and", "or", "xor", "inc", "dec", "exch"});
   if (!op && !compares) return;
-  const Semantics semantics = Semantics{.strong = true, .beyondBlock = true}.decode(d);
+  const Semantics semantics = Semantics{.strong = true, .scope = Scope::Gpu}.decode(d);
   const bool hasPolicy = takeCacheHints(d);
   d.take("noftz");
   const Space space = d.space();
@@ -40,6 +46,9 @@ void decodeAtomic(Decoder &d) {
       const Location at = warp.locate(target.space, warp.addressOf(target, lane), bytes,
                                       count * step, lane, "atomic");
       if (!at || (at.block && !accessor.update(*at.block, at.address, count * step, lane)))
+        return Step::Fault;
+      const unsigned skipped = bytesSkipped(kind, warp.get(self.sources[0], lane), bytes);
+      if (at.global && !semantics.update(warp, at.global + skipped, bytes - skipped))
         return Step::Fault;
       const Reduction reduction{kind, type, type.kind == Type::F32 && !at.block};
       // Bytes past the buffer's end read as poison.

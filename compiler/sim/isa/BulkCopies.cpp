@@ -104,12 +104,17 @@ private:
   }
 
   bool readsGlobal(const Location &source, uint32_t length) const {
-    return source && warp.cluster.globalWrites.read(warp, source.global, length, true);
+    return source &&
+           warp.grid.history.read(warp, source.global, length, GlobalHistory::Kind::TmaLoad);
   }
 
   bool writesGlobal(const Location &dest, uint32_t length) const {
-    return dest && warp.cluster.globalWrites.storeByTma(warp, dest.global, length,
-                                                        warp.bulkStores.nextLanding(warp));
+    using enum GlobalHistory::Kind;
+    // The GPU that holds the memory does a reduction, so it is atomic for all of them.
+    return dest && warp.grid.history.access(warp, dest.global, length,
+                                            form.reduction ? TmaReduction : TmaStore,
+                                            form.reduction ? Scope::System : Scope::None,
+                                            warp.bulkStores.nextLanding(warp));
   }
 
   Location locateChunk(Block &block, uint32_t unswizzled) const {

@@ -59,7 +59,14 @@ void decodeGridDependency(Decoder &d) {
   const auto action = d.choose({"wait", "launch_dependents"});
   if (!action) return;
   d.define([waits = *action == 0](Warp &warp, const Instruction &, Lanes) {
-    if (waits) warp.clock.learn(previousKernelEnd);
+    if (!waits) {
+      warp.block.allowNextLaunch();
+    } else if (warp.grid.stream.previousHasEnded) {
+      warp.clock.learn(previousKernelEnd);
+    } else {
+      warp.notePoll();
+      return warp.waitFor(Obstacle::PreviousKernel);
+    }
     return Step::Next;
   });
 }

@@ -99,6 +99,7 @@ void addConversions(InstructionSet &set);
 void addMBarriers(InstructionSet &set);
 void addMemory(InstructionSet &set);
 void addMoves(InstructionSet &set);
+void addMultimem(InstructionSet &set);
 void addTcgen05(InstructionSet &set);
 void addWarpMatrices(InstructionSet &set);
 void addWarpgroupMatrices(InstructionSet &set);

@@ -20,9 +20,10 @@ constexpr size_t maxInstructions = 1 << 22;
 const InstructionSet &instructionSet() {
   static const InstructionSet set = [] {
     InstructionSet all;
-    for (auto *add : {addArithmetic, addAsyncCopies, addAtomics, addBarriers, addBitwise,
-                      addCollectives, addComparisons, addControl, addConversions, addMBarriers,
-                      addMemory, addMoves, addTcgen05, addWarpMatrices, addWarpgroupMatrices})
+    for (auto *add :
+         {addArithmetic, addAsyncCopies, addAtomics, addBarriers, addBitwise, addCollectives,
+          addComparisons, addControl, addConversions, addMBarriers, addMemory, addMoves,
+          addMultimem, addTcgen05, addWarpMatrices, addWarpgroupMatrices})
       add(all);
     return all;
   }();

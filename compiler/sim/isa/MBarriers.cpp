@@ -70,7 +70,7 @@ void decodeArrive(Decoder &d, Space space, bool drops) {
   const Operand bytes = expectsBytes ? d.source(b32) : d.constant(0);
   const Operand count = !expectsBytes && d.more() ? d.source(b32) : d.constant(1);
   d.define([=](Warp &warp, const Instruction &, Lanes lanes) {
-    if (semantics.releases && semantics.beyondBlock) warp.fence(Clock::ClusterReleased);
+    if (semantics.releases && semantics.beyondBlock()) warp.fence(Clock::ClusterReleased);
     const MBarrier *informed = nullptr;
     for (const unsigned lane : EachLane{lanes}) {
       MBarrier *barrier = warp.barrierAt(warp.locateBarrier(where, lane));

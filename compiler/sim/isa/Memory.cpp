@@ -33,9 +33,7 @@ void decodeLoad(Decoder &d) {
       const Location at = warp.locate(from, count * step, lane, "load");
       if (!at || (at.block && !accessor.read(*at.block, at.address, count * step, lane)))
         return Step::Fault;
-      if (at.global && !semantics.strong &&
-          !warp.cluster.globalWrites.read(warp, at.global, count * step))
-        return Step::Fault;
+      if (at.global && !semantics.load(warp, at.global, count * step)) return Step::Fault;
       for (unsigned i = 0; i < count; ++i) {
         uint64_t value = 0;
         copyElement(&value, at.host + size_t{i} * step, step);
@@ -68,8 +66,7 @@ void decodeStore(Decoder &d) {
       if (!at || (at.block && !accessor.write(*at.block, at.address, bytes, lane, data)))
         return Step::Fault;
       if (at.global &&
-          !warp.cluster.globalWrites.store(
-              warp, at.global, bytes, !semantics.strong && std::memcmp(at.host, data, bytes) != 0))
+          !semantics.store(warp, at.global, bytes, std::memcmp(at.host, data, bytes) != 0))
         return Step::Fault;
       if (count == 1)
         copyElement(at.host, data, step);
@@ -91,6 +88,8 @@ void decodePrefetch(Decoder &d) {
 
 void decodeProxyFence(Decoder &d) {
   d.needs(90);
+  if (d.take("alias"))
+    return d.define([](Warp &, const Instruction &, Lanes) { return Step::Next; });
   if (!d.take("async")) return;
   const Space space = d.space();
   d.define([=](Warp &warp, const Instruction &, Lanes) {
@@ -105,11 +104,12 @@ void decodeFence(Decoder &d) {
   const bool onlyBarriers = d.take("mbarrier_init");
   const Semantics semantics = Semantics{true, true, true}.decode(d);
   d.define([=](Warp &warp, const Instruction &, Lanes) {
-    if (semantics.beyondBlock && semantics.releases)
+    if (semantics.beyondBlock() && semantics.releases)
       for (auto &[address, barrier] : warp.block.mbarriers) barrier.fencedForPeers = true;
     if (onlyBarriers) return Step::Next;
     if (semantics.acquires) warp.acquire(warp.cluster.flags);
-    if (semantics.releases && semantics.beyondBlock) warp.fence(Clock::ClusterReleased);
+    Flags::fence(warp, semantics.scope, semantics.acquires, semantics.releases);
+    if (semantics.releases && semantics.beyondBlock()) warp.fence(Clock::ClusterReleased);
     warp.hasFenced |= semantics.releases;
     return Step::Next;
   });

@@ -16,6 +16,7 @@ void Block::start(Dim3 blockIndex) {
   mmaOrders.clear();
   if (grid.kernel.usesAsyncMma) mmaOrders.resize((liveWarps + 3) / 4);
   visits.clear();
+  allowsNextLaunch = false;
   spareRegisters = {};
   while (warps.size() < liveWarps) warps.emplace_back(*this, warps.size());
   for (Warp &warp : warps) warp.start();
@@ -46,7 +47,9 @@ void Block::retire(Warp &warp) {
   cluster.noteEvent();
   for (NamedBarrier &barrier : namedBarriers) tryRelease(barrier);
   cluster.tryReleaseClusterBarrier();
+  if (cluster.grid.operation.isQueued) cluster.grid.stream.learned.join(warp.clock.outside);
   if (liveWarps) return;
+  allowNextLaunch();
   for (Warp &each : warps) each.bulkStores.landFirst(each.bulkStores.pushed());
   if (!tensorMemory.allocations.empty()) {
     warp.pc = tensorMemory.allocations[0].pc;
@@ -55,6 +58,13 @@ void Block::retire(Warp &warp) {
                                             tensorMemory.allocations[0].warp->name()));
   }
   if (cluster.grid.options.checkRaces) checkExit(warp);
+}
+
+void Block::allowNextLaunch() {
+  if (std::exchange(allowsNextLaunch, true)) return;
+  ++cluster.grid.stream.blocksAllowingNext;
+  cluster.grid.stream.allowedNextBeforeWait |=
+      llvm::none_of(warps, [](const Warp &warp) { return warp.clock.covers(previousKernelEnd); });
 }
 
 /// Another block may take over the shared memory at once, so nothing may still be using it.

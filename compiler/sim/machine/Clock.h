@@ -1,6 +1,8 @@
 // Vector clocks: what a warp or a barrier knows to have happened.
 #pragma once
 
+#include "sim/machine/Knowledge.h"
+
 #include <algorithm>
 #include <cstdint>
 #include <limits>
@@ -55,14 +57,28 @@ public:
     const size_t count = other.times.size();
     if (count > times.size()) times.resize(count);
     for (size_t i = 0; i < count; ++i) times[i] = std::max(times[i], other.times[i]);
+    outside.join(other.outside);
+  }
+
+  /// Whether it knows all that `other` does of the cluster.
+  bool includes(const Clock &other) const {
+    for (size_t i = 0; i < other.times.size(); ++i)
+      if (other.times[i] > (i < times.size() ? times[i] : 0)) return false;
+    return true;
   }
 
   /// Passes everything that has happened through a fence.
   void fence(Order order) {
     for (size_t i = 0; i < times.size(); i += orders) times[i + order] = times[i];
+    if (order == GlobalProxyFenced) outside.fence();
   }
 
-  void clear() { times.clear(); }
+  void clear() {
+    times.clear();
+    outside = {};
+  }
+
+  Knowledge outside;
 
 private:
   static constexpr size_t orders = 5;

@@ -14,7 +14,7 @@ Cluster::Cluster(Grid &grid, unsigned slot) : grid(grid), slot(slot) {
 void Cluster::start(uint64_t clusterNumber) {
   index = unflatten(clusterNumber, grid.clusterCount);
   log.reset();
-  globalWrites.reset();
+  id = {grid.operation.gpu, grid.operation.number, clusterNumber};
   signals.clear();
   order.clear();
   const Dim3 extent = grid.clusterExtent;
@@ -36,11 +36,16 @@ void Cluster::noteEvent() {
   grid.idlePolls = 0;
 }
 
+/// Whoever waits for a flag then runs at once, so that a flag which comes too early does harm.
+bool Cluster::hasSignalledOthers(uint64_t signalsBefore) const {
+  return grid.operation.isQueued && grid.history.flags.signals != signalsBefore;
+}
+
 /// Gives every warp a turn, and returns whether anything happened.
 bool Cluster::runRound() {
   constexpr uint64_t longestTurn = 4096;
   const bool erratic = grid.timing() == Grid::Timing::Random;
-  const uint64_t before = events + grid.instructions;
+  const uint64_t before = events + grid.instructions, signalled = grid.history.flags.signals;
   if (grid.options.seed != 0)
     for (size_t i = order.size(); i > 1; --i) std::swap(order[i - 1], order[grid.random(i)]);
   for (Warp *warp : order) {
@@ -49,18 +54,28 @@ bool Cluster::runRound() {
     if (erratic && !signals.empty() && grid.random(4) == 0) deliverOne();
     if (grid.fault) break;
     log.collect(blocks);
+    if (hasSignalledOthers(signalled)) break;
   }
   return events + grid.instructions != before;
 }
 
-void Cluster::run() {
+bool Cluster::run() {
   // A `try_wait` blocks, but the program may have other work to do if it fails. So let it fail a
   // few times, far fewer than any bounded spin allows, before calling the stall a deadlock.
   constexpr unsigned mostStalls = 16, roundsPerTurn = 64;
-  const uint64_t before = events;
+  const uint64_t before = events, signalled = grid.history.flags.signals;
   for (unsigned round = 0; round < roundsPerTurn; ++round) {
-    if (finished() || grid.fault) return;
-    if (runRound() || grid.fault) continue;
+    if (finished() || grid.fault || hasSignalledOthers(signalled)) return true;
+    // Any change clears `idlePolls`, which then has not grown by all of the round's polls.
+    const uint64_t polls = grid.polls, idlePolls = grid.idlePolls += grid.operation.isQueued;
+    const bool ran = runRound();
+    if (grid.operation.isQueued && grid.polls > polls &&
+        grid.idlePolls - idlePolls == grid.polls - polls) {
+      if (signals.empty()) return false;
+      deliverOne();
+      continue;
+    }
+    if (ran || grid.fault) continue;
     if (!signals.empty())
       deliverOne();
     else if (++stalls > mostStalls)
@@ -70,6 +85,7 @@ void Cluster::run() {
   }
   // Even late work ends at last, though some warp spins and never blocks.
   if (events == before && !signals.empty() && !grid.fault) deliverOne();
+  return true;
 }
 
 /// One warp's arrivals, after `cp.async`s or by commits, come in order.

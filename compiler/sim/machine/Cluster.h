@@ -1,8 +1,8 @@
 // The state that warps share: a block's memory and barriers, the cluster, and the launch.
 #pragma once
 
-#include "sim/machine/GlobalMemory.h"
-#include "sim/machine/GlobalWrites.h"
+#include "sim/machine/GlobalHistory.h"
+#include "sim/machine/Operation.h"
 #include "sim/machine/Warp.h"
 
 #include <map>
@@ -55,6 +55,8 @@ struct Block {
     visits[epoch.agent] = {&warp, warp.pc, epoch, what};
   }
   void retire(Warp &warp);
+  /// By `griddepcontrol.launch_dependents`, or by exiting.
+  void allowNextLaunch();
 
   Cluster &cluster;
   const unsigned rank;
@@ -74,6 +76,8 @@ struct Block {
 
 private:
   void checkExit(Warp &last);
+
+  bool allowsNextLaunch = false;
 };
 
 /// Asynchronous work that ends by signalling an mbarrier.
@@ -99,8 +103,8 @@ class Cluster {
 public:
   Cluster(Grid &grid, unsigned slot);
   void start(uint64_t clusterNumber);
-  /// Runs for a while.
-  void run();
+  /// Runs for a while. Among other launches, it stops and gives false once it only waits for them.
+  bool run();
   bool finished() const { return liveWarps == 0; }
 
   void send(Signal signal);
@@ -114,18 +118,19 @@ public:
   Grid &grid;
   const unsigned slot;
   Dim3 index;
+  ClusterId id;
   std::vector<Block> blocks;
   unsigned liveWarps = 0;
   AccessLog log;
-  GlobalWrites globalWrites;
   std::deque<Signal> signals;
   /// `barrier.cluster`
   uint32_t barrierPhases = 0;
   Clock barrierArrived, barrierCompleted;
-  /// Stands for every flag and atomic in memory.
+  /// Within the cluster, it stands for every flag and atomic in memory.
   Clock flags;
 
 private:
+  bool hasSignalledOthers(uint64_t signalsBefore) const;
   bool runRound();
   void deliver(Signal &signal);
   void deliverOne();
@@ -140,9 +145,18 @@ private:
 /// One launch.
 class Grid {
 public:
-  Grid(const Kernel &kernel, const Launch &launch, const Options &options, GlobalMemory &memory,
-       const std::vector<Address> &variables);
+  Grid(const Operation &operation, const Options &options, GlobalMemory &memory,
+       GlobalHistory &history);
+  /// All of it, as the only work on the card.
   Status run();
+
+  // Or, among other launches:
+  Status start();
+  /// Runs one of `resident` for a while, and gives whether it did more than wait. It may set
+  /// `fault`.
+  bool takeTurn(Cluster &cluster);
+  bool finished() const { return clustersDone == clusterCount.count(); }
+  void addTo(Counts &counts) const;
 
   uint64_t random(uint64_t bound);
   enum class Timing : uint8_t { Late, Early, Random };
@@ -154,12 +168,12 @@ public:
     return timing() == Timing::Early || (timing() == Timing::Random && random(4) == 0);
   }
 
+  const Operation &operation;
   const Kernel &kernel;
   const Launch &launch;
   const Options &options;
   GlobalMemory &memory;
-  /// The address of each of the module's global variables.
-  const std::vector<Address> &variables;
+  GlobalHistory &history;
   const Limits limits;
   Dim3 clusterExtent, clusterCount;
   std::vector<uint8_t> parameters;
@@ -169,13 +183,30 @@ public:
   /// How often each instruction ran.
   std::vector<uint64_t> runs;
   /// Reads of flags since memory or a barrier last changed.
-  uint64_t idlePolls = 0;
+  uint64_t idlePolls = 0, polls = 0;
+  std::deque<Cluster> resident;
+
+  /// How it stands with the launches before and after it.
+  struct {
+    /// What a warp knows from its start, and after `griddepcontrol.wait`.
+    Knowledge atStart, afterWait;
+    bool previousHasEnded = true;
+    /// The blocks that allow the next launch, and whether one of them had not waited by then.
+    uint64_t blocksAllowingNext = 0;
+    bool allowedNextBeforeWait = false;
+    /// What its warps knew when they exited.
+    Knowledge learned;
+  } stream;
 
 private:
   Status checkLaunch() const;
 
   uint64_t randomState;
+  uint64_t clustersStarted = 0, clustersDone = 0;
 };
+
+/// SplitMix64, so that a seed means the same on every host.
+uint64_t nextRandom(uint64_t &state, uint64_t bound);
 
 /// The blocks of a launch that one SM holds at a time.
 uint32_t blocksPerSm(const Kernel &kernel, uint64_t threads, uint64_t dynamicSharedBytes);

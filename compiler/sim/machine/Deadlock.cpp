@@ -36,6 +36,7 @@ std::string describe(const Warp &warp, Obstacle obstacle) {
     return fmt::format("waits for {} columns of tensor memory, which its own block holds",
                        obstacle.detail);
   case Obstacle::Peer: return "waits for its peer block to allocate or free tensor memory too";
+  case Obstacle::PreviousKernel: return "waits for the previous kernel to end";
   case Obstacle::None: break;
   }
   return "is still running";

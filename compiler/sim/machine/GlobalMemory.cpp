@@ -1,5 +1,6 @@
 #include "sim/machine/GlobalMemory.h"
 
+#include <algorithm>
 #include <cstring>
 #include <fmt/format.h>
 #include <sys/mman.h>
@@ -69,6 +70,18 @@ Address GlobalMemory::allocate(size_t bytes, std::string name, bool isVariable) 
   return buffers.emplace_back(std::move(buffer)).base;
 }
 
+Address GlobalMemory::multicast(std::vector<Address> members, size_t bytes, std::string name) {
+  if (members.empty() ||
+      !std::ranges::all_of(members, [&](Address member) { return find(member, bytes); }))
+    return 0;
+  const Address address = allocate(0, std::move(name));
+  Buffer &buffer = buffers.back();
+  buffer.host.reset();
+  buffer.bytes = bytes;
+  buffer.members = std::move(members);
+  return address;
+}
+
 Status GlobalMemory::free(Address address) {
   const Buffer *buffer = near(address);
   if (!buffer || buffer->base != address || !buffer->host)
@@ -80,8 +93,12 @@ Status GlobalMemory::free(Address address) {
 std::string GlobalMemory::describe(Address address) const {
   const Buffer *buffer = near(address);
   if (!buffer) return fmt::format("address {:#x}, which is in no buffer", address);
-  return fmt::format("offset {} of `{}`, which {}", int64_t(address - buffer->base), buffer->name,
-                     buffer->host ? fmt::format("has {} bytes", buffer->bytes) : "was freed");
+  return fmt::format(
+      "offset {} of `{}`, which {}", int64_t(address - buffer->base), buffer->name,
+      buffer->host ? fmt::format("has {} bytes", buffer->bytes)
+      : buffer->members.empty()
+          ? "was freed"
+          : fmt::format("is a multicast address of {} bytes, only for `multimem`", buffer->bytes));
 }
 
 } // namespace tkc::sim

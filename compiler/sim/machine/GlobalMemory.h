@@ -18,14 +18,20 @@ public:
     std::string name;
     /// A variable of a module, rather than an allocation.
     bool isVariable = false;
+    /// A multicast address has no memory of its own, and stands for each of these.
+    std::vector<Address> members;
   };
 
   Address allocate(size_t bytes, std::string name, bool isVariable = false);
+  /// Null unless each of `members` starts `bytes` of a live buffer.
+  Address multicast(std::vector<Address> members, size_t bytes, std::string name);
   Status free(Address address);
+
+  static uint64_t slotOf(Address address) { return (address >> slotBits) - 1; }
 
   /// The buffer whose slot holds `address`, or null.
   const Buffer *near(Address address) const {
-    const uint64_t index = (address >> slotBits) - 1;
+    const uint64_t index = slotOf(address);
     return index < buffers.size() ? &buffers[index] : nullptr;
   }
 

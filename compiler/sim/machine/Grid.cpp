@@ -41,17 +41,18 @@ uint32_t blocksPerSm(const Kernel &kernel, uint64_t threads, uint64_t dynamicSha
                    (room + sharedBase) / (bytes + sharedBase)});
 }
 
-Grid::Grid(const Kernel &kernel, const Launch &launch, const Options &options, GlobalMemory &memory,
-           const std::vector<Address> &variables)
-    : kernel(kernel), launch(launch), options(options), memory(memory), variables(variables),
-      limits(limitsOf(kernel.module->architecture)),
+Grid::Grid(const Operation &operation, const Options &options, GlobalMemory &memory,
+           GlobalHistory &history)
+    : operation(operation), kernel(*operation.kernel), launch(operation.launch), options(options),
+      memory(memory), history(history), limits(limitsOf(kernel.module->architecture)),
       clusterExtent(launch.cluster == Dim3{} ? kernel.function->requiredCluster.value_or(Dim3{})
                                              : launch.cluster),
-      runs(kernel.code.size()), randomState(options.seed) {}
+      runs(kernel.code.size()), randomState(options.seed + operation.gpu) {}
 
-/// SplitMix64, so that a seed means the same on every host.
-uint64_t Grid::random(uint64_t bound) {
-  uint64_t bits = randomState += 0x9e3779b97f4a7c15;
+uint64_t Grid::random(uint64_t bound) { return nextRandom(randomState, bound); }
+
+uint64_t nextRandom(uint64_t &state, uint64_t bound) {
+  uint64_t bits = state += 0x9e3779b97f4a7c15;
   bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
   bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
   return (bits ^ bits >> 31) % bound;
@@ -103,7 +104,7 @@ Status Grid::checkLaunch() const {
   return std::nullopt;
 }
 
-Status Grid::run() {
+Status Grid::start() {
   if (Status refusal = checkLaunch()) return refusal;
   parameters.resize(kernel.parameterBytes);
   for (size_t i = 0; i < launch.parameters.size(); ++i)
@@ -123,38 +124,52 @@ Status Grid::run() {
   const uint64_t total = clusterCount.count();
   const uint64_t room = uint64_t{options.smCount} *
                         blocksPerSm(kernel, launch.block.count(), launch.dynamicSharedBytes);
-  std::deque<Cluster> resident;
-  uint64_t started = 0, finished = 0;
-  for (; started < std::clamp<uint64_t>(room / clusterExtent.count(), 1, total); ++started)
-    resident.emplace_back(*this, started).start(started);
+  for (; clustersStarted < std::clamp<uint64_t>(room / clusterExtent.count(), 1, total);
+       ++clustersStarted)
+    resident.emplace_back(*this, clustersStarted).start(clustersStarted);
+  return std::nullopt;
+}
 
+bool Grid::takeTurn(Cluster &cluster) {
+  const bool worked = cluster.run();
+  if (fault) return worked;
+  if (Cancellation::requested()) {
+    fault = Fault{Cancellation::kId, Cancellation::kText};
+  } else if (cluster.finished()) {
+    ++clustersDone;
+    if (clustersStarted < clusterCount.count()) cluster.start(clustersStarted++);
+  } else if (options.instructionLimit && instructions > options.instructionLimit) {
+    fault = explainDeadlock(cluster);
+    fault->name = "instruction-limit";
+    fault->message =
+        fmt::format("`{}` was stopped after {} instructions", launch.symbol, instructions);
+  }
+  return worked;
+}
+
+Status Grid::run() {
+  if (Status refusal = start()) return refusal;
   constexpr uint64_t mostIdlePolls = 1 << 21;
   constexpr std::chrono::milliseconds progressInterval(250);
   auto lastProgress = std::chrono::steady_clock::now();
-  for (size_t turn = 0; finished < total; ++turn) {
+  for (size_t turn = 0; !finished(); ++turn) {
     Cluster &cluster = resident[options.seed ? random(resident.size()) : turn % resident.size()];
     if (cluster.finished()) continue;
-    cluster.run();
+    takeTurn(cluster);
     if (fault) return fault;
-    if (Cancellation::requested()) return Fault{Cancellation::kId, Cancellation::kText};
-    if (cluster.finished()) {
-      ++finished;
-      if (started < total) cluster.start(started++);
-    } else if (idlePolls > mostIdlePolls) {
-      return explainDeadlock(cluster);
-    } else if (options.instructionLimit && instructions > options.instructionLimit) {
-      Fault stopped = explainDeadlock(cluster);
-      stopped.name = "instruction-limit";
-      stopped.message =
-          fmt::format("`{}` was stopped after {} instructions", launch.symbol, instructions);
-      return stopped;
-    }
+    if (idlePolls > mostIdlePolls) return explainDeadlock(cluster);
     if (options.onProgress && std::chrono::steady_clock::now() > lastProgress + progressInterval) {
-      options.onProgress({finished * clusterExtent.count(), launch.grid.count(), instructions});
+      options.onProgress({clustersDone * clusterExtent.count(), launch.grid.count(), instructions});
       lastProgress = std::chrono::steady_clock::now();
     }
   }
   return std::nullopt;
+}
+
+void Grid::addTo(Counts &counts) const {
+  counts.bytesLoaded += bytesLoaded;
+  for (const auto &[instruction, times] : llvm::zip(kernel.code, runs))
+    if (times) counts.instructions[instruction.statement->opcode.str()] += times;
 }
 
 } // namespace tkc::sim

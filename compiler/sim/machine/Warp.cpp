@@ -42,7 +42,7 @@ uint64_t Warp::presetValue(const Preset &preset, unsigned lane) const {
   case Preset::DynamicBytes: return grid.launch.dynamicSharedBytes;
   case Preset::StaticShared: return block.rank << rankShift | preset.argument;
   case Preset::DynamicShared: return block.rank << rankShift | kernel.dynamicSharedBase;
-  case Preset::GlobalVariable: return grid.variables[preset.argument];
+  case Preset::GlobalVariable: return (*grid.operation.variables)[preset.argument];
   }
   return 0;
 }
@@ -63,6 +63,7 @@ void Warp::start() {
   if (kernel.usesAsyncMma && grid.options.checkRaces) mmas.reset(kernel.rows);
   mmasIssued = clusterArrivals = clusterWaits = polls = 0;
   hasFenced = waitsGiveUp = false;
+  flags = FlagState();
   registersPerThread = grid.launchRegisters;
 }
 
@@ -80,6 +81,7 @@ Lanes Warp::lanesWhere(Operand predicate) const {
 
 void Warp::notePoll() {
   ++polls;
+  ++grid.polls;
   ++grid.idlePolls;
 }
 
@@ -211,17 +213,10 @@ void Warp::note(uint32_t at, std::string message) {
   if (grid.fault) grid.fault->notes.push_back({std::move(message), kernel.placeOf(at)});
 }
 
-static std::string nameOf(const Block &block) {
-  const Dim3 extent = block.cluster.grid.launch.grid, index = block.index;
-  if (extent.y == 1 && extent.z == 1) return fmt::format("block {}", index.x);
-  return fmt::format("block ({}, {}, {})", index.x, index.y, index.z);
-}
+std::string Warp::name() const { return grid.operation.actor(block.index, index); }
 
-std::string Warp::name() const {
-  std::string plain = fmt::format("warp {} of {}", index, nameOf(block));
-  for (const ptx::NamedRange &role : kernel.function->roles)
-    if (role.contains(index)) return fmt::format("role `{}` ({})", role.name, plain);
-  return plain;
+const Knowledge &Warp::knownFromStream() const {
+  return clock.covers(previousKernelEnd) ? grid.stream.afterWait : grid.stream.atStart;
 }
 
 std::string Warp::describe(const Block &owner, uint32_t address) const {
@@ -237,7 +232,8 @@ std::string Warp::describe(const Block &owner, uint32_t address) const {
   addNames(kernel.staticShared, address);
   addNames(kernel.function->buffers, dynamicOffset);
   if (text.empty()) text = fmt::format("offset {} of dynamic shared memory", dynamicOffset);
-  return &owner == &block ? text : fmt::format("{} in {}", text, nameOf(owner));
+  return &owner == &block ? text
+                          : fmt::format("{} in {}", text, grid.operation.blockName(owner.index));
 }
 
 } // namespace tkc::sim

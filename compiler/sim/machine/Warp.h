@@ -1,6 +1,7 @@
 // A warp: its registers, the paths that its lanes have taken, and what it knows of other warps.
 #pragma once
 
+#include "sim/machine/Flags.h"
 #include "sim/machine/MmaQueue.h"
 #include "sim/machine/TensorMemory.h"
 #include "sim/machine/Transfers.h"
@@ -50,7 +51,8 @@ struct Obstacle {
     Phase,
     Registers,
     Columns,
-    Peer
+    Peer,
+    PreviousKernel
   };
 
   Kind kind = None;
@@ -147,6 +149,8 @@ public:
     clock.join(from);
     tick();
   }
+  /// What had happened before this kernel, as far as the warp may rely on it.
+  const Knowledge &knownFromStream() const;
   /// The instruction may be one turn of a spin on memory.
   void notePoll();
 
@@ -181,6 +185,7 @@ public:
   TensorWork tensor;
   /// A `fence` has made this warp's later atomics and flags into releases.
   bool hasFenced = false;
+  FlagState flags;
   /// Its `mbarrier.try_wait`s return false rather than block.
   bool waitsGiveUp = false;
   enum class BarrierState : uint8_t { Outside, Waiting, Released } barrierState = {};

@@ -77,6 +77,7 @@ Card::Handle Card::get() {
 }
 
 void Card::reset(Options options) {
+  pinned.clear();
   architecture = setting("TKSIM_ARCH", 90);
   options.checkTensorFences = setting("TKSIM_CHECK_TENSOR_FENCES", 1) != 0;
   if (options.smCount == 0) options.smCount = limitsOf(architecture).smCount;

@@ -71,6 +71,8 @@ public:
 
   unsigned architecture = 90;
   std::unique_ptr<Device> device;
+  /// For each host address that `cudaMallocHost` gave, where kernels reach it.
+  std::map<const void *, Address> pinned;
   std::list<Library> libraries;
   std::list<Function> functions;
   std::map<const void *, Function *> functionsByKey;

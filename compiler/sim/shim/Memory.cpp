@@ -2,7 +2,6 @@
 #include "sim/shim/Card.h"
 #include "sim/shim/tksim.h"
 
-#include <cstdlib>
 #include <cstring>
 
 using namespace tkc::sim;
@@ -23,14 +22,32 @@ cudaError_t cudaFree(void *devPtr) {
                       cudaErrorInvalidValue);
 }
 
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void *ptr) {
+  const auto card = Card::get();
+  *attributes = {};
+  if (card->device->hostPointer(addressOf(ptr), 0)) {
+    attributes->type = cudaMemoryTypeDevice;
+    attributes->devicePointer = const_cast<void *>(ptr);
+  } else if (const auto found = card->pinned.find(ptr); found != card->pinned.end()) {
+    attributes->type = cudaMemoryTypeHost;
+    attributes->devicePointer = pointerTo(found->second);
+  }
+  return card->state();
+}
+
 cudaError_t cudaMallocHost(void **ptr, size_t size) {
-  *ptr = std::malloc(size);
-  return Card::get()->record(*ptr || !size ? cudaSuccess : cudaErrorMemoryAllocation);
+  const auto card = Card::get();
+  const Address address = card->device->allocate(size, "pinned memory");
+  *ptr = address ? card->device->hostPointer(address, size) : nullptr;
+  if (*ptr) card->pinned[*ptr] = address;
+  return card->record(address ? cudaSuccess : cudaErrorMemoryAllocation);
 }
 
 cudaError_t cudaFreeHost(void *ptr) {
-  std::free(ptr);
-  return cudaSuccess;
+  const auto card = Card::get();
+  const auto entry = card->pinned.extract(ptr);
+  return entry ? card->report(card->device->free(entry.mapped()), cudaErrorInvalidValue)
+               : cudaSuccess;
 }
 
 cudaError_t cudaMemset(void *devPtr, int value, size_t count) {
