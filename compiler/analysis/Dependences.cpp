@@ -3,6 +3,8 @@
 #include "analysis/Effects.h"
 #include "analysis/Slice.h"
 
+#include "llvm/ADT/Sequence.h"
+
 namespace tkc::passes {
 namespace {
 
@@ -43,6 +45,7 @@ Dependences::Dependences(const Block &block) : ops(block.snapshot()), before(ops
   };
   llvm::DenseMap<std::pair<const void *, int>, History> histories;
   llvm::SmallVector<size_t> owed; // A task must not wait while it owes another a tile.
+  std::optional<size_t> awaited;  // Nothing moves above a wait for another grid's items.
   for (size_t position = 0; position < ops.size(); ++position) {
     const Op &op = *ops[position];
     positions[&op] = position;
@@ -52,6 +55,9 @@ Dependences::Dependences(const Block &block) : ops(block.snapshot()), before(ops
     };
     for (const Value *input : inputsOf(op))
       if (input->def() && input->block() == &block) follow(positions.at(input->def()));
+    if (awaited) follow(*awaited);
+    if (op.is(AwaitCount)) awaited = position;
+    if (op.is(CountItem)) llvm::for_each(llvm::seq(position), follow);
     if (op.is(Commit) && joinsTasks(ChannelOp::of(op))) owed.push_back(position);
     if (op.is(Receive) || !op.blocks().empty()) llvm::for_each(owed, follow);
     const auto use = [&](Resource resource, bool changes) {

@@ -16,6 +16,7 @@ llvm::SmallVector<Op *> GridContext::variables() const {
 }
 
 ir::TensorFacts GridContext::facts(const Value *tensor) const {
+  if (kernel->reachesPeers(tensor) && tensor->type.rank() == 1) return {};
   ir::TensorFacts known{.unitAxis = tensor->type.rank() - 1,
                         .pitched = tensor->def()->has(Attr::Pitched)};
   if (const ir::Parameter *parameter = kernel->parameterOf(tensor))

@@ -53,6 +53,8 @@ Obstacle whyNoTma(const GridContext &grid, const Op &op, const SharedLayout &mem
   if (hinted(op, HintKind::Bulk) == 0) return {"a hint says not to", "remove `bulk = False`"};
   if (access.mask || access.gathers())
     return {"it is masked or gathered", "index with spans, and cut the tensor with a `view`"};
+  if (grid.kernel->reachesPeers(access.tensor) && access.axes.front().dim >= 0)
+    return {"the tile spans several ranks", "index the first axis with an integer"};
   if (bits != memory.elementBits)
     return {"TMA does not move its type", "keep the tensor in a number type of 8 bits or more"};
   // A vector would make the whole kernel depend on its length's alignment, so it must ask.

@@ -18,6 +18,8 @@ struct Executor {
   const Target *target = nullptr;
   /// That of the stream on which a GPU's work is queued.
   launch::StreamContext context;
+  /// The caller's place among those that make the call together.
+  int rank = 0, ranks = 1;
 };
 
 inline const Target &targetOffGpu(const Executor &executor) {
@@ -63,7 +65,8 @@ public:
     }
   }
   explicit CallKey(const Executor &executor)
-      : words_{int64_t(executor.kind), executor.ordinal, std::bit_cast<int64_t>(executor.target),
+      : words_{int64_t(executor.kind) | executor.rank << 8 | executor.ranks << 16, executor.ordinal,
+               std::bit_cast<int64_t>(executor.target),
                std::bit_cast<int64_t>(executor.context.id)} {}
 
   void add(int64_t word) { words_.push_back(word); }

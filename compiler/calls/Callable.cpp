@@ -45,6 +45,7 @@ Callable::Callable(std::shared_ptr<LoadedProgram> program, const check::Signatur
 check::Request Callable::requestFor(const CallArguments &call, const Target &target) const {
   check::Request request;
   request.arch = target.arch;
+  request.ranks = call.executor.ranks;
   request.firstChoiceOnly = call.executor.kind == Executor::Kind::Interpreter;
   for (const auto &[position, value] : call.settings)
     if (position < firstExtent_) request.defines[settings_[position]] = value;
@@ -93,6 +94,9 @@ llvm::Expected<Callable::Instance &> Callable::instanceFor(const CallArguments &
           program_->input->instantiate(signature_, requestFor(call, target), diagnostics)
               .moveInto(instance->choices))
     return error;
+  if (const int ranks = instance->choices.front()->ranks; ranks != executor.ranks) // IR text.
+    return usageError(
+        fmt::format("`{}` is for {} ranks, not {}", signature_.name, ranks, executor.ranks));
   if (executor.kind == Executor::Kind::Simulator)
     instance->simulator = launch::openSimulator(target, 0, std::nullopt);
   if (executor.kind != Executor::Kind::Interpreter)

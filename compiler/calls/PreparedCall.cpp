@@ -70,11 +70,19 @@ llvm::Expected<PreparedCall> PreparedCall::bind(const check::Signature &signatur
     // The padding hides the extents of a blocked tensor.
     if (!parameter.blocked)
       given.shapes[parameter.name] = logicalShape(*tensor, parameter.type.element);
+    // The caller gives one slice.
+    if (parameter.across && !tensor->shape.empty() && tensor->shape.front() == 1)
+      given.shapes[parameter.name].front() = kernel.ranks;
   }
   if (diagnostics.hasErrors()) return diagnosed(ExitStatus::Usage);
   std::optional<interp::Binding> binding = interp::bind(kernel, given, diagnostics);
   if (!binding) return diagnosed(ExitStatus::Usage);
   prepared.binding_ = std::move(*binding);
+  prepared.binding_.rank = call.executor.rank;
+  prepared.reachesPeers_ = kernel.reachesPeers();
+  if (prepared.reachesPeers_ && call.executor.kind != Executor::Kind::Gpu)
+    return usageError(fmt::format(
+        "`{}` reaches other ranks' memory, so its tensors must be on a GPU", kernel.name));
 
   prepared.geometries_.resize(kernel.parameters.size());
   for (const auto [index, parameter] : llvm::enumerate(kernel.parameters))
@@ -88,7 +96,8 @@ bool PreparedCall::addTensor(size_t index, const StoredTensor *given, Diagnostic
   const ir::Parameter &parameter = kernel_->parameters[index];
   const ElementType element = parameter.type.element;
   TensorGeometry &geometry = geometries_[index];
-  geometry = TensorGeometry::dense(element, binding_.shapes[index], parameter.blocked);
+  geometry = TensorGeometry::dense(element, interp::ownShape(parameter, binding_.shapes[index]),
+                                   parameter.blocked);
   auto refuse = [&](std::string text) {
     diagnostics.error(parameter.location, "wrong-tensor", std::move(text));
     return false;

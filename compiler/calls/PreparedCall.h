@@ -30,6 +30,11 @@ public:
   /// The results that were not given, then perhaps the workspace.
   llvm::ArrayRef<Allocation> allocations() const { return allocations_; }
 
+  const ir::Kernel &kernel() const { return *kernel_; }
+  /// If so, a run needs `Surroundings::peers`, with this much of the group's memory.
+  bool reachesPeers() const { return reachesPeers_; }
+  size_t groupBytes() const { return recording_.groupBytes; }
+
   /// The address of each parameter, then of the workspace; 0 where one is to be allocated.
   llvm::SmallVector<uint64_t, 16> buffersOf(const CallArguments &call) const;
   std::vector<interp::DeviceTensor> tensorsAt(llvm::ArrayRef<uint64_t> buffers) const;
@@ -37,6 +42,7 @@ public:
   struct Surroundings {
     CUstream stream = nullptr; ///< For a GPU, on which the work is only queued.
     launch::ZeroPool *pool = nullptr;
+    launch::Peers *peers = nullptr;
     uint64_t seed = 0; ///< For the simulator.
   };
   /// Gives the allocations that this run needs: all, unless it finds a pool for the workspace.
@@ -46,7 +52,8 @@ public:
   /// Whether `run` has nothing to check, say or wait for, so that `queue` does all of it.
   bool onlyQueues(llvm::ArrayRef<uint64_t> buffers) const { return gpu_ && !mayOverlap(buffers); }
   llvm::Error queue(llvm::ArrayRef<uint64_t> buffers, Surroundings surroundings) const {
-    return gpu_->run(recording_, buffers, surroundings.stream, surroundings.pool);
+    return gpu_->run(recording_, buffers, surroundings.stream, surroundings.pool,
+                     surroundings.peers);
   }
 
 private:
@@ -71,6 +78,7 @@ private:
   std::vector<Span> spans_;
   launch::Recording recording_;
   launch::Gpu *gpu_ = nullptr;
+  bool reachesPeers_ = false;
 };
 
 /// The shape by which a kernel knows a stored tensor that it reads as `element`.

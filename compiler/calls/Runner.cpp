@@ -25,8 +25,37 @@ Runner::variantsFor(llvm::ArrayRef<interp::DeviceTensor> tensors, Diagnostics &d
   return specialisations_.back().variants;
 }
 
+/// All ranks must take the same choice. So it goes by the shapes alone: no tuning file counts, and
+/// the estimates are those for the first rank, with contiguous and aligned tensors.
+llvm::Expected<Runner::Ready> Runner::chooseWithPeers(const launch::BoundCall &call,
+                                                      Diagnostics &diagnostics) {
+  std::vector<interp::DeviceTensor> plain(call.tensors.size());
+  for (auto [tensor, given] : llvm::zip_equal(plain, call.tensors))
+    tensor.geometry =
+        TensorGeometry::dense(given.geometry.element, given.geometry.shape, given.geometry.blocked);
+  interp::Binding first = call.binding;
+  first.rank = 0;
+  llvm::Expected<llvm::ArrayRef<program::Variant>> variants = variantsFor(plain, diagnostics);
+  if (!variants) return variants.takeError();
+  llvm::Expected<program::Pick> common =
+      program::pickVariant(*variants, {first, plain, call.card}, diagnostics);
+  if (!common) return common.takeError();
+
+  llvm::Expected<llvm::ArrayRef<program::Variant>> own = variantsFor(call.tensors, diagnostics);
+  if (!own) return own.takeError();
+  const auto *variant = std::ranges::find(*own, common->variant->choice, &program::Variant::choice);
+  if (variant == own->end())
+    return failure(fmt::format("the ranks take choice {}, which does not fit this rank's tensors",
+                               common->variant->choice),
+                   "pass contiguous tensors, or pin a choice with smaller tiles");
+  std::optional<launch::Recording> recording = variant->record(call, diagnostics);
+  if (!recording) return diagnosed();
+  return Ready{variant, std::move(*recording)};
+}
+
 llvm::Expected<Runner::Ready> Runner::choose(const launch::BoundCall &call,
                                              Diagnostics &diagnostics) {
+  if (choices_.front()->reachesPeers()) return chooseWithPeers(call, diagnostics);
   if (const program::Variant *measured =
           tuned_.variantFor(call, factsOf(call.tensors), options_.card, diagnostics))
     if (std::optional<launch::Recording> recording = measured->record(call, diagnostics))

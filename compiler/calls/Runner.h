@@ -62,6 +62,7 @@ private:
   program::ParameterFacts factsOf(llvm::ArrayRef<interp::DeviceTensor> tensors) const;
   /// Its recording is not linked yet.
   llvm::Expected<Ready> choose(const launch::BoundCall &call, Diagnostics &diagnostics);
+  llvm::Expected<Ready> chooseWithPeers(const launch::BoundCall &call, Diagnostics &diagnostics);
   llvm::Expected<std::shared_ptr<launch::Module>> compile(const program::Variant &variant,
                                                           Diagnostics &diagnostics);
 

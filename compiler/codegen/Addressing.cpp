@@ -30,6 +30,9 @@ Addressing::Addressing(Printer &p, const Op &op, llvm::ArrayRef<std::string> thr
                         : fmt::format("tk::inside({}, {})", tested, p(access_.extent(axis))));
     if (axis >= firstBlocked) {
       blocked.push_back(sum({position, step}));
+    } else if (picksRank(axis)) {
+      (at.gathers() || at.dim >= 0 ? varying : fixed)
+          .push_back(scaled(axis, sum({position, step})));
     } else {
       (at.gathers() ? varying : fixed).push_back(scaled(axis, position));
       varying.push_back(scaled(axis, step));
@@ -82,10 +85,12 @@ std::string Addressing::copyArguments() const {
 
 int Addressing::unitAxis() const {
   const ir::Type &type = access_.tensor->type; // Elements that share bytes always lie in rows.
+  if (picksRank(type.rank() - 1)) return -1;
   return parameter_ && bitWidth(type.element) != 4 ? parameter_->facts.unitAxis : type.rank() - 1;
 }
 
 std::string Addressing::scaled(size_t axis, const std::string &index) const {
+  if (picksRank(axis)) return fmt::format("{}.slice({})", tensor_, index);
   if (isUnit(axis) || index == "0") return index;
   // A temp is contiguous, so constant extents give constant strides, which cost no registers.
   const ir::Type &type = access_.tensor->type;

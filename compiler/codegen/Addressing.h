@@ -36,6 +36,7 @@ private:
   /// -1 if no stride is known to be 1.
   int unitAxis() const;
   bool isUnit(size_t axis) const { return static_cast<int>(axis) == unitAxis(); }
+  bool picksRank(size_t axis) const { return axis == 0 && p_.kernel.reachesPeers(access_.tensor); }
   std::string scaled(size_t axis, const std::string &index) const;
 
   Printer &p_;

@@ -12,6 +12,21 @@ std::string list(const Printer &p, llvm::ArrayRef<Value *> values) {
       fmt::join(llvm::map_to_vector(values, [&](const Value *value) { return p(value); }), ", "));
 }
 
+/// The map and the coordinates. Each rank's slice has a map of its own, in which it is the only
+/// one.
+std::string boxOf(const Printer &p, ir::TmaOp box) {
+  std::string map = p(box.map().result());
+  auto coordinates =
+      llvm::map_to_vector(box.coordinates(), [&](const Value *value) { return p(value); });
+  if (p.kernel.reachesPeers(box.tensor())) {
+    const llvm::ArrayRef<int64_t> axes = box.map().integers(Attr::Axes);
+    std::string &rank = coordinates[llvm::find(axes, 0) - axes.begin()];
+    const std::string maps = std::exchange(map, fmt::format("{}.of({})", map, rank));
+    rank = fmt::format("{}.coordinate({})", maps, rank);
+  }
+  return fmt::format("{}, {{{}}}", map, fmt::join(coordinates, ", "));
+}
+
 std::string columnsOf(const Op &grid) {
   return fmt::format("{}, {}, {}", grid.integer(Attr::Columns), grid.has(Attr::Pair) ? 2 : 1,
                      grid.has(Attr::Exclusive));
@@ -22,7 +37,9 @@ void printStart(Printer &p) {
   llvm::erase_if(channels,
                  [](const Op *channel) { return !ir::ChannelOp{*channel}.hasBarriers(); });
   ir::Values maps = ir::deviceArguments(p.grid);
-  llvm::erase_if(maps, [](const Value *value) { return !value->definedBy(TensorMap); });
+  llvm::erase_if(maps, [&](const Value *value) {
+    return !value->definedBy(TensorMap) || p.kernel.reachesPeers(value->def()->operand(0));
+  });
   if (!maps.empty()) {
     p.open("if (warp == 1 && tk::elect_one())");
     for (const Value *map : maps) p.line("tk::prefetch({});", p(map));
@@ -40,7 +57,7 @@ void printStart(Printer &p) {
   if (p.grid.has(Attr::Columns))
     p.line("const tk::u32 tmem = tk::take_columns<{}>(smem + {}, warp);", columnsOf(p.grid),
            p.grid.integer(Attr::Offset));
-  if (p.grid.has(Attr::Early)) p.line("tk::await_previous_kernel();");
+  if (p.grid.has(Attr::Early) && !p.kernel.reachesPeers()) p.line("tk::await_previous_kernel();");
 }
 
 void printTmaLoad(Printer &p, const Op &op) {
@@ -48,13 +65,12 @@ void printTmaLoad(Printer &p, const Op &op) {
   const std::string channel = p(box.channel()), slot = p(box.slot());
   if (op.has(Attr::Bytes)) p.line("{}.expect({}, {});", channel, slot, op.integer(Attr::Bytes));
   const bool pair = ir::ChannelOp{*box.channel()->def()}.paired();
-  p.line("tk::tma_load{}({}, {}, {{{}}}, {}.full{}({}){});",
+  p.line("tk::tma_load{}({}, {}, {}.full{}({}){});",
          op.has(Attr::Multicast) || pair
              ? fmt::format("<{}{}>", op.integer(Attr::Multicast, 1),
                            pair ? fmt::format(", true, {}", op.integer(Attr::RankStep, 1)) : "")
              : "",
-         p(box.shared()), p(op.operand(0)), list(p, box.coordinates()), channel,
-         pair ? "_of_pair" : "", slot,
+         p(box.shared()), boxOf(p, box), channel, pair ? "_of_pair" : "", slot,
          ir::constantInt(box.readOnce()) == 0 ? "" : ", " + p(box.readOnce()));
 }
 
@@ -145,12 +161,21 @@ bool printCoordination(Printer &p, const Op &op) {
   case CopyWait: p.line("tk::await_copies<{}>();", op.integer(Attr::Pending)); return true;
   case TmaLoad: printTmaLoad(p, op); return true;
   case TmaStore:
-    p.line("tk::tma_{}({}, {}, {{{}}});", op.has(Attr::Combine) ? "add" : "store", p(op.operand(1)),
-           p(op.operand(0)), list(p, ir::TmaOp{op}.coordinates()));
+    p.line("tk::tma_{}({}, {});", op.has(Attr::Combine) ? "add" : "store", p(op.operand(1)),
+           boxOf(p, {op}));
     return true;
   case TmaWait: p.line("tk::tma_wait_read<{}>();", op.integer(Attr::Pending)); return true;
   case Claim:
     p.line("const int {} = tk::claim({});", p.declare(op.result()), p(op.operand(0)));
+    return true;
+  case AwaitPrevious: p.line("tk::await_previous_kernel();"); return true;
+  case LeaveIfFailed: p.line("if (tk::has_failed({})) return;", p(op.operand(0))); return true;
+  case CountItem:
+    p.line("if (threadIdx.x == 0) tk::count_item({});", list(p, op.operands()));
+    return true;
+  case AwaitCount:
+    p.line("tk::await_counts</*ForTma=*/{}>({});", op.has(Attr::Tma),
+           list(p, op.operands().drop_back()));
     return true;
   case Channel: declareChannel(p, op); return true;
   case Acquire:

@@ -24,6 +24,12 @@ std::string sourceName(const Value *value) {
 std::string parameter(Printer &p, const Value *value) {
   const ir::Type &type = value->type;
   const std::string name = p.declare(value, "from_" + sourceName(value));
+  const int ranks = p.kernel.ranks;
+  if (value->definedBy(OpKind::TensorMap) && p.kernel.reachesPeers(value->def()->operand(0)))
+    return fmt::format("const __grid_constant__ tk::TensorMaps<{}> {}", ranks, name);
+  if (type.isTensor() && p.kernel.reachesPeers(value))
+    return fmt::format("const __grid_constant__ tk::Across<{}, {}, {}> {}", spellType(type.element),
+                       type.rank(), ranks, name);
   if (type.kind == ir::Type::Kind::TensorMap)
     return "const __grid_constant__ tk::TensorMap " + name;
   if (type.isTensor())
@@ -168,6 +174,8 @@ std::string printDevice(llvm::ArrayRef<const ir::Kernel *> kernels, const Target
       functions += "\n" + textOf(printer.lines(), options.lineDirectives);
     }
   std::string text = "#include \"tk/device.cuh\"\n";
+  if (llvm::any_of(kernels, [](const ir::Kernel *kernel) { return kernel->reachesPeers(); }))
+    text.insert(0, "#define TK_REACHES_PEERS\n");
   if (!options.oneOfSeveral) text += printImports(kernels);
   if (!instructions.empty()) {
     if (options.oneOfSeveral) text += "\n" + onlyFor(target);

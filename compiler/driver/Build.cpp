@@ -51,7 +51,8 @@ llvm::Error Build::add(const check::Signature &signature) {
     family.declarations.push_back(declarationOf(signature, parameter));
   if (!forIr_ || !lowering_.stopAfter.empty() || options_.listChoices) {
     if (llvm::Error error = addVariants(*choices, family)) return error;
-    if (!forIr_ && !options_.listChoices && options_.variant != "general")
+    if (!forIr_ && !options_.listChoices && options_.variant != "general" &&
+        !choices->front()->reachesPeers())
       addTuned(*choices, family);
     return llvm::Error::success();
   }
@@ -64,18 +65,25 @@ llvm::Error Build::add(const check::Signature &signature) {
 llvm::Error Build::addVariants(const program::Choices &choices, launch::KernelFamily &family) {
   const std::optional<program::ParameterFacts> stated = statedFacts(*choices.front());
   const std::string &wanted = options_.variant;
+  program::LoweringOptions forGeneral = lowering_;
   if (wanted != "general") {
     const program::ParameterFacts facts = stated.value_or(program::usualFacts(*choices.front()));
     auto variants = program::lowerChoices(choices, facts, lowering_, diagnostics_);
     if (!variants) return variants.takeError();
+    // All ranks must take the same choice, whatever the layout of their own tensors.
+    if (choices.front()->reachesPeers() && !options_.listChoices) {
+      variants->erase(variants->begin() + 1, variants->end());
+      forGeneral.choice = variants->front().choice;
+    }
     for (program::Variant &variant : *variants) keep(std::move(variant), false, family);
     if (wanted == "aligned" || stated || forIr_ || options_.listChoices ||
         !llvm::all_of(family.members, reliesOnFacts))
       return llvm::Error::success();
   }
   llvm::Expected<std::vector<program::Variant>> general =
-      program::lowerGeneral(choices, lowering_, diagnostics_);
+      program::lowerGeneral(choices, forGeneral, diagnostics_);
   if (general) {
+    if (choices.front()->reachesPeers()) general->erase(general->begin() + 1, general->end());
     for (program::Variant &variant : *general) keep(std::move(variant), true, family);
     return llvm::Error::success();
   }

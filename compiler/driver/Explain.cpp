@@ -22,7 +22,8 @@ std::vector<interp::DeviceTensor> tensorsFor(const ir::Kernel &kernel,
   for (auto [parameter, shape, tensor] :
        llvm::zip_equal(kernel.parameters, binding.shapes, tensors))
     if (parameter.type.isTensor())
-      tensor.geometry = TensorGeometry::dense(parameter.type.element, shape, parameter.blocked);
+      tensor.geometry = TensorGeometry::dense(
+          parameter.type.element, interp::ownShape(parameter, shape), parameter.blocked);
   return tensors;
 }
 

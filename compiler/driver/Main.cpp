@@ -31,9 +31,19 @@ void handleCrashes(const char *program) {
       [](void *, const char *, bool) { stop("error: out of memory\n", ExitStatus::Fault); });
 }
 
+/// tkc uses one stream, and the driver's eight queues take a third of its time to start.
+void setQueues(const auto &) { setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", /*overwrite=*/0); }
+
+/// Ranks wait for each other, so two must never share a queue.
+void setQueues(const RunOptions &options) {
+  if (options.source.ranks.value_or(1) == 1) return setQueues(options.source);
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/1);
+}
+
 struct Execute {
   int operator()(Answered answered) const { return answered.status; }
   int operator()(const auto &options) const {
+    setQueues(options);
     Session session;
     try {
       return session.finish(execute(options, session));
@@ -52,8 +62,6 @@ struct Execute {
 
 int main(int argc, char **argv) {
   handleCrashes(argv[0]);
-  // tkc uses one stream, and the driver's eight queues take a third of its time to start.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", /*overwrite=*/0);
   tkc::removeUnfinishedFilesOnSignals();
   return std::visit(Execute(), parseCommandLine({argv + 1, argv + argc}));
 }

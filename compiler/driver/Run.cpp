@@ -1,5 +1,5 @@
 // `tkc run`
-#include "calls/Runner.h"
+#include "calls/RankRunner.h"
 #include "driver/Derived.h"
 #include "driver/Invocation.h"
 #include "interp/JoinRanks.h"
@@ -36,6 +36,9 @@ std::string preview(const std::string &tensorName, const HostTensor &tensor) {
             program::formatRounded(tensor.get(unravel(i, tensor.shape())), tensor.element());
   return elements > kShownElements ? text + ", ..." : text;
 }
+
+/// Each needs one of the driver's 32 queues, of which it keeps some for itself.
+constexpr int kMostRanksOnCard = 16;
 
 class Run {
 public:
@@ -285,7 +288,7 @@ private:
     // An earlier dump is device code alone, or has the symbol of the kernel's first grid.
     const auto isDump = [&](llvm::StringRef old) {
       return old == contents ||
-             (name.ends_with(".cu") ? old.starts_with("#include \"tk/device.cuh\"\n")
+             (name.ends_with(".cu") ? old.take_front(64).contains("#include \"tk/device.cuh\"\n")
                                     : old.contains("_grid0"));
     };
     const std::string path = joinPath(options_.dumpFolder, name);
@@ -313,13 +316,12 @@ private:
   }
 
   llvm::Error runCompiled() {
-    if (!joined_.empty())
-      return usageError("only the interpreter runs several ranks", "add `--on ref`");
     llvm::Expected<calls::RunnerOptions> options = runnerOptions();
     if (!options) return options.takeError();
     llvm::Expected<std::unique_ptr<launch::Device>> opened = openDevice(options->card);
     if (!opened) return opened.takeError();
     launch::Device &device = **opened;
+    if (!joined_.empty()) return runOnRanks(device, *options);
     auto uploaded = upload(device);
     if (!uploaded) return uploaded.takeError();
 
@@ -332,16 +334,50 @@ private:
       return llvm::Error::success();
     }
 
-    std::vector<HostTensor> reference;
-    if (options_.check)
-      if (llvm::Error error = copyWritten(kernel(), tensors_).moveInto(reference)) return error;
     llvm::Expected<const program::Variant &> variant =
         runner.run(binding_, *uploaded, diagnostics_);
     if (!variant) return variant.takeError();
-    if (llvm::Error error = download(device, *uploaded)) return error;
-    report(*variant->kernel, device.description());
+    return finish(*variant, device, [&] { return download(device, *uploaded); });
+  }
+
+  /// Each rank has a card of its own if there are enough. Otherwise all share `first`.
+  llvm::Error runOnRanks(launch::Device &first, const calls::RunnerOptions &options) {
+    if (options_.build.listChoices)
+      return usageError("for several ranks, `--list-choices` goes without `run`");
+    const Target &target = *program_.target;
+    std::vector<launch::Card> cards;
+    if (!options.card.empty())
+      if (llvm::Error error = launch::findCards().moveInto(cards)) return error;
+    std::erase_if(cards, [&](const launch::Card &card) { return !target.runsOn(card.capability); });
+    std::vector<std::unique_ptr<launch::Gpu>> others;
+    std::vector<launch::Device *> devices = {&first};
+    const int ranks = kernel().ranks;
+    for (int rank = 1; rank < ranks && ranks <= std::ssize(cards); ++rank) {
+      if (llvm::Error error =
+              launch::Gpu::open(cards[rank], target).moveInto(others.emplace_back()))
+        return error;
+      devices.push_back(others.back().get());
+    }
+    if (!cards.empty() && others.empty() && ranks > kMostRanksOnCard)
+      return usageError(fmt::format("at most {} ranks can share a card", kMostRanksOnCard),
+                        "add `--on sim`");
+    calls::RankRunner runner(choices_, devices, options);
+    llvm::Expected<const program::Variant &> variant =
+        runner.prepare(call_.binding, tensors_, diagnostics_);
+    if (!variant) return variant.takeError();
+    return finish(*variant, first, [&] { return runner.run(); });
+  }
+
+  /// `fetchResults` brings the tensors up to date.
+  llvm::Error finish(const program::Variant &variant, const launch::Device &device,
+                     llvm::function_ref<llvm::Error()> fetchResults) {
+    std::vector<HostTensor> reference;
+    if (options_.check)
+      if (llvm::Error error = copyWritten(kernel(), tensors_).moveInto(reference)) return error;
+    if (llvm::Error error = fetchResults()) return error;
+    report(*variant.kernel, device.description());
     if (!options_.check) return llvm::Error::success();
-    return check(reference, definitionOf(variant->choice), device.smCount());
+    return check(reference, definitionOf(variant.choice), device.smCount());
   }
 
   llvm::Error check(llvm::ArrayRef<HostTensor> reference, const ir::Kernel &ran, int sms) {

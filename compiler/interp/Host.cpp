@@ -113,7 +113,9 @@ bool checkTensors(const ir::Kernel &kernel, const Binding &binding,
     internalError("a kernel needs one tensor, perhaps an empty one, for each parameter");
   for (auto [i, parameter] : llvm::enumerate(kernel.parameters)) {
     if (!parameter.type.isTensor()) continue;
-    if (!checkTensor(parameter, binding.shapes[i], tensors[i].geometry, diagnostics)) return false;
+    if (!checkTensor(parameter, ownShape(parameter, binding.shapes[i]), tensors[i].geometry,
+                     diagnostics))
+      return false;
     for (size_t j = 0; j < i; ++j) {
       const ir::Parameter *written = &parameter, *other = &kernel.parameters[j];
       if (!other->type.isTensor()) continue;

@@ -21,6 +21,12 @@ inline bool isWritten(const ir::Parameter &parameter) {
   return parameter.direction != ir::Parameter::Direction::In;
 }
 
+/// Of what one rank holds of a parameter of this shape.
+inline Shape ownShape(const ir::Parameter &parameter, Shape shape) {
+  if (parameter.across) shape.front() = 1;
+  return shape;
+}
+
 /// An error from any of these is reported at the place of the op that asked.
 class Device {
 public:

@@ -68,6 +68,7 @@ std::unique_ptr<ir::Kernel> joinRanks(const ir::Kernel &kernel, Diagnostics &dia
     if (op->is(OpKind::Parameter))
       joined->parameters[op->integer(Attr::Parameter)].type = tensor->type;
   }
+  for (ir::Parameter &parameter : joined->parameters) parameter.across = false;
   return joined;
 }
 

@@ -80,10 +80,15 @@ std::vector<Step> stepsOf(const ir::Kernel &kernel, const ir::Op &op) {
     return {step::CountClusters{op.result(), op.operand(0), op.operand(1)}};
   case OpKind::Temp: {
     const step::MakeTemp temp{op.result(), ir::Values(op.operands()),
-                              op.has(Attr::Pitched) ? op.result()->type.rank() - 1 : -1};
+                              op.has(Attr::Pitched) ? op.result()->type.rank() - 1 : -1,
+                              kernel.reachesPeers(op.result())};
     if (!op.has(Attr::Bits)) return {temp};
     return {temp, step::Fill{op.result(), static_cast<Bits>(op.integer(Attr::Bits))}};
   }
+  case OpKind::GroupFailed: return {step::FindFailure{op.result()}};
+  case OpKind::Meet:
+    return {step::Meet{std::string(op.text(Attr::Text)), op.has(Attr::Early),
+                       ir::Values(op.operands())}};
   case OpKind::TensorMap: return {describeMap(op)};
   case OpKind::Grid: return {describeLaunch(op)};
   case OpKind::Print: return {step::Print{ir::Values(op.operands())}};

@@ -49,6 +49,17 @@ struct MakeTemp {
   ir::Value *tensor;
   ir::Values extents;
   int pitchedAxis; ///< -1 if it is contiguous.
+  bool across = false; ///< It lies in the group's memory.
+};
+/// Finds the word that `group_failed` gives.
+struct FindFailure {
+  ir::Value *tensor;
+};
+/// A barrier among the ranks.
+struct Meet {
+  std::string text;
+  bool early;
+  ir::Values tensors;
 };
 struct Fill {
   ir::Value *tensor;
@@ -75,7 +86,7 @@ struct Print {
 } // namespace step
 
 using Step = std::variant<step::Repack, step::CheckLayout, step::Check, step::AddTime,
-                          step::CountClusters, step::MakeTemp, step::Fill, step::ClearPadding,
+                          step::CountClusters, step::MakeTemp, step::FindFailure, step::Meet, step::Fill, step::ClearPadding,
                           step::MakeMap, step::Launch, step::Print>;
 
 class LaunchList {

@@ -37,6 +37,8 @@ struct Argument {
   llvm::SmallVector<uint64_t, 1 + tk::kMaxRank> words;
   size_t addresses = 0; ///< So many of its first words are addresses.
   std::optional<tk::MapDescription> map;
+  int slices = 0; ///< How many ranks its tensor lies across, if several.
+  bool isEmpty = false;
 };
 
 template <class Job> Argument argumentOf(const Job &job, size_t addresses) {
@@ -49,7 +51,7 @@ class Noting {
 public:
   static constexpr bool kQueues = true;
 
-  explicit Noting(int smCount) : smCount_(smCount) {}
+  Noting(int smCount, int ranks) : smCount_(smCount), ranks_(ranks) {}
 
   Recording recording;
   StandIns standIns;
@@ -59,6 +61,17 @@ protected:
   uint64_t place(const char *name, size_t offset, size_t bytes) {
     recording.temps.push_back({name, offset, bytes});
     return standIns.add(0);
+  }
+
+  void place_across(tk::Geometry &tensor, size_t offset, size_t bytes) {
+    tensor.address = place(tensor.name, offset, bytes);
+    recording.temps.back().across = true;
+  }
+
+  tk::Status queue_meeting(uint32_t signature, bool early) {
+    recording.commands.emplace_back(
+        Recording::Meet{{Device::kMeetKernel, tk::meet_shape(ranks_, early)}, signature, early});
+    return {};
   }
 
   tk::Status queue_memset(uint64_t address, uint8_t byte, size_t bytes) {
@@ -99,7 +112,8 @@ protected:
       if (argument.map)
         launch.patches.push_back({index, standIns.locate(argument.map->address), argument.map});
       for (size_t word = 0; word < argument.addresses; ++word)
-        launch.patches.push_back({index, standIns.locate(argument.words[word]), {}, word});
+        launch.patches.push_back({index, standIns.locate(argument.words[word]), {}, {}, word * sizeof(uint64_t)});
+      if (argument.slices > 0) addSlices(launch, argument);
     }
     recording.commands.emplace_back(std::move(launch));
     return {};
@@ -107,20 +121,37 @@ protected:
   // NOLINTEND(readability-identifier-naming)
 
 private:
-  int smCount_;
+  /// The newest argument gains each rank's address, or becomes a map for each rank.
+  static void addSlices(Recording::Launch &launch, const Argument &argument) {
+    Recording::Launch::Patch patch = launch.patches.back();
+    if (argument.map) {
+      launch.patches.pop_back();
+      launch.bytes.resize(launch.offsets.back());
+    }
+    for (int rank = 0; rank < argument.slices; ++rank) {
+      if (!argument.isEmpty) patch.rank = rank;
+      patch.offset = launch.bytes.size() - launch.offsets.back();
+      launch.patches.push_back(patch);
+      launch.bytes.resize(launch.bytes.size() + (argument.map ? sizeof(CUtensorMap) : 8));
+    }
+  }
+
+  int smCount_, ranks_;
 };
 
 class Recorder final : public interp::CallEvaluator {
 public:
   Recorder(const LaunchList &list, const BoundCall &call, Diagnostics &diagnostics)
       : CallEvaluator(call.binding, call.card.smCount(), diagnostics), kernel_(list.kernel()),
-        list_(list), call_(call), tensors_(call.tensors), steps_(call.card.smCount()) {
+        list_(list), call_(call), tensors_(call.tensors),
+        steps_(call.card.smCount(), kernel_.ranks) {
     for (interp::DeviceTensor &tensor : tensors_)
       tensor.address = steps_.standIns.add(tensor.address);
   }
 
   Recording take() {
     steps_.recording.workspaceBytes = steps_.workspace_bytes();
+    steps_.recording.groupBytes = steps_.group_bytes();
     return std::move(steps_.recording);
   }
 
@@ -128,8 +159,10 @@ private:
   bool runWork(const ir::Op &op) override {
     if (op.is(ir::OpKind::Parameter)) {
       const int64_t index = op.integer(ir::Attr::Parameter);
-      if (!interp::checkTensor(kernel_.parameters[index], call_.binding.shapes[index],
-                               tensors_[index].geometry, diagnostics_))
+      if (!interp::checkTensor(
+              kernel_.parameters[index],
+              interp::ownShape(kernel_.parameters[index], call_.binding.shapes[index]),
+              tensors_[index].geometry, diagnostics_))
         return false;
       set(op.result(), tensors_[index]);
     }
@@ -141,6 +174,7 @@ private:
   tk::Geometry geometryOf(const ir::Value *tensor) const {
     tk::Geometry geometry = interp::runtimeGeometry(std::get<interp::DeviceTensor>(get(tensor)));
     geometry.name = tensor->name.c_str();
+    geometry.across = kernel_.isAcross(tensor);
     return geometry;
   }
 
@@ -193,13 +227,25 @@ private:
   }
 
   bool perform(const step::MakeTemp &temp, const ir::Op &op) {
-    const std::optional<Shape> shape = shapeOfTemp(op);
+    std::optional<Shape> shape = shapeOfTemp(op);
     if (!shape) return false;
+    if (temp.across) shape->front() = 1;
     const interp::DeviceTensor tensor{TensorGeometry::dense(temp.tensor->type.element, *shape)};
     tk::Geometry placed = interp::runtimeGeometry(tensor);
     placed.name = temp.tensor->name.c_str();
-    return succeeds(steps_.temp(placed, temp.pitchedAxis), op) &&
+    return succeeds(temp.across ? steps_.temp_across(placed) : steps_.temp(placed, temp.pitchedAxis), op) &&
            relocate(temp.tensor, tensor, placed);
+  }
+
+  bool perform(const step::FindFailure &failure, const ir::Op &) {
+    return set(failure.tensor, interp::DeviceTensor{TensorGeometry::dense(ElementType::I32, {1}),
+                                                    steps_.group_failed().address});
+  }
+
+  bool perform(const step::Meet &meet, const ir::Op &op) {
+    std::vector<tk::Geometry> tensors;
+    for (const ir::Value *tensor : meet.tensors) tensors.push_back(geometryOf(tensor));
+    return succeeds(steps_.meet(meet.text.c_str(), meet.early, tensors), op);
   }
 
   bool perform(const step::Fill &fill, const ir::Op &op) {
@@ -228,6 +274,10 @@ private:
       } else {
         argument.map = maps_[bits(value)];
       }
+      const ir::Value *tensor = argument.map ? value->def()->operand(0) : value;
+      if (!tensor->type.isTensor() || !kernel_.reachesPeers(tensor)) continue;
+      argument.slices = kernel_.ranks;
+      argument.isEmpty = geometryOf(tensor).empty();
     }
     const Function function{launch.symbol, launch.shape, &op};
     return succeeds(steps_.run(function, integer(launch.ctas), arguments), op);

@@ -8,7 +8,7 @@ namespace tkc::launch {
 namespace {
 
 llvm::Error replayLaunch(const Recording::Launch &launch, Device &device,
-                         llvm::ArrayRef<uint64_t> buffers, CUstream stream) {
+                         llvm::ArrayRef<uint64_t> buffers, const Peers *peers, CUstream stream) {
   // Threads share the recording, so each patches a copy. Its type gives the alignment.
   thread_local std::vector<CUtensorMap> storage;
   storage.resize(std::max(storage.size(), launch.bytes.size() / sizeof(CUtensorMap) + 1));
@@ -18,39 +18,68 @@ llvm::Error replayLaunch(const Recording::Launch &launch, Device &device,
   llvm::SmallVector<void *, 32> arguments;
   for (const uint32_t offset : launch.offsets) arguments.push_back(bytes + offset);
   for (const Recording::Launch::Patch &patch : launch.patches) {
-    const uint64_t address = patch.address.in(buffers);
+    const auto [buffer, offset] = patch.address;
+    const uint64_t address =
+        (patch.rank ? peers->slices[buffer][*patch.rank] : buffers[buffer]) + offset;
+    void *place = static_cast<uint8_t *>(arguments[patch.argument]) + patch.offset;
     if (!patch.map) {
-      std::memcpy(static_cast<uint64_t *>(arguments[patch.argument]) + patch.word, &address,
-                  sizeof address);
+      std::memcpy(place, &address, sizeof address);
       continue;
     }
     tk::MapDescription map = *patch.map;
     map.address = address;
-    if (llvm::Error error =
-            device.encode(map, *static_cast<CUtensorMap *>(arguments[patch.argument])))
-      return error;
+    if (llvm::Error error = device.encode(map, *static_cast<CUtensorMap *>(place))) return error;
   }
   return device.launch(launch.function, launch.ctas, launch.early, arguments, stream);
 }
 
+llvm::Error replayMeeting(const Recording::Meet &meet, Device &device, const Peers &peers,
+                          CUstream stream) {
+  tk::MeetJob job = tk::describe_meeting(
+      peers.rank, static_cast<int>(peers.memory.size()),
+      [&](int peer) { return peers.memory[peer]; }, peers.failure, peers.timeoutSeconds,
+      meet.signature);
+  void *argument = &job;
+  return device.launch(meet.function, 1, meet.early, argument, stream);
+}
+
 } // namespace
 
+void Recording::placeAcross(Buffers &buffers, Peers &peers) const {
+  peers.slices.resize(buffers.size());
+  for (const auto [index, temp] : llvm::enumerate(temps)) {
+    if (!temp.across) continue;
+    const size_t buffer = buffers.size() - temps.size() + index;
+    peers.slices[buffer] = peers.memory;
+    for (uint64_t &address : peers.slices[buffer]) address += temp.offset;
+    buffers[buffer] = peers.slices[buffer][peers.rank];
+  }
+}
+
 llvm::Error Recording::link(Device &device, const std::shared_ptr<Module> &module) {
-  for (auto &command : commands)
-    if (auto *launch = std::get_if<Launch>(&command))
-      if (llvm::Error error = device.link(launch->function, module)) return error;
+  for (auto &command : commands) {
+    auto *launch = std::get_if<Launch>(&command);
+    auto *meet = std::get_if<Meet>(&command);
+    if (launch || meet)
+      if (llvm::Error error = device.link(launch ? launch->function : meet->function, module))
+        return error;
+  }
   return llvm::Error::success();
 }
 
 llvm::Error Recording::replay(Device &device, llvm::ArrayRef<uint64_t> buffers, CUstream stream,
-                              bool zeroed) const {
+                              bool zeroed, const Peers *peers) const {
   const size_t firstTemp = buffers.size() - temps.size();
   for (const auto &command : commands) {
     if (const auto *launch = std::get_if<Launch>(&command)) {
-      if (llvm::Error error = replayLaunch(*launch, device, buffers, stream)) return error;
+      if (llvm::Error error = replayLaunch(*launch, device, buffers, peers, stream)) return error;
+    } else if (const auto *meet = std::get_if<Meet>(&command)) {
+      if (llvm::Error error = replayMeeting(*meet, device, *peers, stream)) return error;
     } else if (const auto *set = std::get_if<SetBytes>(&command)) {
       // No two temps share a place, and each is filled before its first use.
-      if (zeroed && set->byte == 0 && set->start.buffer >= firstTemp) continue;
+      if (zeroed && set->byte == 0 && set->start.buffer >= firstTemp &&
+          !temps[set->start.buffer - firstTemp].across)
+        continue;
       if (llvm::Error error =
               device.setBytes(set->start.in(buffers), set->byte, set->bytes, stream))
         return error;

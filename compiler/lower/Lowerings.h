@@ -45,6 +45,7 @@ void synchronize(GridContext &grid);
 
 // roles/: the program of each role.
 void splitRoles(GridContext &grid);
+void joinGroup(GridContext &grid);
 void splitLoops(GridContext &grid);
 void finish(GridContext &grid);
 void workAroundPtxas(GridContext &grid);

@@ -34,6 +34,9 @@ constexpr Pass kPasses[] = {
     {"repack-operands", repackOperands, Canonical},
     {"pad-operands", padOperands, Canonical},
     {"widen-columns", widenColumns, Canonical},
+    {"place-meetings", placeMeetings, Canonical},
+    {"overlap-grids", overlapGrids, Canonical},
+    {"rotate-ranks", rotateRanks, Canonical},
     {"plan", plan, Canonical}, // Decides; the passes below apply.
     {"drop-hints", dropHints, Canonical},
 
@@ -71,6 +74,7 @@ constexpr Pass kPasses[] = {
     {"synchronize", synchronize, Async}, // The last that sees one sequential program.
 
     {"split-roles", splitRoles, Roles},
+    {"join-group", joinGroup, Roles},
     {"split-loops", splitLoops, Roles}, // After roles, since only the math role gains.
     {"finish", finish, Roles},
     {"work-around-ptxas", workAroundPtxas, Roles},
@@ -174,10 +178,6 @@ bool isFinished(const ir::Kernel &kernel) { return kernel.lowering.lastPass == p
 bool lowerKernel(ir::Kernel &kernel, const Target &target, const LowerOptions &options,
                  Diagnostics &diagnostics) {
   if (!canResume(kernel, target, diagnostics)) return false;
-  if (kernel.ranks > 1) {
-    diagnostics.error(kernel.location, "invalid-ir", "only the interpreter runs several ranks");
-    return false;
-  }
   ir::Kernel::Lowering &state = kernel.lowering;
   const bool resumed = !state.lastPass.empty();
   Diagnostics own; // The caller's may already hold errors.

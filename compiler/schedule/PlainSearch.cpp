@@ -3,6 +3,7 @@
 // a cluster, which stay small enough for several to share an SM.
 #include "schedule/PlainSearch.h"
 
+#include "analysis/Peers.h"
 #include "analysis/RegisterPressure.h"
 #include "layout/Algebra.h"
 #include "schedule/Resources.h"
@@ -23,7 +24,7 @@ struct Candidate {
 };
 
 const char *whyNoSpread(const GridContext &grid) {
-  if (!countsOnHost(grid) || hinted(*grid.op, HintKind::Persistent) == 1)
+  if (!countsOnHost(grid) || hinted(*grid.op, HintKind::Persistent) == 1 || countsItems(grid))
     return "the grid is persistent";
   if (containsOp(grid.body(), OpKind::Print) || containsOp(grid.body(), OpKind::Assert))
     return "the grid prints or asserts";

@@ -4,6 +4,7 @@
 #include "analysis/AsyncLoads.h"
 #include "analysis/Effects.h"
 #include "analysis/Origins.h"
+#include "analysis/Peers.h"
 #include "analysis/Tma.h"
 #include "transform/Hoist.h"
 #include "transform/Induction.h"
@@ -138,10 +139,12 @@ void planItems(const GridContext &grid, Schedule &schedule) {
   if (!countsOnHost(grid) && !std::exchange(schedule.persistent, true))
     if (const ir::Hint *hint = grid.op->hint(HintKind::Persistent))
       grid.refuse(*hint, "the number of items is known only on the device");
+  schedule.persistent |= countsItems(grid);
 
   const bool uneven = llvm::any_of(ir::collect(grid.item(), Mma),
                                    [&](const Op *op) { return variesMuch(origins, *op); });
-  schedule.dynamic = hinted(*grid.op, HintKind::Dynamic).value_or(uneven);
+  // Beside a grid that copies, some CTAs start late, and all may wait.
+  schedule.dynamic = hinted(*grid.op, HintKind::Dynamic).value_or(uneven || awaitsCounts(grid));
   if (!schedule.pair) planCluster(grid, origins, schedule);
   const char *why = !schedule.persistent ? "the grid is not persistent"
                     : schedule.loaderWarps != 1

@@ -1,4 +1,5 @@
 #include "schedule/Reasons.h"
+#include "analysis/Peers.h"
 
 #include "schedule/Resources.h"
 
@@ -49,12 +50,14 @@ void explainRules(GridContext &grid) {
                !schedule.persistent
                    ? "with no loader, other CTAs on the SM hide an item's start and end"
                : schedule.hasLoader() ? "the loader can start the next item under this one's end"
+               : countsItems(grid)    ? "it keeps to a few SMs, since the next grid runs beside it"
                                       : "the number of items is known only on the device");
   if (schedule.hasLoader())
-    grid.explain(op, HintKind::Dynamic,
-                 schedule.dynamic
-                     ? "items differ in length"
-                     : "items are of one length, or no lone loader warp can claim them");
+    grid.explain(
+        op, HintKind::Dynamic,
+        schedule.dynamic
+            ? (awaitsCounts(grid) ? "items wait for the earlier grid" : "items differ in length")
+            : "items are of one length, or no lone loader warp can claim them");
   if (schedule.oneRing)
     grid.explain(op, HintKind::OneRing, "nothing hides the waits of a lone group of warps");
   if (schedule.tensorMemory)

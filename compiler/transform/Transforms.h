@@ -26,5 +26,8 @@ void collapseLoops(GridContext &grid);
 void repackOperands(GridContext &grid);
 void padOperands(GridContext &grid);
 void widenColumns(GridContext &grid);
+void placeMeetings(GridContext &grid);
+void overlapGrids(GridContext &grid);
+void rotateRanks(GridContext &grid);
 
 } // namespace tkc::passes

@@ -21,6 +21,7 @@ import numpy as np
 
 sys.path += [str(Path(__file__).resolve().parents[1] / folder) for folder in ("", "conformance")]
 
+from across import generate_across
 from draft import Tensor
 from generator import generate
 from reducer import reduce
@@ -51,7 +52,8 @@ class Trial:
     """One seed's inputs and options, on which its program and reductions of it are run."""
 
     def __init__(self, seed: int, folder: Path, options: argparse.Namespace) -> None:
-        self.text, tensors = generate(seed)
+        self.text, tensors, ranks = generate_across(seed) if options.across else (*generate(seed), 0)
+        self.ranks = ["--ranks", str(ranks)] if ranks else []
         self.tensors: list[Tensor] = tensors
         self.seed, self.folder, self.options = seed, folder, options
         self.target = ["--arch", target_of(seed, options)] if options.arch else []
@@ -74,7 +76,7 @@ class Trial:
         return self.tkc(command, label)
 
     def tkc(self, arguments: list[str], label: str) -> tuple[int, str]:
-        command = [str(Path(self.options.tkc).resolve()), *arguments]
+        command = [str(Path(self.options.tkc).resolve()), *arguments, *self.ranks]
         command += ["--kernel", "generated"] * ("kernel negate" in self.text)
         (self.folder / f"{label}.sh").write_text(shlex.join(command) + ' "$@"\n')
         try:
@@ -167,6 +169,7 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--printed", action="store_true", help="runs what `--emit tk` makes of the program")
     parser.add_argument("--grad", action="store_true", help="checks derived gradients against forward mode")
     parser.add_argument("--arch", metavar="A[,B...]", help="each seed picks one")
+    parser.add_argument("--across", action="store_true", help="writes programs for several ranks")
     parser.add_argument("--jobs", type=int, default=1, help="programs that run at once")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each run of tkc")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="saves each failure in DIR/SEED")

@@ -41,6 +41,13 @@ def test_a_loop_writes_columns_only_once_their_last_tile_is_read(tkc):
     assert_agrees(30546, "--tkc", tkc, "--arch", "sm_107a")
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("nvcc")
+@pytest.mark.parametrize("seed", range(4))
+def test_ranks_agree(tkc, seed):
+    assert_agrees(seed, "--tkc", tkc, "--across", "--arch", ["sm_90a", "sm_100a", "sm_80", "sm_107a"][seed])
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("seed", range(1000, 1030))
 def test_gpu_agrees(tkc, seed):

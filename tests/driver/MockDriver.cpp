@@ -57,6 +57,12 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule, const char *) {
   return give(function, reinterpret_cast<CUfunction>(new int(48 << 10)));
 }
 CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
+CUresult cuStreamCreate(CUstream *stream, unsigned) {
+  static CUdeviceptr made = 0;
+  return give(stream, static_cast<CUstream>(host(++made)));
+}
+CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
+CUresult cuCtxEnablePeerAccess(CUcontext, unsigned) { return outcome("MOCK_PEER_ACCESS"); }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   return give(context, static_cast<CUcontext>(host(device + 1)));

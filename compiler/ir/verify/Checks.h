@@ -24,6 +24,8 @@ std::string brokenLoweredRule(const Op &op);
 std::optional<Violation> checkSchedules(const Kernel &kernel);
 /// On every path, each slot is used only while it is held, and is given up once.
 std::optional<Violation> checkSlots(const Op &grid);
+/// Whatever the grid waits for has started before it.
+std::optional<Violation> checkAwaitedCounts(const Op &grid);
 /// Roles match the ends of channels, counts match the participants, and buffers fit.
 std::optional<Violation> checkRoles(const Op &grid);
 /// Plays the roles against each other: none waits for ever, and no two accesses race.

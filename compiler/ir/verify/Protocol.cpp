@@ -96,6 +96,7 @@ private:
         fail(op, "uses the result of an MMA that may still be running");
       return true;
     }
+    if (op.is(OpKind::AwaitPrevious) || op.is(OpKind::LeaveIfFailed)) return true;
     if (std::exchange(player.started, true) == op.is(OpKind::Start))
       fail(op, "is out of order: a role begins with one `start`");
     if (player.stopped) fail(op, "follows the `stop`");

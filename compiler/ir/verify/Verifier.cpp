@@ -161,6 +161,7 @@ std::optional<Violation> verifyAll(const Kernel &kernel) {
   if (std::optional<Violation> violation = verify(kernel)) return violation;
   if (kernel.lowering.level != Level::Roles) return std::nullopt;
   for (const Op *grid : collect(kernel.body, OpKind::Grid)) {
+    if (std::optional<Violation> violation = checkAwaitedCounts(*grid)) return violation;
     if (std::optional<Violation> violation = checkRoles(*grid)) return violation;
     if (std::optional<Violation> violation = checkProtocol(kernel, *grid)) return violation;
   }

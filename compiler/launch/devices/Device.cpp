@@ -8,6 +8,11 @@ namespace {
 std::string sourceOfOwnKernel(const std::string &symbol) {
   if (symbol == Device::kProbeKernel)
     return fmt::format("extern \"C\" __global__ void {}() {{}}\n", symbol);
+  if (symbol == Device::kMeetKernel)
+    return fmt::format("#include \"tk/meet.cuh\"\n"
+                       "extern \"C\" __global__ void {}(const __grid_constant__ tk::MeetJob job) "
+                       "{{ tk::meet(job); }}\n",
+                       symbol);
   const bool fills = symbol == Device::kFillKernel;
   return fmt::format("#include \"tk/{0}.cuh\"\n"
                      "extern \"C\" __global__ void {1}(const tk::{2} job) {{ tk::{0}(job); }}\n",

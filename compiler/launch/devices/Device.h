@@ -38,7 +38,7 @@ struct Module {
 struct Function {
   std::string symbol;
   tk::LaunchShape shape;
-  /// Where a fault in it is reported. Null for the fill kernel.
+  /// Where a fault in it is reported. Null for tkc's own kernels.
   const ir::Op *grid = nullptr;
   // `Device::link` sets these.
   std::shared_ptr<Module> module;
@@ -76,7 +76,18 @@ public:
   virtual llvm::Error launch(const Function &function, unsigned ctas, bool early,
                              llvm::MutableArrayRef<void *> arguments, CUstream stream) = 0;
 
-  static constexpr const char *kFillKernel = "tk_fill", *kRepackKernel = "tk_repack",
+  // Ranks run on streams of their own, on one device or on one each.
+
+  /// `synchronize` waits for it too. In the simulator, each is a GPU.
+  virtual llvm::Expected<CUstream> newStream() = 0;
+  /// Lets the calling thread use this device's memory and streams.
+  virtual llvm::Error makeCurrent() { return llvm::Error::success(); }
+  /// Lets its kernels use the memory of another device of its kind. This one must be current.
+  virtual llvm::Error reach(Device &) { return llvm::Error::success(); }
+  /// Says that a caller might write these bytes here. Only the simulator checks that it could.
+  virtual llvm::Error noteWrite(uint64_t, size_t, CUstream) { return llvm::Error::success(); }
+
+  static constexpr const char *kFillKernel = "tk_fill", *kRepackKernel = "tk_repack", *kMeetKernel = "tk_meet",
                               *kProbeKernel = "tk_probe";
 
 protected:

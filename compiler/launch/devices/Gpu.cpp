@@ -125,6 +125,7 @@ llvm::Expected<Gpu &> Gpu::shared(int ordinal, const Target *target, StreamConte
 }
 
 Gpu::~Gpu() {
+  for (CUstream stream : streams_) driver_.destroyStream(stream);
   for (const CUdeviceptr buffer : buffers_) driver_.free(buffer);
   for (CUmodule module : modules_) driver_.unloadModule(module);
   driver_.releaseContext(card_.device);
@@ -220,12 +221,36 @@ llvm::Error Gpu::download(void *to, uint64_t from, size_t bytes) {
 }
 
 llvm::Error Gpu::synchronize() {
-  const CUresult status = driver_.synchronize(nullptr);
+  CUresult status = driver_.synchronize(nullptr);
+  for (CUstream stream : streams_)
+    if (status == CUDA_SUCCESS) status = driver_.synchronize(stream);
   std::fflush(stdout); // The driver has now written what kernels printed.
   return driver_.check(status, "the kernel stopped on the GPU",
                        fmt::format("{} finds faults in the program, and {} in the compiled code, "
                                    "each with its place",
                                    optionNames().interpreter, optionNames().simulator));
+}
+
+// ---- Ranks. ----
+
+llvm::Expected<CUstream> Gpu::newStream() {
+  CUstream stream = nullptr;
+  if (llvm::Error error =
+          driver_.check(driver_.createStream(&stream, CU_STREAM_DEFAULT), "cannot make a stream"))
+    return error;
+  return streams_.emplace_back(stream);
+}
+
+llvm::Error Gpu::makeCurrent() {
+  return driver_.check(driver_.setContext(context_.handle), "cannot use the " + card_.name);
+}
+
+llvm::Error Gpu::reach(Device &peer) {
+  const Gpu &other = static_cast<Gpu &>(peer);
+  return driver_.check(
+      driver_.reachPeer(other.context_.handle, 0),
+      fmt::format("GPU {} cannot reach the memory of GPU {}", card_.device, other.card_.device),
+      "set CUDA_VISIBLE_DEVICES to GPUs that are joined, or to one, which the ranks then share");
 }
 
 // ---- Replaying. ----
@@ -273,11 +298,12 @@ ZeroPool *Gpu::poolFor(const Recording &recording, CUstream stream) const {
 }
 
 llvm::Error Gpu::run(const Recording &recording, llvm::ArrayRef<uint64_t> buffers, CUstream stream,
-                     ZeroPool *pool) {
+                     ZeroPool *pool, Peers *peers) {
   const auto replayWith = [&](uint64_t workspace) {
     Buffers all(buffers.drop_back());
     recording.placeTemps(all, workspace);
-    return recording.replay(*this, all, stream, /*zeroed=*/pool != nullptr);
+    if (peers) recording.placeAcross(all, *peers);
+    return recording.replay(*this, all, stream, /*zeroed=*/pool != nullptr, peers);
   };
   return whileCurrent([&] {
     return pool ? pool->lend(recording.workspaceBytes, stream, replayWith)

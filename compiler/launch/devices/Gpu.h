@@ -34,7 +34,7 @@ public:
   /// Queues a linked recording. `buffers` has the parameters, and ends in the workspace's address,
   /// which is ignored if there is a `pool`.
   llvm::Error run(const Recording &recording, llvm::ArrayRef<uint64_t> buffers, CUstream stream,
-                  ZeroPool *pool);
+                  ZeroPool *pool, Peers *peers = nullptr);
 
   std::string description() const override;
   toolchain::Destination destination() const override { return destinationFor(card_, target_); }
@@ -44,6 +44,9 @@ public:
   llvm::Error upload(uint64_t to, const void *from, size_t bytes) override;
   llvm::Error download(void *to, uint64_t from, size_t bytes) override;
   llvm::Error synchronize() override;
+  llvm::Expected<CUstream> newStream() override;
+  llvm::Error makeCurrent() override;
+  llvm::Error reach(Device &peer) override;
   llvm::Error setBytes(uint64_t address, uint8_t byte, size_t bytes, CUstream stream) override;
   llvm::Error encode(const tk::MapDescription &map, CUtensorMap &encoded) override;
   llvm::Error launch(const Function &function, unsigned ctas, bool early,
@@ -62,6 +65,7 @@ private:
   const Target &target_;
   std::vector<CUdeviceptr> buffers_;
   std::vector<CUmodule> modules_;
+  std::vector<CUstream> streams_;
   std::mutex askingAboutClusters_;
   std::map<std::pair<int, int>, int> clusters_; ///< By size, and CTAs on an SM.
 };

@@ -14,8 +14,8 @@
 namespace tkc::launch {
 namespace {
 
-/// Line information has only a file and a line. An op of `grid` on that line has the rest.
-Location locate(const sim::Place &place, const ir::Op &grid) {
+/// Line information has only a file and a line. An op of `grids` on that line has the rest.
+Location locate(const sim::Place &place, llvm::ArrayRef<const ir::Op *> grids) {
   Location found;
   auto consider = [&](const ir::Op &op) {
     for (const Location *at = &op.location; at && at->known(); at = at->caller) {
@@ -23,8 +23,10 @@ Location locate(const sim::Place &place, const ir::Op &grid) {
       if (!found.known() || at->offset < found.offset) found = *at;
     }
   };
-  consider(grid);
-  ir::walk(grid.body(), consider);
+  for (const ir::Op *grid : grids) {
+    consider(*grid);
+    ir::walk(grid->body(), consider);
+  }
   return found;
 }
 
@@ -34,14 +36,14 @@ std::string outsideSource(const sim::Place &place) {
   return place.ptxLine > 0 ? fmt::format(" (at line {} of the PTX)", place.ptxLine) : "";
 }
 
-llvm::Error errorAt(const sim::Fault &fault, const ir::Op &grid) {
-  Diagnostic diagnostic{Severity::Error, locate(fault.place, grid), fault.name, fault.message};
+llvm::Error errorAt(const sim::Fault &fault, llvm::ArrayRef<const ir::Op *> grids) {
+  Diagnostic diagnostic{Severity::Error, locate(fault.place, grids), fault.name, fault.message};
   if (!diagnostic.location.known()) {
-    diagnostic.location = grid.location;
+    diagnostic.location = grids.front()->location;
     diagnostic.text += outsideSource(fault.place);
   }
   for (const sim::Fault::Note &note : fault.notes) {
-    const Location where = locate(note.place, grid);
+    const Location where = locate(note.place, grids);
     diagnostic.note(where, note.message + (where.known() ? "" : outsideSource(note.place)));
   }
   if (fault.place.ptxLine > 0)
@@ -83,9 +85,22 @@ public:
   llvm::Error download(void *to, uint64_t from, size_t bytes) override {
     return errorFor(bytes == 0 ? std::nullopt : device_.copyOut(to, from, bytes));
   }
-  llvm::Error synchronize() override { return llvm::Error::success(); }
+  llvm::Error synchronize() override {
+    const sim::Status fault = device_.finish();
+    std::fflush(stdout);
+    const std::vector<const ir::Op *> grids = std::exchange(queued_, {});
+    return fault && !grids.empty() ? errorAt(*fault, grids) : errorFor(fault);
+  }
+
+  llvm::Expected<CUstream> newStream() override { return std::bit_cast<CUstream>(++streams_); }
+  llvm::Error noteWrite(uint64_t address, size_t bytes, CUstream stream) override {
+    return errorFor(device_.enqueueFill(gpuOf(stream), address, std::nullopt, bytes));
+  }
 
 private:
+  /// Work on the default stream is done at once, and that on others at `synchronize`.
+  static uint32_t gpuOf(CUstream stream) { return std::bit_cast<uintptr_t>(stream) - 1; }
+
   sim::Options withProgress(sim::Options options) {
     if (!llvm::sys::Process::StandardErrIsDisplayed()) return options;
     options.onProgress = [this](const sim::Progress &progress) {
@@ -97,8 +112,9 @@ private:
     return options;
   }
 
-  llvm::Error setBytes(uint64_t address, uint8_t byte, size_t bytes, CUstream) override {
-    return errorFor(device_.fill(address, byte, bytes));
+  llvm::Error setBytes(uint64_t address, uint8_t byte, size_t bytes, CUstream stream) override {
+    return errorFor(stream ? device_.enqueueFill(gpuOf(stream), address, byte, bytes)
+                           : device_.fill(address, byte, bytes));
   }
 
   llvm::Error encode(const tk::MapDescription &map, CUtensorMap &result) override {
@@ -120,7 +136,7 @@ private:
   llvm::Error load(Function &) override { return llvm::Error::success(); }
 
   llvm::Error launch(const Function &function, unsigned ctas, bool early,
-                     llvm::MutableArrayRef<void *> arguments, CUstream) override {
+                     llvm::MutableArrayRef<void *> arguments, CUstream stream) override {
     if (!parsed_.contains(function.module)) {
       sim::Result<sim::Module> module = sim::Module::parse(function.module->code.ptx);
       if (!module) return errorFor(module.fault());
@@ -140,14 +156,19 @@ private:
       const auto *first = static_cast<const uint8_t *>(argument);
       launch.parameters.emplace_back(first, first + size);
     }
+    if (stream && function.grid && !llvm::is_contained(queued_, function.grid))
+      queued_.push_back(function.grid);
+    if (stream) return errorFor(device_.enqueue(gpuOf(stream), module, launch));
     const sim::Status fault = device_.launch(module, launch);
     if (std::exchange(showsProgress_, false)) llvm::errs() << "\r\x1b[K";
     std::fflush(stdout);
-    return fault && function.grid ? errorAt(*fault, *function.grid) : errorFor(fault);
+    return fault && function.grid ? errorAt(*fault, function.grid) : errorFor(fault);
   }
 
   const Target &target_;
   bool showsProgress_ = false;
+  uintptr_t streams_ = 0;
+  std::vector<const ir::Op *> queued_;
   sim::Device device_;
   std::map<std::shared_ptr<Module>, sim::Module> parsed_;
 };

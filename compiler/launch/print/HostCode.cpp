@@ -79,12 +79,17 @@ private:
     if (op && needed_.insert(op).second) pending_.push_back(op);
   }
 
+  /// Whether the launcher checks that extent of a parameter. It sees one slice of an `across` one.
+  bool isCompared(const ir::Op &parameter, size_t axis) const {
+    return !isSizeOf(parameter.operand(axis), parameter.integer(Attr::Parameter), axis) &&
+           (axis > 0 || !kernel_.isAcross(parameter.result()));
+  }
+
   /// The values that the printed form of `op` mentions.
   ir::Values inputsOf(const ir::Op &op) const {
     ir::Values inputs;
     for (const auto [index, operand] : llvm::enumerate(op.operands()))
-      if (!op.is(OpKind::Parameter) || (job_ == HostJob::CompareShapes &&
-                                        !isSizeOf(operand, op.integer(Attr::Parameter), index)))
+      if (!op.is(OpKind::Parameter) || (job_ == HostJob::CompareShapes && isCompared(op, index)))
         inputs.push_back(operand);
     if (op.is(OpKind::Grid)) llvm::append_range(inputs, ir::deviceArguments(op));
     return inputs;
@@ -152,6 +157,7 @@ private:
           codegen::spellConstant(op.result()->type.element, op.integer(Attr::Bits));
       return;
     case OpKind::SmCount: code_[op.result()] = {"launch.sm_count()"}; return;
+    case OpKind::Rank: code_[op.result()] = {"launch.rank()"}; return;
     case OpKind::Extent: return printExtent(op);
     case OpKind::If: return printIf(op);
     case OpKind::For: return printFor(op);
@@ -182,7 +188,7 @@ private:
     code_[op.result()] = {scope_.identifiers[parameter]};
     if (job_ != HostJob::CompareShapes) return;
     for (const auto [axis, extent] : llvm::enumerate(op.operands())) {
-      if (isSizeOf(extent, parameter, axis)) continue;
+      if (!isCompared(op, axis)) continue;
       std::string declared = scope_.declarations[parameter];
       if (const ir::Op *source = extent->definedBy(OpKind::Extent))
         declared += fmt::format(", and {} comes from `{}`", extent->name,
@@ -230,9 +236,18 @@ private:
                        std::to_string(bitWidth(temp.tensor->type.element)),
                        fmt::format("{{{}}}", fmt::join(texts(temp.extents), ", "))},
                       ");");
-    tryCall("launch.temp", temp.pitchedAxis < 0
+    tryCall(temp.across ? "launch.temp_across" : "launch.temp", temp.pitchedAxis < 0
                                ? name
                                : fmt::format("{}, /*pitched_axis=*/{}", name, temp.pitchedAxis));
+  }
+
+  void print(const step::FindFailure &failure, const ir::Op &) {
+    line("const tk::Geometry {} = launch.group_failed();", declare(failure.tensor, "group_failed"));
+  }
+
+  void print(const step::Meet &meet, const ir::Op &) {
+    tryCall("launch.meet", {codegen::quoted(meet.text), fmt::format("/*early=*/{}", meet.early),
+                            fmt::format("{{{}}}", fmt::join(texts(meet.tensors), ", "))});
   }
 
   void print(const step::Fill &fill, const ir::Op &) {
@@ -247,11 +262,15 @@ private:
   void print(const step::MakeMap &map, const ir::Op &) {
     const tk::MapLayout &layout = map.layout;
     const std::string name = declare(map.map, text(map.tensor) + "_map");
-    line("CUtensorMap {}{{}};", name);
+    const bool forEachRank = kernel_.reachesPeers(map.tensor);
+    if (forEachRank)
+      line("std::array<CUtensorMap, {}> {}{{}};", kernel_.ranks, name);
+    else
+      line("CUtensorMap {}{{}};", name);
     const auto list = [&](const int *values) {
       return fmt::join(values, values + layout.rank, ", ");
     };
-    tryCall("launch.map",
+    tryCall(forEachRank ? "launch.map_each" : "launch.map",
             {name, text(map.tensor),
              fmt::format("{{{}, {}, /*axes=*/{{{}}}, /*box=*/{{{}}}, /*swizzle=*/{}{}}}",
                          map.elementName, layout.rank, list(layout.axes), list(layout.box),
@@ -270,11 +289,16 @@ private:
                      threads, sharedBytes, cluster, early)},
         "};");
     std::vector<std::string> arguments = {grid, text(launch.ctas)};
-    for (const ir::Value *value : launch.arguments)
-      arguments.push_back(value->type.isTensor() ? fmt::format("tk::DeviceTensor<{}>({})",
-                                                               value->type.rank(), text(value))
-                                                 : text(value));
+    for (const ir::Value *value : launch.arguments) arguments.push_back(deviceArgument(value));
     tryCall("launch.run", arguments);
+  }
+
+  std::string deviceArgument(const ir::Value *value) const {
+    if (!value->type.isTensor()) return text(value);
+    if (kernel_.reachesPeers(value))
+      return fmt::format("tk::DeviceAcross<{}, {}>({})", value->type.rank(), kernel_.ranks,
+                         text(value));
+    return fmt::format("tk::DeviceTensor<{}>({})", value->type.rank(), text(value));
   }
 
   void print(const step::Print &print, const ir::Op &op) {

@@ -161,7 +161,8 @@ private:
 
   static std::string viewArguments(const ir::Parameter &parameter) {
     return fmt::format("{}{}, {}", parameter.direction == Direction::In ? "const " : "",
-                       codegen::spellType(parameter.type.element), parameter.type.rank());
+                       codegen::spellType(parameter.type.element),
+                       parameter.type.rank() - parameter.across);
   }
 
   static std::string initialOf(const ir::Parameter &parameter) {
@@ -171,7 +172,8 @@ private:
   Strings publicParameters() const {
     return each([](const ir::Parameter &parameter, const std::string &identifier) {
       if (parameter.type.isTensor())
-        return fmt::format("const tk::View<{}> &{}", viewArguments(parameter), identifier);
+        return fmt::format("const tk::{}View<{}> &{}", parameter.across ? "Across" : "",
+                           viewArguments(parameter), identifier);
       const std::string type = codegen::spellType(parameter.type.element);
       return parameter.initial ? fmt::format("std::optional<{}> {}", type, identifier)
                                : fmt::format("{} {}", type, identifier);
@@ -242,6 +244,13 @@ private:
     if (!tensors.empty()) text += printList("  TK_TRY(tk::check_addressable({", tensors, "}));");
     text += printHostCode(*family.members.front().kernel, HostJob::CompareShapes, scope_);
     if (!tensors.empty()) text += printList("  TK_TRY(tk::check_disjoint({", tensors, "}));");
+    if (family.members.front().kernel->reachesPeers())
+      text +=
+          fmt::format("  TK_TRY(call.check_peers({}));\n",
+                      fmt::join(each([](const ir::Parameter &parameter, const std::string &name) {
+                                  return parameter.across ? name : "";
+                                }),
+                                ", "));
     text +=
         printList("  static constexpr tk::Variant<", innerParameters(false), "> variants[] = {");
     for (const KernelFamily::Member &member : family.members)
@@ -261,16 +270,23 @@ private:
 
   /// From the public types to the inner ones.
   std::string callFunction() const {
-    const Strings arguments =
-        each([](const ir::Parameter &parameter, const std::string &identifier) {
-          if (parameter.type.isTensor())
-            return fmt::format("tk::geometry({}, {}{})", codegen::quoted(parameter.name),
-                               identifier, parameter.blocked ? ", tk::Storage::Blocked" : "");
-          return parameter.initial
-                     ? fmt::format("{}.value_or({})", identifier, initialOf(parameter))
-                     : identifier;
-        });
+    const Strings arguments = each([](const ir::Parameter &parameter,
+                                      const std::string &identifier) {
+      if (parameter.type.isTensor())
+        return fmt::format("tk::geometry({}, {}{})", codegen::quoted(parameter.name), identifier,
+                           parameter.blocked  ? ", tk::Storage::Blocked"
+                           : parameter.across ? ", call.rank()"
+                                              : "");
+      return parameter.initial ? fmt::format("{}.value_or({})", identifier, initialOf(parameter))
+                               : identifier;
+    });
+    const std::string joining =
+        kernel_.ranks == 1 ? ""
+                           : fmt::format("  if (const tk::Status status = call.join({}); !status)\n"
+                                         "    return call.finish(status, {});\n",
+                                         kernel_.ranks, codegen::quoted(kernel_.name));
     return printList("tk::Plan run(", Strings{"tk::Dispatcher call"} + publicParameters(), ") {") +
+           joining +
            printList("  const tk::Status status = dispatch(", Strings{"call"} + arguments, ");") +
            fmt::format("  return call.finish(status, {});\n}}\n\n", codegen::quoted(kernel_.name));
   }
@@ -309,7 +325,9 @@ private:
       const bool tensor = parameter.type.isTensor();
       if (!tensor && parameter.initial) arguments.push_back(initialOf(parameter));
       text += printList(fmt::format("  const auto {} = unpack.{}<{}>(", identifier,
-                                    tensor ? "tensor" : "scalar",
+                                    parameter.across ? "across"
+                                    : tensor         ? "tensor"
+                                                     : "scalar",
                                     tensor ? viewArguments(parameter)
                                            : codegen::spellType(parameter.type.element)),
                         arguments, ");");

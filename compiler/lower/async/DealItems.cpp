@@ -9,6 +9,7 @@
 #include "analysis/Affine.h"
 #include "analysis/Effects.h"
 #include "analysis/Occupancy.h"
+#include "analysis/Peers.h"
 #include "analysis/Ranges.h"
 #include "lower/Lowerings.h"
 #include "lower/async/Channels.h"
@@ -88,13 +89,23 @@ private:
     const int64_t each = !schedule_.multiplies()
                              ? std::max<int64_t>(1, kResidentWarps / schedule_.warps)
                              : schedule_.ctas;
+    // It launches even with no items, since the grid beside it relies on its wait.
+    if (countsItems(grid_)) return copyingSms(b);
     Value *slots = residentClusters(b, schedule_.cluster, each);
+    if (awaitsCounts(grid_) && !schedule_.dynamic) slots = withoutCopyingSms(b, slots);
     if (!known_) return b.elementwise(Mul, {slots, b.i32(schedule_.cluster)});
     // Even items take the fewest CTAs that need no more waves, which leaves more power for each.
     Value *waves = b.elementwise(Max, {b.elementwise(CeilDiv, {total_, slots}), b.i32(1)});
     Value *clusters = schedule_.dynamic ? b.elementwise(Min, {total_, slots})
                                         : b.elementwise(CeilDiv, {total_, waves});
     return named(b.elementwise(Mul, {clusters, b.i32(schedule_.cluster)}), "ctas");
+  }
+
+  /// A CTA that had to wait for one of those SMs would still have its whole share of items to do.
+  Value *withoutCopyingSms(Builder &b, Value *slots) const {
+    Value *taken = b.elementwise(Mul, {copyingSms(b), b.i32(schedule_.ctas)});
+    taken = b.elementwise(CeilDiv, {taken, b.i32(schedule_.cluster)});
+    return b.elementwise(Max, {b.elementwise(Sub, {slots, taken}), b.i32(1)});
   }
 
   /// `state` is the CTA's next item, and how many the earlier boxes held.

@@ -70,7 +70,8 @@ public:
     for (int64_t task = 0; task < grid_.schedule.tasks; ++task)
       copyTask(llvm::ArrayRef(program).drop_back(), task);
     keepOnly(item, [](const Op &op) {
-      return ir::isMarked(op, Role::Loader) || op.is(Task) || op.enclosing(Task);
+      return ir::isMarked(op, Role::Loader) || op.is(AwaitCount) || op.is(Task) ||
+             op.enclosing(Task);
     });
     for (const std::vector<Op *> &channels : neighbours_) mergeAlike(channels);
     for (Op *channel : ir::collect(grid_.body(), Channel))

@@ -17,6 +17,8 @@ void fenceWrites(const GridContext &grid);
 /// A release does not wait for the reads before it, and on a busy SM the TMA load that it lets in
 /// can overtake them. Where no barrier or other op has waited for them, a fence does.
 void fenceReleases(const GridContext &grid);
+/// An item is counted once all its threads have written, and each role that reads waits for counts.
+void placeCounts(const GridContext &grid);
 /// Tells each mbarrier how many warps, bytes and copies to wait for.
 void countArrivals(const GridContext &grid);
 

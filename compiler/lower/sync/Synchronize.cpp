@@ -55,6 +55,7 @@ Op *roleBarrier(const GridContext &grid, Builder b, Role role) {
 }
 
 void synchronize(GridContext &grid) {
+  placeCounts(grid);
   fenceWrites(grid);
   placeBarriers(grid);
   fenceReleases(grid);

@@ -28,6 +28,21 @@ Geometry geometry(const char *name, const View<T, Rank> &view, Storage storage =
   return tensor;
 }
 
+/// The slice of `rank`.
+template <class T, int Rank>
+Geometry geometry(const char *name, const AcrossView<T, Rank> &view, int rank) {
+  View<T, Rank + 1> own;
+  if (view.slices) own.data = static_cast<T *>(const_cast<void *>(view.slices[rank]));
+  own.shape[0] = 1;
+  std::copy(view.shape.begin(), view.shape.end(), own.shape.begin() + 1);
+  if (view.strides)
+    std::copy(view.strides->begin(), view.strides->end(), own.strides.emplace().begin() + 1);
+  Geometry tensor = geometry(name, own);
+  tensor.across = true;
+  tensor.slices = view.slices;
+  return tensor;
+}
+
 inline Status check_addressable(std::initializer_list<const Geometry *> tensors) {
   for (const Geometry *tensor : tensors) TK_TRY(check_addressable(*tensor));
   return {};
@@ -64,20 +79,12 @@ public:
 
   template <class T, int Rank> View<T, Rank> tensor(const char *name, const char *type) {
     View<T, Rank> view;
-    if (!status_) return view;
-    const tk_argument &given = *next_++;
-    if (given.kind != TK_TENSOR || !given.type || (given.rank > 0 && !given.shape)) {
-      status_ = TK_INVALID("`%s` must be a tensor, with a type and a shape", name);
-    } else if (std::strcmp(given.type, type) != 0 &&
-               (std::strcmp(given.type, "f32") != 0 || std::strcmp(type, "tf32") != 0)) {
-      status_ = TK_INVALID("`%s` holds %s, but must hold %s", name, given.type, type);
-    } else if (given.rank != Rank) {
-      status_ = TK_INVALID("`%s` has rank %d, but must have %d", name, given.rank, Rank);
-    } else {
-      view.data = static_cast<T *>(given.data);
-      std::copy_n(given.shape, Rank, view.shape.begin());
-      if (given.strides) std::copy_n(given.strides, Rank, view.strides.emplace().begin());
-    }
+    view.data = static_cast<T *>(read<Rank>(view, name, type));
+    return view;
+  }
+  template <class T, int Rank> AcrossView<T, Rank> across(const char *name, const char *type) {
+    AcrossView<T, Rank> view;
+    view.slices = static_cast<const void *const *>(read<Rank>(view, name, type));
     return view;
   }
 
@@ -103,6 +110,24 @@ public:
   }
 
 private:
+  /// Sets the shape and the strides, and gives the argument's `data`.
+  template <int Rank, class AnyView> void *read(AnyView &view, const char *name, const char *type) {
+    if (!status_) return nullptr;
+    const tk_argument &given = *next_++;
+    if (given.kind != TK_TENSOR || !given.type || (given.rank > 0 && !given.shape)) {
+      status_ = TK_INVALID("`%s` must be a tensor, with a type and a shape", name);
+    } else if (std::strcmp(given.type, type) != 0 &&
+               (std::strcmp(given.type, "f32") != 0 || std::strcmp(type, "tf32") != 0)) {
+      status_ = TK_INVALID("`%s` holds %s, but must hold %s", name, given.type, type);
+    } else if (given.rank != Rank) {
+      status_ = TK_INVALID("`%s` has rank %d, but must have %d", name, given.rank, Rank);
+    } else {
+      std::copy_n(given.shape, Rank, view.shape.begin());
+      if (given.strides) std::copy_n(given.strides, Rank, view.strides.emplace().begin());
+    }
+    return given.data;
+  }
+
   const tk_argument *next_;
   Status status_;
 };

@@ -47,6 +47,39 @@ public:
     options_.workspace_bytes = options->workspace_bytes;
     if (options->pinned) options_.choice = options->choice;
     launches_ = !options->plan_only;
+    c_options_ = options;
+  }
+
+  /// For a kernel that was compiled for several ranks. A plan needs no group.
+  Status join(int ranks) {
+    group_ = c_options_ ? c_options_->group : options_.group;
+    if (!group_ && !launches_) return {};
+    if (!group_ || group_->ranks != ranks || group_->rank < 0 || group_->rank >= ranks)
+      return TK_INVALID("it was compiled for %d ranks, so its options must name a rank in a group "
+                        "of that size",
+                        ranks);
+    return {};
+  }
+  int rank() const { return group_ ? group_->rank : 0; }
+
+  /// For a kernel with `across` tensors: whether the group works, and this GPU can reach them all.
+  template <class... Tensors> Status check_peers(const Tensors &...across) const {
+    if (!launches_) return {};
+    if (!group_->memory || !group_->failure)
+      return TK_INVALID("the group needs its `memory` and its `failure` word");
+    TK_TRY(group_status(*group_));
+    TK_TRY(check_reachable("the failure word", group_->rank, group_->failure));
+    for (int peer = 0; peer < group_->ranks; ++peer) {
+      if (reinterpret_cast<uintptr_t>(group_->memory[peer]) % kWorkspaceAlignment != 0)
+        return TK_INVALID("the group's memory is not aligned to %zu bytes", kWorkspaceAlignment);
+      TK_TRY(check_reachable("the group's memory", peer, group_->memory[peer]));
+      for (const Geometry *tensor : std::initializer_list<const Geometry *>{&across...}) {
+        if (tensor->empty()) continue;
+        TK_TRY(check_slice(tensor->name, tensor->address, peer, tensor->address_on(peer)));
+        TK_TRY(check_reachable(tensor->name, peer, tensor->slices[peer]));
+      }
+    }
+    return {};
   }
 
   /// Whether the current device runs code for `architecture`.
@@ -75,7 +108,7 @@ public:
     bool measured = false;
     if (measured_on_) {
       const Variant &variant = variants[preferred_];
-      Planner planner(card_);
+      Planner planner(card_, group_);
       measured = offered = options_.choice.value_or(variant.choice) == variant.choice &&
                            variant.plan(planner, arguments...) && !planner.declined;
       if (measured) best = take(variant, planner);
@@ -90,7 +123,7 @@ public:
       const bool stands_in = variant.general && offered && refusal.ok() && !pins_general;
       if ((variant.general && best && !best->general) || !(wanted || stands_in)) continue;
       offered = true;
-      Planner planner(card_);
+      Planner planner(card_, group_);
       if (const Status status = variant.plan(planner, arguments...); !status) {
         if (refusal) refusal = status;
       } else if (!planner.declined && (!best || beats(planner.estimate_us, plan_.estimate_us))) {
@@ -103,10 +136,13 @@ public:
                  ? refusal
                  : TK_INVALID("it was compiled only for row-major tensors aligned to 16 bytes");
     if (!launches_) return {};
+    if (group_ && group_->memory && group_->memory_bytes < plan_.group_bytes)
+      return TK_INVALID("it needs %zu bytes of the group's memory on each rank, but there are %zu",
+                        plan_.group_bytes, group_->memory_bytes);
     if (options_.workspace && plan_.workspace_bytes > 0 && (overlaps_workspace(arguments) || ...))
       return TK_INVALID("the workspace overlaps one of the tensors");
     return with_workspace([&](void *workspace) {
-      Launcher launcher(card_, stream_, workspace);
+      Launcher launcher(card_, group_, stream_, workspace);
       return best->launch(launcher, arguments...);
     });
   }
@@ -124,8 +160,18 @@ private:
              variant.choice,
              variant.general,
              variant.constants,
-             planner.estimate_us};
+             planner.estimate_us,
+             planner.group_bytes()};
     return &variant;
+  }
+
+  template <class Pointer>
+  static Status check_reachable(const char *name, int peer, Pointer pointer) {
+    cudaPointerAttributes attributes{};
+    if (cuda_status(cudaPointerGetAttributes(&attributes, pointer), "") && attributes.devicePointer)
+      return {};
+    return TK_INVALID("this GPU cannot reach %s on rank %d; map it, or enable peer access", name,
+                      peer);
   }
 
   Status open(const Architecture &architecture) {
@@ -168,6 +214,8 @@ private:
 
   Stream stream_ = nullptr;
   Options options_;
+  const tk_options *c_options_ = nullptr;
+  const Group *group_ = nullptr;
   bool launches_ = true;
   int preferred_ = 0;
   const char *measured_on_ = nullptr;

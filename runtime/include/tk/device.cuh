@@ -1,6 +1,7 @@
 // Everything that generated device code uses. It includes no CUDA header.
 #pragma once
 
+#include "tk/across.cuh"
 #include "tk/atomic.cuh"
 #include "tk/bulk.cuh"
 #include "tk/channel.cuh"

@@ -19,12 +19,23 @@ typedef struct tk_argument {
   int32_t kind; /* A tk_kind. It says which of the other fields count. */
   int32_t rank;
   const char *type; /* Of a tensor's elements, as the language spells it: "bf16". */
-  void *data;
+  void *data; /* For an `across` tensor, an array of each rank's address; the rest is of a slice. */
   const int64_t *shape;
   const int64_t *strides; /* In elements; null for row-major. */
   int64_t integer;
   double real;
 } tk_argument;
+
+/* The ranks that run kernels together, as one of them sees it. */
+typedef struct tk_group {
+  int32_t rank, ranks;
+  /* For each rank, where this one reaches `memory_bytes` on it, aligned to 256. The first 4096 must
+   * be zeros on all ranks before any makes its first call. */
+  void *const *memory;
+  size_t memory_bytes;
+  uint32_t *failure;      /* A word of pinned host memory, zero at first, for kernels to set. */
+  double timeout_seconds; /* How long to wait for a peer; 0 for ten minutes. */
+} tk_group;
 
 /* All zeros are the defaults. */
 typedef struct tk_options {
@@ -33,7 +44,8 @@ typedef struct tk_options {
   size_t workspace_bytes;
   int32_t pinned; /* Whether to use `choice`, and not the one with the best estimate. */
   int32_t choice;
-  int32_t plan_only; /* Whether to fill the report and launch nothing. */
+  int32_t plan_only;     /* Whether to fill the report and launch nothing. */
+  const tk_group *group; /* Read only by kernels that were compiled for several ranks. */
 } tk_options;
 
 typedef struct tk_report {

@@ -28,9 +28,18 @@ struct Geometry {
   int rank = 0;
   bool blocked = false;
   bool written = false;
+  /// It is this rank's slice of a tensor that lies across ranks, so its first extent is 1. In a
+  /// printed launcher, that of rank r is at `slices[r] + slice_offset`.
+  bool across = false;
+  const void *const *slices = nullptr;
+  size_t slice_offset = 0;
   int64_t shape[kMaxRank] = {};
   /// The last two of a `blocked` tensor are its padded width and 1.
   int64_t strides[kMaxRank] = {};
+
+  uint64_t address_on(int peer) const {
+    return reinterpret_cast<uintptr_t>(slices[peer]) + slice_offset;
+  }
 
   bool empty() const {
     for (int axis = 0; axis < rank; ++axis)

@@ -5,6 +5,15 @@
 #include "tk/maths.cuh"
 #include "tk/packet.cuh"
 
+// An atomic has the scope of one GPU, unless the file has a kernel that reaches others.
+#ifdef TK_REACHES_PEERS
+#define TK_SCOPE ".sys"
+#define TK_SCOPED(atomic) atomic##_system
+#else
+#define TK_SCOPE ""
+#define TK_SCOPED(atomic) atomic
+#endif
+
 namespace tk {
 
 template <class T, int Rank> struct Tensor {
@@ -107,8 +116,8 @@ TK_DEVICE void store(const Tile<T, N> &from, int i, const Tensor<T, Rank> &to, u
     store_global<Count * bit_width<T> / 8>(at, take<Count, bit_width<T>>(from, i), inside);
   } else if (inside) { // Another thread writes the other half of the byte.
     const u32 shift = at % 4 * 8 + offset % 2 * 4;
-    atomicAnd(reinterpret_cast<u32 *>(at / 4 * 4), ~(15U << shift));
-    atomicOr(reinterpret_cast<u32 *>(at / 4 * 4), to_bits(from[i]) << shift);
+    TK_SCOPED(atomicAnd)(reinterpret_cast<u32 *>(at / 4 * 4), ~(15U << shift));
+    TK_SCOPED(atomicOr)(reinterpret_cast<u32 *>(at / 4 * 4), to_bits(from[i]) << shift);
   }
 }
 

@@ -1,7 +1,7 @@
 // The types in the signatures of generated host functions. This needs no CUDA headers.
 #pragma once
 
-#include "tk/geometry.h"
+#include "tk/group.h"
 #include "tk/numbers.cuh"
 
 #include <array>
@@ -72,6 +72,24 @@ template <class T, int Rank> struct View {
   }
 };
 
+/// A tensor that lies across the ranks: the address of each rank's slice, and the shape and strides
+/// of one. The array of addresses must last until the call returns.
+///
+///   tk::AcrossView<const tk::bf16, 2> x(addresses, {m, k});  // For `x: bf16[ranks, M, K] across`.
+template <class T, int Rank> struct AcrossView {
+  static_assert(Rank >= 0 && Rank < kMaxRank);
+  using Extents = std::array<int64_t, Rank>;
+
+  const void *const *slices = nullptr;
+  Extents shape{};
+  std::optional<Extents> strides; ///< None means row-major.
+
+  AcrossView() = default;
+  template <class Given, class = detail::IfHolds<Given, T>>
+  AcrossView(Given *const *slices, const Extents &shape, std::optional<Extents> strides = {})
+      : slices(reinterpret_cast<const void *const *>(slices)), shape(shape), strides(strides) {}
+};
+
 struct Options {
   /// Aligned to 256 bytes, and not in use until the call's work is done. If null, what is needed
   /// comes from a memory pool that the launchers keep.
@@ -79,6 +97,8 @@ struct Options {
   size_t workspace_bytes = 0;
   /// Use this `tune` choice, not the one with the best estimate.
   std::optional<int> choice;
+  /// For a kernel that was compiled for several ranks.
+  const Group *group = nullptr;
 };
 
 /// What a call with the same arguments, on the current device, would do.
@@ -90,6 +110,7 @@ struct Plan {
   bool general = false;
   const char *constants = ""; ///< Of the choice: "BM=128 BN=256".
   double estimate_us = 0;     ///< 0 if there is none.
+  size_t group_bytes = 0;     ///< The least `Group::memory_bytes`.
 };
 
 } // namespace tk

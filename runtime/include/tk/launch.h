@@ -103,6 +103,16 @@ template <int Rank> struct DeviceTensor {
   }
 };
 
+/// The same for `tk::Across`.
+template <int Rank, int Ranks> struct DeviceAcross : DeviceTensor<Rank> {
+  uint64_t slices[Ranks] = {};
+
+  explicit DeviceAcross(const Geometry &tensor) : DeviceTensor<Rank>(tensor) {
+    for (int peer = 0; tensor.slices && peer < Ranks; ++peer)
+      slices[peer] = tensor.address_on(peer);
+  }
+};
+
 namespace detail {
 
 /// Null if the driver lacks it.
@@ -159,6 +169,9 @@ struct Configuration {
 // These are templates, so that only a file that uses one holds its code.
 template <class Job> static __global__ void fill_kernel(const Job job) { fill(job); }
 template <class Job> static __global__ void repack_kernel(const Job job) { repack(job); }
+template <class Job> static __global__ void meet_kernel(const __grid_constant__ Job job) {
+  meet(job);
+}
 /// It never runs. The driver says how many clusters of it would fit.
 template <class> static __global__ void occupancy_probe() {}
 
@@ -170,8 +183,9 @@ namespace {
 /// What a launch list may ask of the card.
 class CardQueries {
 public:
-  explicit CardQueries(const Card &card) : card_(card) {}
+  CardQueries(const Card &card, const Group *group) : card_(card), group_(group) {}
 
+  int rank() const { return group_ ? group_->rank : 0; }
   int sm_count() const { return card_.sm_count; }
 
   /// How many clusters of `size` CTAs run at once, if an SM holds `ctas` CTAs.
@@ -196,6 +210,7 @@ public:
 
 protected:
   Card card_;
+  const Group *group_; ///< Null for one rank, and perhaps in a plan.
 };
 
 /// For `Steps`: learns whether a variant takes the call, and how long it would run.
@@ -217,6 +232,7 @@ public:
 
 protected:
   static uint64_t place(const char *, size_t, size_t) { return 0; }
+  static void place_across(Geometry &, size_t, size_t) {}
 };
 
 /// For `Steps`: puts the work on a stream. The same arguments have been through `Planning`.
@@ -224,14 +240,36 @@ class Streaming : public CardQueries {
 public:
   static constexpr bool kQueues = true;
 
-  Streaming(const Card &card, Stream stream, void *workspace)
-      : CardQueries(card), stream_(stream), workspace_(reinterpret_cast<uintptr_t>(workspace)) {}
+  Streaming(const Card &card, const Group *group, Stream stream, void *workspace)
+      : CardQueries(card, group), stream_(stream),
+        workspace_(reinterpret_cast<uintptr_t>(workspace)) {}
 
   static void add_time(float) {}
   static Status decline() { return {}; }
 
 protected:
   uint64_t place(const char *, size_t offset, size_t) const { return workspace_ + offset; }
+
+  void place_across(Geometry &tensor, size_t offset, size_t) const {
+    tensor.slices = group_->memory;
+    tensor.slice_offset = offset;
+    tensor.address = tensor.address_on(group_->rank);
+  }
+
+  template <class Job = MeetJob> Status queue_meeting(uint32_t signature, bool early) const {
+    DeviceFunction kernel{reinterpret_cast<const void *>(detail::meet_kernel<Job>),
+                          meet_shape(group_->ranks, early), ~uint64_t{0}};
+    const auto address = [&](int peer) {
+      return reinterpret_cast<uintptr_t>(group_->memory[peer]);
+    };
+    cudaPointerAttributes failure{};
+    TK_TRY(cuda_status(cudaPointerGetAttributes(&failure, group_->failure),
+                       "cannot reach the failure word"));
+    return queue_launch(kernel, 1, early,
+                        describe_meeting(group_->rank, group_->ranks, address,
+                                         reinterpret_cast<uintptr_t>(failure.devicePointer),
+                                         group_->timeout_seconds, signature));
+  }
 
   Status queue_memset(uint64_t address, uint8_t byte, size_t bytes) const {
     return cuda_status(cudaMemsetAsync(reinterpret_cast<void *>(address), byte, bytes, stream_),

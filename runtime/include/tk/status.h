@@ -16,6 +16,7 @@ public:
     InvalidArgument = 1, ///< Nothing was launched.
     WrongDevice = 2,     ///< Nothing was launched.
     CudaError = 3,
+    GroupFailed = 4, ///< In an earlier call. Nothing was launched.
   };
 
   Status() = default;

@@ -3,11 +3,14 @@
 #pragma once
 
 #include "tk/fill.cuh"
+#include "tk/group.h"
 #include "tk/repack.cuh"
 #include "tk/tensor_map.h"
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
+#include <utility>
 
 namespace tk {
 
@@ -21,6 +24,10 @@ inline constexpr size_t kWorkspaceAlignment = 256;
 inline constexpr LaunchShape kFillShape = {FillJob::kThreads, 0, 1, false};
 inline constexpr LaunchShape kRepackShape = {RepackJob::kThreads, RepackJob::kSharedBytes, 1,
                                              false};
+
+inline LaunchShape meet_shape(int ranks, bool early) {
+  return {static_cast<unsigned>(padded(ranks, 32)), 0, 1, early};
+}
 
 /// To learn how many clusters fit, the driver is asked about an empty kernel with just so much
 /// shared memory that `ctas` CTAs share an SM. So the answer is known before any variant is
@@ -116,8 +123,10 @@ inline unsigned repack_ctas(const RepackJob &job) {
 
 /// The steps of one call. `Queue` is where they lead, and has:
 ///
-///   static constexpr bool kQueues;  False if it only plans, and then it needs only the next.
+///   static constexpr bool kQueues;  False if it only plans, and then it needs only the next two.
 ///   uint64_t place(const char *name, size_t offset, size_t bytes);  The address of a temp.
+///   void place_across(Geometry &tensor, size_t offset, size_t bytes);  In the group's memory.
+///   Status queue_meeting(uint32_t signature, bool early);
 ///   Status queue_memset(uint64_t address, uint8_t byte, size_t bytes);
 ///   Status queue_fill(const FillJob &job);
 ///   Status queue_repack(const RepackJob &job);
@@ -128,6 +137,9 @@ public:
   using Queue::Queue;
 
   size_t workspace_bytes() const { return workspace_bytes_; }
+
+  /// Of each rank's part of the group's memory.
+  size_t group_bytes() const { return group_bytes_; }
 
   /// Makes `tensor` row-major, or pitched along an axis, in the next free part of the workspace. No
   /// two temps share a place.
@@ -152,6 +164,38 @@ public:
       after_fill_ = true;
       TK_TRY(this->queue_repack(describe_repack(given, tensor, unit)));
     }
+    return {};
+  }
+
+  /// The same in the group's memory, for a temp that lies across the ranks. It becomes one slice.
+  Status temp_across(Geometry &tensor) {
+    tensor.shape[0] = 1;
+    tensor.across = tensor.written = true;
+    TK_TRY(check_extents(tensor));
+    const int64_t bytes = tensor.make_contiguous();
+    if (bytes > kMaxWorkspaceBytes - static_cast<int64_t>(group_bytes_))
+      return TK_INVALID("the temp `%s` is larger than any device's memory", tensor.name);
+    this->place_across(tensor, group_bytes_, bytes);
+    group_bytes_ += padded(bytes, kWorkspaceAlignment);
+    temps_across_.add(tensor);
+    return {};
+  }
+
+  /// The word by which a grid learns that a meeting has failed.
+  Geometry group_failed() {
+    Geometry word = shaped("the group's state", 32, {1});
+    this->place_across(word, offsetof(GroupState, failure), word.make_contiguous());
+    return word;
+  }
+
+  /// A barrier among the ranks, which fails unless all give the same text and shapes.
+  template <class Tensors = std::initializer_list<Geometry>>
+  Status meet(const char *text, [[maybe_unused]] bool early, const Tensors &tensors) {
+    Signature signature = temps_across_;
+    signature.add(text);
+    for (const Geometry &tensor : tensors) signature.add(tensor);
+    if constexpr (Queue::kQueues)
+      TK_TRY(this->queue_meeting(signature.value(), !std::exchange(after_fill_, false) && early));
     return {};
   }
 
@@ -187,6 +231,16 @@ public:
     return {};
   }
 
+  /// One for each rank's slice.
+  template <class Map, size_t Ranks>
+  Status map_each(std::array<Map, Ranks> &maps, Geometry tensor, const MapLayout &layout) {
+    for (size_t peer = 0; peer < Ranks; ++peer) {
+      if (Queue::kQueues && !tensor.empty()) tensor.address = tensor.address_on(int(peer));
+      TK_TRY(map(maps[peer], tensor, layout));
+    }
+    return {};
+  }
+
   template <class Function, class... Arguments>
   Status run([[maybe_unused]] Function &function, [[maybe_unused]] int64_t ctas,
              [[maybe_unused]] const Arguments &...arguments) {
@@ -208,7 +262,8 @@ private:
     return this->queue_memset(address, byte, bytes);
   }
 
-  size_t workspace_bytes_ = 0;
+  size_t workspace_bytes_ = 0, group_bytes_ = kGroupStateBytes;
+  Signature temps_across_;
   Geometry spare_; ///< What the maps of empty tensors point at.
   bool after_fill_ = false;
 };

@@ -67,6 +67,7 @@ private:
   toolchain::Destination destination() const override { return {}; }
   bool wantsLineInfo() const override { return false; }
   llvm::Error load(Function &) override { return unused(); }
+  llvm::Expected<CUstream> newStream() override { return unused(); }
   llvm::Expected<uint64_t> allocateBytes(size_t, const std::string &) override { return unused(); }
   llvm::Error upload(uint64_t, const void *, size_t) override { return unused(); }
   llvm::Error download(void *, uint64_t, size_t) override { return unused(); }
@@ -135,7 +136,10 @@ TEST_F(Recorded, RefusesWhatTheKernelDoes) {
 
 TEST(Fill, UsesTheWidestWordThatTheLayoutAllows) {
   const auto describe = [](uint64_t address, int64_t columns, int64_t stride) {
-    const tk::Geometry tensor{"t", address, 16, 2, false, true, {3, columns}, {stride, 1}};
+    tk::Geometry tensor = tk::shaped("t", 16, {3, columns});
+    tensor.address = address;
+    tensor.strides[0] = stride;
+    tensor.strides[1] = 1;
     const tk::FillJob job = tk::describe_fill(tensor, static_cast<uint64_t>(-2));
     EXPECT_EQ(job.pattern, 0xFFFEFFFEFFFEFFFE);
     EXPECT_EQ(job.words * job.word_bytes, 3U * columns * 2);
