@@ -38,6 +38,10 @@ def make_steps(arch: str) -> dict[str, Command]:
         f"--keep={BUILD_DIR}/report",
     ]
     steps["generated"] = [sys.executable, "tests/differential/fuzz.py", *generated]
+    steps["generated-ranks"] = [*steps["generated"], "--across", "--jobs=2"]
+    steps["one-rank"] = [sys.executable, "tests/benchmarks/ranks.py"]
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=gpu", "--master-addr=127.0.0.1"]
+    steps["ranks"] = [sys.executable, *torchrun, "tests/benchmarks/ranks.py"]
     for name in "gemm", "attention", "library", "rows":
         steps[name] = [sys.executable, f"tests/benchmarks/{name}.py", f"--tkc={TKC}", f"--arch={arch}"]
     for name in "fp8", "mxfp8", "nvfp4":
@@ -48,6 +52,12 @@ def make_steps(arch: str) -> dict[str, Command]:
             *(f"-D{side}=16384" for side in "MNK"),
         ]
     return steps
+
+
+def count_gpus() -> int:
+    import torch
+
+    return torch.cuda.device_count()
 
 
 def run(command: Command, log: Path, seconds: float) -> str:
@@ -80,10 +90,13 @@ def main() -> int:
     folder = BUILD_DIR / "report"
     folder.mkdir(exist_ok=True)
     steps, sections, failed = make_steps(arch), [], False
+    os.environ["PYTHONPATH"] = str(BUILD_DIR / "python")
+    if count_gpus() < 2:
+        known.remove("ranks")
     for name in options.steps or known:
         log = folder / f"{name}.log"
         verdict = run(steps[name], log, options.timeout)
-        print(f"{name:<13}{verdict}", flush=True)
+        print(f"{name:<17}{verdict}", flush=True)
         failed |= verdict != "passed"
         sections.append(f"==== {name}, for {arch}: {verdict}\n{log.read_text(errors='replace')}")
     (folder / "report.txt").write_text("\n".join(sections))

@@ -48,7 +48,7 @@ struct CountClusters {
 struct MakeTemp {
   ir::Value *tensor;
   ir::Values extents;
-  int pitchedAxis; ///< -1 if it is contiguous.
+  int pitchedAxis;     ///< -1 if it is contiguous.
   bool across = false; ///< It lies in the group's memory.
 };
 /// Finds the word that `group_failed` gives.
@@ -86,8 +86,8 @@ struct Print {
 } // namespace step
 
 using Step = std::variant<step::Repack, step::CheckLayout, step::Check, step::AddTime,
-                          step::CountClusters, step::MakeTemp, step::FindFailure, step::Meet, step::Fill, step::ClearPadding,
-                          step::MakeMap, step::Launch, step::Print>;
+                          step::CountClusters, step::MakeTemp, step::FindFailure, step::Meet,
+                          step::Fill, step::ClearPadding, step::MakeMap, step::Launch, step::Print>;
 
 class LaunchList {
 public:

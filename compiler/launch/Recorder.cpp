@@ -112,7 +112,8 @@ protected:
       if (argument.map)
         launch.patches.push_back({index, standIns.locate(argument.map->address), argument.map});
       for (size_t word = 0; word < argument.addresses; ++word)
-        launch.patches.push_back({index, standIns.locate(argument.words[word]), {}, {}, word * sizeof(uint64_t)});
+        launch.patches.push_back(
+            {index, standIns.locate(argument.words[word]), {}, {}, word * sizeof(uint64_t)});
       if (argument.slices > 0) addSlices(launch, argument);
     }
     recording.commands.emplace_back(std::move(launch));
@@ -233,7 +234,9 @@ private:
     const interp::DeviceTensor tensor{TensorGeometry::dense(temp.tensor->type.element, *shape)};
     tk::Geometry placed = interp::runtimeGeometry(tensor);
     placed.name = temp.tensor->name.c_str();
-    return succeeds(temp.across ? steps_.temp_across(placed) : steps_.temp(placed, temp.pitchedAxis), op) &&
+    return succeeds(temp.across ? steps_.temp_across(placed)
+                                : steps_.temp(placed, temp.pitchedAxis),
+                    op) &&
            relocate(temp.tensor, tensor, placed);
   }
 

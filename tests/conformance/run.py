@@ -48,6 +48,7 @@ class Case:
     defines: dict[str, Any] = field(default_factory=dict)
     kernel: str | None = None
     min_arch: int = 0
+    ranks: int | None = None
 
     def __post_init__(self) -> None:
         if not self.expected:
@@ -122,6 +123,8 @@ def command_for(case: Case, folder: Path, options: argparse.Namespace) -> list[s
     for flag, value in ("--on", options.on), ("--arch", options.arch), ("--kernel", case.kernel):
         if value:
             command += [flag, value]
+    if case.ranks:
+        command += ["--ranks", str(case.ranks)]
     if options.seed:
         command += ["--seed", str(options.seed)]
     if options.assemble:

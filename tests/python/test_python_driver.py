@@ -148,3 +148,26 @@ def test_an_unknown_card_gives_a_warning(run):
     assert "Warning" not in run("kernels.copy(ones(0, 8))", MOCK_CAPABILITY=103)
     output = run("kernels.copy(ones(0, 8))", MOCK_CAPABILITY=150)
     assert re.search(r"KernelWarning: .*no target for the Mock Card \(sm_150\)", output)
+
+
+def test_a_call_in_a_group_takes_each_ranks_address(run):
+    output = run("""
+class SecondOfTwo:
+    state, peer = np.zeros(8192, "u1"), np.zeros(64, "f4")
+    shift = 0
+    def place(self): return 1, 2
+    def memory(self, size): return (self.state.ctypes.data,) * 2, self.state.ctypes.data, 1.0
+    def slices(self, tensor): return self.peer.ctypes.data + self.shift, tensor.array.ctypes.data
+
+def call():
+    return tkc._native.call_in_group(tkc.library("parallel").all_gather._handle, (ones(0, 1, 8),), {}, group)
+group = SecondOfTwo()
+print(call().array.shape)
+group.shift = 4
+try:
+    call()
+except tkc.ArgumentError as error:
+    print(error)
+""")
+    assert "(2, 8)" in output and output.count("launch ") == 3
+    assert "same address modulo 16" in output

@@ -87,8 +87,8 @@ public:
   /// Says that a caller might write these bytes here. Only the simulator checks that it could.
   virtual llvm::Error noteWrite(uint64_t, size_t, CUstream) { return llvm::Error::success(); }
 
-  static constexpr const char *kFillKernel = "tk_fill", *kRepackKernel = "tk_repack", *kMeetKernel = "tk_meet",
-                              *kProbeKernel = "tk_probe";
+  static constexpr const char *kFillKernel = "tk_fill", *kRepackKernel = "tk_repack",
+                              *kMeetKernel = "tk_meet", *kProbeKernel = "tk_probe";
 
 protected:
   /// Sets `function.handle` from `function.module`. No other thread is linking.

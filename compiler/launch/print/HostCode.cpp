@@ -236,9 +236,9 @@ private:
                        std::to_string(bitWidth(temp.tensor->type.element)),
                        fmt::format("{{{}}}", fmt::join(texts(temp.extents), ", "))},
                       ");");
-    tryCall(temp.across ? "launch.temp_across" : "launch.temp", temp.pitchedAxis < 0
-                               ? name
-                               : fmt::format("{}, /*pitched_axis=*/{}", name, temp.pitchedAxis));
+    tryCall(temp.across ? "launch.temp_across" : "launch.temp",
+            temp.pitchedAxis < 0 ? name
+                                 : fmt::format("{}, /*pitched_axis=*/{}", name, temp.pitchedAxis));
   }
 
   void print(const step::FindFailure &failure, const ir::Op &) {

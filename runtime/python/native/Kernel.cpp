@@ -1,6 +1,7 @@
 #include "native/Kernel.h"
 
 #include "native/Bridge.h"
+#include "native/Peers.h"
 #include "native/Unlocked.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -118,12 +119,13 @@ void Kernel::forgetEntries() {
   entries_.clear();
 }
 
-Object Kernel::call(PyObject *positional, PyObject *named, Screening screening) {
+Object Kernel::call(PyObject *positional, PyObject *named, Screening screening, PyObject *group) {
   Arguments arguments(callable_, keywords_, screening);
   PreparedCall::Surroundings surroundings;
   if (!arguments.read(positional, named))
     return PyErr_Occurred() ? Object() : Object::borrow(Py_NotImplemented);
   if (!choosePlace(arguments, surroundings)) return {};
+  if (group && !readRank(group, arguments.call.executor)) return {};
   const std::shared_ptr<const Entry> entry = entryFor(arguments);
   if (!entry || !arguments.noteWrites()) return {};
 
@@ -140,6 +142,11 @@ Object Kernel::call(PyObject *positional, PyObject *named, Screening screening) 
       arguments.values[prepared.sources()[allocation.buffer]] = made.back().get();
   }
 
+  std::optional<launch::Peers> peers;
+  if (prepared.reachesPeers()) {
+    surroundings.peers = &peers.emplace();
+    if (!findPeers(group, arguments, prepared, buffers, *peers)) return {};
+  }
   if (!run(prepared, buffers, surroundings)) return {};
   if (arguments.borrowed && arguments.ordinal != kHost &&
       !arguments.library->synchronize(arguments.ordinal))

@@ -13,7 +13,9 @@ public:
       : callable_(std::move(program), signature), keywords_(callable_), target_(target) {}
 
   /// Gives None, the one result, or a tuple of them; or `NotImplemented` if it is screened out.
-  Object call(PyObject *positional, PyObject *named, Screening screening);
+  /// With a `group`, several ranks make the call together.
+  Object call(PyObject *positional, PyObject *named, Screening screening,
+              PyObject *group = nullptr);
   /// Gives the winner as a line of the tuning file.
   Object tune(PyObject *positional, PyObject *named, tune::TuneOptions options);
 

@@ -94,6 +94,20 @@ PyObject *call(PyObject *, PyObject *const *arguments, Py_ssize_t count) {
   return kernel ? kernel->call(arguments[1], arguments[2], screening).release() : nullptr;
 }
 
+PyObject *callInGroup(PyObject *, PyObject *arguments) {
+  PyObject *capsule = nullptr, *positional = nullptr, *named = nullptr, *group = nullptr;
+  if (!PyArg_ParseTuple(arguments, "OO!O!O", &capsule, &PyTuple_Type, &positional, &PyDict_Type,
+                        &named, &group))
+    return nullptr;
+  Kernel *kernel = unwrap(capsule);
+  return kernel ? kernel->call(positional, named, Screening::None, group).release() : nullptr;
+}
+
+PyObject *describeFailure(PyObject *, PyObject *word) {
+  const auto failure = static_cast<uint32_t>(PyLong_AsUnsignedLongMask(word));
+  return toPython(std::string(tk::describe_failure(failure).message())).release();
+}
+
 /// An instance of `Callable`, the base of `tkc.Kernel`. With a `__call__` written in Python,
 /// getting here would take a sixth of a warm call.
 struct CallableObject {
@@ -210,6 +224,8 @@ PyMethodDef methods[] = {
     method<openProgram>("open", METH_VARARGS),
     callingMethod<Screening::Values>("call_if_stored"),
     callingMethod<Screening::None>("call"),
+    method<callInGroup>("call_in_group", METH_VARARGS),
+    method<describeFailure>("describe_failure", METH_O),
     method<allIdle>("are_idle", METH_O),
     method<tune>("tune", METH_VARARGS),
     method<signature>("signature", METH_O),

@@ -64,7 +64,7 @@ Object Kernel::signature() const {
   Object parameters = tupleOf(signature.parameters, [&](const check::Signature::Parameter &each) {
     return makeTuple(each.name, kDirections[static_cast<int>(each.direction)], each.element,
                      tupleOf(each.extents), each.optional || each.hasDefault,
-                     tupleOf(callable_.constantAxes(index++)));
+                     tupleOf(callable_.constantAxes(index++)), each.across);
   });
   return makeTuple(signature.name, std::move(parameters),
                    tupleOf(signature.constants, [](const auto &each) { return each.name; }),

@@ -18,6 +18,7 @@ from ._errors import (
     Diagnostic,
     Error,
     GradientError,
+    GroupError,
     InternalError,
     KernelWarning,
     RunError,
@@ -31,6 +32,7 @@ __all__ = [
     "Diagnostic",
     "Error",
     "GradientError",
+    "GroupError",
     "InternalError",
     "Kernel",
     "KernelWarning",
@@ -47,6 +49,8 @@ __version__: str = _native.version
 
 if TYPE_CHECKING:
     from . import ops as ops
+    from ._groups import Group as Group
+    from ._groups import group_of as group_of
     from ._operators import Operator as Operator
     from ._operators import custom_op as custom_op
 else:
@@ -57,4 +61,6 @@ else:
             return importlib.import_module(".ops", __name__)
         if name in ("Operator", "custom_op"):
             return getattr(importlib.import_module("._operators", __name__), name)
+        if name in ("Group", "group_of"):
+            return getattr(importlib.import_module("._groups", __name__), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -46,6 +46,10 @@ class RunError(Error):
     """The interpreter or the simulator found a fault, or the driver refused a launch."""
 
 
+class GroupError(RunError):
+    """A rank did not make the call, made another, or cannot be reached."""
+
+
 class GradientError(Error, NotImplementedError):
     """Autograd asked for a derivative that tkc does not have."""
 

@@ -14,6 +14,8 @@ from ._errors import ArgumentError
 from ._signature import Parameter, Signature
 
 if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+
     from ._operators import Operator
 
 Path = str | os.PathLike[str]
@@ -150,10 +152,23 @@ class Kernels:
         return f"the program has no kernel `{name}`; it has {', '.join(self) or 'none'}"
 
 
-def _open(origin: _Origin) -> Kernels:
+def _make_kernel(handle: _native.Handle, origin: _Origin, group: ProcessGroup | None) -> Kernel:
+    kernel = Kernel(handle, origin)
+    if group is None and not kernel.signature.has_slices:
+        return kernel
+    from ._ranks import RankKernel
+
+    if group is None:
+        return RankKernel(handle, origin, None)
+    from ._groups import group_of  # It imports PyTorch.
+
+    return RankKernel(handle, origin, group_of(group))
+
+
+def _open(origin: _Origin, group: ProcessGroup | None = None) -> Kernels:
     handles, files = _native.open(*origin)
     origin = origin._replace(files=files)
-    return Kernels(Kernel(handle, origin) for handle in handles)
+    return Kernels(_make_kernel(handle, origin, group) for handle in handles)
 
 
 def _folders(include: Path | Iterable[Path]) -> tuple[bytes, ...]:
@@ -171,16 +186,19 @@ def load(
     arch: str | None = None,
     debug: bool = False,
     tuning: Path | bool = True,
+    group: ProcessGroup | None = None,
 ) -> Kernels:
     """Reads a .tk file and its imports, as they are now.
 
     `include` has the folders to look for imports in. `arch` overrides the target that suits the GPU.
     `debug` keeps `print` and `assert` in compiled code. `tuning` names a tuning file in place of the one
-    beside the program; with False there is none.
+    beside the program; with False there is none. The processes of `group` call each kernel together.
     """
     if isinstance(tuning, bool):
         tuning = os.path.splitext(path)[0] + ".tuning.jsonl" if tuning else ""
-    return _open(_Origin(os.fsencode(path), None, _folders(include), arch, debug, _tuning_file(tuning)))
+    return _open(
+        _Origin(os.fsencode(path), None, _folders(include), arch, debug, _tuning_file(tuning)), group
+    )
 
 
 def compile(
@@ -191,22 +209,32 @@ def compile(
     arch: str | None = None,
     debug: bool = False,
     tuning: Path | None = None,
+    group: ProcessGroup | None = None,
 ) -> Kernels:
     """As `load`, for a program's text. `name` stands for its path: in messages, and to find imports."""
-    return _open(_Origin(os.fsencode(name), source, _folders(include), arch, debug, _tuning_file(tuning)))
+    return _open(
+        _Origin(os.fsencode(name), source, _folders(include), arch, debug, _tuning_file(tuning)), group
+    )
 
 
-def library(name: str) -> Kernels:
+def library(name: str, *, group: ProcessGroup | None = None) -> Kernels:
     """The kernels of one file of the standard library, such as "attention". `tkc.ops` calls the same ones.
 
     Their tuning file is the one that TKC_LIBRARY_TUNING names, if any.
     """
-    return _library(name.removesuffix(".tk"))
+    stem = name.removesuffix(".tk")
+    return _library(stem) if group is None else _open_library(stem, group)
 
 
 @functools.cache
 def _library(stem: str) -> Kernels:
+    return _open_library(stem, None)
+
+
+def _open_library(stem: str, group: ProcessGroup | None) -> Kernels:
     files = {path.removesuffix(".tk"): text for path, text in _native.standard_library()}
     if stem not in files:
         raise ArgumentError(f"the library has no `{stem}`; it has {', '.join(files)}")
-    return compile(files[stem], name=f"<stdlib>/{stem}.tk", tuning=os.environ.get("TKC_LIBRARY_TUNING"))
+    return compile(
+        files[stem], name=f"<stdlib>/{stem}.tk", tuning=os.environ.get("TKC_LIBRARY_TUNING"), group=group
+    )

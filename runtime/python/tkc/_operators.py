@@ -14,6 +14,7 @@ from ._dispatch import Dispatcher
 from ._errors import ArgumentError
 from ._gradients import Backward, Forward, Gradients, Rule, gradient_of
 from ._kernels import Kernel
+from ._ranks import RankKernel
 from ._schemas import schema_of
 from ._shapes import ImpliedValues, empty_results
 from ._signature import Signature
@@ -155,6 +156,11 @@ def custom_op(
     that needs one, by name.
     """
     signature = forward.signature
+    for kernel in forward, backward:
+        if isinstance(kernel, RankKernel):
+            raise ArgumentError(
+                f"`{kernel.signature.name}` runs across ranks, so call it within a `torch.autograd.Function`"
+            )
     if backward and (
         not signature.results or any(each.direction == "inout" for each in signature.parameters)
     ):

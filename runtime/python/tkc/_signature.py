@@ -16,6 +16,7 @@ class Parameter:
     extents: tuple[str, ...]  # As written. A scalar has none.
     has_default: bool  # It may be left out; or, for a result, it is filled first.
     constant_axes: tuple[int, ...]  # The axes whose sizes may decide a `<>` constant.
+    across: bool = False  # Its first axis has a slice on each rank.
 
     @property
     def is_tensor(self) -> bool:
@@ -23,6 +24,7 @@ class Parameter:
 
     def __str__(self) -> str:
         shape = f"[{', '.join(self.extents)}]" if self.extents else ""
+        shape += " across" if self.across else ""
         default = " = ..." if self.has_default else ""
         return f"{'inout ' if self.direction == 'inout' else ''}{self.name}: {self.element}{shape}{default}"
 
@@ -41,6 +43,11 @@ class Signature:
         """All that a call may name."""
         declared = (each.name for each in (*self.parameters, *self.results))
         return frozenset((*declared, *self.constants, *self.tuned, *self.extents, "device"))
+
+    @property
+    def has_slices(self) -> bool:
+        """Whether a parameter or a result lies across ranks."""
+        return any(each.across for each in (*self.parameters, *self.results))
 
     def packed(self, results: Sequence[Any]) -> Any:
         """As a call gives them: None, the only one, or a tuple."""

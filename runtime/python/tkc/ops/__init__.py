@@ -1,6 +1,6 @@
 """The kernel library as PyTorch functions, which autograd, autocast and `torch.compile` understand.
 
-Each comes down to operators in `torch.ops.tkc`.
+All but those across ranks come down to operators in `torch.ops.tkc`.
 """
 
 from ._attention import attention, attention_packed, attention_varlen, paged_decode
@@ -8,6 +8,15 @@ from ._experts import grouped_matmul
 from ._linear import linear, linear_residual, matmul, mlp, split_k_matmul, swiglu
 from ._loss import cross_entropy, linear_cross_entropy
 from ._norm import add_layer_norm, add_rms_norm, layer_norm, rms_norm
+from ._parallel import (
+    all_gather_matmul,
+    all_reduce,
+    expert_combine,
+    expert_dispatch,
+    matmul_all_reduce,
+    matmul_reduce_scatter,
+    ring_attention,
+)
 from ._quantized import (
     fp8_block_matmul,
     fp8_block_quantize,
@@ -33,12 +42,16 @@ from ._sequence import (
 __all__ = [
     "add_layer_norm",
     "add_rms_norm",
+    "all_gather_matmul",
+    "all_reduce",
     "attention",
     "attention_packed",
     "attention_varlen",
     "based",
     "causal_conv",
     "cross_entropy",
+    "expert_combine",
+    "expert_dispatch",
     "fft_conv",
     "fp8_block_matmul",
     "fp8_block_quantize",
@@ -55,12 +68,15 @@ __all__ = [
     "linear_residual",
     "mamba2",
     "matmul",
+    "matmul_all_reduce",
+    "matmul_reduce_scatter",
     "mlp",
     "mxfp8_matmul",
     "mxfp8_quantize",
     "nvfp4_matmul",
     "nvfp4_quantize",
     "paged_decode",
+    "ring_attention",
     "rms_norm",
     "rotary",
     "softmax",
