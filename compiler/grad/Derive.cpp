@@ -13,8 +13,14 @@ namespace {
 
 /// One for each `tune` choice of the backward kernel. The first fills the registers of 8 warps, and
 /// the last fits a card with 99 KiB of shared memory.
-constexpr std::array<Budget, 3> kBudgets = {
-    {{256, 49152, 48 << 10, false}, {128, 40960, 32 << 10, true}, {64, 24576, 16 << 10, true}}};
+constexpr std::array kBudgets = {
+    Budget{.widest = 256, .registers = 49152, .bytes = 48 << 10, .products = INT64_MAX},
+    Budget{.widest = 128,
+           .registers = 40960,
+           .bytes = 32 << 10,
+           .products = INT64_MAX,
+           .usesShares = true},
+    Budget{.widest = 64, .registers = 24576, .bytes = 16 << 10, .products = 5, .usesShares = true}};
 
 /// Gives the models their final form: what the backward kernel will compute from, and how.
 void buildModels(Derivation &derivation) {
@@ -87,8 +93,8 @@ Kernels optimise(ir::Kernel &general, bool deterministic) {
     run(*kernel, fuseAdditions); // Shifted additions now have the same tiles.
     run(*kernel, accumulate);
     run(*kernel, settleGradients);
-    run(*kernel, cutIntoShares,
-        deterministic); // It hides which elements an item owns, so it is last.
+    // These two hide which elements an item owns, so they come last.
+    run(*kernel, cutIntoShares, deterministic);
     run(*kernel, specialiseSingleGroups);
     finish(*kernel, "_backward");
     if (choices.empty() || ir::print(*kernel) != ir::print(*choices.back()))

@@ -1,5 +1,6 @@
 #include "grad/Interface.h"
 
+#include "grad/Passes.h"
 #include "grad/Signature.h"
 
 #include <fmt/format.h>
@@ -105,6 +106,8 @@ void Interface::addGradients(const Activity &active) {
     if (gradient) continue;
     gradient = host.temp("d" + tensor->name + (op->is(Temp) ? "" : "_now"), kGradientType,
                          extentsOf(tensor), 0);
+    if (isFloat(tensor->type.element) && bitWidth(tensor->type.element) == 16)
+      mayNarrow(gradient, tensor->type.element);
     if (given) addTensorTo(host, given, gradient);
   }
 }

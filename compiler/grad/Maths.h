@@ -17,6 +17,8 @@ using enum ir::OpKind;
 using ir::ValueMap;
 
 constexpr ElementType kGradientType = ElementType::F32;
+/// Of a tensor.
+constexpr int kMostAxes = 8;
 
 class Maths : public Builder {
 public:

@@ -40,7 +40,7 @@ bool coversAxis(const Op &write, size_t axis, const Variables &variables) {
     const auto movesWith = [&](const ir::AxisIndex &each) {
       return llvm::is_contained(argumentsBehind(each.index), variable.index());
     };
-    return isZero(*shift) && spansExtent(variable, extent) &&
+    return isZero(*shift) && tilesSpanExtent(variable, extent) &&
            llvm::count_if(access.axes, movesWith) == 1;
   });
 }

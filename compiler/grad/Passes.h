@@ -12,6 +12,7 @@ struct Budget {
   int64_t widest;    ///< The longest side of a tile of sums.
   int64_t registers; ///< The `f32` elements of the sums and the products that are alive at once.
   int64_t bytes;     ///< What one iteration loads.
+  int64_t products;  ///< With more than this, a grid gives its gradients a few at a time.
   bool usesShares;   ///< Whether a long sum of products may be cut into shares.
 };
 
@@ -24,9 +25,12 @@ void liftLoops(ir::Kernel &kernel);
 void fuseAdditions(ir::Kernel &kernel);
 void regroup(ir::Kernel &kernel, const Budget &budget, bool deterministic);
 void accumulate(ir::Kernel &kernel);
+/// Lets `settleGradients` give a temp of gradients this type, if nothing is summed in it.
+void mayNarrow(Value *temp, ElementType element);
 void settleGradients(ir::Kernel &kernel);
 /// `regroup` marks the loops, directly in an item, that only add up.
 void markForShares(Op &loop);
+Op *loopForShares(const Op &grid);
 void cutIntoShares(ir::Kernel &kernel, bool deterministic);
 void specialiseSingleGroups(ir::Kernel &kernel);
 

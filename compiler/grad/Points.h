@@ -35,6 +35,8 @@ void setRange(Maths &b, Variable variable, Maths::Term start, Value *stop);
 /// Whether every write is a sum of parts, one for each element of the dims in `walked`. Any run of
 /// those elements can then be done alone.
 bool isSumOverElements(const Points &points, const Dims &dims, Dims::Class walked);
+/// Whether some variable walks a dim whose elements meet, as those of a chunk do.
+bool hasTiedTiles(const Points &points, const Dims &dims);
 /// Whether the variable matters only through the positions of the elements that it walks over.
 bool seesOnlyPositions(const Points &points, const Dims &dims, Variable variable);
 /// Whether `value` is zero wherever the results of the ops that `isSource` picks are.

@@ -70,6 +70,18 @@ bool spansExtent(Variable variable, Value *extent) {
   return excess.terms.empty() && excess.constant >= 0;
 }
 
+bool tilesSpanExtent(Variable variable, Value *extent) {
+  if (spansExtent(variable, extent)) return true;
+  const Op *range = variable.range(), *padded = extent->definedBy(Mul);
+  if (!range || !isZero(range->operand(0)) || !padded ||
+      ir::constantInt(padded->operand(1)) != variable.size())
+    return false;
+  const Op *tiles = padded->operand(0)->definedBy(CeilDiv);
+  return isSame(padded->operand(0), variable.count()) ||
+         (tiles && ir::constantInt(tiles->operand(1)) == variable.size() &&
+          isAtLeast(range->operand(1), tiles->operand(0)));
+}
+
 void movePosition(Maths &b, Variable variable, Value *distance) {
   const auto move = [&](Value *value, llvm::ArrayRef<ir::Use> uses, Value *by) {
     Value *moved = b.add(by, value);

@@ -27,6 +27,8 @@ std::optional<Affine> shiftOf(const Op &access, size_t axis, Variable variable);
 bool isAtLeast(Value *a, Value *b);
 /// Whether the variable starts at 0, and stops at `extent` or later.
 bool spansExtent(Variable variable, Value *extent);
+/// The same, but the padding of its last tile counts too.
+bool tilesSpanExtent(Variable variable, Value *extent);
 /// Adds `distance` to the position that everything in the variable's block sees. Unless all that
 /// uses the index is the position, `distance` must be a multiple of the size.
 void movePosition(Maths &b, Variable variable, Value *distance);

@@ -12,6 +12,8 @@
 #include "analysis/Slice.h"
 #include "grad/Points.h"
 
+#include "llvm/ADT/SetOperations.h"
+
 namespace tkc::grad {
 namespace {
 
@@ -38,7 +40,9 @@ struct Wish {
   /// The variables that would be outside, by name. Empty unless it can lead a grid.
   std::string order;
   bool sums = false;    ///< Some variable would be inside.
+  bool divides = false; ///< Its place has a quotient of a variable.
   bool isLoner = false; ///< It shifts a variable, which no other write may then depend on.
+  size_t outside = 0;
   int64_t weight = 0;
   llvm::SmallPtrSet<const Op *, 4> products;
 };
@@ -80,6 +84,8 @@ Wish wishOf(Op &grid, llvm::ArrayRef<Op *> writes, size_t number, bool determini
   auto [trial, kept] = copyWith(grid, number);
   interchange(trial, *kept[0]);
   wish.sums = !trial.inner.empty();
+  wish.divides = trial.outer.size() + trial.inner.size() > variablesOf(grid).size();
+  wish.outside = trial.outer.size();
   wish.isLoner = wantsOwnShift(write, writes, variablesOf(grid));
   const int64_t elements = movedTile(write)->type.elements();
   // Without products, the loops must be cut into shares, whose number the host has to know.
@@ -103,7 +109,8 @@ bool sharesWork(const Wish &wish, const llvm::SmallPtrSetImpl<const Op *> &produ
 }
 
 /// Takes from `wishes` those of the next grid. The first of them leads it, if any can.
-std::vector<Wish> takeGroup(std::vector<Wish> &wishes, bool deterministic) {
+/// With `isLean`, none joins that would bring a product of its own.
+std::vector<Wish> takeGroup(std::vector<Wish> &wishes, bool deterministic, bool isLean) {
   const auto isFellow = [](const Wish &lead, const Wish &other) {
     return &lead == &other || (!lead.isLoner && !other.isLoner && lead.order == other.order &&
                                (lead.order.empty() || sharesWork(other, lead.products)));
@@ -118,6 +125,7 @@ std::vector<Wish> takeGroup(std::vector<Wish> &wishes, bool deterministic) {
   std::vector<Wish> group = {lead}, rest;
   llvm::SmallPtrSet<const Op *, 8> products;
   const auto joins = [&](const Wish &other) {
+    if (isLean && !llvm::set_is_subset(other.products, lead.products)) return false;
     const bool addsByAtomics = other.sums && other.order != lead.order;
     return isFellow(lead, other) || (sharesWork(other, products) && !lead.isLoner &&
                                      !other.isLoner && !(deterministic && addsByAtomics));
@@ -128,6 +136,11 @@ std::vector<Wish> takeGroup(std::vector<Wish> &wishes, bool deterministic) {
   for (const Wish &other : wishes)
     if (&other != &lead) (joins(other) ? group : rest).push_back(other);
   wishes = std::move(rest);
+  // Looping over the heads of a group costs the others nothing, and spares that one its atomics.
+  const auto divided = llvm::find_if(group, [&](const Wish &wish) {
+    return wish.divides && !wish.order.empty() && wish.outside == group[0].outside;
+  });
+  if (divided != group.end() && !group[0].divides && !deterministic) std::swap(group[0], *divided);
   return group;
 }
 
@@ -163,7 +176,8 @@ void regroup(ir::Kernel &kernel, const Budget &budget, bool deterministic) {
     std::vector<Wish> wishes;
     for (size_t number = 0; number < writes.size(); ++number)
       wishes.push_back(wishOf(*grid, writes, number, deterministic));
-    while (!wishes.empty()) emitGroup(*grid, takeGroup(wishes, deterministic), budget);
+    const bool isLean = std::ssize(ir::collect(grid->body(), Matmul)) > budget.products;
+    while (!wishes.empty()) emitGroup(*grid, takeGroup(wishes, deterministic, isLean), budget);
     grid->erase();
   }
 }

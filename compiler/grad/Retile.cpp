@@ -212,9 +212,7 @@ void retileProducts(Points &points, Budget budget) {
   const Dims dims(*points.grid);
   // Where some tile is tied to the program's meaning, as a chunk is, the others were chosen to suit
   // it.
-  bool isTied = false;
-  for (const Variable variable : llvm::concat<Variable>(points.outer, points.inner))
-    if (const auto walked = dims.walkedBy(variable)) isTied |= !dims.isSeparable(*walked);
+  const bool isTied = hasTiedTiles(points, dims);
   std::vector<Knob> knobs = findKnobs(points, dims), best = knobs;
   if (knobs.empty() || knobs.size() > 4) return;
   // A step that cannot be shortened gets the room of two.

@@ -23,22 +23,12 @@ bool isLinearIn(const Op &op, llvm::function_ref<bool(const Value *)> isPartial)
   }
 }
 
-/// Whether an extent is at most where the variable stops, or with `padded`, where its last tile
-/// ends.
-bool reaches(Variable variable, Value *extent, bool padded) {
-  if (spansExtent(variable, extent)) return true;
-  const Op *whole = extent->definedBy(Mul);
-  return padded && whole && isSame(whole->operand(0), variable.count()) &&
-         ir::constantInt(whole->operand(1)) == variable.size() && variable.range() &&
-         isZero(variable.range()->operand(0));
-}
-
 bool endsWithVariable(const Op &access, Variable variable, bool padded) {
   const Access place = Access::of(access);
   return llvm::any_of(llvm::seq(place.axes.size()), [&](size_t axis) {
     const std::optional<Affine> shift = shiftOf(access, axis, variable);
     return shift && isZero(*shift) && !place.axes[axis].windowed() &&
-           reaches(variable, place.extent(axis), padded);
+           (padded ? tilesSpanExtent : spansExtent)(variable, place.extent(axis));
   });
 }
 
@@ -89,6 +79,14 @@ bool isSumOverElements(const Points &points, const Dims &dims, Dims::Class walke
     if (takesParts || addsUp) partials.insert(op->result());
   }
   return true;
+}
+
+bool hasTiedTiles(const Points &points, const Dims &dims) {
+  return llvm::any_of(llvm::concat<const Variable>(points.outer, points.inner),
+                      [&](Variable variable) {
+                        const std::optional<Dims::Class> walked = dims.walkedBy(variable);
+                        return walked && !dims.isSeparable(*walked);
+                      });
 }
 
 bool seesOnlyPositions(const Points &points, const Dims &dims, Variable variable) {

@@ -34,12 +34,12 @@ Variables nestedLoops(Op &loop) {
 }
 
 /// The grid that adds up the parts.
-Op *addParts(Builder &host, Value *parts, Value *tensor, bool areFew) {
+void addParts(Builder &host, Value *parts, Value *tensor, bool areFew) {
   const int64_t atOnce = areFew ? 4 : 64, width = areFew ? 512 : 32,
                 last = tensor->type.shape.back();
   Ints sizes(tensor->type.rank(), 0);
   sizes.back() = last == Type::kDynamic ? width : std::clamp<int64_t>(last, 1, width);
-  return forEachTile(host, tensor, sizes, [&](Maths &b, const Access &place, const Shape &shape) {
+  forEachTile(host, tensor, sizes, [&](Maths &b, const Access &place, const Shape &shape) {
     const Type type = Type::tile(kGradientType, {atOnce, shape[0]});
     Value *zeros = named(b.number(type, 0), "sums");
     Op *loop = b.forLoop(b.apply(TripCount, {0, extentsOf(parts)[0], atOnce}), zeros);
@@ -53,23 +53,31 @@ Op *addParts(Builder &host, Value *parts, Value *tensor, bool areFew) {
   });
 }
 
+/// The stores of the sums, by tensor.
+llvm::MapVector<Value *, std::vector<Op *>> storesAfterLoop(const Block &item) {
+  llvm::MapVector<Value *, std::vector<Op *>> stores;
+  for (Op &op : item)
+    if (op.is(Store)) stores[op.operand(0)].push_back(&op);
+  return stores;
+}
+
 class Sharer {
 public:
   explicit Sharer(Op &loop)
-      : loop_(loop), grid_(*loop.enclosing(Grid)), host_(&grid_), multiplies_(holdsProduct(loop)) {
-    for (Op &op : itemOf(grid_))
-      if (isWrite(op)) writes_.push_back(&op);
-  }
+      : loop_(loop), grid_(*loop.enclosing(Grid)), host_(&grid_), multiplies_(holdsProduct(loop)) {}
 
   void run(bool deterministic) {
-    const auto mayShare = [&](const Op *write) {
-      return write->is(Store)
-                 ? writesOf(write->operand(0)).size() == 1 && write->operand(0)->type.rank() < 8
-                 : !deterministic;
-    };
-    if (loop_.results().empty() || !llvm::all_of(writes_, mayShare) || !countParts()) return;
-    llvm::SmallVector<bool> covers;
-    for (Op *write : writes_) covers.push_back(write->is(Store) && coverTensor(write));
+    llvm::MapVector<Value *, bool> isCovered;
+    for (const auto &[tensor, stores] : storesAfterLoop(itemOf(grid_))) {
+      // The second grid writes the whole tensor, so nothing else may have written it yet.
+      isCovered[tensor] = coverTensor(stores);
+      if (tensor->type.rank() == kMostAxes ||
+          (isCovered[tensor] ? writesOf(tensor)[0] != stores[0] : writesOf(tensor) != stores))
+        return;
+    }
+    const bool addsByAtomics =
+        llvm::any_of(itemOf(grid_), [](const Op &op) { return op.is(Atomic); });
+    if (loop_.results().empty() || (deterministic && addsByAtomics) || !countParts()) return;
 
     GridBuilder nest(host_);
     ValueMap map;
@@ -78,13 +86,8 @@ public:
     copyShare(nest.b, part, map);
     copyOps(nest.b, itemOf(grid_), map);
     grid_.erase();
-
-    Maths before(nest.grid), after = Builder::after(nest.grid);
-    const auto isLast = [&](const Op *op) { return op->parent() == &nest.b.block(); };
-    std::vector<Op *> copies = writesIn(nest.b.block());
-    llvm::erase_if(copies, std::not_fn(isLast));
-    for (auto [write, isWhole] : llvm::zip(copies, covers))
-      if (write->is(Store)) storeInParts(*write, part, isWhole, before, after);
+    for (const auto &[tensor, stores] : storesAfterLoop(nest.b.block()))
+      storeInParts(stores, part, isCovered[tensor]);
   }
 
 private:
@@ -135,38 +138,38 @@ private:
       (map[from] = to)->name = from->name;
   }
 
-  void storeInParts(Op &store, Value *part, bool covers, Maths &before, Maths &after) const {
-    Access place = Access::of(store);
-    Value *tensor = place.tensor, *sum = place.data;
-    if (tensor->type.element != kGradientType)
-      sum = sum->def()->operand(0); // From before its rounding.
+  void storeInParts(llvm::ArrayRef<Op *> stores, Value *part, bool covers) const {
+    Value *tensor = stores[0]->operand(0);
+    Op *grid = stores[0]->enclosing(Grid);
+    Maths before(grid), after = Builder::after(grid);
     // Products often need no shares, and then go straight to the tensor.
-    Value *isShared = multiplies_ ? before.apply(Gt, {parts_, 1}) : nullptr;
+    Value *isShared = multiplies_ ? named(before.apply(Gt, {parts_, 1}), "is_shared") : nullptr;
     Values extents = {isShared ? before.where(isShared, parts_, 0) : parts_};
     llvm::append_range(extents, extentsOf(tensor));
-    place.tensor = before.temp(tensor->name + "_parts", kGradientType, extents,
+    Value *parts = before.temp(tensor->name + "_parts", kGradientType, extents,
                                covers ? std::nullopt : std::optional<Bits>(0));
-    place.axes.insert(place.axes.begin(), {part});
-    Maths b(&store);
-    if (!isShared) {
-      b.store(place, sum);
-      store.erase();
-      addParts(after, place.tensor, tensor, false);
-      return;
+    for (Op *store : stores) {
+      Access place = Access::of(*store);
+      Value *sum = place.data;
+      if (sum->type.element != kGradientType)
+        sum = sum->def()->operand(0); // From before its rounding.
+      Maths b(store);
+      if (isShared) {
+        const Op *branch = branchOn(b, isShared);
+        Maths(branch->body(1).back()).store(place, sum);
+        b = Builder(branch->body(0).back());
+      }
+      place.axes.insert(place.axes.begin(), {part});
+      b.store(movedTo(parts, place), sum);
+      store->erase();
     }
-    Op *branch = branchOn(b, isShared);
-    Maths(branch->body(0).back()).store(place, sum);
-    Maths(branch->body(1).back()).store(Access::of(store), sum);
-    store.erase();
-    Builder guarded(branchOn(after, isShared)->body().back());
-    addParts(guarded, place.tensor, tensor, true);
+    if (isShared) after = Builder(branchOn(after, isShared)->body().back());
+    addParts(after, parts, tensor, multiplies_);
   }
 
   Op &loop_, &grid_;
   Maths host_;
   bool multiplies_;
-  /// Of the sums, after the loop.
-  std::vector<Op *> writes_;
   Variables loops_;
   Values counts_;
   Value *steps_ = nullptr, *parts_ = nullptr;
@@ -176,10 +179,16 @@ private:
 
 void markForShares(Op &loop) { loop.set(Attr::Partial, 1); }
 
+Op *loopForShares(const Op &grid) {
+  for (Op &op : itemOf(grid))
+    if (op.has(Attr::Partial)) return &op;
+  return nullptr;
+}
+
 void cutIntoShares(ir::Kernel &kernel, bool deterministic) {
-  std::vector<Op *> loops = ir::collect(kernel.body, For);
-  llvm::erase_if(loops, [](const Op *loop) { return !loop->has(Attr::Partial); });
-  for (Op *loop : loops) {
+  for (const Op *grid : gridsOf(kernel)) {
+    Op *loop = loopForShares(*grid);
+    if (!loop) continue;
     loop->unset(Attr::Partial);
     Sharer(*loop).run(deterministic);
   }

@@ -37,8 +37,11 @@ void specialise(Op &loop, const Partition &partition) {
 void specialiseSingleGroups(ir::Kernel &kernel) {
   for (const Op *grid : gridsOf(kernel))
     for (Op &loop : itemOf(*grid)) {
-      // Where an inner loop does the work, its sums are in registers anyway.
-      if (!loop.is(For) || !holdsProduct(loop) || containsOp(loop.body(), For)) continue;
+      // Where a long inner loop does the work, its sums are in registers anyway.
+      const auto isLong = [](const Op *inner) { return !ir::constantInt(inner->operand(0)); };
+      if (!loop.is(For) || !holdsProduct(loop) ||
+          llvm::any_of(ir::collect(loop.body(), For), isLong))
+        continue;
       const std::optional<Partition> partition = partitionOf({&loop}, variablesOf(*grid));
       if (!partition || !partition->limit) continue;
       specialise(loop, *partition);

@@ -5,8 +5,6 @@
 namespace tkc::grad {
 namespace {
 
-constexpr size_t kMostTapeAxes = 8;
-
 bool isPacked(const TapeLayout &layout, llvm::ArrayRef<Variable> variables) {
   return layout.packing && layout.packing->inner < variables.size();
 }
@@ -61,7 +59,7 @@ std::optional<Values> TapeLayout::extents(Maths &host, llvm::ArrayRef<Variable> 
     if (Ranges().of(extent).least < 0) extent = host.max(extent, 0);
     extents.push_back(dim < 0 || endsAtStop ? extent : host.mul(extent, shape[dim]));
   });
-  if (llvm::is_contained(extents, nullptr) || extents.size() > kMostTapeAxes) return std::nullopt;
+  if (llvm::is_contained(extents, nullptr) || std::ssize(extents) > kMostAxes) return std::nullopt;
   return extents;
 }
 

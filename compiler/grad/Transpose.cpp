@@ -50,6 +50,7 @@ private:
 void putOwnDimsInRows(const Points &points) {
   if (containsOp(*points.body, If) || containsOp(*points.body, For)) return;
   const Dims dims(*points.grid);
+  if (hasTiedTiles(points, dims)) return;
   const auto walks = [&](llvm::ArrayRef<Variable> variables, const Value *tile, int dim) {
     return llvm::any_of(variables,
                         [&](Variable each) { return dims.find(tile, dims.walkedBy(each)) == dim; });

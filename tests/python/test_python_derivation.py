@@ -183,6 +183,11 @@ def short_convolution(x, w):
     return F.silu(sum(w[tap] * shifted(x, tap - 2) for tap in range(3)))
 
 
+@case(f32(50, 64), lambda: torch.randn(64).bfloat16(), tolerance=5e-3)
+def shared_weight(x, w):
+    return (x * w).sin() * w
+
+
 @case(f16(1100, 40), f16(72, 40, scale=0.2), f32(72), tolerance=3e-3)
 def linear_gelu(x, w, bias):
     return F.gelu(x @ w.T + bias)
@@ -283,8 +288,19 @@ def check(kernel, makers, definition, tolerance, device):
         assert error <= tolerance, f"gradient {number} is off by {error:.2g}"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", CASES)
+# Compiling takes seconds, so the simulator gets one case of each kind.
+SIMULATED = ["scans", "long_while", "linear_gelu", "windowed", "packed_recurrence"]
+
+
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [
+        *((name, "ref") for name in CASES),
+        *(pytest.param(name, "sim", marks=pytest.mark.slow) for name in SIMULATED),
+        *(pytest.param(name, "gpu", marks=pytest.mark.gpu) for name in CASES),
+    ],
+    indirect=["device"],
+)
 def test_gradients_are_autograds(kernels, name, device):
     kernel, *rest = CASES[name]
     check(kernels[kernel], *rest, device)
