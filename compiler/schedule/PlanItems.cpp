@@ -78,7 +78,9 @@ void planCluster(const GridContext &grid, const Origins &origins, Schedule &sche
                                 : "";
     if (!reason.empty()) return;
     reason = "no two neighbours load the same tile";
-    const Ints bytes = sharedBytes(grid, origins, 2);
+    Ints bytes = sharedBytes(grid, origins, 2);
+    for (auto [sum, variable] : llvm::zip_equal(bytes, grid.variables()))
+      if (ir::constantInt(variable->operand(0)) == 1) sum = 0; // Its item has no neighbour.
     if (const auto *most = llvm::max_element(bytes); *most > 0) {
       reason = fmt::format("two neighbours share {} bytes in each iteration", *most);
       schedule.cluster = 2;
