@@ -16,7 +16,6 @@ def check_gradients(tkc, folder, inputs, flags):
     trial = GradientTrial(tkc, folder, "program.tk", None, {}, inputs)
     if not trial.is_differentiable:
         raise Unsupported("it has no input or no output of a type with gradients")
-    trial.evaluate({})
     found = trial.derived(*flags)
     # A step of this size along each input makes its part of the slope about 1, so that none hides another.
     directions = {

@@ -45,7 +45,15 @@ class GradientTrial:
         ]
         self.variables = [each.name for each in tensors if each.direction != "result"]
         self.outputs = {each.name: each.type.element for each in tensors if each.direction != "in"}
-        self.cotangents = None
+
+    @functools.cached_property
+    def cotangents(self):
+        """An output that is not finite has no slope to check."""
+        _, outputs = self.run(self.program, ["--on", "ref"], self.defines, self.inputs, self.outputs)
+        return {
+            name: ROUND[self.outputs[name]](self.rng.normal(size=each.shape)) * np.isfinite(each)
+            for name, each in outputs.items()
+        }
 
     @property
     def is_differentiable(self):
@@ -92,20 +100,14 @@ class GradientTrial:
         return tile_ir.parse(self.call(*self.program, "--emit", "ir", *self.constants, *flags))
 
     def evaluate(self, variables):
-        """The outputs that have gradients. Their cotangents are drawn the first time."""
+        """The outputs that have gradients."""
         given = {
             each.name: of_type(self.inputs[each.name], each.type.element)
             for each in self.kernel.parameters
             if each.name in self.inputs
         }
         found = Evaluator(self.kernel, self.defines | given | variables).run()
-        outputs = {name: found[name] for name in self.outputs}
-        self.cotangents = self.cotangents or {
-            # An output that is not finite has no slope to check.
-            name: ROUND[self.outputs[name]](self.rng.normal(size=each.shape)) * np.isfinite(plain(each))
-            for name, each in outputs.items()
-        }
-        return outputs
+        return {name: found[name] for name in self.outputs}
 
     def weighted(self, outputs):
         weights = {name: of_type(self.cotangents[name], "f32") for name in outputs}
