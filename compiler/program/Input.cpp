@@ -58,6 +58,21 @@ check::Signature signatureOf(const ir::Kernel &kernel) {
   return signature;
 }
 
+/// The constants in which the choices differ. If there are none, each gets its number as one, since
+/// a tuning file knows a choice by its constants.
+std::vector<std::string> tellApart(llvm::ArrayRef<std::unique_ptr<ir::Kernel>> choices) {
+  std::vector<std::string> names;
+  for (const auto &constant : choices.front()->constants)
+    if (!llvm::all_of(choices, [&](const auto &other) {
+          return llvm::is_contained(other->constants, constant);
+        }))
+      names.push_back(constant.first);
+  if (!names.empty() || choices.size() == 1) return names;
+  for (const auto [number, kernel] : llvm::enumerate(choices))
+    kernel->constants.emplace_back("CHOICE", std::to_string(number));
+  return {"CHOICE"};
+}
+
 bool sameParameters(const ir::Kernel &one, const ir::Kernel &other) {
   return one.ranks == other.ranks &&
          llvm::equal(one.parameters, other.parameters, [](const auto &a, const auto &b) {
@@ -131,9 +146,13 @@ Input Input::withKernels(Choices kernels) const {
   input.files_ = files();
   input.headers_ = headers();
   input.parsed_ = std::move(kernels);
-  for (const auto &kernel : input.parsed_)
-    if (input.signatures_.empty() || input.signatures_.back().name != kernel->name)
-      input.signatures_.push_back(signatureOf(*kernel));
+  for (llvm::ArrayRef rest = input.parsed_; !rest.empty();) {
+    const auto choices =
+        rest.take_while([&](const auto &kernel) { return kernel->name == rest.front()->name; });
+    input.signatures_.push_back(signatureOf(*choices.front()));
+    input.signatures_.back().tuned = tellApart(choices);
+    rest = rest.drop_front(choices.size());
+  }
   return input;
 }
 

@@ -276,3 +276,19 @@ def test_on_a_card(cli: Cli) -> None:
     report = bench(cli, case)
     assert report["tuned"] and report["bytes"] == 3 * 4 * 2048 * 1000
     assert 0.1 < report["gb_per_s"] / report["peak_gb_per_s"] < 2
+
+
+@pytest.mark.slow
+def test_a_derived_backward_kernel_is_tuned(card: Cli) -> None:
+    Path("product.tk").write_text(
+        "kernel product(a: bf16[M, K], b: bf16[K, 64]) -> (c: bf16[M, 64] = 0) {\n"
+        "  grid m in tiles(M, 64) {\n"
+        "    var acc = zeros(f32[64, 64])\n"
+        "    for k in tiles(K, 64) { acc += a[m, k] @ b[k] }\n"
+        "    c[m] = acc\n  }\n}\n"
+    )
+    call = "product.tk --grad --wrt a -D M=512 -D K=512"
+    card(f"tune {call} --search choices")
+    [entry] = entries(Path("product.tuning.jsonl"))
+    assert (entry["kernel"], list(entry["choice"])) == ("product_backward", ["CHOICE"])
+    assert ", as tuned\n" in card(f"bench {call}")

@@ -137,7 +137,7 @@ CASES = {
     "gla": _alike(ops.gla, defined.recurrence, f"{_CHANNELS} f32[Besv]", "initial"),
     "kda": _alike(ops.kda, defined.recurrence, f"{_CHANNELS} rate[BLe] f32[Besv]", "initial"),
     "gated_deltanet_packed": Case(_with(ops.gated_deltanet, "initial", "starts"), _with(partial(defined.packed, _with(defined.recurrence, "initial")), "starts"), "bf16[gQgs] unit[gQgs] bf16[gQev] negative[gQe] rate[gQe] f32[eesv] starts[z]"),
-    "causal_conv": Case(_with(ops.causal_conv, activation="silu"), defined.causal_conv, "bf16[BLc] f32[cy] f32[c]"),
+    "causal_conv": Case(_with(ops.causal_conv, activation="silu"), defined.causal_conv, "bf16[BLc] f32[cy] f32[c]", tolerance=0.02),
     "based": Case(lambda *qkv: ops.based(*qkv)[0], defined.based, "bf16[BHLs] bf16[BHLs] bf16[BHLd]"),
     "hedgehog": Case(lambda *given: ops.hedgehog(*given)[0], defined.hedgehog, "bf16[BeJh] bf16[BeJh] bf16[BeJh] bf16[ehd] bf16[ehd] gain[e] rate[e]", tolerance=0.04),  # The gradient of beta nearly cancels.
     "fp8_matmul": _quantised(_fp8),

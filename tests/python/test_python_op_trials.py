@@ -244,7 +244,7 @@ class Calls(TorchDispatchMode):
         self.seen = {}
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator.namespace == "tkc":
+        if operator.namespace in ("tkc", "tkc_calls"):
             self.seen[operator] = args, kwargs
         return operator(*args, **kwargs or {})
 
@@ -263,8 +263,10 @@ def test_opcheck(case):
             for each in tree_leaves((args, operator(*args, **kwargs)))
             if torch.is_tensor(each)
         )
+        # They also differentiate every result, and so what a derived kernel saves.
+        is_partial = narrow or operator.namespace == "tkc_calls"
         torch.library.opcheck(
-            operator, fresh, kwargs, **({"test_utils": "test_faketensor"} if narrow else {})
+            operator, fresh, kwargs, **({"test_utils": "test_faketensor"} if is_partial else {})
         )
     if case.has_gradient:
         with Calls() as backward:
