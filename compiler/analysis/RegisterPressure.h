@@ -11,6 +11,13 @@ namespace tkc::passes {
 /// Scalars, addresses and the assembler's temporaries take about this many more.
 constexpr int64_t kRegistersBesideTiles = 22;
 
+/// Without MMAs, tiles of up to this many registers leave room for enough warps to hide memory.
+constexpr int64_t kLightRegisters = 80;
+/// The same, or less if the schedule allows less.
+inline int64_t lightRegisters(const GridContext &grid) {
+  return std::min(kLightRegisters, grid.schedule.registers - kRegistersBesideTiles);
+}
+
 /// Whether `tile` is loaded from the same place in every item and iteration.
 bool isCommonLoad(const Value *tile);
 

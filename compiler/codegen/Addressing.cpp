@@ -1,5 +1,7 @@
 #include "codegen/Addressing.h"
 
+#include <numeric>
+
 namespace tkc::codegen {
 
 Coordinates::Coordinates(const Layout &layout) : reg(digitSums(layout.reg(), layout.rank(), "i")) {
@@ -12,13 +14,24 @@ Addressing::Addressing(Printer &p, const Op &op, llvm::ArrayRef<std::string> thr
       parameter_(p.kernel.parameterOf(access_.tensor)) {
   const size_t rank = access_.axes.size(),
                firstBlocked = parameter_ && parameter_->blocked ? rank - 2 : rank;
-  std::vector<std::string> fixed, varying, blocked, tests;
+  const int lastDim = access_.axes.back().dim;
+  firstMerged_ = lastDim < 0 || access_.axisOf(lastDim) + size_t{1} == rank
+                     ? rank
+                     : static_cast<size_t>(access_.axisOf(lastDim));
+  std::vector<std::string> fixed, varying, merged, blocked, tests, gathered;
   for (auto [axis, at] : llvm::enumerate(access_.axes)) {
     const Code index = p.element(at.index);
     std::string position = sum({fmt::format("tk::u64({})", index.text),
                                 at.windowed() ? p.code(at.offset).at(Code::Product) : "0"});
     std::string tested = index.text, step = "0";
-    if (at.dim >= 0) {
+    if (axis >= firstMerged_) {
+      std::string place =
+          fmt::format("tk::u32({}) / {}", sum({thread[at.dim], reg[at.dim]}), weight(axis));
+      if (axis > firstMerged_) place += fmt::format(" % {}", access_.tensor->type.shape[axis]);
+      merged.push_back(scaled(axis, place));
+      if (axis > firstMerged_) continue;
+      tested = sum({fmt::format("tk::u32({})", index.text), place});
+    } else if (at.dim >= 0) {
       position = sum({position, grouped(thread[at.dim])});
       step = reg[at.dim];
       tested = sum({fmt::format("tk::u32({})", index.text), thread[at.dim], step});
@@ -28,6 +41,7 @@ Addressing::Addressing(Printer &p, const Op &op, llvm::ArrayRef<std::string> thr
     tests.push_back(at.windowed()
                         ? fmt::format("tk::inside({}, {}, {})", tested, p(at.begin), p(at.end))
                         : fmt::format("tk::inside({}, {})", tested, p(access_.extent(axis))));
+    if (at.gathers()) gathered.push_back(tests.back());
     if (axis >= firstBlocked) {
       blocked.push_back(sum({position, step}));
     } else if (picksRank(axis)) {
@@ -41,15 +55,20 @@ Addressing::Addressing(Printer &p, const Op &op, llvm::ArrayRef<std::string> thr
   if (!blocked.empty())
     varying.push_back(fmt::format("tk::blocked_offset({}, {})", fmt::join(blocked, ", "),
                                   p(access_.extent(rank - 1))));
-  if (access_.mask) tests.push_back(p.element(access_.mask).at(Code::Comparison));
+  if (access_.mask)
+    tests.push_back(gathered.emplace_back(p.element(access_.mask).at(Code::Comparison)));
+  gatheredInside_ = conjunction(gathered);
   inside = conjunction(tests);
   std::string first = sum(fixed);
   if (!thread.empty()) {
     const std::string name = p.fresh(access_.tensor->name + "_at");
-    p.line("const tk::u64 {} = {};", name, first);
+    const bool hides = isElementwise(p, op) && walksRows() && reg[unitIndex().dim] != "0";
+    p.line("const tk::u64 {} = {};", name, hides ? fmt::format("tk::opaque({})", first) : first);
     first = name;
   }
-  offset = sum({first, sum(varying)});
+  offset = denseOffset_ = sum({first, sum(varying), sum(merged)});
+  if (!merged.empty())
+    denseOffset_ = sum({first, sum(varying), grouped(thread[lastDim]), reg[lastDim]});
 }
 
 std::string Addressing::vectorTest(int64_t width, const Shape &shape) const {
@@ -61,15 +80,19 @@ std::string Addressing::vectorTest(int64_t width, const Shape &shape) const {
                             at.windowed() ? p_.code(at.offset).at(Code::Product) : "0"})));
     else if (at.windowed())
       origin.push_back(scaled(axis, fmt::format("tk::u64({})", p_(at.offset))));
-    if (!isUnit(axis)) {
+    if (axis >= firstMerged_ && !isUnit(axis))
+      tests.push_back(fmt::format("{}.strides[{}] == {}", tensor_, axis, weight(axis)));
+    if (axis > firstMerged_) continue;
+    if (!isUnit(axis) && axis != firstMerged_) {
       if (at.gathers() || (at.dim >= 0 && shape[at.dim] > 1))
         tests.push_back(fmt::format("{}.strides[{}] % {} == 0", tensor_, axis, width));
       continue;
     }
     for (const std::string &edge :
          {at.windowed() ? p_(at.begin) : "0", p_(at.windowed() ? at.end : access_.extent(axis))})
-      tests.push_back(fmt::format("tk::splits_no_run<{}>({}, {}, {})", width, p_(at.index),
-                                  shape[at.dim], edge));
+      tests.push_back(fmt::format("tk::splits_no_run<{}>({}, {}, {})",
+                                  width / std::gcd(width, weight(axis)), p_(at.index),
+                                  shape[at.dim] / weight(axis), edge));
   }
   tests.insert(tests.begin(), fmt::format("{}.aligned<{}>({})", tensor_, width, sum(origin)));
   return conjunction(tests);
@@ -81,6 +104,40 @@ std::string Addressing::arguments(const std::string &also) const {
 
 std::string Addressing::copyArguments() const {
   return leftInRow_.empty() ? arguments() : arguments() + ", " + leftInRow_;
+}
+
+bool Addressing::isElementwise(const Printer &p, const Op &op) {
+  constexpr int64_t kLeast = 8;
+  return !p.multiplies && (op.is(OpKind::Load) || op.is(OpKind::Store)) && !op.has(Attr::Vector) &&
+         Printer::registersOf(op.is(OpKind::Load) ? op.result() : op.operands().back()) >= kLeast;
+}
+
+std::string Addressing::interiorTest(const Shape &shape) const {
+  std::vector<std::string> tests;
+  for (auto [axis, at] : llvm::enumerate(access_.axes)) {
+    if (at.gathers() || axis > firstMerged_) continue;
+    const std::string bounds =
+        at.windowed() ? fmt::format("{}, {}", p_(at.begin), p_(at.end)) : p_(access_.extent(axis));
+    tests.push_back(fmt::format("tk::inside({}, {})", p_(at.index), bounds));
+    if (at.dim >= 0)
+      tests.push_back(fmt::format("tk::inside(tk::u32({}) + {}, {})", p_(at.index),
+                                  shape[at.dim] / weight(axis) - 1, bounds));
+  }
+  return conjunction(tests);
+}
+
+std::string Addressing::interiorArguments(const std::string &also) const {
+  return fmt::format("{}, {}, {}", tensor_, offset, conjunction({gatheredInside_, also}));
+}
+
+std::string Addressing::vectorArguments(const std::string &also) const {
+  return fmt::format("{}, {}, {}", tensor_, denseOffset_, conjunction({inside, also}));
+}
+
+int64_t Addressing::weight(size_t axis) const {
+  return axis < firstMerged_
+             ? 1
+             : product(llvm::ArrayRef(access_.tensor->type.shape).drop_front(axis + 1));
 }
 
 int Addressing::unitAxis() const {

@@ -27,8 +27,19 @@ public:
   std::string arguments(const std::string &also = "true") const;
   /// The same for `tk::copy_async`, which may also need to know where the row ends.
   std::string copyArguments() const;
+  /// The same in every thread: whether all the spans and scalar indices are wholly inside.
+  std::string interiorTest(const Shape &shape) const;
+  /// As `arguments`, where that holds.
+  std::string interiorArguments(const std::string &also) const;
+  /// The same where `vectorTest` holds.
+  std::string vectorArguments(const std::string &also) const;
+  /// Whether a span walks the contiguous axis.
+  bool walksRows() const { return unitAxis() >= 0 && unitIndex().dim >= 0; }
   /// Along the contiguous axis, which the tensor must have.
   const ir::AxisIndex &unitIndex() const { return access_.axes[unitAxis()]; }
+
+  /// Whether an access has so many instructions that their tests and addresses cost more than they.
+  static bool isElementwise(const Printer &p, const Op &op);
 
   std::string offset, inside;
 
@@ -38,12 +49,17 @@ private:
   bool isUnit(size_t axis) const { return static_cast<int>(axis) == unitAxis(); }
   bool picksRank(size_t axis) const { return axis == 0 && p_.kernel.reachesPeers(access_.tensor); }
   std::string scaled(size_t axis, const std::string &index) const;
+  /// The elements of the later axes that the same dim walks.
+  int64_t weight(size_t axis) const;
 
   Printer &p_;
   ir::Access access_;
   std::string tensor_;
   std::string leftInRow_; ///< Empty unless a run may straddle the end of its row.
   const ir::Parameter *parameter_;
+  size_t firstMerged_;         ///< Of the last axes, if one dim walks several; else the rank.
+  std::string gatheredInside_; ///< The tests of the mask and of the gathered axes.
+  std::string denseOffset_;    ///< If those lie end to end.
 };
 
 } // namespace tkc::codegen

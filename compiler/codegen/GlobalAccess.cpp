@@ -36,6 +36,30 @@ void printShiftedRuns(Printer &p, const Op &load, const std::string &result,
              fmt::format("tk::load_shifted<{}>({}, i, {}, {});", width, result, shift, loadRun));
 }
 
+/// Until they are packed, narrow elements take a register each.
+constexpr int64_t kMostLoose = 32;
+
+/// A tile that moves element by element skips its bounds tests where it lies wholly inside. Narrow
+/// elements are packed after the branch, so that it does not wait for them.
+void printElements(Printer &p, const Op &op, const Addressing &addressing, const std::string &held,
+                   const std::string &registers) {
+  const ir::Type &tile = (op.is(Load) ? op.result() : op.operands().back())->type;
+  const int64_t count = tile.layout->registers();
+  const std::string loose = p.fresh("elements");
+  const auto move = [&](const std::string &place) {
+    p.unrolled(count, 1,
+               op.is(Load) ? fmt::format("{}[i] = tk::load_one({}{});", loose, place, fillOf(p, op))
+                           : fmt::format("tk::store<1>({}, i, {});", registers, place));
+  };
+  if (op.is(Load)) p.line("{} {}[{}];", spellType(tile.element), loose, count);
+  p.open("if ({})", addressing.interiorTest(tile.shape));
+  move(addressing.interiorArguments(held));
+  p.reopen("else");
+  move(addressing.arguments(held));
+  p.close();
+  if (op.is(Load)) p.unrolled(count, 1, fmt::format("{}.set(i, {}[i]);", registers, loose));
+}
+
 void printTileAccess(Printer &p, const Op &op) {
   const Value *tile = op.is(Load) ? op.result() : op.operands().back();
   const Layout &layout = *tile->type.layout;
@@ -49,8 +73,12 @@ void printTileAccess(Printer &p, const Op &op) {
   const Addressing addressing(p, op, at.thread, at.reg);
   const std::string held = conjunction(
       {Printer::isReal(tile->type), op.is(Load) ? "true" : Printer::holdsFirstCopy(layout)});
+  if (Addressing::isElementwise(p, op) && addressing.walksRows() &&
+      layout.registers() <= 2 * kMostLoose)
+    return printElements(p, op, addressing, held, op.is(Load) ? result : data);
   const std::string tested = addressing.arguments(held);
   std::string place = tested;
+  const bool bounds = op.is(Atomic) && op.results().empty() && ir::combineOf(op) != Add && tile->type.element == ElementType::F32;
   const auto move = [&](int64_t width) {
     std::string call;
     if (op.is(Load))
@@ -61,11 +89,9 @@ void printTileAccess(Printer &p, const Op &op) {
       call = fmt::format("tk::{}<{}>({}, i, {})", op.is(Store) ? "store" : "add_vector", width,
                          data, place);
     else
-      call = fmt::format("tk::atomic<tk::Combine::{}>({}, {}[i])", op.text(Attr::Combine), place,
+      call = fmt::format("tk::{}<tk::Combine::{}>({}, {}[i])", bounds ? "bound" : "atomic", op.text(Attr::Combine), place,
                          data);
     if (op.is(Atomic) && !result.empty()) call = fmt::format("{}.set(i, {})", result, call);
-    // Until they are packed, narrow elements take a register each.
-    constexpr int64_t kMostLoose = 32;
     if (op.is(Load) && tile->type.element != ElementType::Bool &&
         width * bitWidth(tile->type.element) < 32 && layout.registers() > 2 * kMostLoose * width)
       call = fmt::format("{}, tk::pack_now({}, i % {} == {})", call, result, kMostLoose * width,
@@ -88,6 +114,7 @@ void printTileAccess(Printer &p, const Op &op) {
   }
   if (op.has(Attr::Guarded)) {
     p.open("if ({})", addressing.vectorTest(width, tile->type.shape));
+    place = addressing.vectorArguments(held);
   } else if (op.is(Atomic) && width == 1 && layout.registers() >= kManyAtomics) {
     p.open("if (tk::all<{}>([&](int i) {{ return {}; }}))", layout.registers(),
            conjunction({addressing.inside, held}));

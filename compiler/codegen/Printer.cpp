@@ -20,7 +20,7 @@ Table sourceRegisters(const Op &view) {
   for (int64_t &entry : table) {
     Ints at = evaluate(to.layout->reg(), entry, to.rank());
     for (int dim = 0; dim < to.rank(); ++dim) {
-      if (view.is(Broadcast) && from.shape[dim] == 1) at[dim] = 0;
+      if (view.is(Broadcast) && from.shape[dim] != to.shape[dim]) at[dim] = 0;
       if (!steps.empty() && to.shape[dim] > 1) at[dim] *= steps[dim];
       if (!starts.empty()) at[dim] += starts[dim];
     }

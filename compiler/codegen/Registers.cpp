@@ -154,6 +154,32 @@ void printReduce(Printer &p, const Op &op) {
          spellCombine(ir::combineOf(op), element, {"a"}, {"b"}).text);
 }
 
+void printShuffle(Printer &p, const Op &op) {
+  const Layout &from = *op.operand(0)->type.layout, &to = *op.result()->type.layout;
+  const int axis = static_cast<int>(op.integer(Attr::Axis));
+  // Which value of `digits` holds the line, and which of its bits say so.
+  const auto locate = [&](const Digits &digits) {
+    int64_t index = 0, bits = 0, weight = 1;
+    for (const Digit &digit : digits) {
+      if (digit.dim == axis) {
+        index += op.integer(Attr::Offset) / digit.stride % digit.size * weight;
+        bits += (digit.size - 1) * weight;
+      }
+      weight *= digit.size;
+    }
+    return std::pair(index, bits);
+  };
+  Table sources = identityTable(to.registers());
+  for (int64_t &entry : sources)
+    entry = locate(from.reg()).first +
+            registerAt(from, evaluate(to.reg(), entry, to.rank())).value_or(0);
+  std::string element = p.element(op.operand(0), sources).text;
+  if (const auto [lane, bits] = locate(from.lane()); bits != 0)
+    element = fmt::format("tk::shuffle({}, (lane & {:#x}) + {})", element, kLanes - 1 - bits, lane);
+  p.line("auto {} = tk::tile<{}, {}>([&](int i) {{ return {}; }});", p.declare(op.result(), "line"),
+         spellType(op.result()->type.element), to.registers(), element);
+}
+
 void printInsert(Printer &p, const Op &op) {
   const ir::Type &part = op.operand(1)->type;
   Table targets = identityTable(part.layout->registers());
@@ -211,9 +237,19 @@ void printScan(Printer &p, const Op &op) {
   const ir::Type &type = op.result()->type;
   const Layout &layout = *type.layout;
   const int axis = static_cast<int>(op.integer(Attr::Axis));
-  const auto leading = [&](const Digits &digits) {
-    return !digits.empty() && digits[0].dim == axis ? digits[0].size : 1;
-  };
+  // The items lie line by line, each line in order.
+  Table order = identityTable(layout.registers()), places = order;
+  std::ranges::sort(order, {}, [&](int64_t index) {
+    Ints at = evaluate(layout.reg(), index, layout.rank());
+    const int64_t along = std::exchange(at[axis], 0);
+    return std::pair(registerAt(layout, at), along);
+  });
+  for (auto [place, index] : llvm::enumerate(order)) places[index] = static_cast<int64_t>(place);
+  const int64_t held = layout.registers() / reduced(layout, axis).registers();
+  const auto *lanes =
+      llvm::find_if(layout.lane(), [&](const Digit &digit) { return digit.dim == axis; });
+  const Digit across = lanes == layout.lane().end() ? Digit{1, axis, held} : *lanes;
+  const int64_t laneStep = across.size > 1 ? count({layout.lane().begin(), lanes}) : 1;
   const auto member = [](const std::string &tuple, size_t index) {
     std::string text = tuple;
     for (size_t i = 0; i < index; ++i) text += ".rest";
@@ -225,13 +261,14 @@ void printScan(Printer &p, const Op &op) {
                     items = p.fresh("items");
   p.line("{} {}[{}];", item, items, layout.registers());
   for (auto [index, operand] : llvm::enumerate(op.operands()))
-    p.unrolled(layout.registers(), 1,
-               fmt::format("{} = {};", member(items + "[i]", index), p.element(operand).text));
+    p.unrolled(
+        layout.registers(), 1,
+        fmt::format("{} = {};", member(items + "[i]", index), p.element(operand, order).text));
 
   const std::string earlier = p.fresh("earlier"), later = p.fresh("later"), both = p.fresh("both");
-  p.open("tk::scan<{}, {}, {}>({}, {} - {}, [&]({} {}, {} {})", leading(layout.reg()),
-         leading(layout.lane()), op.integer(Attr::Reverse) != 0, items, type.shape[axis],
-         grouped(Printer::threadPart(layout, axis)), item, earlier, item, later);
+  p.open("tk::scan<{}, {}, {}, {}, {}>({}, {} - {}, [&]({} {}, {} {})", across.stride,
+         held / across.stride, across.size, laneStep, op.integer(Attr::Reverse) != 0, items,
+         type.shape[axis], grouped(Printer::threadPart(layout, axis)), item, earlier, item, later);
   const size_t count = op.results().size();
   for (const Value *argument : op.body().arguments())
     p.bind(argument,
@@ -244,7 +281,8 @@ void printScan(Printer &p, const Op &op) {
   p.close(");");
   for (const Value *result : op.results())
     p.line("auto {} = tk::tile<{}, {}>([&](int i) {{ return {}; }});", p.declare(result),
-           types[result->index()], layout.registers(), member(items + "[i]", result->index()));
+           types[result->index()], layout.registers(),
+           member(fmt::format("{}[{}]", items, formula(places, "i")), result->index()));
 }
 
 } // namespace
@@ -303,6 +341,7 @@ bool printRegisterOp(Printer &p, const Op &op) {
     return true;
   }
   case Reduce: printReduce(p, op); return true;
+  case Shuffle: printShuffle(p, op); return true;
   case Insert: printInsert(p, op); return true;
   case Bitonic: printBitonic(p, op); return true;
   case Scan: printScan(p, op); return true;

@@ -153,6 +153,16 @@ void printMove(Printer &p, const Op &op) {
                          access.width, registers, address, on == "true" ? "" : ", " + on));
 }
 
+void printAccumulate(Printer &p, const Op &op) {
+  const ir::Type &tile = op.operand(2)->type;
+  p.unrolled(
+      tile.layout->registers(), 1,
+      fmt::format("tk::accumulate<tk::Combine::{}>({}, {}, {}, {});", op.text(Attr::Combine),
+                  p(op.operand(0)), p.element(op.operand(1)).text, p.element(op.operand(2)).text,
+                  conjunction({p.element(op.operand(3)).at(Code::Comparison), Printer::isReal(tile),
+                               Printer::holdsFirstCopy(*tile.layout)})));
+}
+
 } // namespace
 
 SharedMove describeMove(const Op &op, const Target &target) {
@@ -231,6 +241,7 @@ bool printSharedAccess(Printer &p, const Op &op) {
            p(op.operand(0)), op.operand(0)->type.elements(), p.element(op.operand(1)).text);
     return true;
   }
+  case Accumulate: printAccumulate(p, op); return true;
   case Read:
   case Write:
     if (op.is(Write) || !p.fusion.fused(op.result())) printMove(p, op);

@@ -112,6 +112,15 @@ private:
                       fmt::format("picks each element of a {} from a copy in shared memory",
                                   plain(op.result()->type)),
                       op.result()->type.layout->registers()});
+    case Shuffle:
+      if (!crossesLanes(*op.operand(0)->type.layout, static_cast<int>(op.integer(Attr::Axis))))
+        return;
+      return add(op, {"move", "shfl", "one line of a tile, to the other lanes",
+                      op.result()->type.layout->registers()});
+    case Accumulate:
+      return add(op, {"store", "red.shared",
+                      fmt::format("into `{}`, the CTA's own copy", nameOf(op.operand(0))),
+                      op.operand(1)->type.layout->registers()});
     case Scan:
       return add(op, {"scan", "",
                       fmt::format("along axis {} of a {}, in each thread and then by shuffles",

@@ -4,6 +4,7 @@
 #include "llvm/ADT/Sequence.h"
 
 #include <array>
+#include <bit>
 #include <numeric>
 
 namespace tkc {
@@ -151,6 +152,71 @@ llvm::SmallVector<int> fastestFirst(int rank, int first) {
   return order;
 }
 
+/// As much of `run` as divides the rows, and leaves something for every thread.
+int64_t fittedRun(const Shape &shape, int inner, int64_t run, int64_t warps) {
+  run = std::gcd(run, shape[inner]);
+  while (run > 1 && product(shape) / run < warps * kLanes) run /= 2;
+  return run;
+}
+
+int64_t powerOfTwoFrom(int64_t least) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(least)));
+}
+
+Layout forRows(const Shape &shape, int dim, int64_t run, int64_t warps) {
+  constexpr int64_t kMostHeld = 16; // Past this, warps share a row rather than repeat it.
+  Draft draft(static_cast<int>(shape.size()));
+  const llvm::SmallVector<int> order = fastestFirst(draft.rank, dim);
+  const llvm::ArrayRef<int> others = llvm::ArrayRef(order).drop_front();
+  Ints left = shape;
+  Ints warpShare = deal(warps, others, left);
+  // Fewer lanes along the row mean fewer shuffles, if the other dims can use the rest.
+  int64_t lanes = 1;
+  while (lanes < kLanes && lanes < shape[dim] &&
+         (shape[dim] > lanes * kMostHeld || product(left) / shape[dim] * lanes < kLanes))
+    lanes *= 2;
+  Ints laneShare = deal(kLanes / lanes, others, left);
+  laneShare[dim] = lanes;
+  if (shape[dim] > lanes * kMostHeld) warpShare[dim] = warps / product(warpShare);
+
+  const int64_t held = ceilDiv(shape[dim], lanes * warpShare[dim]);
+  draft.append(kReg, dim, std::min(held, run));
+  spread(draft, kLane, kLanes, order, laneShare);
+  draft.append(kReg, dim, ceilDiv(held, run));
+  spread(draft, kWarp, warps, order, warpShare);
+  for (const int other : others) draft.append(kReg, other, left[other]);
+  return draft.done();
+}
+
+/// At least `rowLanes` neighbouring lanes hold neighbouring runs of a row, if it has so many.
+Layout forColumns(const Shape &shape, int dim, int inner, int64_t run, int64_t warps,
+                  int64_t rowLanes) {
+  Draft draft(static_cast<int>(shape.size()));
+  llvm::SmallVector<int> order = fastestFirst(draft.rank, inner);
+  llvm::erase(order, dim);
+  Ints left = shape;
+  rowLanes = std::min(rowLanes, powerOfTwoFrom(shape[inner] / run));
+  left[inner] = ceilDiv(shape[inner] / run, rowLanes);
+  Ints warpShare = deal(warps, llvm::to_vector(llvm::reverse(order)), left);
+  Ints laneShare = deal(kLanes / rowLanes, order, left);
+  laneShare[inner] *= rowLanes;
+  laneShare[dim] = std::min(kLanes / product(laneShare), powerOfTwoFrom(shape[dim]));
+  if (shape[dim] > laneShare[dim]) warpShare[dim] = warps / product(warpShare);
+  left[dim] = ceilDiv(shape[dim], laneShare[dim] * warpShare[dim]);
+
+  draft.append(kReg, inner, run);
+  draft.append(kReg, dim, std::exchange(left[dim], 1));
+  order.push_back(dim);
+  spread(draft, kLane, kLanes, order, laneShare);
+  spread(draft, kWarp, warps, order, warpShare);
+  for (const int other : order) draft.append(kReg, other, left[other]);
+  return draft.done();
+}
+
+bool hasDigitOf(llvm::ArrayRef<Digit> digits, int dim) {
+  return llvm::any_of(digits, [&](const Digit &digit) { return digit.dim == dim; });
+}
+
 } // namespace
 
 Layout reduced(const Layout &layout, int dim) {
@@ -217,6 +283,25 @@ Layout grown(const Layout &layout, int dim, int64_t extent) {
   return draft.done();
 }
 
+Layout dealtOut(const Layout &layout, int dim, int64_t extent) {
+  Draft draft(layout);
+  int64_t stride = layout.covered(dim);
+  for (const Axis axis : {kLane, kWarp}) {
+    Digits digits;
+    for (Digit digit : draft.axes[axis]) {
+      if (digit.isCopies()) {
+        const int64_t taken = std::gcd(digit.size, powerOfTwoFrom(ceilDiv(extent, stride)));
+        digits.push_back({taken, dim, stride});
+        stride *= taken;
+        digit.size /= taken;
+      }
+      digits.push_back(digit);
+    }
+    draft.axes[axis] = digits;
+  }
+  return grown(draft.done(), dim, extent);
+}
+
 Layout exclusive(const Layout &layout) {
   Draft draft(layout);
   int64_t stride = layout.covered(0);
@@ -239,8 +324,7 @@ Layout replicated(const Shape &shape, int64_t warps) {
 
 Layout coalesced(const Shape &shape, int inner, int64_t run, int64_t warps) {
   Draft draft(static_cast<int>(shape.size()));
-  run = std::gcd(run, shape[inner]);
-  while (run > 1 && product(shape) / run < warps * kLanes) run /= 2;
+  run = fittedRun(shape, inner, run, warps);
   draft.append(kReg, inner, run);
   Ints left = shape;
   left[inner] /= run;
@@ -251,27 +335,42 @@ Layout coalesced(const Shape &shape, int inner, int64_t run, int64_t warps) {
   return draft.done();
 }
 
-Layout forScan(const Shape &shape, int dim, int64_t warps) {
-  constexpr int64_t kLongRun = 16; // Past this, warps share the scan rather than repeat it.
-  Draft draft(static_cast<int>(shape.size()));
-  const llvm::SmallVector<int> order = fastestFirst(draft.rank, dim);
-  const llvm::ArrayRef<int> others = llvm::ArrayRef(order).drop_front();
-  Ints left = shape;
-  Ints warpShare = deal(warps, others, left);
-  // Fewer lanes along the scan mean fewer shuffles, if the other dims can use the rest.
-  int64_t lanes = 1;
-  while (lanes < kLanes && lanes < shape[dim] &&
-         (shape[dim] > lanes * kLongRun || product(left) / shape[dim] * lanes < kLanes))
-    lanes *= 2;
-  Ints laneShare = deal(kLanes / lanes, others, left);
-  laneShare[dim] = lanes;
-  if (shape[dim] > lanes * kLongRun) warpShare[dim] = warps / product(warpShare);
+Layout forLines(const Shape &shape, int dim, int inner, int64_t run, int64_t warps) {
+  if (dim == inner) return forRows(shape, dim, run, warps);
+  // Eight vectors fill a cache line. Half of that will do if it keeps each column in one warp.
+  constexpr int64_t kLineLanes = 8;
+  run = fittedRun(shape, inner, run, warps);
+  const int64_t rowLanes = run == 1 ? kLanes : kLineLanes;
+  const Layout wide = forColumns(shape, dim, inner, run, warps, rowLanes),
+               narrow = forColumns(shape, dim, inner, run, warps, rowLanes / 2);
+  return crossesWarps(wide, dim) && !crossesWarps(narrow, dim) ? narrow : wide;
+}
 
-  draft.append(kReg, dim, ceilDiv(shape[dim], lanes * warpShare[dim]));
-  spread(draft, kLane, kLanes, order, laneShare);
-  spread(draft, kWarp, warps, order, warpShare);
-  for (const int other : others) draft.append(kReg, other, left[other]);
-  return draft.done();
+Layout withRunFirst(const Layout &layout, int dim) {
+  Digits rest = layout.reg(), reg;
+  for (;;) {
+    const auto *next = llvm::find_if(
+        rest, [&](const Digit &digit) { return digit.dim == dim && digit.stride == count(reg); });
+    if (next == rest.end()) break;
+    reg.push_back(*next);
+    rest.erase(next);
+  }
+  llvm::append_range(reg, rest);
+  return {layout.rank(), reg, layout.lane(), layout.warp()};
+}
+
+bool crossesLanes(const Layout &layout, int dim) { return hasDigitOf(layout.lane(), dim); }
+bool crossesWarps(const Layout &layout, int dim) { return hasDigitOf(layout.warp(), dim); }
+
+int64_t partHolding(const Layout &layout, int dim, int64_t offset) {
+  int64_t part = 0, weight = 1;
+  Draft draft(layout);
+  for (auto [axis, digit] : draft.along(dim)) {
+    if (axis != kWarp) continue;
+    part += offset / digit->stride % digit->size * weight;
+    weight *= digit->size;
+  }
+  return part;
 }
 
 bool sameThreads(const Layout &a, const Layout &b) {

@@ -27,6 +27,9 @@ std::optional<Layout> sliced(const Layout &layout, llvm::ArrayRef<int64_t> start
 /// With more registers, so as to cover `extent` along `dim`.
 Layout grown(const Layout &layout, int dim, int64_t extent);
 
+/// The same for a dim of extent 1, but threads that hold copies share it out first.
+Layout dealtOut(const Layout &layout, int dim, int64_t extent);
+
 /// Each element is held by one thread only: copies become padding.
 Layout exclusive(const Layout &layout);
 
@@ -37,9 +40,20 @@ Layout replicated(const Shape &shape, int64_t warps);
 /// neighbouring lanes hold neighbouring runs, and warps take different rows if there are enough.
 Layout coalesced(const Shape &shape, int inner, int64_t run, int64_t warps);
 
-/// Suits a scan along `dim`, whose digits are at most a run of registers, then the first lanes,
-/// then the first warps.
-Layout forScan(const Shape &shape, int dim, int64_t warps);
+/// Suits a scan or a reduction along `dim`, of a tile that moves as in `coalesced`. Warps take
+/// different lines if there are enough. The digits of `dim` are at most a run of registers, lanes,
+/// more registers and warps, in that order.
+Layout forLines(const Shape &shape, int dim, int inner, int64_t run, int64_t warps);
+
+/// The same elements in each thread, with its neighbours along `dim` in neighbouring registers.
+Layout withRunFirst(const Layout &layout, int dim);
+
+/// Whether different lanes, or different warps, hold different places along `dim`.
+bool crossesLanes(const Layout &layout, int dim);
+bool crossesWarps(const Layout &layout, int dim);
+
+/// Which of the parts that `partlyReduced` leaves across lanes holds the line at `offset`.
+int64_t partHolding(const Layout &layout, int dim, int64_t offset);
 
 /// Whether every thread holds the same elements under both, in whichever registers.
 bool sameThreads(const Layout &a, const Layout &b);

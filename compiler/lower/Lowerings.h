@@ -13,6 +13,7 @@ void inferLayouts(GridContext &grid);
 void deferSums(GridContext &grid);
 void skipRescales(GridContext &grid);
 void exchange(GridContext &grid);
+void shareVectors(GridContext &grid);
 
 // async/: channels, items and memory.
 void formChannels(GridContext &grid);
@@ -24,6 +25,7 @@ void maskPairs(GridContext &grid);
 void vectorize(GridContext &grid);
 void relayConditions(GridContext &grid);
 void dealItems(GridContext &grid);
+void privatizeAtomics(GridContext &grid);
 void stageStores(GridContext &grid);
 void allocate(GridContext &grid);
 void sliceMmas(GridContext &grid);
@@ -36,6 +38,8 @@ void issueAhead(GridContext &grid);
 void rotate(GridContext &grid);
 void order(GridContext &grid);
 void pingPong(GridContext &grid);
+void groupLoads(GridContext &grid);
+void batchIterations(GridContext &grid);
 void prefetchTiles(GridContext &grid);
 void loadAhead(GridContext &grid);
 void readAhead(GridContext &grid);

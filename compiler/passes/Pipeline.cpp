@@ -19,6 +19,7 @@ constexpr Pass kPasses[] = {
     {"simplify", simplify, Canonical},
     {"count-loops", countLoops, Canonical},
     {"simplify-accesses", simplifyAccesses, Canonical},
+    {"widen-strides", widenStrides, Canonical},
     {"reuse-loads", reuseLoads, Canonical},
     {"round-loads", roundLoads, Canonical},
     {"select-masks", selectMasks, Canonical},
@@ -29,6 +30,7 @@ constexpr Pass kPasses[] = {
     {"filter-loops", filterLoops, Canonical},
     {"guard-masks", guardMasks, Canonical},
     {"narrow-arithmetic", narrowArithmetic, Canonical}, // The passes above look for f32.
+    {"merge-axes", mergeAxes, Canonical},
     {"hoist", hoist, Canonical},
     {"collapse-loops", collapseLoops, Canonical},
     {"repack-operands", repackOperands, Canonical},
@@ -46,6 +48,7 @@ constexpr Pass kPasses[] = {
     {"defer-sums", deferSums, Placed, nullptr, kPriced}, // Precedes the exchanges that it saves.
     {"skip-rescales", skipRescales, Placed, nullptr, kPriced},
     {"exchange", exchange, Placed, nullptr, kPriced},
+    {"share-vectors", shareVectors, Placed, nullptr, kPriced},
     // Before rotation, so that no buffer need be carried.
     {"form-channels", formChannels, Async, chooseTransports, kPriced},
     {"place-mmas", placeMmas, Async, locateRings, kPriced},
@@ -60,8 +63,11 @@ constexpr Pass kPasses[] = {
     {"estimate", estimate, Async},
     {"mask-pairs", maskPairs, Async}, // With the registers that the plan has left.
     {"vectorize", vectorize, Async},  // While the grid's variables still show their divisors.
+    {"group-loads", groupLoads, Async},
+    {"batch-iterations", batchIterations, Async},
     {"relay-conditions", relayConditions, Async},
     {"deal-items", dealItems, Async, chooseItemOrder},
+    {"privatize-atomics", privatizeAtomics, Async}, // Once items are a loop like any other.
     {"prefetch-tiles", prefetchTiles, Async, choosePrefetches},
     {"stage-stores", stageStores, Async},
     {"allocate", allocate, Async, chooseRingDepths},

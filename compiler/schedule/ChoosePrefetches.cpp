@@ -63,8 +63,7 @@ void choosePrefetches(GridContext &grid) {
   const ir::Fusion fusion(grid.body());
   const RegisterPressure pressure(grid.body(), fusion);
   for (const Op *loop : ir::collect(grid.body(), For))
-    if (!loop->has(Attr::Items) && !containsOp(loop->body(), For) &&
-        !containsOp(loop->body(), While))
+    if (loop->has(Attr::Site) && !containsOp(loop->body(), For) && !containsOp(loop->body(), While))
       chooseForLoop(grid, *loop, pressure.peakIn(loop->body()));
   const Value *cta = ctaIndexOf(grid);
   for (const Op &op : grid.body())

@@ -14,7 +14,7 @@
 namespace tkc::passes {
 namespace {
 
-constexpr int64_t kLightRegisters = 80, kSmallCtaWarps = 8, kLargestSpread = 8;
+constexpr int64_t kSmallCtaWarps = 8, kLargestSpread = 8;
 
 struct Candidate {
   int64_t warps, spread; ///< The warps are those of all the CTAs.

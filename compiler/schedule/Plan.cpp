@@ -9,6 +9,7 @@
 #include "schedule/MmaHints.h"
 #include "schedule/MmaSearch.h"
 #include "schedule/PlainSearch.h"
+#include "schedule/PlanAtomics.h"
 #include "schedule/PlanItems.h"
 #include "schedule/Reasons.h"
 #include "schedule/Resources.h"
@@ -137,6 +138,7 @@ void plan(GridContext &grid) {
   numberSites(grid);
   const Trial trial = searchWithinLimits(grid);
   grid.schedule = trial.schedule;
+  grid.schedule.persistent = planAtomics(grid, trial);
   planItems(grid, grid.schedule);
   finishRegisters(grid, trial, grid.schedule);
   checkRegisters(grid, trial);

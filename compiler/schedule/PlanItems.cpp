@@ -137,7 +137,8 @@ const char *whyNoCluster(const GridContext &grid, const Schedule &schedule) {
 
 void planItems(const GridContext &grid, Schedule &schedule) {
   const Origins origins(grid);
-  schedule.persistent = hinted(*grid.op, HintKind::Persistent).value_or(schedule.hasLoader());
+  schedule.persistent =
+      hinted(*grid.op, HintKind::Persistent).value_or(schedule.persistent || schedule.hasLoader());
   if (!countsOnHost(grid) && !std::exchange(schedule.persistent, true))
     if (const ir::Hint *hint = grid.op->hint(HintKind::Persistent))
       grid.refuse(*hint, "the number of items is known only on the device");

@@ -166,6 +166,7 @@ private:
            running_.pop_front())
         chain_ = std::max(chain_, running_.front() + latency::kMma);
       return;
+    case Shuffle:
     case Reduce:
     case Scan:
       issue(share * (held(op.operand(0)) + 4 * held(op.result())));

@@ -2,6 +2,7 @@
 #include "analysis/Peers.h"
 
 #include "schedule/Resources.h"
+#include "transform/Hoist.h"
 
 #include <fmt/format.h>
 
@@ -51,6 +52,7 @@ void explainRules(GridContext &grid) {
                    ? "with no loader, other CTAs on the SM hide an item's start and end"
                : schedule.hasLoader() ? "the loader can start the next item under this one's end"
                : countsItems(grid)    ? "it keeps to a few SMs, since the next grid runs beside it"
+               : countsOnHost(grid)   ? "a CTA adds up its items' atomics, which all have the same place"
                                       : "the number of items is known only on the device");
   if (schedule.hasLoader())
     grid.explain(

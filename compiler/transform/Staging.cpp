@@ -1,5 +1,7 @@
 #include "transform/Staging.h"
 
+#include "layout/Algebra.h"
+
 namespace tkc::passes {
 namespace {
 
@@ -45,6 +47,20 @@ Value *slot(Builder &builder, Value *shared, Value *index, int64_t strideBytes, 
 Value *subview(Builder &builder, Value *shared, int64_t offsetBytes, const Type &type) {
   if (offsetBytes == 0 && type == shared->type) return shared;
   return builder.create(OpKind::Subview, shared, type)->set(Attr::Bytes, offsetBytes).result();
+}
+
+Value *coordinates(Builder &builder, const Type &like, int axis) {
+  Op *iota = builder.create(OpKind::Iota, {}, like.withElement(ElementType::I32));
+  return iota->set(Attr::Axis, axis).result();
+}
+
+Value *sliceInRegisters(Builder &builder, Value *tile, const Ints &starts, const Shape &shape,
+                        const Ints &steps) {
+  const Type type = Type::tile(tile->type.element, shape)
+                        .withLayout(*sliced(*tile->type.layout, starts, steps, shape));
+  if (type == tile->type) return tile;
+  Op *slice = builder.create(OpKind::Slice, tile, type);
+  return slice->set(Attr::Starts, starts).set(Attr::Steps, steps).result();
 }
 
 SharedLayout denseLayout(ElementType element, const Shape &shape) {

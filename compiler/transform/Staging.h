@@ -1,4 +1,4 @@
-// Builds the ops that put a tile in shared memory and read it back.
+// Builds the ops that put a tile in shared memory and read it back, and others that keep a layout.
 #pragma once
 
 #include "analysis/GridContext.h"
@@ -20,6 +20,13 @@ Value *stage(Builder &builder, Value *tile, const SharedLayout &layout);
 /// The address `index * strideBytes` past `shared`, as a `type`.
 Value *slot(Builder &builder, Value *shared, Value *index, int64_t strideBytes, const Type &type);
 Value *subview(Builder &builder, Value *shared, int64_t offsetBytes, const Type &type);
+
+/// Each element's coordinate along `axis`, with the shape and the layout of `like`.
+Value *coordinates(Builder &builder, const Type &like, int axis);
+
+/// A slice of a tile that has a layout, from which `sliced` must be able to give one.
+Value *sliceInRegisters(Builder &builder, Value *tile, const Ints &starts, const Shape &shape,
+                        const Ints &steps);
 
 /// Row-major, with no swizzle.
 SharedLayout denseLayout(ElementType element, const Shape &shape);

@@ -8,6 +8,7 @@ from pipelines import PipelineWriter
 from softmax import SoftmaxWriter
 from statements import GridWriter
 from states import StateWriter
+from streams import StreamWriter
 from tasks import TaskWriter
 from wide_rows import RowWriter
 
@@ -16,6 +17,7 @@ fn compose(earlier, later) = (earlier[0] * later[0], earlier[1] * later[0] + lat
 """
 WRITERS = [GridWriter, PipelineWriter, GridWriter, StateWriter] * 3
 WRITERS += [PipelineWriter, SoftmaxWriter, RowWriter, TaskWriter]
+WRITERS += [StreamWriter, *WRITERS[1:8], StreamWriter, *WRITERS[9:]]
 
 
 def generate(seed: int) -> tuple[str, list[Tensor]]:

@@ -2,6 +2,7 @@
 #include "ir/Access.h"
 #include "ir/verify/Checks.h"
 #include "ir/verify/Rules.h"
+#include "layout/Algebra.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringRef.h"
@@ -169,8 +170,13 @@ private:
 
   bool broadcast() {
     if (!onTiles() || !keepsRank() || !gives(in().element, out().shape)) return false;
-    for (auto [from, to] : llvm::zip(in().shape, out().shape))
-      if (!need(from == 1 || from == to, "stretches only extents of 1")) return false;
+    for (int dim = 0; dim < in().rank(); ++dim) {
+      const int64_t from = in().shape[dim];
+      const bool inParts =
+          in().layout && out().layout && *in().layout == partlyReduced(*out().layout, dim, true);
+      if (!need(from == 1 || from == out().shape[dim] || inParts, "stretches only extents of 1"))
+        return false;
+    }
     return true;
   }
 

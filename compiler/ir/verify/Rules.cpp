@@ -60,8 +60,20 @@ bool Rules::axisIndex(const AxisIndex &axis, const Shape &shape) {
 bool Rules::indexes(const Shape &shape) {
   const Access access = Access::of(op_);
   const llvm::ArrayRef<int64_t> dims = op_.integers(Attr::Dims);
+  // The last axes may share a dim, whose length the extents of all but the first then divide.
+  size_t apart = dims.size();
+  for (int64_t weight = 1; apart > 1 && dims.back() >= 0 && dims[apart - 2] == dims.back();
+       --apart) {
+    weight *= in().shape[apart - 1];
+    if (!need(dims.back() < std::ssize(shape) && weight > 0 && shape[dims.back()] % weight == 0 &&
+                  constantInt(access.axes[apart - 1].index) == 0 &&
+                  !access.axes[apart - 1].windowed(),
+              "has {dims} that repeat, on axes that it does not take whole"))
+      return false;
+  }
   for (int64_t dim : dims)
-    if (!need(dim == -1 || (dim >= 0 && dim < std::ssize(shape) && llvm::count(dims, dim) == 1),
+    if (!need(dim == -1 || (dim >= 0 && dim < std::ssize(shape) &&
+                            llvm::count(dims.take_front(apart), dim) == 1),
               "has {dims} that repeat, or that the tile lacks"))
       return false;
   for (const AxisIndex &axis : access.axes)

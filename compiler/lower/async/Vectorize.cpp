@@ -8,6 +8,7 @@
 #include "analysis/Effects.h"
 #include "analysis/Origins.h"
 #include "analysis/Ranges.h"
+#include "analysis/Runs.h"
 #include "layout/Algebra.h"
 #include "lower/Lowerings.h"
 #include "lower/async/StorePieces.h"
@@ -29,23 +30,21 @@ bool reliesOnAlignment(const GridContext &grid, const Type &tensor, const Type &
 }
 
 void widen(const GridContext &grid, Ranges &ranges, Op &op) {
-  constexpr int kVectorBits = 128;
   const Access access = Access::of(op);
   const Type &tile = (op.is(Load) ? op.result() : access.data)->type;
   const ir::TensorFacts tensor = grid.facts(access.tensor);
   if (!tile.isTile() || tensor.unitAxis < 0) return;
-  if (op.is(Atomic) &&
-      !(isBlindAddition(op) && tile.element == ElementType::F32 && grid.target->hasVectorAtomics))
-    return;
+  if (op.is(Atomic) && !(isBlindAddition(op) && isFloat(tile.element))) return;
   const ir::AxisIndex &inner = access.axes[tensor.unitAxis];
   if (inner.dim < 0 || !constantAlong(access.mask, inner.dim) ||
       !llvm::all_of(
           access.axes,
           [&](const ir::AxisIndex &axis) { return constantAlong(axis.index, inner.dim); }))
     return;
-  const int64_t width =
-      std::gcd(std::gcd(registerRun(*tile.layout, inner.dim), tile.shape[inner.dim]),
-               kVectorBits / bitWidth(tile.element));
+  const int64_t width = std::gcd(
+      std::gcd(registerRun(*tile.layout, inner.dim), tile.shape[inner.dim]),
+      op.is(Atomic) && !grid.target->hasVectorAtomics ? 1 + (tile.element == ElementType::F16)
+                                                      : vectorOf(tile.element));
   if (width == 1) return;
   op.set(Attr::Vector, width);
   const bool rowsAligned = tensor.aligned && !inner.windowed() &&
@@ -54,7 +53,7 @@ void widen(const GridContext &grid, Ranges &ranges, Op &op) {
   // It reads neighbours too, which no other thread may be writing.
   const bool shifts = rowsAligned && op.is(Load) && writesTo(grid, access.tensor).empty() &&
                       isPlainIndex(inner) && bitWidth(tile.element) >= 8 &&
-                      width * bitWidth(tile.element) == kVectorBits;
+                      width == vectorOf(tile.element);
   op.set(shifts ? Attr::Shifted : Attr::Guarded, 1);
 }
 

@@ -27,12 +27,19 @@ std::vector<Op *> prefetchedIn(const GridContext &grid, const Block &block, cons
   return loads;
 }
 
-/// On the host: `distance` if the items are so few that each has its SMs to itself, else 0.
-Value *ifAlone(const GridContext &grid, Value *distance) {
+/// On the host: `distance` if the items are so few that each has its SMs to itself. Else as many
+/// iterations as the SM's items may have on their way between them, which is none if they are many.
+Value *shareOfDistance(const GridContext &grid, Value *distance, llvm::ArrayRef<Op *> loads) {
+  constexpr int64_t kBytesOnSm = 64 << 10;
+  int64_t bytes = 0;
+  for (const Op *load : loads) bytes += tileBytes(load->result()->type);
   Builder host = grid.host();
-  Value *alone =
-      host.elementwise(Le, {grid.op->operand(0), residentClusters(host, grid.schedule.spread, 1)});
-  return host.elementwise(Select, {alone, distance, host.i32(0)});
+  Value *one = host.i32(1), *slots = residentClusters(host, grid.schedule.spread, 1);
+  Value *items =
+      host.elementwise(Max, {host.elementwise(CeilDiv, {grid.op->operand(0), slots}), one});
+  Value *share = host.elementwise(
+      Min, {distance, host.elementwise(FloorDiv, {host.i32(kBytesOnSm / bytes), items})});
+  return host.elementwise(Select, {host.elementwise(Eq, {items, one}), distance, share});
 }
 
 /// Asks for what `loads` will read when `counter` is `distance` further on, if it gets so far.
@@ -64,7 +71,7 @@ void runAhead(const GridContext &grid, Op &loop) {
   if (loads.empty()) return;
   if (choice.l2Distance > 0) {
     Value *distance = grid.host().i32(choice.l2Distance);
-    if (choice.l2IfFew) distance = ifAlone(grid, distance);
+    if (choice.l2IfFew) distance = shareOfDistance(grid, distance, loads);
     distance->name = "iterations_ahead";
     prefetchToL2(grid, Builder(loop.body().front()), loads, iteration, loop.operand(0), distance);
   }

@@ -1,6 +1,7 @@
 // Routes through shared memory whatever must cross threads: conversions, the changes of shape that
-// no layout rule covers, and reductions and scans across warps. Afterwards every change of shape is
-// only a renaming of registers. `synchronize` adds the barriers.
+// no layout rule covers, and reductions and scans across warps. One line of a tile crosses lanes by
+// shuffles, and crosses warps by itself. Afterwards every change of shape is only a renaming of
+// registers. `synchronize` adds the barriers.
 //
 // Needs: layouts. Ensures: no op but a read or a write moves data between warps.
 #include "analysis/Liveness.h"
@@ -8,6 +9,8 @@
 #include "lower/Lowerings.h"
 #include "lower/place/LayoutSolver.h"
 #include "transform/Staging.h"
+
+#include "llvm/ADT/SmallVectorExtras.h"
 
 #include <fmt/format.h>
 
@@ -65,6 +68,13 @@ Layout layoutForPartials(const Layout &result, int axis, int64_t parts) {
   return grown(Layout(result.rank(), reg, lane, result.warp()), axis, parts);
 }
 
+/// One line along `axis` for each of the warps that hold different ones.
+Type partsInWarps(const Type &tile, int axis) {
+  Type parts = tile.withLayout(partlyReduced(*tile.layout, axis, true));
+  parts.shape[axis] = parts.layout->covered(axis);
+  return parts;
+}
+
 class Exchanger {
 public:
   explicit Exchanger(const GridContext &grid) : grid_(grid) {}
@@ -77,16 +87,21 @@ public:
     const Type &to = op.result()->type;
     const Layout &from = *tile->type.layout;
     if (op.is(Convert) && from == *to.layout) return op.replaceWith(tile);
+    const bool takesLines =
+        op.is(Slice) && !lineDims(op, from).empty() && forward(op, from) == *to.layout;
+    if (takesLines && !staged_.contains(tile)) return takeLines(op);
+    if (op.is(Insert) && !lineDims(op, *to.layout).empty() && backward(op, *to.layout) == from)
+      return putLines(op);
     if (op.is(Convert) ? sameThreads(from, *to.layout)
                        : backward(op, *to.layout) == from ||
-                             (!op.is(Insert) && forward(op, from) == *to.layout))
+                             (!op.is(Insert) && !takesLines && forward(op, from) == *to.layout))
       return;
 
     // An MMA's result that is only stored goes this way so that the store is fast.
     const bool stored =
         op.is(Convert) && grid_.schedule.multiplies() &&
         llvm::all_of(op.result()->uses(), [](ir::Use use) { return use.op->is(Store); });
-    if (tileBytes(tile->type) > 1024 && !stored)
+    if (tileBytes(tile->type) > 1024 && !stored && !takesLines)
       grid_
           .remark(op, "exchange",
                   fmt::format("`{}` crosses threads through shared memory, from {} to {}",
@@ -103,16 +118,83 @@ public:
       assembled_.insert(whole);
       return op.replaceWith(whole);
     }
-    Value *&shared = staged_[tile];
-    if (!shared) {
-      Builder once = afterDefinition(tile);
-      once.location = op.location;
-      shared = stage(once, tile, scratchFor(grid_, tile->type, to));
-    }
-    op.replaceWith(readShared(b, shared, to, starts, steps));
+    op.replaceWith(readRuns(b, stagedOnce(op, tile, to), to, starts, steps));
   }
 
 private:
+  /// A buffer that holds `tile`, for `reader` and for any later ones.
+  Value *stagedOnce(const Op &reader, Value *tile, const Type &read) {
+    Value *&shared = staged_[tile];
+    if (!shared) {
+      Builder once = afterDefinition(tile);
+      once.location = reader.location;
+      shared = stage(once, tile, scratchFor(grid_, tile->type, read));
+    }
+    return shared;
+  }
+
+  /// Reads vectors, in whichever registers `to` wants their elements.
+  Value *readRuns(Builder &b, Value *shared, const Type &to, llvm::ArrayRef<int64_t> starts,
+                  llvm::ArrayRef<int64_t> steps) const {
+    const Layout runs = withRunFirst(*to.layout, shared->type.sharedLayout->inner);
+    if (runs == *to.layout || grid_.schedule.multiplies())
+      return readShared(b, shared, to, starts, steps);
+    return b.value(Convert, readShared(b, shared, to.withLayout(runs), starts, steps), to);
+  }
+
+  /// The line at `offset` along `axis`, or that of each warp if they hold different ones.
+  static Value *lineOfEachWarp(Builder &b, Value *tile, int axis, int64_t offset) {
+    const Type parts = partsInWarps(tile->type, axis);
+    if (parts.layout->covered(axis) == tile->type.layout->covered(axis)) return tile;
+    return b.create(Shuffle, tile, parts)->set(Attr::Axis, axis).set(Attr::Offset, offset).result();
+  }
+
+  /// Gives every warp the line that one of them has among `parts`.
+  Value *readPart(Builder &b, const Op &reader, Value *parts, int axis, int64_t part) {
+    Type line = parts->type.withLayout(reduced(*parts->type.layout, axis));
+    line.shape[axis] = 1;
+    Ints at(line.rank(), 0);
+    at[axis] = part;
+    return readShared(b, stagedOnce(reader, parts, line), line, at);
+  }
+
+  /// Slices the other dims in registers, so that only the lines cross threads.
+  void takeLines(Op &op) {
+    Builder b(&op);
+    Value *tile = op.operand(0);
+    const Ints dims = lineDims(op, *tile->type.layout);
+    Ints starts(op.integers(Attr::Starts));
+    Shape shape = op.result()->type.shape;
+    Ints steps(op.integers(Attr::Steps));
+    for (const int64_t dim : dims)
+      starts[dim] = 0, steps[dim] = 1, shape[dim] = tile->type.shape[dim];
+    tile = sliceInRegisters(b, tile, starts, shape, steps);
+    for (const int64_t dim : dims) {
+      const int axis = static_cast<int>(dim);
+      const int64_t offset = op.integers(Attr::Starts)[dim];
+      const Layout layout = *tile->type.layout;
+      tile = lineOfEachWarp(b, tile, axis, offset);
+      if (crossesWarps(layout, axis))
+        tile = readPart(b, op, tile, axis, partHolding(layout, axis, offset));
+    }
+    op.replaceWith(tile);
+  }
+
+  /// Every thread has a copy of the part, and takes it if it holds that place.
+  static void putLines(Op &op) {
+    Builder b(&op);
+    const Type &type = op.result()->type, indices = type.withElement(ElementType::I32);
+    Value *whole = b.value(Broadcast, op.operand(1), type), *here = nullptr;
+    if (op.operand(0)->definedBy(Undefined)) return op.replaceWith(whole);
+    for (auto [dim, start] : llvm::enumerate(op.integers(Attr::Starts))) {
+      if (op.operand(1)->type.shape[dim] == type.shape[dim]) continue;
+      Value *test = b.elementwise(Eq, {coordinates(b, type, static_cast<int>(dim)),
+                                       b.number(indices, static_cast<double>(start))});
+      here = here ? b.elementwise(And, {here, test}) : test;
+    }
+    op.replaceWith(b.elementwise(Select, {here, whole, op.operand(0)}));
+  }
+
   /// A buffer that holds `whole` and may be overwritten. A chain of inserts shares one.
   Value *holding(Builder &b, Value *whole) {
     if (assembled_.contains(whole) && whole->uses().size() == 1 && whole->block() == &b.block())
@@ -125,8 +207,7 @@ private:
   void reduceAcrossWarps(Op &op) {
     const int axis = static_cast<int>(op.integer(Attr::Axis));
     const Type &to = op.result()->type;
-    Type parts = to.withLayout(partlyReduced(*op.operand(0)->type.layout, axis, true));
-    parts.shape[axis] = parts.layout->covered(axis);
+    const Type parts = partsInWarps(op.operand(0)->type, axis);
     if (parts.shape[axis] == 1 || to.shape[axis] != 1) return;
     Builder b(&op);
     Op *inWarps = b.create(Reduce, op.operand(0), parts);
@@ -153,43 +234,53 @@ private:
     op.replaceWith(convertThroughShared(grid_, b, totals->result(), to));
   }
 
-  /// Each warp scans its own stretch, then takes in the totals of the stretches before it.
+  /// Each warp scans its own stretch, then takes in the total of the stretches before it.
   void scanAcrossWarps(Op &op) {
     const int axis = static_cast<int>(op.integer(Attr::Axis));
     const Layout layout = *op.result()->type.layout;
-    if (layout.warp().empty() || layout.warp().front().dim != axis) return;
-    const int64_t stretch = layout.warp().front().stride, extent = op.result()->type.shape[axis];
+    const int64_t stretch =
+                      layout.covered(axis) / partsInWarps(op.result()->type, axis).shape[axis],
+                  last = ceilDiv(op.result()->type.shape[axis], stretch) - 1;
+    if (last == 0) return;
     const bool reverse = op.integer(Attr::Reverse);
     Builder b = Builder::after(&op);
     const Values results(op.results());
     std::vector<llvm::SmallVector<ir::Use>> users;
-    Values shared, current = results;
+    Values totals;
     for (Value *result : results) users.emplace_back(result->uses());
     for (Value *result : results)
-      shared.push_back(stage(b, result, scratchFor(grid_, result->type, result->type)));
+      totals.push_back(lineOfEachWarp(b, result, axis, reverse ? 0 : stretch - 1));
 
-    const Type indices = results.front()->type.withElement(ElementType::I32);
-    Value *index = b.create(Iota, {}, indices)->set(Attr::Axis, axis).result();
-    const int64_t borders = ceilDiv(extent, stretch) - 1;
-    for (int64_t step = 0; step < borders; ++step) { // The nearest total is taken in first.
-      const int64_t border = (reverse ? step + 1 : borders - step) * stretch;
-      Ints at(layout.rank(), 0);
-      at[axis] = reverse ? border : border - 1;
-      Values operands;
-      for (auto [buffer, result] : llvm::zip(shared, results)) {
-        Type line = result->type.withLayout(reduced(layout, axis));
-        line.shape[axis] = 1;
-        operands.push_back(b.value(Broadcast, readShared(b, buffer, line, at), result->type));
-      }
-      llvm::append_range(operands, current);
-      Value *beyond =
-          b.elementwise(reverse ? Lt : Ge, {index, b.number(indices, static_cast<double>(border))});
-      const Values combined = applyToTiles(b, op.body(), operands);
-      for (auto [value, next] : llvm::zip(current, combined))
-        value = b.elementwise(Select, {beyond, next, value});
-    }
-    for (auto [uses, value] : llvm::zip(users, current))
+    // Stretches are counted in the scan's order.
+    const auto partAt = [&](int64_t position) { return reverse ? last - position : position; };
+    const auto totalsAt = [&](int64_t position) {
+      return llvm::map_to_vector<4>(totals, [&](Value *parts) {
+        return b.value(Broadcast, readPart(b, op, parts, axis, partAt(position)), parts->type);
+      });
+    };
+    Value *part = coordinates(b, totals.front()->type, axis);
+    const auto follows = [&](int64_t position) {
+      return b.elementwise(reverse ? Lt : Gt,
+                           {part, b.number(part->type, static_cast<double>(partAt(position)))});
+    };
+    Values before = totalsAt(0);
+    for (int64_t position = 1; position < last; ++position)
+      before = combineIf(b, follows(position), op.body(), before, totalsAt(position), before);
+    for (auto [value, result] : llvm::zip(before, results))
+      value = b.value(Broadcast, value, result->type);
+    Value *later = b.value(Broadcast, follows(0), op.result()->type.withElement(ElementType::Bool));
+    for (auto [uses, value] :
+         llvm::zip(users, combineIf(b, later, op.body(), before, results, results)))
       for (const ir::Use use : uses) use.op->setOperand(use.index, value);
+  }
+
+  static Values combineIf(Builder &b, Value *condition, const Block &combine, Values earlier,
+                          const Values &later, const Values &otherwise) {
+    llvm::append_range(earlier, later);
+    Values combined = applyToTiles(b, combine, earlier);
+    for (auto [value, other] : llvm::zip(combined, otherwise))
+      value = b.elementwise(Select, {condition, value, other});
+    return combined;
   }
 
   /// Runs a block of scalar ops on each element of `tiles`.

@@ -10,6 +10,7 @@
 #include "lower/Lowerings.h"
 #include "lower/place/Gathers.h"
 #include "lower/place/LayoutSolver.h"
+#include "lower/place/RunLengths.h"
 #include "lower/place/Sorts.h"
 #include "targets/Fragments.h"
 #include "transform/Staging.h"
@@ -157,29 +158,64 @@ private:
     produce(op.result(), *forward(op, *op.operand(0)->type.layout));
   }
 
-  /// `tile`, with `fill` in the padding along the axis of `op`.
-  static Value *fillPadding(Op &op, Value *tile, double fill) {
-    const int axis = static_cast<int>(op.integer(Attr::Axis));
-    const Layout layout = *tile->type.layout;
+  /// `tile`, with `fill` in its padding along `axis`, made before `op`.
+  static Value *fillPadding(Op &op, Value *tile, int axis, double fill) {
     const int64_t extent = tile->type.shape[axis];
-    if (layout.covered(axis) == extent) return tile;
+    if (tile->type.layout->covered(axis) == extent) return tile;
     Builder b(&op);
-    Value *index = b.iota(tile->type.shape, axis);
-    index->type = index->type.withLayout(layout);
+    Value *index = coordinates(b, tile->type, axis);
     Value *real = b.elementwise(Lt, {index, b.number(index->type, static_cast<double>(extent))});
     return b.elementwise(Select, {real, tile, b.number(tile->type, fill)});
   }
 
+  /// One part along `axis` for each thread, made before `reduce`.
+  static Value *reducedInThreads(Op &reduce, Value *tile, int axis) {
+    const Layout &layout = *tile->type.layout;
+    Type parts = tile->type.withLayout(partlyReduced(layout, axis, false));
+    const int64_t held = layout.registers() / parts.layout->registers();
+    if (held == 1) return tile;
+    // If each thread holds one run, which is all padding or none, the parts can be masked instead.
+    const bool inRuns = registerRun(withRunFirst(layout, axis), axis) == held &&
+                        tile->type.shape[axis] % held == 0 && tile->type.shape[axis] > held;
+    parts.shape[axis] = inRuns ? tile->type.shape[axis] / held : parts.layout->covered(axis);
+    if (!inRuns) tile = fillPadding(reduce, tile, axis, identityOf(ir::combineOf(reduce)));
+    Op *inThreads = Builder(&reduce).create(Reduce, tile, parts);
+    inThreads->attrs = reduce.attrs;
+    return inThreads->set(Attr::Axis, axis).result();
+  }
+
+  /// Of `reduce`, and of each reduction of the same kind that alone goes on from it.
+  static llvm::SmallVector<Op *> chainFrom(Op &reduce) {
+    llvm::SmallVector<Op *> chain = {&reduce};
+    for (;;) {
+      const auto uses = chain.back()->result()->uses();
+      if (uses.size() != 1 || !uses[0].op->is(Reduce) ||
+          ir::combineOf(*uses[0].op) != ir::combineOf(reduce))
+        return chain;
+      chain.push_back(uses[0].op);
+    }
+  }
+
   void satisfyReduce(Op &op) {
-    Value *tile = fillPadding(op, settle(op.operand(0)), identityOf(ir::combineOf(op)));
-    op.setOperand(0, tile);
-    produce(op.result(), reduced(*tile->type.layout, static_cast<int>(op.integer(Attr::Axis))));
+    const auto axisOf = [](const Op *reduce) {
+      return static_cast<int>(reduce->integer(Attr::Axis));
+    };
+    Value *tile = settle(op.operand(0));
+    // Over several axes, each thread first finishes its own work on all of them.
+    const llvm::SmallVector<Op *> chain = chainFrom(op);
+    if (chain.size() > 1 && !grid_.schedule.multiplies()) {
+      for (const Op *reduce : chain) tile = reducedInThreads(op, tile, axisOf(reduce));
+      op.result()->type = tile->type.withLayout(reduced(*tile->type.layout, axisOf(&op)));
+      op.result()->type.shape[axisOf(&op)] = 1;
+    }
+    op.setOperand(0, fillPadding(op, tile, axisOf(&op), identityOf(ir::combineOf(op))));
+    produce(op.result(), reduced(*tile->type.layout, axisOf(&op)));
   }
 
   /// The sort itself becomes a conversion to the layout that its users expect.
   void satisfySort(Op &op) {
     const SortNetwork network = networkOf(grid_, op);
-    Value *keys = fillPadding(op, require(op.operand(0), network.unsorted), INFINITY);
+    Value *keys = fillPadding(op, require(op.operand(0), network.unsorted), static_cast<int>(op.integer(Attr::Axis)), INFINITY);
     op.setOperand(0, runNetwork(network, op, keys));
     op.kind = Convert;
     op.attrs.clear();
@@ -187,8 +223,7 @@ private:
   }
 
   void satisfyScan(Op &op) {
-    const int axis = static_cast<int>(op.integer(Attr::Axis));
-    const Layout layout = forScan(op.operand(0)->type.shape, axis, grid_.schedule.warps);
+    const Layout layout = scanLayout(grid_, op);
     requireAll(op, layout);
     for (Value *result : op.results()) produce(result, layout);
   }
@@ -197,7 +232,9 @@ private:
   bool scatters(const Op &op, const Layout &layout, const Layout &best) const {
     constexpr int64_t kLeastRunBits = 128, kLeastElements = 1024;
     const int inner = grid_.contiguousDim(op);
-    const int64_t run = warpRun(layout, inner);
+    // L1 joins a warp's narrow loads, but each of its narrow stores goes to L2 by itself.
+    const bool alone = !op.is(Load) && movesElements(grid_, op) && registerRun(layout, inner) > 1;
+    const int64_t run = alone ? 1 : warpRun(layout, inner);
     // With no TMA to store it, a tile that would fill only half of each sector takes the same way.
     const bool staged =
         op.is(Store) &&
@@ -212,7 +249,11 @@ private:
     if (op.is(Load) && op.result()->type.isShared()) return layOutGather(grid_, op);
     Layout layout = accessLayout(grid_, op);
     const Value *tile = op.is(Load) ? op.result() : op.operands().back();
-    if (!isFree(tile) && !scatters(op, *tile->type.layout, layout)) layout = *tile->type.layout;
+    if (!isFree(tile)) {
+      Layout own = *tile->type.layout;
+      if (!grid_.schedule.multiplies()) own = withRunFirst(own, grid_.contiguousDim(op));
+      if (!scatters(op, own, layout)) layout = own;
+    }
     // Copies of memory that changes might differ, and threads must never disagree on a branch.
     if (!op.results().empty() && !isReadOnly(op)) layout = exclusive(layout);
     requireAll(op, layout);

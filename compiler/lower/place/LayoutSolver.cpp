@@ -1,7 +1,9 @@
 #include "lower/place/LayoutSolver.h"
 
 #include "analysis/Affine.h"
+#include "analysis/Runs.h"
 #include "layout/Algebra.h"
+#include "lower/place/RunLengths.h"
 #include "lower/place/Sorts.h"
 #include "targets/Fragments.h"
 
@@ -41,21 +43,41 @@ bool isWideTotal(const Op &op, const Layout &operand) {
          reduced(operand, static_cast<int>(op.integer(Attr::Axis))).registers() > kMostRegisters;
 }
 
-/// Where vectors cannot move, neighbouring lanes should hold neighbouring elements.
-Layout layoutForMemory(const GridContext &grid, const Op &access, const Shape &shape) {
-  const Type &tensor = access.operand(0)->type;
-  const ir::TensorFacts facts = grid.facts(access.operand(0));
+int lastLongDim(const Shape &shape) {
+  int dim = static_cast<int>(shape.size()) - 1;
+  while (dim > 0 && shape[dim] == 1) --dim;
+  return dim;
+}
+
+Layout layoutForMemory(const GridContext &grid, const Op &access, const Shape &shape, int64_t run) {
+  return coalesced(shape, grid.contiguousDim(access), run, grid.schedule.warps);
+}
+
+/// If `changes` reduce each tile that is loaded down its columns only, warps take different
+/// columns, and so need not meet.
+std::optional<Layout> layoutForColumns(const GridContext &grid, const Op &access, int64_t run,
+                                       llvm::ArrayRef<const Op *> changes) {
+  const Shape &shape = ir::accessShape(access);
   const int inner = grid.contiguousDim(access);
-  const bool oddRows = facts.unitAxis < 0 || (!facts.aligned && tensor.rank() > 1 &&
-                                              tensor.shape[facts.unitAxis] % 2 != 0);
-  return oddRows && (!grid.schedule.multiplies() || !access.is(Load))
-             ? coalesced(shape, inner, 1, grid.schedule.warps)
-             : memoryLayout(grid, shape, tensor.element, inner);
+  std::optional<int> dim;
+  for (const Op *op : changes) {
+    if (!op->is(Reduce) || op->operand(0)->type.shape != shape) continue;
+    const int axis = static_cast<int>(op->integer(Attr::Axis));
+    if (axis == inner || dim.value_or(axis) != axis) return std::nullopt;
+    if (enclosingLoop(*op) == enclosingLoop(access)) dim = axis;
+  }
+  if (!dim || grid.schedule.multiplies()) return std::nullopt;
+  const Layout usual = layoutForMemory(grid, access, shape, run),
+               layout = forLines(shape, *dim, inner, run, grid.schedule.warps);
+  return crossesWarps(usual, *dim) && !crossesWarps(layout, *dim) &&
+                 layout.registers() <= usual.registers()
+             ? std::optional(layout)
+             : std::nullopt;
 }
 
 /// If one of `changes` cuts the tile's rows into long parts, each thread takes the same columns of
 /// every part, so that the parts can meet without an exchange.
-Layout layoutForParts(const GridContext &grid, const Op &access,
+Layout layoutForParts(const GridContext &grid, const Op &access, int64_t run,
                       llvm::ArrayRef<const Op *> changes) {
   constexpr int64_t kLeastPartBits = 256;
   Shape shape = ir::accessShape(access);
@@ -69,11 +91,21 @@ Layout layoutForParts(const GridContext &grid, const Op &access,
         part * bitWidth(access.operand(0)->type.element) < kLeastPartBits)
       continue;
     shape[inner] = part;
-    const Layout layout = layoutForMemory(grid, access, shape);
+    const Layout layout = layoutForMemory(grid, access, shape, run);
     if (layout.covered(inner) == part) return grown(layout, inner, whole);
     break;
   }
-  return accessLayout(grid, access);
+  return layoutForMemory(grid, access, ir::accessShape(access), run);
+}
+
+/// Of a slice's result, or an insert's part.
+std::optional<Layout> partLayout(const Op &op, Layout whole, const Shape &part) {
+  Ints starts(op.integers(Attr::Starts));
+  for (const int64_t dim : lineDims(op, whole)) {
+    whole = reduced(whole, static_cast<int>(dim));
+    starts[dim] = 0;
+  }
+  return sliced(whole, starts, op.integers(Attr::Steps), part);
 }
 
 /// As `grown`, but with no more padding than a slowest digit of registers needs.
@@ -144,6 +176,20 @@ void TileClasses::visit(Op &op) {
 
 Value *shapeOperand(const Op &op) { return op.operand(op.is(Insert) ? 1 : 0); }
 
+Ints lineDims(const Op &op, const Layout &whole) {
+  const Shape &large = op.operand(0)->type.shape,
+              &small = (op.is(Slice) ? op.result() : op.operand(1))->type.shape;
+  Ints dims;
+  for (int dim = 0; dim < whole.rank(); ++dim) {
+    if (small[dim] == large[dim]) continue;
+    if (small[dim] == 1 && (crossesLanes(whole, dim) || crossesWarps(whole, dim)))
+      dims.push_back(dim);
+    else if (op.is(Insert) && small[dim] > 1)
+      return {};
+  }
+  return dims;
+}
+
 std::optional<Layout> forward(const Op &op, const Layout &operand) {
   const Shape &from = shapeOperand(op)->type.shape, &to = op.result()->type.shape;
   switch (op.kind) {
@@ -152,11 +198,15 @@ std::optional<Layout> forward(const Op &op, const Layout &operand) {
   case Permute: return permuted(operand, op.integers(Attr::Axes));
   case Reshape: return reshaped(operand, from, to);
   case Repack: return repacked(operand, from.back(), to.back());
-  case Slice: return sliced(operand, op.integers(Attr::Starts), op.integers(Attr::Steps), to);
+  case Slice: return partLayout(op, operand, to);
   case Insert: {
-    Layout whole = operand;
-    for (int dim = 0; dim < whole.rank(); ++dim) whole = lengthened(whole, dim, to[dim]);
-    return backward(op, whole) == operand ? std::optional(whole) : std::nullopt;
+    for (const auto extend : {dealtOut, lengthened}) {
+      Layout whole = operand;
+      for (int dim = 0; dim < whole.rank(); ++dim)
+        whole = (from[dim] == 1 ? extend : lengthened)(whole, dim, to[dim]);
+      if (backward(op, whole) == operand) return whole;
+    }
+    return std::nullopt;
   }
   default: return std::nullopt;
   }
@@ -180,7 +230,7 @@ std::optional<Layout> backward(const Op &op, const Layout &result) {
   }
   case Reshape: return reshaped(result, to, from);
   case Repack: return repacked(result, to.back(), from.back());
-  case Insert: return sliced(result, op.integers(Attr::Starts), op.integers(Attr::Steps), from);
+  case Insert: return partLayout(op, result, from);
   default: return std::nullopt;
   }
 }
@@ -220,14 +270,32 @@ Layout operandLayout(const GridContext &grid, const MmaOp &mma, const MmaTiling 
 }
 
 Layout memoryLayout(const GridContext &grid, const Shape &shape, ElementType element, int inner) {
-  constexpr int kVectorBits = 128;
-  if (inner < 0)
-    for (inner = static_cast<int>(shape.size()) - 1; inner > 0 && shape[inner] == 1;) --inner;
-  return coalesced(shape, inner, kVectorBits / bitWidth(element), grid.schedule.warps);
+  return coalesced(shape, inner < 0 ? lastLongDim(shape) : inner, vectorOf(element),
+                   grid.schedule.warps);
 }
 
 Layout accessLayout(const GridContext &grid, const Op &access) {
-  return layoutForMemory(grid, access, ir::accessShape(access));
+  return layoutForMemory(grid, access, ir::accessShape(access), bestRun(grid, &access));
+}
+
+Layout scanLayout(const GridContext &grid, const Op &scan) {
+  const Shape &shape = scan.operand(0)->type.shape;
+  const int axis = static_cast<int>(scan.integer(Attr::Axis));
+  const Op *narrowest = nullptr;
+  const auto bits = [](const Op *access) { return bitWidth(access->operand(0)->type.element); };
+  for (const Op *op : ir::collect(grid.body()))
+    if (ir::isAccess(*op) && ir::accessShape(*op) == shape &&
+        (!narrowest || bits(op) < bits(narrowest)))
+      narrowest = op;
+  // Where memory has no say, the longest runs take the fewest shuffles.
+  if (!narrowest || grid.schedule.multiplies())
+    return forLines(shape, axis, axis, shape[axis], grid.schedule.warps);
+  // Along a row, each run costs shuffles for each of the scan's tiles.
+  const int inner = grid.contiguousDim(*narrowest);
+  const int64_t run =
+      inner == axis ? vectorOf(narrowest->operand(0)->type.element) * std::ssize(scan.operands())
+                    : bestRun(grid, narrowest);
+  return forLines(shape, axis, inner, run, grid.schedule.warps);
 }
 
 LayoutSolver::LayoutSolver(const GridContext &grid) : grid_(grid), classes_(grid.body()) {
@@ -257,10 +325,11 @@ LayoutSolver::LayoutSolver(const GridContext &grid) : grid_(grid), classes_(grid
       for (const MmaTiling &tiling : operandTilings(grid, {*op}))
         anchor(op->operand(MmaOp::kLeft), operandLayout(grid, {*op}, tiling));
   for (const Op *op : ops)
-    if (op->is(Scan))
+    if (op->is(Scan)) {
+      const Layout layout = scanLayout(grid, *op);
       for (const Value *tile : llvm::concat<Value *const>(op->results(), op->operands()))
-        anchor(tile, forScan(tile->type.shape, static_cast<int>(op->integer(Attr::Axis)),
-                             grid.schedule.warps));
+        anchor(tile, layout);
+    }
   for (const Op *op : ops)
     if (op->is(Sort)) {
       const SortNetwork network = networkOf(grid, *op);
@@ -289,6 +358,38 @@ void LayoutSolver::anchor(const Value *tile, const Layout &layout) {
     }
 }
 
+Layout LayoutSolver::layoutForSeed(const Value *tile, const Op &access) const {
+  const llvm::SmallVector<const Op *, 2> changes = edges_.lookup(classes_.leader(tile));
+  const int64_t run = bestRun(grid_, accesses_.lookup(classes_.leader(tile)));
+  return layoutForColumns(grid_, access, run, changes)
+      .value_or(layoutForParts(grid_, access, run, changes));
+}
+
+/// A reshape that gave its result no layout passes through shared memory, where any will do. So
+/// each thread takes whole short lines of the dims that are reduced, and needs no shuffle.
+Layout LayoutSolver::layoutForSeed(const Value *tile) const {
+  constexpr int64_t kMostHeld = 64;
+  const Type &type = tile->type;
+  Shape left = type.shape;
+  for (const Value *reducedTile = tile; tile->definedBy(Reshape) && !grid_.schedule.multiplies();) {
+    const auto changes = edges_.lookup(classes_.leader(reducedTile));
+    const auto *reduce = llvm::find_if(changes, [&](const Op *op) {
+      return op->is(Reduce) && op->operand(0)->type.shape == left &&
+             op->result()->type.shape != left;
+    });
+    if (reduce == changes.end()) break;
+    reducedTile = (*reduce)->result();
+    const int64_t lines = reducedTile->type.elements();
+    if (type.elements() / lines > kMostHeld || 2 * lines < grid_.schedule.warps * kLanes) break;
+    left = reducedTile->type.shape;
+  }
+  if (left == type.shape) return memoryLayout(grid_, type.shape, type.element);
+  Layout layout = coalesced(left, lastLongDim(left), 1, grid_.schedule.warps);
+  for (int dim = type.rank() - 1; dim >= 0; --dim)
+    if (left[dim] == 1) layout = grown(layout, dim, type.shape[dim]);
+  return layout;
+}
+
 void LayoutSolver::seedFromMemory(llvm::ArrayRef<Op *> ops) {
   struct Seed {
     const Value *tile;
@@ -307,10 +408,10 @@ void LayoutSolver::seedFromMemory(llvm::ArrayRef<Op *> ops) {
   }
   llvm::erase_if(seeds, [&](Seed seed) { return !seed.tile->type.isTile() || isFree(seed.tile); });
   std::ranges::stable_sort(seeds, [](Seed a, Seed b) { return a.rank() < b.rank(); });
+  for (const auto [tile, access] : seeds)
+    if (access) accesses_[classes_.leader(tile)].push_back(access);
   for (const auto [tile, access] : seeds) {
-    if (!isSet(tile))
-      anchor(tile, access ? layoutForParts(grid_, *access, edges_.lookup(classes_.leader(tile)))
-                          : memoryLayout(grid_, tile->type.shape, tile->type.element));
+    if (!isSet(tile)) anchor(tile, access ? layoutForSeed(tile, *access) : layoutForSeed(tile));
     if (!access) continue;
     // Its indices and its mask follow.
     for (const Value *operand : access->operands()) anchor(operand, layoutOf(tile));

@@ -42,6 +42,8 @@ public:
 private:
   bool isSet(const Value *tile) const { return layouts_.contains(classes_.leader(tile)); }
   void anchor(const Value *tile, const Layout &layout);
+  Layout layoutForSeed(const Value *tile, const Op &access) const;
+  Layout layoutForSeed(const Value *tile) const;
   void seedFromMemory(llvm::ArrayRef<Op *> ops);
 
   const GridContext &grid_;
@@ -49,11 +51,18 @@ private:
   llvm::DenseMap<const Value *, std::shared_ptr<const Layout>> layouts_;
   /// The changes of shape into and out of each class.
   llvm::DenseMap<const Value *, llvm::SmallVector<const Op *, 2>> edges_;
+  /// The loads, stores and atomics of each class, narrowest first.
+  llvm::DenseMap<const Value *, llvm::SmallVector<const Op *, 2>> accesses_;
 };
 
 /// The operand through which a layout passes: an insert's part, else the first.
 Value *shapeOperand(const Op &op);
-/// The layout that a change of shape gives without moving data, and the one that it needs.
+/// The dims along which a slice takes, or an insert replaces, one line that only some of the
+/// threads hold, if the larger tile has layout `whole`. The line itself is then held by all of
+/// them.
+Ints lineDims(const Op &op, const Layout &whole);
+/// The layout that a change of shape gives, and the one that it needs, if it moves no data but such
+/// lines.
 std::optional<Layout> forward(const Op &op, const Layout &operand);
 std::optional<Layout> backward(const Op &op, const Layout &result);
 
@@ -67,5 +76,7 @@ Layout memoryLayout(const GridContext &grid, const Shape &shape, ElementType ele
                     int inner = -1);
 /// Suits a load, store or atomic.
 Layout accessLayout(const GridContext &grid, const Op &access);
+/// Suits a scan, and the loads and stores of its shape.
+Layout scanLayout(const GridContext &grid, const Op &scan);
 
 } // namespace tkc::passes

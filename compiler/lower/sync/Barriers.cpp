@@ -15,7 +15,8 @@ struct Contact {
   bool thisIteration = true;  ///< Its indices still have the values that it used.
   int64_t begin = 0, end = 0; ///< Bytes of shared memory.
   bool writes = false;
-  bool lasts = true; ///< False for an acquire: the ring's own wait orders what it fills.
+  bool lasts = true;        ///< False for an acquire: the ring's own wait orders what it fills.
+  bool accumulates = false; ///< Any two such commute.
 
   bool operator==(const Contact &) const = default;
 };
@@ -23,8 +24,8 @@ using Contacts = llvm::SmallVector<Contact>;
 
 bool conflict(const Contact &earlier, const Contact &later) {
   if (!earlier.op || !later.op)
-    return (earlier.writes || later.writes) && earlier.begin < later.end &&
-           later.begin < earlier.end;
+    return (earlier.writes || later.writes) && !(earlier.accumulates && later.accumulates) &&
+           earlier.begin < later.end && later.begin < earlier.end;
   const Op &a = *earlier.op, &b = *later.op;
   if (a.operand(0) != b.operand(0) || !mayConflict(a, b)) return false;
   return !sameThreadsTouch(a, b) ||
@@ -119,8 +120,8 @@ private:
                        [&](ir::Use use) { return use.op == &op || use.op->is(Issue); }) &&
           alloc->has(Attr::ForIssuer);
       if (!alloc->has(Attr::Outgoing) && !handedOver)
-        contacts.push_back(
-            {nullptr, false, begin, begin + ir::slotBytes(alloc->result()), op.is(Write)});
+        contacts.push_back({nullptr, false, begin, begin + ir::slotBytes(alloc->result()),
+                            op.is(Write) || op.is(Accumulate), true, op.is(Accumulate)});
     }
   }
 

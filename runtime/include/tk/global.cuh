@@ -41,6 +41,13 @@ template <class Index> TK_DEVICE bool inside(Index index, int begin, int end) {
   return inside(index, end) && !inside(index, begin);
 }
 
+/// Hides how an offset was made. Otherwise nvcc mixes each element's constant into that sum, where
+/// it could be a field of the instruction.
+TK_DEVICE u64 opaque(u64 offset) {
+  asm("" : "+l"(offset));
+  return offset;
+}
+
 /// Whether `edge` falls between the runs of `Count` that make up `length` indices from `start`.
 template <int Count> TK_DEVICE bool splits_no_run(int start, int length, int edge) {
   const i64 distance = i64(edge) - start;

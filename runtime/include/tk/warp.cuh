@@ -65,34 +65,42 @@ TK_DEVICE Tile<T, N> reduce(F element, C combine) {
   return result;
 }
 
-/// An inclusive scan of lines that each lie across `Lanes` neighbouring lanes, `Run` items in each.
-/// Only the first `real` items from this lane's on are more than padding.
-template <int Run, int Lanes, bool Reverse, class Item, int N, class C>
+/// An inclusive scan of lines that each lie across `Lanes` lanes, which are `Step` apart. A line
+/// has `Rounds` runs of `Run` items in each of those lanes, and goes round them all before the next
+/// run. Only the first `real` places from this lane's first on are more than padding.
+template <int Run, int Rounds, int Lanes, int Step, bool Reverse, class Item, int N, class C>
 TK_DEVICE void scan(Item (&items)[N], int real, C combine) {
-  constexpr int kForward = Reverse ? -1 : 1;
-  const int lane = threadIdx.x % 32, place = lane % Lanes;
-  const auto follows = [&](int lanes) {
-    return Reverse ? place + lanes < Lanes && lanes * Run < real : place >= lanes;
-  };
+  constexpr int kForward = Reverse ? -1 : 1, kLast = Reverse ? 0 : Run - 1;
+  const int lane = threadIdx.x % 32, place = lane / Step % Lanes;
+  Item carry{};
   TK_UNROLL
-  for (int line = 0; line < N; line += Run) {
+  for (int turn = 0; turn < N / Run; ++turn) {
+    const int first = (Reverse ? N / Run - 1 - turn : turn) * Run;
+    const int left = real - first / Run % Rounds * Run * Lanes;
+    const auto follows = [&](int lanes) {
+      return Reverse ? place + lanes < Lanes && lanes * Run < left : place >= lanes;
+    };
     TK_UNROLL
     for (int step = 1; step < Run; ++step) {
       const int i = Reverse ? Run - 1 - step : step;
-      if (!Reverse || i + 1 < real)
-        items[line + i] = combine(items[line + i - kForward], items[line + i]);
+      if (!Reverse || i + 1 < left)
+        items[first + i] = combine(items[first + i - kForward], items[first + i]);
     }
     if constexpr (Lanes > 1) {
-      Item total = items[line + (Reverse ? 0 : Run - 1)];
+      Item total = items[first + kLast];
       TK_UNROLL
       for (int lanes = 1; lanes < Lanes; lanes *= 2) {
-        const Item earlier = shuffle(total, lane - kForward * lanes);
+        const Item earlier = shuffle(total, lane - kForward * lanes * Step);
         if (follows(lanes)) total = combine(earlier, total);
       }
-      const Item earlier = shuffle(total, lane - kForward);
+      Item earlier = shuffle(total, lane - kForward * Step);
+      const bool carries = turn % Rounds > 0 && (!Reverse || (Lanes - place) * Run < left);
+      if (carries) earlier = follows(1) ? combine(carry, earlier) : carry;
       TK_UNROLL
       for (int i = 0; i < Run; ++i)
-        if (follows(1)) items[line + i] = combine(earlier, items[line + i]);
+        if (carries || follows(1)) items[first + i] = combine(earlier, items[first + i]);
+      if (turn % Rounds < Rounds - 1)
+        carry = shuffle(items[first + kLast], lane + ((Reverse ? 0 : Lanes - 1) - place) * Step);
     }
   }
 }

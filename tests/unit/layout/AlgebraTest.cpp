@@ -285,7 +285,9 @@ TEST(Algebra, MadeLayoutsCoverAnyShapeWithAnyWarps) {
     const int64_t warps = random.oneOf({1, 2, 3, 4, 8, 12, 16}),
                   run = random.oneOf({1, 2, 4, 8, 16});
     SCOPED_TRACE(fmt::format("{}, dim {}, {} warps, runs of {}", shape, dim, warps, run));
-    const Layout rows = coalesced(shape, dim, run, warps), scanning = forScan(shape, dim, warps);
+    const auto inner = static_cast<int>(random.below(std::ssize(shape)));
+    const Layout rows = coalesced(shape, dim, run, warps),
+                 scanning = forLines(shape, dim, inner, run, warps);
     for (const Layout &layout : {rows, scanning}) {
       ASSERT_TRUE(layout.valid()) << layout.str();
       ASSERT_EQ(layout.warps(), warps) << layout.str();
@@ -297,16 +299,14 @@ TEST(Algebra, MadeLayoutsCoverAnyShapeWithAnyWarps) {
       ASSERT_TRUE(Table(replicated(shape, warps)).threads ==
                   std::vector(warps * kLanes, pointsOf(shape)));
 
-    // A scan's first line runs through each thread's first registers, then the first threads.
-    const Table table(scanning);
-    int64_t next = 0;
-    for (const std::vector<Point> &thread : table.threads)
-      for (size_t r = 0; r < thread.size() && thread[r][dim] == next; ++r) {
-        Point wanted = {};
-        wanted[dim] = next;
-        next += thread[r] == wanted;
-      }
-    ASSERT_GE(next, shape[dim]) << scanning.str();
+    // Along a scan, each warp holds one stretch, in which one digit of the lanes takes turns.
+    const auto digitsOf = [&](const Digits &digits) {
+      return llvm::count_if(digits, [&](const Digit &digit) { return digit.dim == dim; });
+    };
+    ASSERT_LE(digitsOf(scanning.lane()), 1) << scanning.str();
+    const int64_t stretch = scanning.covered(dim) / partlyReduced(scanning, dim, true).covered(dim);
+    for (int64_t offset = 0; offset < shape[dim]; ++offset)
+      ASSERT_EQ(partHolding(scanning, dim, offset), offset / stretch) << scanning.str();
   });
 }
 

@@ -1,0 +1,29 @@
+// How accesses lie along their tensor's contiguous axis, where vectors move.
+#pragma once
+
+#include "analysis/GridContext.h"
+
+namespace tkc::passes {
+
+/// The elements of the widest vector.
+inline int64_t vectorOf(ElementType element) {
+  constexpr int kVectorBits = 128;
+  return kVectorBits / bitWidth(element);
+}
+
+/// Whether one dim of the access walks several of the tensor's last axes.
+bool mergesAxes(const Op &access);
+
+/// How far the access starts past a multiple of `width`, if a span walks the contiguous axis and
+/// that is a constant.
+std::optional<int64_t> startInVector(const GridContext &grid, const Op &access, int64_t width);
+
+/// Whether two accesses have the same tensor, shape and mask, and the same index on every axis but
+/// the contiguous one.
+bool haveSameRows(const GridContext &grid, const Op &a, const Op &b);
+
+/// How much further along the same rows the span of `b` starts than that of `a`, if that is a
+/// constant.
+std::optional<int64_t> shiftBetween(const GridContext &grid, const Op &a, const Op &b);
+
+} // namespace tkc::passes
