@@ -11,11 +11,12 @@ namespace tkc::passes {
 /// Scalars, addresses and the assembler's temporaries take about this many more.
 constexpr int64_t kRegistersBesideTiles = 22;
 
-/// Without MMAs, tiles of up to this many registers leave room for enough warps to hide memory.
-constexpr int64_t kLightRegisters = 80;
-/// The same, or less if the schedule allows less.
-inline int64_t lightRegisters(const GridContext &grid) {
-  return std::min(kLightRegisters, grid.schedule.registers - kRegistersBesideTiles);
+/// Without MMAs, tiles of up to so many registers leave room for 20 or for 16 warps on an SM, which
+/// can still hide memory.
+constexpr int64_t kLightRegisters = 80, kHeavyRegisters = 104;
+/// `wanted`, or less if the schedule leaves tiles less.
+inline int64_t registersUpTo(const GridContext &grid, int64_t wanted) {
+  return std::min(wanted, grid.schedule.registers - kRegistersBesideTiles);
 }
 
 /// Whether `tile` is loaded from the same place in every item and iteration.

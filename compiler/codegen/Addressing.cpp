@@ -19,6 +19,10 @@ Addressing::Addressing(Printer &p, const Op &op, llvm::ArrayRef<std::string> thr
                      ? rank
                      : static_cast<size_t>(access_.axisOf(lastDim));
   std::vector<std::string> fixed, varying, merged, blocked, tests, gathered;
+  // A gather within rows starts from the address of each row, which its elements share.
+  const bool startsFromRow = isElementwise(p, op) && firstBlocked == rank && unitAxis() >= 0 &&
+                             unitIndex().gathers() && bitWidth(access_.tensor->type.element) >= 8;
+  std::string inRow;
   for (auto [axis, at] : llvm::enumerate(access_.axes)) {
     const Code index = p.element(at.index);
     std::string position = sum({fmt::format("tk::u64({})", index.text),
@@ -47,6 +51,8 @@ Addressing::Addressing(Printer &p, const Op &op, llvm::ArrayRef<std::string> thr
     } else if (picksRank(axis)) {
       (at.gathers() || at.dim >= 0 ? varying : fixed)
           .push_back(scaled(axis, sum({position, step})));
+    } else if (startsFromRow && isUnit(axis)) {
+      inRow = position;
     } else {
       (at.gathers() ? varying : fixed).push_back(scaled(axis, position));
       varying.push_back(scaled(axis, step));
@@ -69,6 +75,8 @@ Addressing::Addressing(Printer &p, const Op &op, llvm::ArrayRef<std::string> thr
   offset = denseOffset_ = sum({first, sum(varying), sum(merged)});
   if (!merged.empty())
     denseOffset_ = sum({first, sum(varying), grouped(thread[lastDim]), reg[lastDim]});
+  if (startsFromRow)
+    tensor_ = fmt::format("tk::moved({}, {})", tensor_, std::exchange(offset, inRow));
 }
 
 std::string Addressing::vectorTest(int64_t width, const Shape &shape) const {

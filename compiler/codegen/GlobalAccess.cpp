@@ -78,7 +78,8 @@ void printTileAccess(Printer &p, const Op &op) {
     return printElements(p, op, addressing, held, op.is(Load) ? result : data);
   const std::string tested = addressing.arguments(held);
   std::string place = tested;
-  const bool bounds = op.is(Atomic) && op.results().empty() && ir::combineOf(op) != Add && tile->type.element == ElementType::F32;
+  const bool bounds = op.is(Atomic) && op.results().empty() && ir::combineOf(op) != Add &&
+                      tile->type.element == ElementType::F32;
   const auto move = [&](int64_t width) {
     std::string call;
     if (op.is(Load))
@@ -89,8 +90,8 @@ void printTileAccess(Printer &p, const Op &op) {
       call = fmt::format("tk::{}<{}>({}, i, {})", op.is(Store) ? "store" : "add_vector", width,
                          data, place);
     else
-      call = fmt::format("tk::{}<tk::Combine::{}>({}, {}[i])", bounds ? "bound" : "atomic", op.text(Attr::Combine), place,
-                         data);
+      call = fmt::format("tk::{}<tk::Combine::{}>({}, {}[i])", bounds ? "bound" : "atomic",
+                         op.text(Attr::Combine), place, data);
     if (op.is(Atomic) && !result.empty()) call = fmt::format("{}.set(i, {})", result, call);
     if (op.is(Load) && tile->type.element != ElementType::Bool &&
         width * bitWidth(tile->type.element) < 32 && layout.registers() > 2 * kMostLoose * width)

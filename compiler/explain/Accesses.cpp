@@ -1,6 +1,7 @@
 // Why a tile moves between registers and its tensor in narrow pieces.
 #include "analysis/AsyncLoads.h"
 #include "analysis/Ranges.h"
+#include "analysis/Runs.h"
 #include "explain/Survey.h"
 #include "layout/Algebra.h"
 #include "lower/async/StorePieces.h"
@@ -42,7 +43,7 @@ public:
 private:
   const ir::AxisIndex &inner() const { return access_.axes[tensor_.unitAxis]; }
   bool hasOddRows() const {
-    if (tensor_.aligned || access_.axes.size() == 1) return false;
+    if (tensor_.aligned || access_.axes.size() == 1 || passes::mergesAxes(op_)) return false;
     if (!access_.tensor->definedBy(Temp)) return true;
     // As of a parameter's, the best is assumed of a length that is not given.
     const int64_t length = survey_.typical(access_.extent(tensor_.unitAxis)).value_or(0);
@@ -72,6 +73,10 @@ private:
     constexpr int64_t kWordBits = 32;
     if (tensor_.unitAxis < 0)
       return {"nothing is known of its strides", "pass a tensor that has an axis of stride 1"};
+    if (inner().gathers())
+      return {"a tile of indices picks each element within its rows",
+              "where the indices run on, use a span; a step of 2 or 4 moves as vectors too, if the "
+              "rows are multiples of 16 bytes"};
     if (dim_ < 0 || tile_.shape[dim_] == 1)
       return {"the tile does not run along its contiguous axis",
               "index that axis with a span, or store the tensor transposed"};

@@ -64,10 +64,10 @@ constexpr Pass kPasses[] = {
     {"mask-pairs", maskPairs, Async}, // With the registers that the plan has left.
     {"vectorize", vectorize, Async},  // While the grid's variables still show their divisors.
     {"group-loads", groupLoads, Async},
-    {"batch-iterations", batchIterations, Async},
     {"relay-conditions", relayConditions, Async},
     {"deal-items", dealItems, Async, chooseItemOrder},
     {"privatize-atomics", privatizeAtomics, Async}, // Once items are a loop like any other.
+    {"batch-iterations", batchIterations, Async},
     {"prefetch-tiles", prefetchTiles, Async, choosePrefetches},
     {"stage-stores", stageStores, Async},
     {"allocate", allocate, Async, chooseRingDepths},

@@ -53,6 +53,9 @@ public:
       // Only partial results cross CTAs cheaply.
       constexpr int64_t kMostSharedBytes = 8192;
       if (candidate.spread > 1 && !spread_ && trial.sharedBytes > kMostSharedBytes) continue;
+      if (candidate.light && best && trial.tileRegisters <= kLightRegisters &&
+          exchangesFarMore(trial, *best))
+        return explained(withHintedCtas(*best), "more would pass far more through shared memory");
       if (candidate.light ? trial.tileRegisters <= kLightRegisters : spilled(trial) <= 0)
         return explained(withHintedCtas(trial),
                          candidate.light
@@ -72,6 +75,13 @@ private:
     if (trial.schedule.spread > 1)
       reasons[{ir::kGridSite, HintKind::Spread}] = "the tiles are too large for one small CTA";
     return trial;
+  }
+
+  /// Whether `more` warps would lose more by meeting than `fewer` do by their registers.
+  static bool exchangesFarMore(const Trial &more, const Trial &fewer) {
+    constexpr int64_t kLeastBytes = 4096;
+    return fewer.tileRegisters <= kHeavyRegisters && more.schedule.spread == 1 &&
+           more.sharedBytes >= std::max(kLeastBytes, 2 * fewer.sharedBytes);
   }
 
   static int64_t spilled(const Trial &trial) {
@@ -114,7 +124,13 @@ private:
     constexpr int64_t kElementsPerWarp = 256;
     const int64_t filled = product(largest_) / kElementsPerWarp, most = fitted(kSmallCtaWarps);
     if (filled < 4) return filled < 2 ? Ints{1, 2, 4, 8} : Ints{2, 4, 8};
-    return padding(most) < padding(4) ? Ints{most, kSmallCtaWarps} : Ints{4, most, kSmallCtaWarps};
+    // Larger CTAs have fewer copies of what they scatter into.
+    const bool scatters = llvm::any_of(ir::collect(grid_.body(), OpKind::Atomic), [](const Op *op) {
+      return Access::of(*op).gathers() &&
+             product(ir::accessShape(*op)) >= 2 * kSmallCtaWarps * kElementsPerWarp;
+    });
+    return scatters || padding(most) < padding(4) ? Ints{most, kSmallCtaWarps}
+                                                  : Ints{4, most, kSmallCtaWarps};
   }
 
   /// An item that loops hides its own waits, by loading ahead, and may count on having an SM. And

@@ -57,6 +57,9 @@ private:
     };
     if (llvm::any_of(atomic.operand(0)->uses(), differs))
       return {"the grid also uses the tensor in another way", "do that in another grid"};
+    if (grid_.kernel->reachesPeers())
+      return {"other ranks may wait for each item",
+              "add up the updates in a kernel of one rank first"};
     if (grid_.schedule.spread > 1)
       return {"the item is spread over a cluster", "use smaller tiles"};
     return {};

@@ -47,13 +47,13 @@ void explainRules(GridContext &grid) {
     grid.explain(op, HintKind::Loader,
                  schedule.hasLoader() ? "some loads can run ahead of the products"
                                       : "no load can run ahead, or its ring would not fit");
-  grid.explain(op, HintKind::Persistent,
-               !schedule.persistent
-                   ? "with no loader, other CTAs on the SM hide an item's start and end"
-               : schedule.hasLoader() ? "the loader can start the next item under this one's end"
-               : countsItems(grid)    ? "it keeps to a few SMs, since the next grid runs beside it"
-               : countsOnHost(grid)   ? "a CTA adds up its items' atomics, which all have the same place"
-                                      : "the number of items is known only on the device");
+  grid.explain(
+      op, HintKind::Persistent,
+      !schedule.persistent   ? "with no loader, other CTAs on the SM hide an item's start and end"
+      : schedule.hasLoader() ? "the loader can start the next item under this one's end"
+      : countsItems(grid)    ? "it keeps to a few SMs, since the next grid runs beside it"
+      : countsOnHost(grid)   ? "a CTA adds up its items' atomics, which all have the same place"
+                             : "the number of items is known only on the device");
   if (schedule.hasLoader())
     grid.explain(
         op, HintKind::Dynamic,

@@ -22,8 +22,8 @@ using enum OpKind;
 std::optional<Shape> mergeLastAxes(const GridContext &grid, Access &access, Shape shape) {
   constexpr int64_t kLeastBytes = 1024, kLongRowBits = 2048;
   const Type &tensor = access.tensor->type;
-  if (access.mask || access.gathers() || bitWidth(tensor.element) < 8 ||
-      grid.facts(access.tensor).unitAxis != tensor.rank() - 1 ||
+  if (access.mask || access.gathers() || grid.kernel->reachesPeers(access.tensor) ||
+      bitWidth(tensor.element) < 8 || grid.facts(access.tensor).unitAxis != tensor.rank() - 1 ||
       tileBytes(Type::tile(tensor.element, shape)) < kLeastBytes ||
       shape.back() * bitWidth(tensor.element) >= kLongRowBits)
     return std::nullopt;

@@ -48,7 +48,9 @@ const char *Hazards::conflict(const Actor &actor, const Use &earlier, const Use 
   if (!(earlier.writes || later.writes) || a.address->type.kind != b.address->type.kind ||
       a.end <= b.begin || b.end <= a.begin)
     return nullptr;
-  if (earlier.op == later.op && later.op->is(OpKind::Accumulate)) return nullptr;
+  if (earlier.op->is(OpKind::Accumulate) && later.op->is(OpKind::Accumulate) &&
+      a.address == b.address)
+    return nullptr;
   const bool sameRole = earlier.role == later.role;
   // The issuer's MMAs run in order, and each warp has its own lanes of tensor memory.
   if (sameRole && (later.role == Role::Issuer || b.address->type.isTmem())) return nullptr;

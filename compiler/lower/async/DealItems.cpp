@@ -12,6 +12,7 @@
 #include "analysis/Peers.h"
 #include "analysis/Ranges.h"
 #include "lower/Lowerings.h"
+#include "lower/async/Bundles.h"
 #include "lower/async/Channels.h"
 #include "lower/async/ItemOrder.h"
 #include "transform/Hoist.h"
@@ -48,12 +49,17 @@ public:
 
   void run() {
     countItems();
-    grid_.op->addOperand(countCtas());
+    Value *bundle = schedule_.persistent ? nullptr : itemsInBundle(grid_, total_);
+    const bool counts = bundle || (schedule_.persistent && known_ && isStraightItem(grid_));
+    grid_.op->addOperand(bundle ? named(setup_.elementwise(CeilDiv, {total_, bundle}), "ctas")
+                                : countCtas());
     Builder b(variables_.front());
     Value *cluster = b.i32(schedule_.cluster);
     Value *item = named(exact(b, FloorDiv, b.value(CtaIndex, {}, cluster->type), cluster), "item");
     stride_ = named(exact(b, FloorDiv, b.value(CtaCount, {}, cluster->type), cluster), "item_step");
-    if (schedule_.persistent)
+    if (counts)
+      countOffItems(b, item);
+    else if (schedule_.persistent)
       walk(b, 0, {item, named(b.i32(0), "earlier_items")});
     else
       runItem(variables_.front(), item);
@@ -106,6 +112,20 @@ private:
     Value *taken = b.elementwise(Mul, {copyingSms(b), b.i32(schedule_.ctas)});
     taken = b.elementwise(CeilDiv, {taken, b.i32(schedule_.cluster)});
     return b.elementwise(Max, {b.elementwise(Sub, {slots, taken}), b.i32(1)});
+  }
+
+  /// Each CTA takes neighbouring items, which may share what is in L1. The loop has a count, so
+  /// that `batch-iterations` can unroll it.
+  void countOffItems(Builder &b, Value *cta) {
+    Builder host = grid_.host();
+    Value *ctas = host.elementwise(Max, {grid_.op->operand(0), host.i32(1)});
+    Value *each = named(host.elementwise(CeilDiv, {total_, ctas}), "items_each");
+    Value *first = named(exact(b, Mul, cta, each), "first_item");
+    Op *loop = b.forLoop(b.elementwise(Min, {each, exact(b, Sub, total_, first)}), {});
+    loop->set(Attr::Items, 1);
+    Builder(loop->body(), b.location).yield();
+    Builder body(loop->body().back());
+    runItem(loop->body().back(), exact(body, Add, first, loop->body().argument(0)));
   }
 
   /// `state` is the CTA's next item, and how many the earlier boxes held.

@@ -23,10 +23,16 @@ using enum OpKind;
 /// Whether the launcher should fall back to another variant if the tensor is not aligned. For one
 /// row of a tensor that is worth it only where that row is the grid's main work.
 bool reliesOnAlignment(const GridContext &grid, const Type &tensor, const Type &tile, int inner) {
-  constexpr int64_t kLongRow = 1024;
+  constexpr int64_t kLeastRow = 128, kLongRow = 1024;
   if (tile.elements() > tile.shape[inner]) return true;
-  return !grid.schedule.multiplies() && (tensor.shape.back() != Type::kDynamic ||
-                                         (tensor.rank() > 1 && tile.elements() >= kLongRow));
+  if (grid.schedule.multiplies()) return false;
+  if (tensor.shape.back() != Type::kDynamic) return true;
+  const auto isLarger = [&](const Op *load) {
+    return load->result()->type.elements() > tile.elements();
+  };
+  return tensor.rank() > 1 &&
+         (tile.elements() >= kLongRow || (tile.elements() >= kLeastRow &&
+                                          llvm::none_of(ir::collect(grid.body(), Load), isLarger)));
 }
 
 void widen(const GridContext &grid, Ranges &ranges, Op &op) {

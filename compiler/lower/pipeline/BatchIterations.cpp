@@ -7,11 +7,14 @@
 //                                        }
 //                                        for the rest { x = load(j); use(x) }
 //
-// Needs: layouts. Ensures: the loop over the rest has no {site}.
+// The loop may be that over a CTA's items.
+//
+// Needs: items dealt to CTAs. Ensures: the loop over the rest has no {site}.
 #include "analysis/Effects.h"
 #include "analysis/RegisterPressure.h"
 #include "analysis/Slice.h"
 #include "lower/Lowerings.h"
+#include "lower/async/Bundles.h"
 
 namespace tkc::passes {
 namespace {
@@ -22,17 +25,26 @@ using enum OpKind;
 struct EarlyLoads {
   llvm::SmallPtrSet<const Op *, 16> ops;
   int64_t registers = 0;
+  bool waitLong = false; ///< A `temp` has just been written, and is mostly in L2.
 };
 
-EarlyLoads earlyLoadsOf(const Op &loop) {
+EarlyLoads earlyLoadsOf(const GridContext &grid, const Op &loop) {
   EarlyLoads early;
-  for (const Op &op : loop.body()) {
-    if (!op.is(Load) || !isReadOnly(op)) continue;
-    const std::optional<BackwardSlice> slice = backwardSlice(loop, op.result(), [](const Op &step) {
-      return step.has(ir::kPure) || (step.is(Load) && isReadOnly(step));
-    });
+  llvm::SmallPtrSet<const Value *, 4> written;
+  const auto isEarly = [&](const Op &op) {
+    // No item writes what another reads.
+    if (op.is(Load))
+      return isReadOnly(op) || (loop.has(Attr::Items) && !written.contains(op.operand(0)));
+    return op.has(ir::kPure);
+  };
+  for (const Op *each : ir::collect(loop.body())) {
+    const Op &op = *each;
+    if (op.is(Store) || op.is(Atomic)) written.insert(op.operand(0));
+    if (!op.is(Load) || op.parent() != &loop.body()) continue;
+    const std::optional<BackwardSlice> slice = backwardSlice(loop, op.result(), isEarly);
     if (!slice || !llvm::equal(slice->arguments, loop.body().arguments().take_front())) continue;
     early.ops.insert_range(slice->ops);
+    early.waitLong |= grid.kernel->parameterOf(op.operand(0)) != nullptr;
     early.registers += op.result()->type.isTile() ? registersOf(op.result()) : 1;
   }
   return early;
@@ -76,30 +88,43 @@ void unroll(Op &loop, const EarlyLoads &early, int64_t times) {
   loop.unset(Attr::Site);
 }
 
+/// About how many instructions a thread runs in an iteration; none if the loop is not to be
+/// unrolled.
+std::optional<int64_t> workOf(const Op &loop) {
+  int64_t work = 1;
+  for (const Op *op : ir::collect(loop.body())) {
+    // Where warps meet, they spend an iteration's time on that. Items have no other way to overlap.
+    if (ir::isLoop(*op) || op->has(ir::kEffect) || (op->is(Alloc) && !loop.has(Attr::Items)))
+      return std::nullopt;
+    if (op->results().size() == 1 && op->result()->type.isTile() && !ir::isView(*op))
+      work += op->result()->type.layout->registers();
+    else
+      work += !op->is(Const);
+  }
+  return loop.has(Attr::Exits) ? std::nullopt : std::optional(work);
+}
+
 } // namespace
 
 void batchIterations(GridContext &grid) {
   if (grid.schedule.multiplies() || grid.schedule.spread > 1) return;
-  // A thread then has 128 bytes on their way. Longer bodies hide a wait, and are slow to compile.
-  constexpr int64_t kLoadRegisters = 32, kMostTimes = 8, kLeastTimes = 4, kMostWork = 2048;
+  constexpr int64_t kMostWork = 1024; // Longer bodies hide a wait, and are slow to compile.
   const ir::Fusion fusion(grid.body());
   const RegisterPressure pressure(grid.body(), fusion);
   for (Op *loop : ir::collect(grid.body(), For)) {
-    int64_t work = 0;
-    for (const Op &op : loop->body()) {
-      const bool makesTile = op.results().size() == 1 && op.result()->type.isTile();
-      work += !op.blocks().empty() || op.is(Alloc) || op.is(Print) ? kMostWork
-              : makesTile && !ir::isView(op) ? op.result()->type.layout->registers()
-                                             : 1;
-    }
-    if (loop->has(Attr::Exits) || work * kLeastTimes > kMostWork) continue;
-    const EarlyLoads early = earlyLoadsOf(*loop);
-    if (early.registers == 0) continue;
-    const int64_t free = lightRegisters(grid) - pressure.peakIn(loop->body());
+    const std::optional<int64_t> work = workOf(*loop);
+    if (!work || 2 * *work > kMostWork) continue;
+    const EarlyLoads early = earlyLoadsOf(grid, *loop);
+    if (!early.waitLong) continue;
+    // A loop may be too short for any batch, and then the registers must not have cost many CTAs.
+    const bool items = loop->has(Attr::Items);
+    const int64_t wanted = items || grid.schedule.warps <= 2 ? 32 : 16;
+    const int64_t free = registersUpTo(grid, kHeavyRegisters) - pressure.peakIn(loop->body());
     const int64_t times =
-        std::min({kMostTimes, std::min(kLoadRegisters, free) / early.registers, kMostWork / work,
-                  ir::constantInt(loop->operand(0)).value_or(kMostTimes)});
-    if (times >= kLeastTimes) unroll(*loop, early, times);
+        std::min({std::clamp<int64_t>(wanted / early.registers, 2, items ? kItemsInBundle : 8),
+                  1 + free / early.registers, kMostWork / *work,
+                  ir::constantInt(loop->operand(0)).value_or(INT64_MAX)});
+    if (times > 1) unroll(*loop, early, static_cast<int64_t>(llvm::bit_floor<uint64_t>(times)));
   }
 }
 

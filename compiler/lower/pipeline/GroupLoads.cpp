@@ -35,7 +35,7 @@ void groupIn(const Block &block, const RegisterPressure &pressure, int64_t mostR
   Op *last = nullptr;
   Gap gap;
   for (Op *op : block.snapshot()) {
-    if (!op->blocks().empty() && !op->is(Scan)) {
+    if ((!op->blocks().empty() && !op->is(Scan)) || op->has(ir::kEffect)) {
       for (const Block *inner : op->blocks()) groupIn(*inner, pressure, mostRegisters);
       last = nullptr;
     }
@@ -64,7 +64,7 @@ void groupIn(const Block &block, const RegisterPressure &pressure, int64_t mostR
 void groupLoads(GridContext &grid) {
   if (grid.schedule.multiplies()) return;
   const ir::Fusion fusion(grid.body());
-  groupIn(grid.item(), RegisterPressure(grid.body(), fusion), lightRegisters(grid));
+  groupIn(grid.item(), RegisterPressure(grid.body(), fusion), registersUpTo(grid, kLightRegisters));
 }
 
 } // namespace tkc::passes

@@ -30,7 +30,7 @@ std::vector<Op *> prefetchedIn(const GridContext &grid, const Block &block, cons
 /// On the host: `distance` if the items are so few that each has its SMs to itself. Else as many
 /// iterations as the SM's items may have on their way between them, which is none if they are many.
 Value *shareOfDistance(const GridContext &grid, Value *distance, llvm::ArrayRef<Op *> loads) {
-  constexpr int64_t kBytesOnSm = 64 << 10;
+  constexpr int64_t kBytesOnSm = 32 << 10;
   int64_t bytes = 0;
   for (const Op *load : loads) bytes += tileBytes(load->result()->type);
   Builder host = grid.host();

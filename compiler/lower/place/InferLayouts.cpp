@@ -215,7 +215,8 @@ private:
   /// The sort itself becomes a conversion to the layout that its users expect.
   void satisfySort(Op &op) {
     const SortNetwork network = networkOf(grid_, op);
-    Value *keys = fillPadding(op, require(op.operand(0), network.unsorted), static_cast<int>(op.integer(Attr::Axis)), INFINITY);
+    Value *keys = fillPadding(op, require(op.operand(0), network.unsorted),
+                              static_cast<int>(op.integer(Attr::Axis)), INFINITY);
     op.setOperand(0, runNetwork(network, op, keys));
     op.kind = Convert;
     op.attrs.clear();
@@ -233,7 +234,8 @@ private:
     constexpr int64_t kLeastRunBits = 128, kLeastElements = 1024;
     const int inner = grid_.contiguousDim(op);
     // L1 joins a warp's narrow loads, but each of its narrow stores goes to L2 by itself.
-    const bool alone = !op.is(Load) && movesElements(grid_, op) && registerRun(layout, inner) > 1;
+    const bool alone = !op.is(Load) && !grid_.schedule.multiplies() && movesElements(grid_, op) &&
+                       registerRun(layout, inner) > 1;
     const int64_t run = alone ? 1 : warpRun(layout, inner);
     // With no TMA to store it, a tile that would fill only half of each sector takes the same way.
     const bool staged =
@@ -249,6 +251,9 @@ private:
     if (op.is(Load) && op.result()->type.isShared()) return layOutGather(grid_, op);
     Layout layout = accessLayout(grid_, op);
     const Value *tile = op.is(Load) ? op.result() : op.operands().back();
+    // A constant that is scattered goes by its indices.
+    for (const Value *operand : op.operands())
+      if (isFree(tile) && operand->type.isTile()) tile = operand;
     if (!isFree(tile)) {
       Layout own = *tile->type.layout;
       if (!grid_.schedule.multiplies()) own = withRunFirst(own, grid_.contiguousDim(op));

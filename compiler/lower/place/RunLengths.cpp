@@ -53,19 +53,22 @@ double cyclesOf(const GridContext &grid, const Op &access, int64_t run) {
 } // namespace
 
 bool movesElements(const GridContext &grid, const Op &op) {
-  if (grid.schedule.multiplies() || mergesAxes(op)) return false;
   const Access access = Access::of(op);
   const Type &tensor = access.tensor->type;
   const ir::TensorFacts facts = grid.facts(access.tensor);
-  if (facts.unitAxis < 0) return true;
-  if (access.axes[facts.unitAxis].dim < 0) return spacingOf(grid, op) > 0;
-  if (!facts.aligned && tensor.rank() > 1 && tensor.shape[facts.unitAxis] % 2 != 0) return true;
+  const bool oddRows = facts.unitAxis < 0 || (!facts.aligned && tensor.rank() > 1 &&
+                                              tensor.shape[facts.unitAxis] % 2 != 0);
+  if (grid.schedule.multiplies()) return oddRows && !op.is(Load);
+  if (mergesAxes(op)) return false;
+  if (facts.unitAxis >= 0 && access.axes[facts.unitAxis].dim < 0) return spacingOf(grid, op) > 0;
+  if (oddRows) return true;
   // A load that starts within a vector is cut from aligned ones.
   return !op.is(Load) && startInVector(grid, op, vectorOf(tensor.element)).value_or(0) != 0;
 }
 
 int64_t bestRun(const GridContext &grid, llvm::ArrayRef<const Op *> accesses) {
   const int64_t vector = vectorOf(accesses.front()->operand(0)->type.element);
+  if (grid.schedule.multiplies()) return movesElements(grid, *accesses.front()) ? 1 : vector;
   if (llvm::none_of(accesses, [&](const Op *op) { return movesElements(grid, *op); }))
     return vector;
   int64_t best = 1;

@@ -8,7 +8,7 @@
 
 namespace tkc::passes {
 
-/// Whether the access is known to move element by element, in a grid without MMAs.
+/// Whether the access is known to move element by element.
 bool movesElements(const GridContext &grid, const Op &access);
 
 /// The run that costs least, for `accesses` whose tiles share a layout. The first is the narrowest.

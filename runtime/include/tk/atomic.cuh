@@ -43,17 +43,20 @@ template <Combine How, class T> TK_DEVICE T update_by_swapping(u64 at, T value) 
   }
 }
 
-/// A minimum or maximum in one step. Floats without a sign are in the order of their bits, and those
-/// with one in the opposite order. A NaN of the sign that wins stays; one of the other is put back.
+/// A minimum or maximum in one step. Floats without a sign are in the order of their bits, and
+/// those with one in the opposite order. A NaN of the sign that wins stays; one of the other is put
+/// back.
 template <Combine How> TK_DEVICE void bound_by_bits(f32 *at, f32 value) {
   constexpr int kWinningNan = How == Combine::max ? 0x7fffffff : -1;
   const auto update = [&](int bits) {
     int *const signed_at = reinterpret_cast<int *>(at);
     u32 *const unsigned_at = reinterpret_cast<u32 *>(at);
     if constexpr (How == Combine::max)
-      return bits >= 0 ? u32(TK_SCOPED(atomicMax)(signed_at, bits)) : TK_SCOPED(atomicMin)(unsigned_at, u32(bits));
+      return bits >= 0 ? u32(TK_SCOPED(atomicMax)(signed_at, bits))
+                       : TK_SCOPED(atomicMin)(unsigned_at, u32(bits));
     else
-      return bits >= 0 ? u32(TK_SCOPED(atomicMin)(signed_at, bits)) : TK_SCOPED(atomicMax)(unsigned_at, u32(bits));
+      return bits >= 0 ? u32(TK_SCOPED(atomicMin)(signed_at, bits))
+                       : TK_SCOPED(atomicMax)(unsigned_at, u32(bits));
   };
   const f32 old = from_bits<f32>(update(value != value ? kWinningNan : int(to_bits(value))));
   if (old != old) update(kWinningNan);
@@ -93,7 +96,9 @@ TK_DEVICE T atomic(const Tensor<T, Rank> &tensor, u64 offset, bool inside, T val
 /// The minimum or maximum, where the old value is not wanted.
 template <Combine How, int Rank>
 TK_DEVICE void bound(const Tensor<f32, Rank> &tensor, u64 offset, bool inside, f32 value) {
-  if (inside) detail::bound_by_bits<How>(static_cast<f32 *>(__cvta_global_to_generic(tensor.address(offset))), value);
+  if (inside)
+    detail::bound_by_bits<How>(static_cast<f32 *>(__cvta_global_to_generic(tensor.address(offset))),
+                               value);
 }
 
 /// Adds two or four neighbours at once, and gives nothing back.
@@ -120,15 +125,17 @@ TK_DEVICE void add_vector(const Tile<f32, N> &from, int i, const Tensor<f32, Ran
     const u64 at = to.address(offset);                                                             \
     const u32 *w = from.words + i / 2;                                                             \
     if constexpr (Count == 8)                                                                      \
-      asm volatile("red" TK_SCOPE ".global.add.noftz.v4." #T "x2 [%0], {%1, %2, %3, %4};" ::"l"(at),           \
+      asm volatile("red" TK_SCOPE ".global.add.noftz.v4." #T                                       \
+                   "x2 [%0], {%1, %2, %3, %4};" ::"l"(at),                                         \
                    "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3])                                      \
                    : "memory");                                                                    \
     else if constexpr (Count == 4)                                                                 \
-      asm volatile("red" TK_SCOPE ".global.add.noftz.v2." #T "x2 [%0], {%1, %2};" ::"l"(at), "r"(w[0]),        \
-                   "r"(w[1])                                                                       \
+      asm volatile("red" TK_SCOPE ".global.add.noftz.v2." #T "x2 [%0], {%1, %2};" ::"l"(at),       \
+                   "r"(w[0]), "r"(w[1])                                                            \
                    : "memory");                                                                    \
     else                                                                                           \
-      asm volatile("red" TK_SCOPE ".global.add.noftz." #T "x2 [%0], %1;" ::"l"(at), "r"(w[0]) : "memory");     \
+      asm volatile("red" TK_SCOPE ".global.add.noftz." #T "x2 [%0], %1;" ::"l"(at), "r"(w[0])      \
+                   : "memory");                                                                    \
   }
 
 TK_DEFINE_ADD_PAIRS(f16)

@@ -48,6 +48,12 @@ TK_DEVICE u64 opaque(u64 offset) {
   return offset;
 }
 
+/// The tensor from `offset` on, for elements of whole bytes.
+template <class T, int Rank> TK_DEVICE Tensor<T, Rank> moved(Tensor<T, Rank> tensor, u64 offset) {
+  tensor.data = reinterpret_cast<T *>(opaque(tensor.address(offset)));
+  return tensor;
+}
+
 /// Whether `edge` falls between the runs of `Count` that make up `length` indices from `start`.
 template <int Count> TK_DEVICE bool splits_no_run(int start, int length, int edge) {
   const i64 distance = i64(edge) - start;

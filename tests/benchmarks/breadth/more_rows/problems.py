@@ -46,6 +46,17 @@ def box_iou(n: int) -> Case:
     return Case((torch.rand(n, 4) + corners, torch.rand(n, 4) + corners), reference, tolerance=F32_TOLERANCE)
 
 
+@problem("image", small=(2, 4, 40), large=(256, 32, 64))
+def max_pool3d(c: int, depth: int, side: int) -> Case:
+    """Ties are common in bfloat16, and `max` shares their gradient out, which PyTorch does not."""
+    return Case((bf16(c, depth, side, side),), lambda x: F.max_pool3d(x, 2), tolerance=0, grad_tolerance=0.2)
+
+
+@problem("image", small=(2, 12, 300), large=(64, 96, 55 * 55))
+def local_response_norm(batch: int, c: int, pixels: int) -> Case:
+    return Case((f32(batch, c, pixels),), lambda x: F.local_response_norm(x, 5), tolerance=F32_TOLERANCE)
+
+
 # ---- Sequences ----
 
 
@@ -120,3 +131,60 @@ def quantize_tensor(n: int) -> Case:
     x = bf16(n).clamp(-7, 7)
     x[n // 3] = 127 / 16
     return Case((x,), reference)
+
+
+@problem("statistics", small=(2, 70, 320), large=(32, 4096, 320))
+def group_moments(batch: int, pixels: int, c: int) -> Case:
+    def reference(x: Tensor) -> Tensor:
+        groups = x.float().unflatten(2, (-1, 10))
+        return torch.stack((groups.mean((1, 3)), groups.square().mean((1, 3))), 1)
+
+    return Case((bf16(batch, pixels, c),), reference, tolerance=1e-3)
+
+
+@problem("statistics", small=(9, 128), large=(1 << 18, 128))
+def cosine_similarity(m: int, d: int) -> Case:
+    return Case(
+        (bf16(m, d), bf16(m, d)), lambda a, b: F.cosine_similarity(a.float(), b.float()), tolerance=1e-3
+    )
+
+
+@problem("statistics", small=(6, 512), large=(65536, 512))
+def row_differences(m: int, n: int) -> Case:
+    return Case((f32(m, n),), lambda x: (x / x.abs().amax(1, keepdim=True)).diff(), tolerance=F32_TOLERANCE)
+
+
+# ---- Moving data ----
+
+
+@problem("move", small=(1500,), large=(1 << 26,))
+def hard_swish(n: int) -> Case:
+    return Case((f32(n).half(),), F.hardswish)
+
+
+@problem("move", small=(10, 300, 77), large=(16384, 1500, 777))
+def concat_channels(m: int, p: int, q: int) -> Case:
+    return Case((bf16(m, p), bf16(m, q)), lambda a, b: torch.cat((a, b), 1), tolerance=0)
+
+
+@problem("move", small=(3, 500, 300), large=(8192, 4096, 1024))
+def take_along_rows(m: int, n: int, k: int) -> Case:
+    return Case((bf16(m, n), torch.randint(n, (m, k))), lambda x, index: x.gather(1, index), tolerance=0)
+
+
+@problem("move", small=(50, 128, 4, 11), large=(1 << 20, 128, 8192, 50))
+def embedding_bag(rows: int, d: int, bags: int, length: int) -> Case:
+    inputs = f32(rows, d), torch.randint(rows, (bags, length))
+    return Case(inputs, lambda table, ids: F.embedding_bag(ids, table, mode="sum"), tolerance=F32_TOLERANCE)
+
+
+@problem("move", small=(6, 200, 150), large=(1 << 17, 1 << 17, 256), differentiable=False)
+def sparse_matvec(m: int, n: int, longest: int) -> Case:
+    def reference(values: Tensor, columns: Tensor, starts: Tensor, x: Tensor) -> Tensor:
+        return torch.segment_reduce(values * x[columns], "sum", offsets=starts, unsafe=True)
+
+    starts = F.pad(torch.randint(1, longest, (m,)).cumsum(0), (1, 0)).int()
+    values, columns = f32(int(starts[-1])), torch.randint(n, (int(starts[-1]),)).int()
+    matrix = torch.sparse_csr_tensor(starts, columns, values, (m, n), check_invariants=False)
+    eager = {"sparse": lambda values, columns, starts, x: matrix @ x}
+    return Case((values, columns, starts, f32(n)), reference, eager=eager, tolerance=F32_TOLERANCE)
