@@ -89,13 +89,14 @@ Kernels optimise(ir::Kernel &general, bool deterministic) {
   Kernels choices;
   for (const Budget &budget : kBudgets) {
     std::unique_ptr<ir::Kernel> kernel = general.clone();
+    run(*kernel, cutIntoStages, budget.products);
     run(*kernel, regroup, budget, deterministic);
     run(*kernel, fuseAdditions); // Shifted additions now have the same tiles.
     run(*kernel, accumulate);
     run(*kernel, settleGradients);
     // These two hide which elements an item owns, so they come last.
     run(*kernel, cutIntoShares, deterministic);
-    run(*kernel, specialiseSingleGroups);
+    if (budget.products == INT64_MAX) run(*kernel, specialiseSingleGroups);
     finish(*kernel, "_backward");
     if (choices.empty() || ir::print(*kernel) != ir::print(*choices.back()))
       choices.push_back(std::move(kernel));

@@ -12,7 +12,7 @@ struct Budget {
   int64_t widest;    ///< The longest side of a tile of sums.
   int64_t registers; ///< The `f32` elements of the sums and the products that are alive at once.
   int64_t bytes;     ///< What one iteration loads.
-  int64_t products;  ///< With more than this, a grid gives its gradients a few at a time.
+  int64_t products;  ///< An item with more than this is cut into stages.
   bool usesShares;   ///< Whether a long sum of products may be cut into shares.
 };
 
@@ -22,6 +22,7 @@ void simplifyKernel(ir::Kernel &kernel);
 void tidy(ir::Kernel &kernel);
 void giveTapesToWorkers(ir::Kernel &kernel);
 void liftLoops(ir::Kernel &kernel);
+void cutIntoStages(ir::Kernel &kernel, int64_t mostProducts);
 void fuseAdditions(ir::Kernel &kernel);
 void regroup(ir::Kernel &kernel, const Budget &budget, bool deterministic);
 void accumulate(ir::Kernel &kernel);

@@ -12,8 +12,6 @@
 #include "analysis/Slice.h"
 #include "grad/Points.h"
 
-#include "llvm/ADT/SetOperations.h"
-
 namespace tkc::grad {
 namespace {
 
@@ -109,8 +107,7 @@ bool sharesWork(const Wish &wish, const llvm::SmallPtrSetImpl<const Op *> &produ
 }
 
 /// Takes from `wishes` those of the next grid. The first of them leads it, if any can.
-/// With `isLean`, none joins that would bring a product of its own.
-std::vector<Wish> takeGroup(std::vector<Wish> &wishes, bool deterministic, bool isLean) {
+std::vector<Wish> takeGroup(std::vector<Wish> &wishes, bool deterministic) {
   const auto isFellow = [](const Wish &lead, const Wish &other) {
     return &lead == &other || (!lead.isLoner && !other.isLoner && lead.order == other.order &&
                                (lead.order.empty() || sharesWork(other, lead.products)));
@@ -125,7 +122,6 @@ std::vector<Wish> takeGroup(std::vector<Wish> &wishes, bool deterministic, bool 
   std::vector<Wish> group = {lead}, rest;
   llvm::SmallPtrSet<const Op *, 8> products;
   const auto joins = [&](const Wish &other) {
-    if (isLean && !llvm::set_is_subset(other.products, lead.products)) return false;
     const bool addsByAtomics = other.sums && other.order != lead.order;
     return isFellow(lead, other) || (sharesWork(other, products) && !lead.isLoner &&
                                      !other.isLoner && !(deterministic && addsByAtomics));
@@ -176,8 +172,7 @@ void regroup(ir::Kernel &kernel, const Budget &budget, bool deterministic) {
     std::vector<Wish> wishes;
     for (size_t number = 0; number < writes.size(); ++number)
       wishes.push_back(wishOf(*grid, writes, number, deterministic));
-    const bool isLean = std::ssize(ir::collect(grid->body(), Matmul)) > budget.products;
-    while (!wishes.empty()) emitGroup(*grid, takeGroup(wishes, deterministic, isLean), budget);
+    while (!wishes.empty()) emitGroup(*grid, takeGroup(wishes, deterministic), budget);
     grid->erase();
   }
 }
