@@ -314,3 +314,11 @@ def test_deterministic_gradients_are_autograds(kernels, name):
         check(kernels[kernel], *rest, "cpu")
     finally:
         torch.use_deterministic_algorithms(False)
+
+
+def test_nothing_to_sum_gives_zeros(kernels):
+    x, w, bias = f16(0, 40)(), f16(72, 40)(), f32(72)()
+    dx, dw, dbias = gradients(kernels.linear_gelu, (x, w, bias), torch.clone)
+    assert dx.shape == x.shape
+    assert not dw.any()
+    assert not dbias.any()
