@@ -1,6 +1,7 @@
 #include "analysis/Runs.h"
 
 #include "analysis/Affine.h"
+#include "analysis/Effects.h"
 #include "analysis/Ranges.h"
 
 namespace tkc::passes {
@@ -14,6 +15,13 @@ std::optional<Affine> startOfSpan(const GridContext &grid, const Op &access) {
 }
 
 } // namespace
+
+int64_t widestMove(const GridContext &grid, const Op &access) {
+  const ElementType element = access.operand(0)->type.element;
+  if (!access.is(OpKind::Atomic)) return vectorOf(element);
+  if (!isBlindAddition(access) || !isFloat(element)) return 1;
+  return grid.target->hasVectorAtomics ? vectorOf(element) : element == ElementType::F16 ? 2 : 1;
+}
 
 bool mergesAxes(const Op &access) {
   const llvm::ArrayRef<int64_t> dims = access.integers(Attr::Dims);

@@ -11,6 +11,9 @@ inline int64_t vectorOf(ElementType element) {
   return kVectorBits / bitWidth(element);
 }
 
+/// The most neighbours that one instruction of the access can move.
+int64_t widestMove(const GridContext &grid, const Op &access);
+
 /// Whether one dim of the access walks several of the tensor's last axes.
 bool mergesAxes(const Op &access);
 

@@ -146,12 +146,18 @@ void printReduce(Printer &p, const Op &op) {
 
   const ElementType element = op.result()->type.element;
   const std::string type = spellType(element), operand = p.element(op.operand(0), order).text;
-  p.line("auto {} = tk::reduce<{}, {}, {}, {:#x}>(",
-         p.declare(op.result(), fmt::format("{}_of", op.text(Attr::Combine))), type, to.registers(),
-         from.registers() / to.registers(), lanes);
+  const std::string name = p.declare(op.result(), fmt::format("{}_of", op.text(Attr::Combine)));
+  // One instruction combines the 32-bit integers of a whole warp.
+  const bool atOnce = lanes == kLanes - 1 && isInteger(element) && bitWidth(element) == 32;
+  p.line("auto {} = tk::reduce<{}, {}, {}, {:#x}>(", name, type, to.registers(),
+         from.registers() / to.registers(), atOnce ? 0 : lanes);
   p.line("    [&](int i) {{ return {}; }},", operand);
   p.line("    []({0} a, {0} b) {{ return {1}; }});", type,
          spellCombine(ir::combineOf(op), element, {"a"}, {"b"}).text);
+  if (atOnce)
+    p.unrolled(to.registers(), 1,
+               fmt::format("{0}.set(i, __reduce_{1}_sync(tk::kAllLanes, {0}[i]));", name,
+                           op.text(Attr::Combine)));
 }
 
 void printShuffle(Printer &p, const Op &op) {

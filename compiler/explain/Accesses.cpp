@@ -27,6 +27,7 @@ public:
     if (!tile_.isTile()) return;
     const bool doubtful = op_.has(Attr::Guarded) && (hasOddRows() || !startsAligned());
     if (doubtful) survey_.doubtfulAccesses.push_back(op_.location);
+    if (op_.is(Atomic) && access_.gathers() && dim_ < 0) findOutgrownCopy();
     if (passes::tileBytes(tile_) <= passes::kSmallTileBytes || op_.is(Atomic)) return;
     if (const Obstacle obstacle = whyNoVectors())
       find("an element at a time", obstacle);
@@ -91,6 +92,25 @@ private:
     if (access_.mask && holdsNeighbours)
       return {"its mask varies along the rows", "move whole rows, and apply `where` to the tile"};
     return {"no thread holds neighbours along its contiguous axis", remedyForLayout()};
+  }
+
+  /// Where the planner did not know the extents, the launcher decides whether the copy is used.
+  void findOutgrownCopy() const {
+    const int64_t capacity = survey_.grid.schedule.access(op_).privateElements;
+    int64_t reached = 1;
+    for (auto [position, axis] : llvm::enumerate(access_.axes)) {
+      const int64_t size = axis.gathers()  ? survey_.typical(access_.extent(position)).value_or(1)
+                           : axis.dim >= 0 ? tile_.shape[axis.dim]
+                                           : 1;
+      reached = std::min(reached * size, capacity + 1);
+    }
+    if (capacity > 0 && reached > capacity)
+      survey_
+          .find(op_.location, "not-private",
+                fmt::format("each update of `{}` is an atomic of its own in global memory: with "
+                            "these extents, it may reach more than the {} elements of a CTA's copy",
+                            access_.tensor->name, capacity))
+          .help("make those extents constants, or give each item more updates");
   }
 
   /// Memory moves in sectors, so a warp that touches less at once wastes the rest.

@@ -115,6 +115,9 @@ WEIGHTS = """kernel f<ALONG_K = True>(x: bf16[M, K], w: i8[K, K]) -> (y: f32[M, 
     y[m, n] = acc
   }
 }"""
+COUNTED = """kernel counted(bins: i32[N]) -> (counts: i32[BINS] = 0) {
+  grid n in tiles(N, 1024) { atomic_add(counts[bins[n]], 1) }
+}"""
 BANDED = """kernel f<EXACT = True, WINDOW = 4096, ONCE = True>(
     q: bf16[N, 64], k: bf16[N, 64], bias: f32[N, 64]) -> (o: f32[N, 64]) {
   grid m in tiles(N, 64) {
@@ -144,6 +147,7 @@ BANDED = """kernel f<EXACT = True, WINDOW = 4096, ONCE = True>(
         ("one-stage", PRODUCT, "STAGES=1", ""),
         ("may-spill", HELD, "N=256", ""),
         ("bank-conflict", TRANSPOSED, "HOME=shared", ""),
+        ("not-private", COUNTED, "N=65536 BINS=50000", "N=65536 BINS=500"),
         ("idle-sms", PRODUCT, "M=256 N=256 K=64", "M=4096 N=4096 K=64"),
         ("not-bulk", PRODUCT, "M=4096 N=4096 K=100", "M=4096 N=4096 K=104"),
         ("stages-do-not-fit", PRODUCT, "STAGES=20", ""),

@@ -40,7 +40,6 @@ void widen(const GridContext &grid, Ranges &ranges, Op &op) {
   const Type &tile = (op.is(Load) ? op.result() : access.data)->type;
   const ir::TensorFacts tensor = grid.facts(access.tensor);
   if (!tile.isTile() || tensor.unitAxis < 0) return;
-  if (op.is(Atomic) && !(isBlindAddition(op) && isFloat(tile.element))) return;
   const ir::AxisIndex &inner = access.axes[tensor.unitAxis];
   if (inner.dim < 0 || !constantAlong(access.mask, inner.dim) ||
       !llvm::all_of(
@@ -48,9 +47,7 @@ void widen(const GridContext &grid, Ranges &ranges, Op &op) {
           [&](const ir::AxisIndex &axis) { return constantAlong(axis.index, inner.dim); }))
     return;
   const int64_t width = std::gcd(
-      std::gcd(registerRun(*tile.layout, inner.dim), tile.shape[inner.dim]),
-      op.is(Atomic) && !grid.target->hasVectorAtomics ? 1 + (tile.element == ElementType::F16)
-                                                      : vectorOf(tile.element));
+      std::gcd(registerRun(*tile.layout, inner.dim), tile.shape[inner.dim]), widestMove(grid, op));
   if (width == 1) return;
   op.set(Attr::Vector, width);
   const bool rowsAligned = tensor.aligned && !inner.windowed() &&

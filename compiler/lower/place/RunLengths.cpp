@@ -61,7 +61,7 @@ bool movesElements(const GridContext &grid, const Op &op) {
   if (grid.schedule.multiplies()) return oddRows && !op.is(Load);
   if (mergesAxes(op)) return false;
   if (facts.unitAxis >= 0 && access.axes[facts.unitAxis].dim < 0) return spacingOf(grid, op) > 0;
-  if (oddRows) return true;
+  if (oddRows || widestMove(grid, op) == 1) return true;
   // A load that starts within a vector is cut from aligned ones.
   return !op.is(Load) && startInVector(grid, op, vectorOf(tensor.element)).value_or(0) != 0;
 }
