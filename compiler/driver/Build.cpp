@@ -75,10 +75,17 @@ llvm::Error Build::addVariants(const program::Choices &choices, launch::KernelFa
       variants->erase(variants->begin() + 1, variants->end());
       forGeneral.choice = variants->front().choice;
     }
+    const bool onlyThese = wanted == "aligned" || stated || forIr_ || options_.listChoices;
+    // They go first, since the others would take their calls too, by a copy.
+    if (!onlyThese && !choices.front()->reachesPeers())
+      for (program::Variant &variant :
+           program::lowerTransposed(choices, variants->front(), lowering_)) {
+        variant.diagnostics = {}; // The usual kernel has said the same.
+        keep(std::move(variant), false, family);
+        family.members.back().transposed = true;
+      }
     for (program::Variant &variant : *variants) keep(std::move(variant), false, family);
-    if (wanted == "aligned" || stated || forIr_ || options_.listChoices ||
-        !llvm::all_of(family.members, reliesOnFacts))
-      return llvm::Error::success();
+    if (onlyThese || !llvm::all_of(family.members, reliesOnFacts)) return llvm::Error::success();
   }
   llvm::Expected<std::vector<program::Variant>> general =
       program::lowerGeneral(choices, forGeneral, diagnostics_);
@@ -101,7 +108,8 @@ void Build::addTuned(const program::Choices &choices, launch::KernelFamily &fami
   const llvm::ArrayRef<tune::Tuned> all = variants.all(diagnostics_);
   for (const tune::Tuned &tuned : all) {
     const auto plain = llvm::find_if(family.members, [&](const auto &member) {
-      return member.choice == tuned.choice && !member.general && !member.tuned;
+      return member.choice == tuned.choice && !member.general && !member.tuned &&
+             !member.transposed;
     });
     size_t member = plain - family.members.begin();
     if (plain == family.members.end() || tuned.facts != usual || !tuned.entry.hints.empty()) {

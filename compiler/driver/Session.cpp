@@ -107,8 +107,10 @@ loweringOptions(const BuildOptions &options, const Target &target, const std::st
       if (llvm::Error error = checkPassName(pass)) return error;
   if (!stopAfter.empty())
     if (llvm::Error error = checkPassName(stopAfter)) return error;
-  return program::LoweringOptions{&target, options.debug, options.choice, stopAfter,
-                                  options.printAfter};
+  program::LoweringOptions lowering{&target, options.debug, options.choice, stopAfter,
+                                    options.printAfter};
+  lowering.concurrent = lowering.printAfter.empty();
+  return lowering;
 }
 
 std::string tuningPath(const SourceOptions &source, const std::string &named) {

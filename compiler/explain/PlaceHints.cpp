@@ -12,7 +12,18 @@ class Statements {
 public:
   /// The innermost one round `place`; unknown if there is none, as in `fn f(x) = value`.
   Location round(const Location &place) {
-    if (!place.known()) return {};
+    const syntax::Stmt *found = find(place);
+    return found ? files_[place.file]->locate(found->range) : Location();
+  }
+
+  bool isGrid(const Location &place) {
+    const syntax::Stmt *found = find(place);
+    return found && found->as<syntax::GridStmt>();
+  }
+
+private:
+  const syntax::Stmt *find(const Location &place) {
+    if (!place.known()) return nullptr;
     std::unique_ptr<syntax::File> &file = files_[place.file];
     Diagnostics discarded;
     if (!file) file = syntax::parse(*place.file, discarded);
@@ -20,10 +31,9 @@ public:
     for (const syntax::FunctionDecl &function : file->functions)
       search(function.body, place.offset, found);
     for (const syntax::KernelDecl &kernel : file->kernels) search(kernel.body, place.offset, found);
-    return found ? file->locate(found->range) : Location();
+    return found;
   }
 
-private:
   static void search(const syntax::Block &block, uint32_t offset, const syntax::Stmt *&found) {
     for (const syntax::Stmt *statement : block.statements) {
       if (offset < statement->range.begin || offset >= statement->range.end) continue;
@@ -44,6 +54,9 @@ public:
   explicit Placer(Survey &survey) : survey_(survey), decisions_(survey.decisions) {}
 
   void run() {
+    // The grid that fills a called kernel's result has no statement to take hints.
+    const Location grid = statements_.round(survey_.report.location);
+    if (!statements_.isGrid(survey_.report.location)) decisions_.clear();
     for (Decision &decision : decisions_) homes_.push_back(settle(decision.place));
     leaveImportedFiles();
     while (moveDisputesToCallers()) {
@@ -51,7 +64,6 @@ public:
     for (size_t i = 0; i < decisions_.size(); ++i)
       if (decisions_[i].shown && homes_[i].known()) write(i);
 
-    const Location grid = statements_.round(survey_.report.location);
     for (uint32_t at = grid.offset; at < grid.offset + grid.length; ++at) {
       if (at != grid.offset && at != grid.file->lineStart(grid.file->lineOf(at))) continue;
       const llvm::StringRef text =

@@ -1,4 +1,5 @@
-// What the host does for one call of a lowered kernel: its checks, fills, tensor maps and launches.
+// What the host does for one call of a lowered kernel: its checks, copies, tensor maps and
+// launches.
 //
 // It is decided here, once. print/ turns each step into a line of a C++ launcher, and Recorder.h
 // carries it out for the command line and Python. Both end in the same function of tk/steps.h.

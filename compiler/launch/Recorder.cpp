@@ -58,6 +58,8 @@ public:
 
 protected:
   // NOLINTBEGIN(readability-identifier-naming): tk::Steps fixes these names.
+  void add_time(float microseconds) { recording.microseconds += microseconds; }
+
   uint64_t place(const char *name, size_t offset, size_t bytes) {
     recording.temps.push_back({name, offset, bytes});
     return standIns.add(0);
@@ -88,8 +90,8 @@ protected:
   tk::Status queue_repack(const tk::RepackJob &job) {
     static_assert(offsetof(tk::RepackJob, from) == 0 &&
                   offsetof(tk::RepackJob, to) == sizeof(uint64_t));
-    return queue_launch({Device::kRepackKernel, tk::kRepackShape}, tk::repack_ctas(job), false,
-                        argumentOf(job, 2));
+    return queue_launch({Device::kRepackKernel, tk::kRepackShape},
+                        static_cast<unsigned>(tk::repack_ctas(job)), false, argumentOf(job, 2));
   }
 
   /// A map holds an address, so it is encoded at each replay.

@@ -35,7 +35,6 @@ constexpr Pass kPasses[] = {
     {"collapse-loops", collapseLoops, Canonical},
     {"repack-operands", repackOperands, Canonical},
     {"pad-operands", padOperands, Canonical},
-    {"widen-columns", widenColumns, Canonical},
     {"place-meetings", placeMeetings, Canonical},
     {"overlap-grids", overlapGrids, Canonical},
     {"rotate-ranks", rotateRanks, Canonical},

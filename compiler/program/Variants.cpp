@@ -21,7 +21,8 @@ std::string symbolStem(const ir::Kernel &kernel) {
     stem += llvm::isAlnum(c) || c == '_' ? std::string(1, c) : llvm::toHex(llvm::StringRef(&c, 1));
   // A kernel called `x_general` must not take the symbol of the general variant of `x`.
   const llvm::StringRef ending = llvm::StringRef(stem).rtrim("_0123456789");
-  if (ending.ends_with("_general") || ending.ends_with("_choice") || ending.ends_with("_tuned"))
+  if (ending.ends_with("_general") || ending.ends_with("_choice") || ending.ends_with("_tuned") ||
+      ending.ends_with("_transposed"))
     stem += "_0";
   return stem.empty() || llvm::isDigit(stem[0]) ? "kernel_" + stem : stem;
 }
@@ -40,6 +41,16 @@ void reportMisfits(llvm::ArrayRef<Variant> misfits, size_t choices, bool fatal,
       diagnostics.add(std::move(diagnostic));
     }
   }
+}
+
+void lowerEach(llvm::MutableArrayRef<Variant> variants, const LoweringOptions &options,
+               llvm::function_ref<void(Variant &)> lower) {
+  if (!options.concurrent || variants.size() < 2) return void(llvm::for_each(variants, lower));
+  llvm::DefaultThreadPool pool;
+  std::vector<std::shared_future<void>> lowered;
+  lowered.reserve(variants.size());
+  for (Variant &variant : variants) lowered.push_back(pool.async([&] { lower(variant); }));
+  for (const auto &each : lowered) each.get(); // Passes on an internal error.
 }
 
 } // namespace
@@ -132,15 +143,7 @@ llvm::Expected<std::vector<Variant>> lowerChoices(const Choices &choices,
     const std::string suffix = choices.size() > 1 ? fmt::format("_choice{}", variant.choice) : "";
     variant = lowerVariant(std::move(variant.kernel), variant.choice, facts, suffix, options);
   };
-  if (options.concurrent && all.size() > 1) {
-    llvm::DefaultThreadPool pool;
-    std::vector<std::shared_future<void>> lowered;
-    lowered.reserve(all.size());
-    for (Variant &variant : all) lowered.push_back(pool.async([&] { lower(variant); }));
-    for (const auto &each : lowered) each.get(); // Passes on an internal error.
-  } else {
-    llvm::for_each(all, lower);
-  }
+  lowerEach(all, options, lower);
 
   std::vector<Variant> variants, misfits;
   for (Variant &variant : all)
@@ -154,23 +157,59 @@ llvm::Expected<std::vector<Variant>>
 lowerGeneral(const Choices &choices, const LoweringOptions &options, Diagnostics &diagnostics) {
   if (llvm::Error error = checkChoice(choices, options.choice)) return error;
   const ParameterFacts none(choices.front()->parameters.size());
-  std::vector<Variant> variants, misfits;
-  for (int choice = static_cast<int>(choices.size()) - 1; choice >= 0; --choice) {
-    if (options.choice.value_or(choice) != choice) continue;
+  std::vector<Variant> left, variants, misfits;
+  for (int choice = 0; choice < std::ssize(choices); ++choice)
+    if (options.choice.value_or(choice) == choice)
+      left.push_back({choice, choices[choice]->clone()});
+  const auto lower = [&](Variant &variant) {
     const std::string suffix =
-        variants.empty() ? "_general" : fmt::format("_general_choice{}", choice);
-    Variant variant = lowerVariant(choices[choice]->clone(), choice, none, suffix, options);
-    if (variant.diagnostics.hasErrors()) {
-      misfits.push_back(std::move(variant));
-      continue;
-    }
-    const bool repacks =
-        llvm::any_of(variant.kernel->parameters, std::mem_fn(&ir::Parameter::repacked));
-    variants.insert(variants.begin(), std::move(variant));
-    if (!repacks) break;
+        variants.empty() ? "_general" : fmt::format("_general_choice{}", variant.choice);
+    variant = lowerVariant(std::move(variant.kernel), variant.choice, none, suffix, options);
+  };
+  const auto keepLast = [&] {
+    std::vector<Variant> &kept = left.back().diagnostics.hasErrors() ? misfits : variants;
+    kept.insert(kept.begin(), std::move(left.back()));
+    left.pop_back();
+  };
+  for (; !left.empty() && variants.empty(); keepLast()) lower(left.back());
+  if (!variants.empty() &&
+      llvm::any_of(variants.front().kernel->parameters, std::mem_fn(&ir::Parameter::repacked))) {
+    lowerEach(left, options, lower);
+    while (!left.empty()) keepLast();
   }
   reportMisfits(misfits, choices.size(), variants.empty(), diagnostics);
   if (variants.empty()) return diagnosed();
+  return variants;
+}
+
+std::vector<Variant> lowerTransposed(const Choices &choices, const Variant &usual,
+                                     const LoweringOptions &options) {
+  constexpr size_t kMostMatrices = 2;
+  llvm::SmallVector<size_t> matrices;
+  for (auto [index, parameter] : llvm::enumerate(usual.kernel->parameters))
+    if (parameter.repacked) matrices.push_back(index);
+  // Matrix instructions read only 16-bit operands both ways.
+  if (matrices.size() > kMostMatrices || llvm::any_of(matrices, [&](size_t index) {
+        const ir::Type &type = usual.kernel->parameters[index].type;
+        return type.rank() != 2 || bitWidth(type.element) != 16;
+      }))
+    return {};
+  std::vector<Variant> variants((size_t{1} << matrices.size()) - 1);
+  lowerEach(variants, options, [&](Variant &variant) {
+    const size_t set = &variant - variants.data() + 1;
+    llvm::SmallVector<size_t> transposed;
+    for (auto [bit, index] : llvm::enumerate(matrices))
+      if (set >> bit & 1) transposed.push_back(index);
+    ParameterFacts facts = usualFacts(*usual.kernel);
+    for (const size_t index : transposed) facts[index] = {.unitAxis = 0, .aligned = true};
+    variant = lowerVariant(choices[usual.choice]->clone(), usual.choice, facts,
+                           fmt::format("_transposed{}", set), options);
+    for (const size_t index : transposed) {
+      variant.kernel->parameters[index].facts = facts[index];
+      variant.kernel->parameters[index].repacked = false;
+    }
+  });
+  llvm::erase_if(variants, [](const Variant &variant) { return variant.diagnostics.hasErrors(); });
   return variants;
 }
 

@@ -26,7 +26,7 @@ struct LoweringOptions {
   /// The IR goes to standard error after these passes, or after "all".
   std::vector<std::string> printAfter;
   passes::GridObserver observer;
-  /// Each choice has a thread. Not for use with `printAfter` or `observer`.
+  /// Each variant has a thread. Not for use with `printAfter` or `observer`.
   bool concurrent = false;
 };
 
@@ -61,6 +61,11 @@ llvm::Expected<std::vector<Variant>> lowerChoices(const Choices &choices,
 /// last is lowered: a list of choices tends to end in its smallest tiles.
 llvm::Expected<std::vector<Variant>>
 lowerGeneral(const Choices &choices, const LoweringOptions &options, Diagnostics &diagnostics);
+
+/// For a kernel that `usual` shows to repack one or two matrices: that choice again for each way to
+/// pass some of them transposed, which then need no copy. Each declines any other layout of those.
+std::vector<Variant> lowerTransposed(const Choices &choices, const Variant &usual,
+                                     const LoweringOptions &options);
 
 /// The variant that a call should use, by the estimates.
 struct Pick {

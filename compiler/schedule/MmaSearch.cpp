@@ -312,15 +312,6 @@ private:
           rotates(grid_, best.schedule))
         attempt(best, [&](Schedule &schedule) { schedule.mmas[ir::siteOf(op)].late = true; });
     }
-    // With no other MMA to run beside, a lone sum can still hide the making of its next operands.
-    if (classes_.size() == 1 && rotates(grid_, best.schedule) && !multipliesOnlyLoads(grid_) &&
-        llvm::all_of(mmas_, [&](const Op *op) {
-          return op->parent() == mmas_.front()->parent() && op->parentOp()->is(OpKind::For) &&
-                 !op->hint(HintKind::Late);
-        }))
-      attempt(best, [](Schedule &schedule) {
-        for (auto &[site, choice] : schedule.mmas) choice.late = true;
-      });
     if (best.schedule.tensorMemory && mmas_.size() > 1) {
       relieveColumns(best);
       attempt(best, [](Schedule &schedule) { schedule.issuesAhead = true; });

@@ -104,9 +104,8 @@ void planCluster(const GridContext &grid, const Origins &origins, Schedule &sche
 
 bool multipliesOnlyLoads(const GridContext &grid) {
   const auto isLoaded = [](const Value *operand) {
-    while (operand->definedBy(Slice) || operand->definedBy(Reshape))
-      operand = operand->def()->operand(0);
-    return operand->definedBy(Load) != nullptr;
+    const Op *slice = operand->definedBy(Slice);
+    return (slice ? slice->operand(0) : operand)->definedBy(Load) != nullptr;
   };
   return llvm::all_of(ir::collect(grid.body(), Mma), [&](const Op *op) {
     const Op *loop = enclosingLoop(*op);

@@ -203,6 +203,9 @@ void formProduct(GridContext &grid, Op &op, llvm::ArrayRef<Value *> packed) {
     result = multiplyInParts(b, op.operand(0), op.operand(1),
                              accumulator.empty() ? nullptr : accumulator.front());
     grid.grew = true;
+    grid.remark(op, "split-product",
+                "this product takes six of bf16, since the tensor cores take no f32")
+        .help("cast both operands to `bf16`, `f16` or `tf32`");
   } else if (!isTinyProduct(op) &&
              llvm::is_contained(grid.target->mma.operandTypes, op.operand(0)->type.element)) {
     const auto [left, leftDepth] = untransposed(op.operand(0), 1);

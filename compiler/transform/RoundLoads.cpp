@@ -1,5 +1,5 @@
 // Rounds to tf32 as a tile is loaded, which TMA does for nothing. A product can then read the tile
-// where it lands.
+// where it lands. A load rounds ties to even and a cast away from zero, so only operands qualify.
 //
 //   %x = load %a : f32[128, 32]         %r = parameter ... : tensor<tf32[?, ?]>    the same tensor
 //   %t = cast %x : tf32[128, 32]   =>   %t = load %r : tf32[128, 32]
@@ -18,6 +18,12 @@ Op *soleRounding(const Value *tile) {
   Op *user = tile->uses().front().op;
   if (user->is(Permute)) return soleRounding(user->result());
   return user->is(Cast) && user->result()->type.element == ElementType::TF32 ? user : nullptr;
+}
+
+bool isOnlyMultiplied(const Value *tile) {
+  return llvm::all_of(tile->uses(), [](ir::Use use) {
+    return use.op->is(Matmul) || (use.op->is(Permute) && isOnlyMultiplied(use.op->result()));
+  });
 }
 
 /// Nothing writes an input, so a second name for it hides no dependence.
@@ -41,7 +47,7 @@ void roundLoads(GridContext &grid) {
         Access::of(*load).data)
       continue;
     Op *cast = soleRounding(load->result());
-    if (!cast) continue;
+    if (!cast || !isOnlyMultiplied(cast->result())) continue;
     load->setOperand(0, asTf32(load->operand(0)));
     for (Value *tile = load->result(); tile != cast->result();
          tile = tile->uses().front().op->result())

@@ -27,7 +27,6 @@ void hoist(GridContext &grid);
 void collapseLoops(GridContext &grid);
 void repackOperands(GridContext &grid);
 void padOperands(GridContext &grid);
-void widenColumns(GridContext &grid);
 void placeMeetings(GridContext &grid);
 void overlapGrids(GridContext &grid);
 void rotateRanks(GridContext &grid);

@@ -131,7 +131,7 @@ def test_defaults_pinned_choices_and_plans(device: Device) -> None:
         (1, 8, 8, 0, False),
         (8, 8, 0, 0, False),
         (0, 8, 8, 0, False),
-        (70, 72, 136, 1, True),
+        (70, 72, 136, 1, False),
         (9, 7, 67, 0, True),
     ],
 )
@@ -145,6 +145,19 @@ def test_tensor_maps_and_the_general_kernel(
 
     a, b, c = bf16(normals(m, k)), bf16(normals(n, k) + 1), poisoned(m, n)
     assert device("gemm", operand(a), operand(b), c).general == general
+    np.testing.assert_allclose(c, a @ b.T, atol=1e-3)
+
+
+@pytest.mark.parametrize(("k", "copied"), [(136, False), (131, True)])
+@pytest.mark.parametrize("order", ["CF", "FC", "FF"])
+def test_transposed_operands_need_no_general_kernel(device: Device, order: str, k: int, copied: bool) -> None:
+    def operand(values: np.ndarray, layout: str) -> Tensor:
+        return device.tensor(np.asarray(values.view(np.uint32) >> 16, np.uint16, order=layout), "bf16")
+
+    m = 70 if copied else 64
+    a, b, c = bf16(normals(m, k)), bf16(normals(72, k) + 1), poisoned(m, 72)
+    report = device("gemm", operand(a, order[0]), operand(b, order[1]), c)
+    assert not report.general and (report.workspace_bytes > 0) == copied
     np.testing.assert_allclose(c, a @ b.T, atol=1e-3)
 
 

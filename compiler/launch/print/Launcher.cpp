@@ -140,7 +140,9 @@ private:
   }
 
   static std::string functionName(const KernelFamily &family, const KernelFamily::Member &member) {
-    if (member.tuned) return fmt::format("launch_tuned_{}", &member - family.members.data());
+    if (member.tuned || member.transposed)
+      return fmt::format("launch_{}_{}", member.tuned ? "tuned" : "transposed",
+                         &member - family.members.data());
     return fmt::format("launch_{}{}", member.general ? "general_" : "", member.choice);
   }
 
@@ -193,9 +195,12 @@ private:
   std::string variantFunction(const KernelFamily &family,
                               const KernelFamily::Member &member) const {
     const std::string constants = codegen::commentText(ir::describeConstants(*member.kernel));
-    std::string comment = member.general ? "// For any strides and alignment"
-                                         : fmt::format("// Choice {}{}", member.choice,
-                                                       member.tuned ? ", as tuned" : "");
+    std::string comment = member.general
+                              ? "// For any strides and alignment"
+                              : fmt::format("// Choice {}{}", member.choice,
+                                            member.tuned        ? ", as tuned"
+                                            : member.transposed ? ", for transposed operands"
+                                                                : "");
     comment += constants.empty() ? ".\n" : ": " + constants + '\n';
     const std::string body = printHostCode(*member.kernel, HostJob::RunSteps, scope_);
 

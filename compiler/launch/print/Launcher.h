@@ -15,6 +15,8 @@ struct KernelFamily {
     bool general;
     /// It has hints from a tuning file, and is only for the calls that were measured.
     bool tuned = false;
+    /// It is only for calls with a transposed operand.
+    bool transposed = false;
   };
 
   /// In order of preference; at least one.

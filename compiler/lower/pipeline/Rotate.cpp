@@ -70,10 +70,8 @@ Stages rotationOf(Op &loop) {
 
 Obstacle whyNotRotate(Op &loop) {
   Stages stages = rotationOf(loop);
-  if (llvm::none_of(stages.early, [](const Op *op) {
-        return op->is(Mma) || (op->has(ir::kElementwise) && op->result()->type.isTile());
-      }))
-    return "no product, and no work on its operands, would be left to run beside it";
+  if (llvm::none_of(stages.early, [](const Op *op) { return op->is(Mma); }))
+    return "no product would be left to run beside it";
   return Pipeliner(loop, std::move(stages)).obstacle();
 }
 

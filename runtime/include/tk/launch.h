@@ -285,7 +285,7 @@ protected:
   template <class Job> Status queue_repack(const Job &job) const {
     static DeviceFunction kernel{reinterpret_cast<const void *>(detail::repack_kernel<Job>),
                                  kRepackShape};
-    return queue_launch(kernel, repack_ctas(job), false, job);
+    return queue_launch(kernel, static_cast<unsigned>(repack_ctas(job)), false, job);
   }
 
   Status encode(CUtensorMap &encoded, const MapDescription &map, const char *name) const {

@@ -19,9 +19,8 @@ struct RepackJob {
   int width_bits;
   /// The source is dense down the columns, so tiles pass through shared memory.
   int transposes;
-  u64 tiles;
-  /// Columns, rows, and then the axes that number the matrices.
-  u32 extents[kMaxAxes];
+  /// Along the columns, the rows, and then the axes that number the matrices.
+  u32 extents[2], tiles[kMaxAxes];
   i64 from_strides[kMaxAxes], to_strides[kMaxAxes];
 };
 
@@ -36,28 +35,17 @@ TK_DEVICE void walk_tile(u64 address, int along_bits, const i64 (&strides)[2], c
                          Visit visit) {
   const u32 along = threadIdx.x & ((1U << along_bits) - 1), across = threadIdx.x >> along_bits;
   const u32 step = RepackJob::kThreads >> along_bits;
-  const u32 count = along < left[0] && across < left[1] ? (left[1] - across + step - 1) / step : 0;
+  const int rows = along < left[0] ? int(left[1] - across) : 0;
   address += along * strides[0] + across * strides[1];
   TK_UNROLL
   for (u32 i = 0; i < RepackJob::kEach; ++i, address += step * strides[1])
-    if (i < count) visit(i, *reinterpret_cast<T *>(address));
+    if (int(i * step) < rows) visit(i, *reinterpret_cast<T *>(address));
 }
 
-template <class T> TK_DEVICE void repack_tile(const RepackJob &job, u64 tile, T *square) {
-  const u32 sides[] = {1U << job.width_bits, RepackJob::kTile >> job.width_bits};
-  u64 from = job.from, to = job.to;
-  u32 left[2] = {};
-  TK_UNROLL
-  for (int axis = 0; axis < RepackJob::kMaxAxes; ++axis) {
-    if (axis >= job.axes) continue;
-    const u32 side = axis < 2 ? sides[axis] : 1, count = (job.extents[axis] + side - 1) / side;
-    const u32 start = u32(tile % count) * side;
-    tile /= count;
-    from += start * job.from_strides[axis];
-    to += start * job.to_strides[axis];
-    if (axis < 2) left[axis] = job.extents[axis] - start;
-  }
-
+/// `left` is how many columns and rows the matrix has from the tile's corner on.
+template <class T>
+TK_DEVICE void repack_tile(const RepackJob &job, u64 from, u64 to, const u32 (&left)[2],
+                           T *square) {
   T held[RepackJob::kEach] = {};
   const auto load = [&](u32 i, const T &element) { held[i] = element; };
   if (job.transposes) {
@@ -72,7 +60,6 @@ template <class T> TK_DEVICE void repack_tile(const RepackJob &job, u64 tile, T 
     TK_UNROLL
     for (u32 i = 0; i < RepackJob::kEach; ++i)
       held[i] = square[along * (kSide + 1) + across + i * kStep];
-    __syncthreads();
   } else {
     walk_tile<T>(from, job.width_bits, {job.from_strides[0], job.from_strides[1]}, left, load);
   }
@@ -84,12 +71,23 @@ template <class T> TK_DEVICE void repack_tile(const RepackJob &job, u64 tile, T 
 
 TK_DEVICE void repack(const RepackJob &job) {
   extern __shared__ u32 square[];
-  TK_ROLLED
-  for (u64 tile = blockIdx.x; tile < job.tiles; tile += gridDim.x) {
-    if (job.element_bytes == 1) detail::repack_tile(job, tile, reinterpret_cast<u8 *>(square));
-    if (job.element_bytes == 2) detail::repack_tile(job, tile, reinterpret_cast<u16 *>(square));
-    if (job.element_bytes == 4) detail::repack_tile(job, tile, square);
+  const u32 sides[] = {1U << job.width_bits, RepackJob::kTile >> job.width_bits};
+  u64 from = job.from, to = job.to;
+  u32 tile = blockIdx.x, left[2] = {};
+  TK_UNROLL
+  for (int axis = 0; axis < RepackJob::kMaxAxes; ++axis) {
+    if (axis >= job.axes) continue;
+    const u32 start = tile % job.tiles[axis] * (axis < 2 ? sides[axis] : 1);
+    tile /= job.tiles[axis];
+    from += start * job.from_strides[axis];
+    to += start * job.to_strides[axis];
+    if (axis < 2) left[axis] = job.extents[axis] - start;
   }
+  if (job.element_bytes == 1)
+    detail::repack_tile(job, from, to, left, reinterpret_cast<u8 *>(square));
+  if (job.element_bytes == 2)
+    detail::repack_tile(job, from, to, left, reinterpret_cast<u16 *>(square));
+  if (job.element_bytes == 4) detail::repack_tile(job, from, to, left, square);
 }
 
 #endif

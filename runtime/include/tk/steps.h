@@ -9,7 +9,9 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <initializer_list>
+#include <numeric>
 #include <utility>
 
 namespace tk {
@@ -96,34 +98,38 @@ inline RepackJob describe_repack(const Geometry &from, const Geometry &to, int u
   int axes[kMaxRank] = {unit};
   for (int axis = 0, next = 1; axis < from.rank; ++axis)
     if (axis != unit) axes[next++] = axis;
-  std::stable_sort(axes + 1, axes + from.rank,
-                   [&](int a, int b) { return sparseness(a) < sparseness(b); });
+  std::iter_swap(axes + 1, std::min_element(axes + 1, axes + from.rank, [&](int a, int b) {
+                   return sparseness(a) < sparseness(b);
+                 }));
 
-  RepackJob job{from.address, to.address, from.bits / 8, from.rank};
+  RepackJob job{};
+  job.from = from.address;
+  job.to = to.address;
+  job.element_bytes = from.bits / 8;
+  job.axes = from.rank;
+  job.transposes = sparseness(axes[1]) < std::abs(from.strides[unit]);
+  const int64_t widest =
+      job.transposes ? RepackJob::kSide : std::min<int64_t>(from.shape[unit], RepackJob::kThreads);
+  while (1 << job.width_bits < widest) ++job.width_bits;
   for (int i = 0; i < job.axes; ++i) {
-    job.extents[i] = static_cast<u32>(from.shape[axes[i]]);
+    const auto extent = static_cast<u32>(from.shape[axes[i]]);
+    const u32 side = i == 0 ? 1 << job.width_bits : i == 1 ? RepackJob::kTile >> job.width_bits : 1;
+    if (i < 2) job.extents[i] = extent;
+    job.tiles[i] = (extent + side - 1) / side;
     job.from_strides[i] = from.strides[axes[i]] * job.element_bytes;
     job.to_strides[i] = to.strides[axes[i]] * job.element_bytes;
-  }
-  job.transposes = sparseness(axes[1]) < std::abs(from.strides[unit]);
-  const u32 widest =
-      job.transposes ? RepackJob::kSide : std::min(job.extents[0], RepackJob::kThreads);
-  while (1U << job.width_bits < widest) ++job.width_bits;
-  job.tiles = 1;
-  for (int i = 0; i < job.axes; ++i) {
-    const u64 side = i == 0 ? 1 << job.width_bits : i == 1 ? RepackJob::kTile >> job.width_bits : 1;
-    job.tiles *= (job.extents[i] + side - 1) / side;
   }
   return job;
 }
 
-inline unsigned repack_ctas(const RepackJob &job) {
-  return static_cast<unsigned>(std::min<u64>(job.tiles, INT32_MAX));
+inline int64_t repack_ctas(const RepackJob &job) {
+  return std::accumulate(job.tiles, job.tiles + job.axes, int64_t{1}, std::multiplies<>());
 }
 
 /// The steps of one call. `Queue` is where they lead, and has:
 ///
 ///   static constexpr bool kQueues;  False if it only plans, and then it needs only the next two.
+///   void add_time(float microseconds);
 ///   uint64_t place(const char *name, size_t offset, size_t bytes);  The address of a temp.
 ///   void place_across(Geometry &tensor, size_t offset, size_t bytes);  In the group's memory.
 ///   Status queue_meeting(uint32_t signature, bool early);
@@ -158,11 +164,18 @@ public:
   /// Unless `tensor` is pitched along `unit` already, it becomes a copy that is.
   Status repack(Geometry &tensor, int unit) {
     if (is_pitched(tensor, unit)) return {};
-    [[maybe_unused]] const Geometry given = tensor;
+    constexpr float kLaunchMicroseconds = 2, kBytesPerMicrosecond = 1.5e6; // Read and written.
+    const Geometry given = tensor;
+    const size_t before = workspace_bytes_;
     TK_TRY(temp(tensor, unit));
+    this->add_time(kLaunchMicroseconds +
+                   static_cast<float>(workspace_bytes_ - before) / kBytesPerMicrosecond);
+    const RepackJob job = describe_repack(given, tensor, unit);
+    if (repack_ctas(job) > kMaxExtent)
+      return TK_INVALID("`%s` has too many matrices to be copied into aligned rows", tensor.name);
     if constexpr (Queue::kQueues) {
       after_fill_ = true;
-      TK_TRY(this->queue_repack(describe_repack(given, tensor, unit)));
+      TK_TRY(this->queue_repack(job));
     }
     return {};
   }
