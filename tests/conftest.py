@@ -14,7 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--build-dir", type=Path, default=environment.DEFAULT_BUILD_DIR, help="CMake's build folder"
     )
-    parser.addoption("--every-gradient", action="store_true", help="simulates each program's on each target")
+    parser.addoption("--every-gradient", action="store_true", help="simulates every derived backward kernel")
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:

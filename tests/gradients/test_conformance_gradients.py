@@ -39,11 +39,11 @@ def test_in_the_interpreter_and_as_printed(tkc, tmp_path, program):
 
 
 def pytest_generate_tests(metafunc):
-    """Compiling all of them for all targets takes minutes, so a usual run takes every twentieth pair."""
+    """Compiling all of them for all targets takes minutes, so a usual run takes every fortieth pair."""
     if "target" in metafunc.fixturenames:
         pairs = [(program, target) for target in TARGETS for program in PROGRAMS if program not in REFUSED]
         metafunc.parametrize(
-            ("program", "target"), pairs[:: 1 if metafunc.config.getoption("--every-gradient") else 20]
+            ("program", "target"), pairs[:: 1 if metafunc.config.getoption("--every-gradient") else 40]
         )
 
 

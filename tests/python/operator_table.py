@@ -146,3 +146,5 @@ CASES = {
     "nvfp4_matmul": _quantised(lambda a, b: ops.nvfp4_matmul(*ops.nvfp4_quantize(a), *ops.nvfp4_quantize(b)), inputs="bf16[Qk] bf16[Nk]", tolerance=0.2),
 }
 # fmt: on
+# Their derived backward kernels take seconds each to compile, so only --every-gradient simulates them.
+SLOW_TO_COMPILE = "gated_deltanet", "gated_deltanet_packed", "mamba2", "kda", "gla", "based", "hedgehog"

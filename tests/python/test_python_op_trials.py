@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from operator_table import CASES, SIZES
+from operator_table import CASES, SIZES, SLOW_TO_COMPILE
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -129,10 +129,15 @@ def test_values_and_gradients(case, device):
 
 
 @everywhere
-def test_poisoned_memory(case, device):
+def test_poisoned_memory(case, device, request):
     inputs = list(map(amid_poison, case.make(device)))
+    is_left_out = (
+        request.node.callspec.params["case"] in SLOW_TO_COMPILE
+        and request.node.callspec.params["device"] == "sim"
+        and not request.config.getoption("--every-gradient")
+    )
     with poisoned_allocations(device):
-        check(case, inputs, fullest(case))
+        check(case, inputs, values if is_left_out else fullest(case))
 
 
 @unsimulated

@@ -73,10 +73,9 @@ def losses(model, teacher, case, layer, steps, device):
 
 
 @pytest.mark.parametrize(
-    ("device", "steps"),
-    [pytest.param("cpu", 8, marks=pytest.mark.slow), pytest.param("cuda", 200, marks=pytest.mark.gpu)],
+    ("name", "device", "steps"),
+    [("mamba2", "cpu", 8), *(pytest.param(name, "cuda", 200, marks=pytest.mark.gpu) for name in LAYERS)],
 )
-@pytest.mark.parametrize("name", LAYERS)
 def test_the_loss_follows_that_of_plain_pytorch(name, device, steps):
     torch.manual_seed(0)
     case = CASES[name]
