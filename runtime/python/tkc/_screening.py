@@ -6,6 +6,7 @@ Every launch runs some of this. The functions name no module, which keeps `torch
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -51,13 +52,13 @@ def _has_function_mode() -> bool:
     return any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack())
 
 
-def needs_gradient(value: object) -> bool:
+def needs_gradient(value: Any) -> bool:
     """Under transforms, at any of their levels: a tensor does not show that of what it wraps."""
     if not isinstance(value, Tensor) or not torch.is_grad_enabled():
         return False
     while not value.requires_grad and torch._C._functorch.is_functorch_wrapped_tensor(value):
         value = torch._C._functorch.get_unwrapped(value)
-    return value.requires_grad
+    return bool(value.requires_grad)
 
 
 def has_tangent(arguments: tuple[object, ...]) -> bool:
