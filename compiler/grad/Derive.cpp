@@ -64,6 +64,7 @@ std::optional<std::vector<Binding>> differentiate(Derivation &derivation) {
   interface->finishGradients();
   if (diagnostics.hasErrors()) return std::nullopt;
 
+  dropOwnGradients(kernel.body); // Those in the ranges of grids are left.
   tidy(kernel); // Only now is it known which savings, tapes and replays are read.
   refuseLostReads(kernel, diagnostics);
   if (diagnostics.hasErrors()) return std::nullopt;

@@ -33,7 +33,9 @@ bool mayCopyAsync(const GridContext &grid, const Op &load) {
 using enum OpKind;
 
 bool feedsMma(const Value *shared) {
-  return llvm::any_of(shared->uses(), [](ir::Use use) { return !use.op->is(Read); });
+  return llvm::any_of(shared->uses(), [](ir::Use use) {
+    return use.op->is(Subview) ? feedsMma(use.op->result()) : !use.op->is(Read);
+  });
 }
 
 std::optional<int64_t> SlotFiller::multicastVariable(const Op &load) const {
