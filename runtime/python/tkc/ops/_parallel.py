@@ -99,7 +99,7 @@ def _product(name: str, x: Tensor, weight: Tensor, ranks: Collectives) -> Tensor
         raise ArgumentError(
             f"`{name}` needs a weight of shape [N, {x.shape[-1]}], but it has {tuple(weight.shape)}"
         )
-    y: Tensor = _Product.apply(lowered(x), lowered(weight), ranks, name)  # type: ignore[no-untyped-call]
+    y: Tensor = _Product.apply(lowered(x), lowered(weight), ranks, name)
     return y
 
 
@@ -114,7 +114,7 @@ def all_reduce(x: Tensor, *, group: ProcessGroup | None = None) -> Tensor:
 
     Its gradient is that of the result, as in tensor parallelism, where all ranks go on to the same loss.
     """
-    y: Tensor = _AllReduce.apply(x, carrier(group, x))  # type: ignore[no-untyped-call]
+    y: Tensor = _AllReduce.apply(x, carrier(group, x))
     return y
 
 
@@ -165,9 +165,7 @@ def ring_attention(
             f"`q` and `k` must be [batch, heads, tokens, D] with as many tokens, not {tuple(q.shape)} and "
             f"{tuple(k.shape)}"
         )
-    o: Tensor = _RingAttention.apply(  # type: ignore[no-untyped-call]
-        lowered(q), lowered(k), lowered(v), carrier(group, q), causal, scale
-    )
+    o: Tensor = _RingAttention.apply(lowered(q), lowered(k), lowered(v), carrier(group, q), causal, scale)
     return o
 
 
