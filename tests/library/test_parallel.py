@@ -49,6 +49,11 @@ def all_reduce_in_shares(rng, ranks):
     return all_reduce(rng, ranks, 2**19 // ranks + 24)
 
 
+def all_reduce_of_integers(rng, ranks):
+    x = rng.integers(-(2**40), 2**40, (ranks, 5))
+    return case("all_reduce", {"x": x}, {"y": for_all(ranks, x.sum(0))})
+
+
 def all_gather_matmul(rng, ranks, m=136, n=72, k=520):
     x, w = normal(rng, (ranks, m, k)), normal(rng, (ranks, n, k))
     y = np.einsum("rmk,snk->srmn", f64(x), f64(w), optimize=True)
@@ -120,7 +125,7 @@ def combine(rng, ranks):
 
 
 PRODUCTS = (all_gather_matmul, matmul_reduce_scatter, matmul_all_reduce)
-COLLECTIVES = (all_gather, reduce_scatter, all_reduce, all_reduce_in_shares)
+COLLECTIVES = (all_gather, reduce_scatter, all_reduce, all_reduce_in_shares, all_reduce_of_integers)
 CASES: dict[str, Callable[..., Case]] = {
     **{each.__name__: each for each in (*COLLECTIVES, *PRODUCTS, expert_places, dispatch, combine)},
     **{f"odd_{each.__name__}": odd(each) for each in PRODUCTS},

@@ -48,6 +48,7 @@ def compare(operator, definition, *inputs, one_loss=False):
 def products():
     x, w = normal(RANKS, 12 * RANKS, 40), normal(RANKS, 24, 40)
     compare(ops.all_reduce, lambda x: x.sum(0), x[:, :5, :3], one_loss=True)
+    assert ops.all_reduce(torch.tensor(2**40 + 1, device=DEVICE)).item() == RANKS * (2**40 + 1)
     compare(ops.all_gather_matmul, lambda x, w: x.flatten(0, 1) @ w.mT, x, w)
     compare(ops.matmul_reduce_scatter, lambda x, w: (x @ w.mT).sum(0).unflatten(0, (RANKS, -1)), x, w)
     compare(ops.matmul_all_reduce, lambda x, w: (x @ w.mT).sum(0), x, w, one_loss=True)

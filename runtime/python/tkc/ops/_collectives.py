@@ -40,7 +40,8 @@ class Collectives:
         """The parts are summed here, so that they are rounded only once."""
         parts = x.new_empty(x.shape)
         dist.all_to_all_single(parts, x.contiguous(), group=self.group)
-        return parts.sum(0, dtype=torch.float32).to(x.dtype)
+        narrow = x.is_floating_point() and x.element_size() < 4
+        return parts.sum(0, dtype=torch.float32 if narrow else x.dtype).to(x.dtype)
 
     def all_reduce(self, x: Tensor) -> Tensor:
         share = -(x.numel() // -self.ranks)
