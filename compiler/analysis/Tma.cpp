@@ -1,5 +1,6 @@
 #include "analysis/Tma.h"
 
+#include "analysis/GatheredRuns.h"
 #include "analysis/Ranges.h"
 #include "targets/Tma.h"
 
@@ -43,6 +44,12 @@ bool mayStartUnaligned(const GridContext &grid, const Op &load, const SharedLayo
   return along.windowed() || Ranges().of(along.index).divisor % unit != 0;
 }
 
+/// A box starts where the swizzle does, and the loader's code grows with their number.
+static bool hasBoxesForRuns(const SharedLayout &memory) {
+  constexpr int64_t kMostRuns = 32, kSwizzleRows = 8;
+  return memory.inner == 2 && memory.shape[0] <= kMostRuns && memory.shape[1] % kSwizzleRows == 0;
+}
+
 Obstacle whyNoTma(const GridContext &grid, const Op &op, const SharedLayout &memory,
                   bool testedForAlignment) {
   const Access access = Access::of(op);
@@ -51,10 +58,14 @@ Obstacle whyNoTma(const GridContext &grid, const Op &op, const SharedLayout &mem
   if (!grid.target->hasTma) return "this GPU has no TMA";
   if (op.has(Attr::Packed)) return {}; // It was made so only after this test.
   if (hinted(op, HintKind::Bulk) == 0) return {"a hint says not to", "remove `bulk = False`"};
-  if (access.mask || access.gathers())
+  if (access.mask || (access.gathers() && !gathersRuns(op)))
     return {"it is masked or gathered", "index with spans, and cut the tensor with a `view`"};
-  if (grid.kernel->reachesPeers(access.tensor) && access.axes.front().dim >= 0)
+  if (grid.kernel->reachesPeers(access.tensor) &&
+      (access.axes.front().dim >= 0 || access.axes.front().gathers()))
     return {"the tile spans several ranks", "index the first axis with an integer"};
+  if (access.gathers() && !hasBoxesForRuns(memory))
+    return {"the runs of rows that it gathers do not suit boxes",
+            "gather up to 32 runs, each of a multiple of 8 rows"};
   if (bits != memory.elementBits)
     return {"TMA does not move its type", "keep the tensor in a number type of 8 bits or more"};
   // A vector would make the whole kernel depend on its length's alignment, so it must ask.

@@ -144,8 +144,10 @@ private:
     int64_t warps = 0;
     for (const Op *load : loadsToRunAhead(grid_.reportingTo(discarded))) {
       const SharedLayout memory = ringLayout(grid_, *load);
-      const bool copied = memory.bytes() > kSmallTileBytes && whyNoTma(grid_, *load, memory);
-      warps = std::max<int64_t>(warps, copied ? kWarpgroup : 1);
+      // One warp would be too slow to copy a large tile, or to issue a box for each of its runs.
+      const bool takesGroup = memory.bytes() > kSmallTileBytes &&
+                              (Access::of(*load).gathers() || whyNoTma(grid_, *load, memory));
+      warps = std::max<int64_t>(warps, takesGroup ? kWarpgroup : 1);
     }
     return warps;
   }

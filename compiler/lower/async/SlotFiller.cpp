@@ -1,6 +1,7 @@
 #include "lower/async/SlotFiller.h"
 
 #include "analysis/Effects.h"
+#include "analysis/GatheredRuns.h"
 #include "analysis/Tma.h"
 #include "targets/TensorInstruction.h"
 #include "targets/Tma.h"
@@ -58,7 +59,9 @@ std::optional<int64_t> SlotFiller::multicastVariable(const Op &load) const {
 
 void SlotFiller::fill(Builder &b, const Op &load, Value *to) {
   const Transport transport = grid_.schedule.access(load).transport;
-  if (transport == Transport::Tma)
+  if (transport == Transport::Tma && Access::of(load).gathers())
+    fillByRuns(b, load, to);
+  else if (transport == Transport::Tma)
     fillByTma(b, load, to, false);
   else if (mayStartUnaligned(grid_, load, *to->type.sharedLayout))
     fillIfAligned(b, load, to, transport == Transport::TmaIfAligned);
@@ -107,20 +110,60 @@ void SlotFiller::fillByTma(Builder &b, const Op &load, Value *to, bool alone) {
     copy(otherwise, load, to, false);
     issuer = Builder(branch->body(0).back());
   }
-  if (grid_.schedule.fillingWarps() > 1) {
-    Value *warp = issuer.value(WarpIndex, {}, Type::scalar(ElementType::I32));
-    issuer =
-        Builder(branchOn(issuer, issuer.elementwise(Eq, {warp, issuer.i32(0)}))->body(0).back());
-  }
+  issuer = inFirstWarps(issuer, 1);
   // Neighbours read at the same time.
   Value *once = alone ? grid_.host().constant(ElementType::Bool, 0)
                       : readOnce(load, std::max<int64_t>(parts, 2));
   issueBoxes(issuer, load, tma, to, variable, rows, once);
 }
 
+Builder SlotFiller::inFirstWarps(Builder b, int64_t warps) const {
+  if (grid_.schedule.fillingWarps() <= warps) return b;
+  Value *warp = b.value(WarpIndex, {}, Type::scalar(ElementType::I32));
+  Value *isAmong =
+      warps == 1 ? b.elementwise(Eq, {warp, b.i32(0)}) : b.elementwise(Lt, {warp, b.i32(warps)});
+  return Builder(branchOn(b, isAmong)->body(0).back());
+}
+
+void SlotFiller::fillByRuns(Builder &b, const Op &load, Value *to) {
+  const SharedLayout &memory = *to->type.sharedLayout;
+  SharedLayout ofRun = memory;
+  const int64_t runs = std::exchange(ofRun.shape[0], 1),
+                warps = std::gcd(runs, grid_.schedule.fillingWarps()),
+                runBytes = ofRun.rows() * memory.panelWidth() * memory.elementBits / 8;
+  // Places are looked up before the wait for the slot, which hides how long that takes.
+  Builder ahead(ir::slotOf(to)->def()), issuer = inFirstWarps(b, warps);
+  Value *first =
+      warps > 1 ? ahead.value(WarpIndex, {}, Type::scalar(ElementType::I32)) : ahead.i32(0);
+  if (warps > 1) to = slot(issuer, to, first, runBytes, to->type);
+  Value *once = readOnce(load, 2);
+  for (int64_t run = 0; run < runs; run += warps) {
+    const Access access = accessOfRun(ahead, load, ahead.elementwise(Add, {first, ahead.i32(run)}));
+    Op *plain = ahead.access(Load, access, Type::tile(to->type.element, ofRun.shape));
+    const TmaAccess tma(grid_, ahead, *plain, ofRun, ofRun.rows());
+    plain->erase();
+    issueRow(issuer, tma, tma.origin(), to, run * runBytes, once);
+  }
+}
+
+llvm::SmallVector<Op *> SlotFiller::issueRow(Builder &b, const TmaAccess &tma, const Values &origin,
+                                             Value *to, int64_t offsetBytes, Value *once) {
+  const SharedLayout &memory = *to->type.sharedLayout;
+  llvm::SmallVector<Op *> boxes;
+  for (int64_t panel = 0; panel < memory.panels(); ++panel) {
+    const int64_t panelBytes = panel * memory.panelStride() * memory.elementBits / 8;
+    Values operands = {tma.map(), subview(b, to, panelBytes + offsetBytes, to->type),
+                       ir::channelOf(to)->result(), ir::slotOf(to), once};
+    llvm::append_range(operands,
+                       tma.inUnitsOfMap(b, tma.shifted(b, origin, memory.inner,
+                                                       b.i32(panel * memory.panelWidth()))));
+    boxes.push_back(b.create(TmaLoad, operands));
+  }
+  return boxes;
+}
+
 void SlotFiller::issueBoxes(Builder &b, const Op &load, const TmaAccess &tma, Value *to,
                             std::optional<int64_t> variable, int64_t rows, Value *once) {
-  Value *channel = ir::channelOf(to)->result(), *empty = ir::slotOf(to);
   const Schedule &schedule = grid_.schedule;
   const int64_t parts = variable ? schedule.clusterAlong(*variable) : 1;
   const SharedLayout &memory = *to->type.sharedLayout;
@@ -135,19 +178,11 @@ void SlotFiller::issueBoxes(Builder &b, const Op &load, const TmaAccess &tma, Va
     if (parts > 1) to = slot(b, to, rank, share * rowBytes, to->type);
   }
 
-  for (int64_t panel = 0; panel < memory.panels(); ++panel)
-    for (int64_t row = 0; row < share; row += rows) {
-      const int64_t offsetBytes =
-          panel * memory.panelStride() * memory.elementBits / 8 + row * rowBytes;
-      Values operands = {tma.map(), subview(b, to, offsetBytes, to->type), channel, empty, once};
-      llvm::append_range(
-          operands,
-          tma.inUnitsOfMap(b, tma.shifted(b, tma.shifted(b, origin, rowDim(memory), b.i32(row)),
-                                          memory.inner, b.i32(panel * memory.panelWidth()))));
-      Op *box = b.create(TmaLoad, operands);
+  for (int64_t row = 0; row < share; row += rows)
+    for (Op *box : issueRow(b, tma, tma.shifted(b, origin, rowDim(memory), b.i32(row)), to,
+                            row * rowBytes, once))
       if (variable)
         box->set(Attr::Multicast, parts).set(Attr::RankStep, schedule.rankStep(*variable));
-    }
 }
 
 Value *SlotFiller::readOnce(const Op &load, int64_t sharers) {

@@ -23,6 +23,13 @@ private:
   void fillIfAligned(Builder &b, const Op &load, Value *to, bool byTma);
   /// With `alone`, the tile is shared with no other CTA.
   void fillByTma(Builder &b, const Op &load, Value *to, bool alone);
+  /// A box for each gathered run of rows. The loader's warps share out the runs.
+  void fillByRuns(Builder &b, const Op &load, Value *to);
+  /// Inserts where only so many of the filling warps get to.
+  Builder inFirstWarps(Builder b, int64_t warps) const;
+  /// A box in each panel, side by side from `origin`. They start `offsetBytes` into their panels.
+  static llvm::SmallVector<Op *> issueRow(Builder &b, const TmaAccess &tma, const Values &origin,
+                                          Value *to, int64_t offsetBytes, Value *once);
   /// In a cluster, each CTA fetches its share of the rows for all; in a pair, its half for itself.
   void issueBoxes(Builder &b, const Op &load, const TmaAccess &tma, Value *to,
                   std::optional<int64_t> variable, int64_t rows, Value *once);
