@@ -191,6 +191,25 @@ Object checkPrint(BuiltinCall &call) {
   return None{};
 }
 
+Object checkAssumeConstant(BuiltinCall &call) {
+  if (call.builder().block().parent())
+    return call.emitter.error(call.location, "misplaced-statement",
+                              "`assume_constant` holds for a whole call, so it belongs in a "
+                              "kernel's body, outside any `grid` or run-time `if`");
+  for (const Operand &argument : call.arguments) {
+    if (argument.is<None>()) continue;
+    const Tensor *tensor = argument.tensor();
+    if (!tensor || tensor->writable || tensor->axes.size() != tensor->cuts.size() ||
+        llvm::any_of(tensor->cuts, [](const Tensor::Cut &cut) { return cut.offset; }))
+      return call.emitter.error(
+          argument.location, "argument-type",
+          "`assume_constant` takes whole tensor parameters that are not `inout`, which `{}` is not",
+          brief(argument));
+    tensor->root->def()->set(ir::Attr::Constant, 1);
+  }
+  return None{};
+}
+
 Object checkRange(BuiltinCall &call) {
   return call.emitter
       .error(call.location, "misplaced-range",
@@ -260,6 +279,7 @@ constexpr Builtin kBuiltins[] = {
     {"atomic_add", "place, value", checkAtomic, Add, kWrites},
     {"atomic_max", "place, value", checkAtomic, Max, kWrites},
     {"atomic_min", "place, value", checkAtomic, Min, kWrites},
+    {"assume_constant", "...", checkAssumeConstant, {}, Builtin::kIsStatement | Builtin::kVariadic},
     {"print", "...", checkPrint, {}, Builtin::kIsStatement | Builtin::kVariadic},
 
     {"range", "...", checkRange, {}, Builtin::kVariadic},

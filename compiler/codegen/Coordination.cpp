@@ -57,7 +57,6 @@ void printStart(Printer &p) {
   if (p.grid.has(Attr::Columns))
     p.line("const tk::u32 tmem = tk::take_columns<{}>(smem + {}, warp);", columnsOf(p.grid),
            p.grid.integer(Attr::Offset));
-  if (p.grid.has(Attr::Early) && !p.kernel.reachesPeers()) p.line("tk::await_previous_kernel();");
 }
 
 void printTmaLoad(Printer &p, const Op &op) {

@@ -168,6 +168,7 @@ private:
               tensors_[index].geometry, diagnostics_))
         return false;
       set(op.result(), tensors_[index]);
+      if (op.has(ir::Attr::Constant)) steps_.recording.constants.push_back(index);
     }
     return llvm::all_of(list_.stepsAt(op), [&](const Step &step) {
       return std::visit([&](const auto &each) { return perform(each, op); }, step);

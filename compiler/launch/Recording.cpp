@@ -91,6 +91,8 @@ llvm::Error Recording::replay(Device &device, llvm::ArrayRef<uint64_t> buffers, 
 }
 
 llvm::Error Recording::runWithNewTemps(Device &device, Buffers parameters) const {
+  for (auto [index, address] : llvm::enumerate(parameters))
+    if (!llvm::is_contained(constants, index)) device.expectWriteAhead(address);
   for (const Temp &temp : temps)
     if (llvm::Error error =
             device.allocateBytes(temp.bytes, temp.name).moveInto(parameters.emplace_back()))

@@ -78,6 +78,8 @@ struct Recording {
 
   std::vector<std::variant<SetBytes, Launch, Meet, Print>> commands;
   std::vector<Temp> temps;
+  /// The parameters that no kernel ahead of the call writes, by its caller's word.
+  llvm::SmallVector<size_t> constants;
   size_t workspaceBytes = 0, groupBytes = 0;
   /// The sum of the kernel's estimates; 0 if it has none.
   double microseconds = 0;

@@ -51,6 +51,7 @@ void synchronize(GridContext &grid);
 void splitRoles(GridContext &grid);
 void joinGroup(GridContext &grid);
 void splitLoops(GridContext &grid);
+void awaitPrevious(GridContext &grid);
 void finish(GridContext &grid);
 void workAroundPtxas(GridContext &grid);
 

@@ -81,6 +81,7 @@ constexpr Pass kPasses[] = {
     {"split-roles", splitRoles, Roles},
     {"join-group", joinGroup, Roles},
     {"split-loops", splitLoops, Roles}, // After roles, since only the math role gains.
+    {"await-previous", awaitPrevious, Roles},
     {"finish", finish, Roles},
     {"work-around-ptxas", workAroundPtxas, Roles},
 };

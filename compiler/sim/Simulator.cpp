@@ -174,6 +174,8 @@ Status Device::fill(Address to, uint8_t byte, size_t bytes) {
   return std::nullopt;
 }
 
+void Device::expectWriteAhead(Address buffer) { state->memory.noteWrite(buffer); }
+
 Result<Address> Device::variable(const Module &module, std::string_view name) {
   auto addresses = state->load(module.program);
   if (!addresses) return addresses.fault();
@@ -187,7 +189,11 @@ Status Device::launch(const Module &module, const Launch &launch) {
   if (!operation) return operation.fault();
   state->history.reset(/*withReads=*/false);
   Grid grid(*operation, state->options, state->memory, state->history);
+  state->memory.beginLaunch(launch.overlapsPrevious);
   Status fault = grid.run();
+  if (!fault && launch.overlapsPrevious && state->options.checkRaces && !grid.hasWaited)
+    fault = Fault{"missing-wait", "the kernel has no `griddepcontrol.wait`, so it may end before "
+                                  "the previous one, which the next would then not wait for"};
   grid.addTo(state->counts);
   return fault;
 }

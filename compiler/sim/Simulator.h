@@ -147,8 +147,8 @@ struct Launch {
   uint32_t dynamicSharedBytes = 0;
   /// The bytes of each parameter, in order.
   std::vector<std::vector<uint8_t>> parameters;
-  /// Launched with programmatic stream serialization: the previous kernel may still be running, so
-  /// a global access must follow `griddepcontrol.wait`.
+  /// Launched with programmatic stream serialization: earlier kernels may still be running, so
+  /// only reads of buffers that they do not write may precede `griddepcontrol.wait`.
   bool overlapsPrevious = false;
   /// The shared-memory mode that lets a Rubin block take most of the L1 cache.
   bool allowsOversizedShared = false;
@@ -215,6 +215,8 @@ public:
   [[nodiscard]] Status fill(Address to, uint8_t byte, size_t bytes);
   /// The host memory behind a range that lies inside one buffer, or null.
   uint8_t *hostPointer(Address address, size_t bytes) const;
+  /// Makes the next launch take it that the kernel before it writes the buffer.
+  void expectWriteAhead(Address buffer);
   /// The address of a module's `.global` or `.const` variable.
   Result<Address> variable(const Module &module, std::string_view name);
 

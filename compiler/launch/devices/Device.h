@@ -67,6 +67,8 @@ public:
   virtual llvm::Error download(void *to, uint64_t from, size_t bytes) = 0;
   /// Waits for the default stream, and reports a fault in its work.
   virtual llvm::Error synchronize() = 0;
+  /// Tells a device that looks for races that the kernel ahead of a call may write this buffer.
+  virtual void expectWriteAhead(uint64_t) {}
 
   // A recording is replayed through these three.
 

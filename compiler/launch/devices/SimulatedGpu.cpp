@@ -96,6 +96,7 @@ public:
   llvm::Error noteWrite(uint64_t address, size_t bytes, CUstream stream) override {
     return errorFor(device_.enqueueFill(gpuOf(stream), address, std::nullopt, bytes));
   }
+  void expectWriteAhead(uint64_t buffer) override { device_.expectWriteAhead(buffer); }
 
 private:
   /// Work on the default stream is done at once, and that on others at `synchronize`.

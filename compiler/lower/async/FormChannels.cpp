@@ -123,6 +123,7 @@ private:
   struct Hold {
     Op *first, *last;
     bool leftOnly; ///< They are free once the MMAs have read their left operands.
+    bool constant; ///< They can be filled before the previous kernel ends.
 
     auto operator<=>(const Hold &) const = default;
   };
@@ -160,8 +161,10 @@ private:
         held = {&*llvm::find_if(block, multiplies), block.back()->previous()};
       else
         held = readersOf(block, load);
-      groups[{held.first, held.second, schedule_.earlyRelease && onlyLeft(load->result())}]
-          .push_back(load);
+      const bool leftOnly = schedule_.earlyRelease && onlyLeft(load->result()),
+                 constant = grid_.target->hasEarlyLaunch && schedule_.hasLoader() &&
+                            load->operand(0)->def()->has(Attr::Constant);
+      groups[{held.first, held.second, leftOnly, constant}].push_back(load);
     }
     return groups;
   }

@@ -112,7 +112,6 @@ void splitRoles(GridContext &grid) {
       .set(Attr::Ctas, schedule.ctas)
       .set(Attr::Cluster, schedule.cluster * schedule.spread);
   if (schedule.pair) grid.op->set(Attr::Pair, 1);
-  if (grid.target->hasEarlyLaunch) grid.op->set(Attr::Early, 1);
   if (schedule.hasRoles()) RoleSplitter(grid, std::move(program)).run(helperWarps);
 }
 

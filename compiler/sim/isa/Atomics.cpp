@@ -43,8 +43,7 @@ void decodeAtomic(Decoder &d) {
     const unsigned step = type.bytes();
     for (const unsigned lane : EachLane{lanes}) {
       const unsigned bytes = bytesChanged(kind, warp.get(self.sources[0], lane), count * step);
-      const Location at = warp.locate(target.space, warp.addressOf(target, lane), bytes,
-                                      count * step, lane, "atomic");
+      const Location at = warp.locateWrite(target, bytes, count * step, lane, "atomic");
       if (!at || (at.block && !accessor.update(*at.block, at.address, count * step, lane)))
         return Step::Fault;
       const unsigned skipped = bytesSkipped(kind, warp.get(self.sources[0], lane), bytes);

@@ -151,8 +151,7 @@ private:
   }
 
   bool stageRunStore(Transfer &transfer, Accessor &accessor, const Location &source) {
-    const Location dest = warp.locate(form.to.space, warp.addressOf(form.to, lane), bytes,
-                                      chunkBytes, lane, "TMA store");
+    const Location dest = warp.locateWrite(form.to, bytes, chunkBytes, lane, "TMA store");
     if (!writesGlobal(dest, bytes) || !accessor.read(*source.block, source.address, bytes))
       return false;
     std::memcpy(transfer.stage(dest.host, bytes), source.host, bytes);
@@ -207,7 +206,8 @@ private:
       if (row.begin == row.end) return true;
       // The card clips a row in whole chunks, so it writes past a ragged end.
       const auto length = uint32_t(llvm::alignTo(row.end, chunkBytes));
-      const Location dest = warp.locate(Space::Global, row.address, length, 1, lane, "TMA store");
+      const Location dest =
+          warp.locateWrite(Space::Global, row.address, length, 1, lane, "TMA store");
       if (!writesGlobal(dest, row.end)) return false;
       uint8_t *staged = transfer.stage(dest.host, length);
       for (uint32_t at = 0; at < length; at += chunkBytes) {

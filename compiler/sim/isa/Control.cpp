@@ -61,8 +61,10 @@ void decodeGridDependency(Decoder &d) {
   d.define([waits = *action == 0](Warp &warp, const Instruction &, Lanes) {
     if (!waits) {
       warp.block.allowNextLaunch();
+      if (!warp.clock.covers(previousKernelEnd)) warp.grid.memory.noteEarlyRelease();
     } else if (warp.grid.stream.previousHasEnded) {
       warp.clock.learn(previousKernelEnd);
+      warp.grid.hasWaited = true;
     } else {
       warp.notePoll();
       return warp.waitFor(Obstacle::PreviousKernel);

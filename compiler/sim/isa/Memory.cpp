@@ -62,7 +62,7 @@ void decodeStore(Decoder &d) {
         const uint64_t value = warp.get(self.sources[i], lane);
         copyElement(data + size_t{i} * step, &value, step);
       }
-      const Location at = warp.locate(to, bytes, lane, "store");
+      const Location at = warp.locateWrite(to, bytes, bytes, lane, "store");
       if (!at || (at.block && !accessor.write(*at.block, at.address, bytes, lane, data)))
         return Step::Fault;
       if (at.global &&

@@ -45,10 +45,9 @@ Location Warp::locate(Space space, Address address, uint32_t bytes, uint32_t ali
     location = {.host = grid.memory.find(address, bytes), .global = address};
     if (!location)
       return refuse("out-of-bounds", what, bytes, lane, "is at " + grid.memory.describe(address));
-    if (grid.launch.overlapsPrevious && grid.options.checkRaces &&
-        !clock.covers(previousKernelEnd) && !grid.memory.near(address)->isVariable)
+    if (precedesWait(address) && grid.memory.mayBeWritten(address))
       return refuse("missing-wait", what, bytes, lane,
-                    "follows no `griddepcontrol.wait`, so the previous kernel may still use " +
+                    "follows no `griddepcontrol.wait`, so an earlier kernel may still write " +
                         grid.memory.describe(address));
   } else if (space == Space::Shared || space == Space::Cluster) {
     location = locateInCluster(space, uint32_t(address), bytes, lane, what);
@@ -68,6 +67,23 @@ Location Warp::locate(Space space, Address address, uint32_t bytes, uint32_t ali
                               location.block           ? describe(*location.block, location.address)
                               : space == Space::Global ? grid.memory.describe(address)
                                                        : fmt::format("offset {}", address)));
+  return location;
+}
+
+bool Warp::precedesWait(Address address) const {
+  return grid.launch.overlapsPrevious && grid.options.checkRaces &&
+         !clock.covers(previousKernelEnd) && !grid.memory.near(address)->isVariable;
+}
+
+Location Warp::locateWrite(Space space, Address address, uint32_t bytes, uint32_t alignment,
+                           unsigned lane, const char *what) {
+  const Location location = locate(space, address, bytes, alignment, lane, what);
+  if (!location.global) return location;
+  if (precedesWait(location.global))
+    return refuse("missing-wait", what, bytes, lane,
+                  "follows no `griddepcontrol.wait`, so the previous kernel may still use " +
+                      grid.memory.describe(location.global));
+  grid.memory.noteWrite(location.global);
   return location;
 }
 

@@ -180,6 +180,8 @@ public:
   uint32_t launchRegisters = 0;
   Status fault;
   uint64_t instructions = 0, bytesLoaded = 0;
+  /// Whether any warp has waited for the previous kernel.
+  bool hasWaited = false;
   /// How often each instruction ran.
   std::vector<uint64_t> runs;
   /// Reads of flags since memory or a barrier last changed.

@@ -20,6 +20,8 @@ public:
     bool isVariable = false;
     /// A multicast address has no memory of its own, and stands for each of these.
     std::vector<Address> members;
+    /// The number of the last launch that wrote it, or 0.
+    uint64_t lastWriter = 0;
   };
 
   Address allocate(size_t bytes, std::string name, bool isVariable = false);
@@ -44,6 +46,22 @@ public:
                                                                       : nullptr;
   }
 
+  // Chains of overlapping launches. Launch 1 stands for whatever ran before the simulation.
+
+  /// A launch that overlaps may start as soon as the previous one lets it.
+  void beginLaunch(bool overlapsPrevious) {
+    ++launch;
+    if (!overlapsPrevious || !releasedEarly) oldestRunning = launch - overlapsPrevious;
+    releasedEarly = false;
+  }
+  /// The launch has let its dependents start, though it had not waited for its own predecessor.
+  void noteEarlyRelease() { releasedEarly = true; }
+  void noteWrite(Address address) {
+    if (const Buffer *buffer = near(address)) buffers[buffer - buffers.data()].lastWriter = launch;
+  }
+  /// Whether a launch that may be running when this one starts writes the buffer.
+  bool mayBeWritten(Address address) const { return near(address)->lastWriter >= oldestRunning; }
+
   /// Such as "offset 512 of `x`, which has 512 bytes".
   std::string describe(Address address) const;
 
@@ -51,6 +69,8 @@ private:
   static constexpr unsigned slotBits = 36;
 
   std::vector<Buffer> buffers;
+  uint64_t launch = 1, oldestRunning = 1;
+  bool releasedEarly = false;
 };
 
 } // namespace tkc::sim

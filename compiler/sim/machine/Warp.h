@@ -118,6 +118,15 @@ public:
   /// Checks bounds and alignment. `what` names the access in a fault.
   Location locate(Space space, Address address, uint32_t bytes, uint32_t alignment, unsigned lane,
                   const char *what);
+  /// The same, for an access that writes.
+  Location locateWrite(const MemoryOperand &operand, uint32_t bytes, uint32_t alignment,
+                       unsigned lane, const char *what) {
+    return locateWrite(operand.space, addressOf(operand, lane), bytes, alignment, lane, what);
+  }
+  Location locateWrite(Space space, Address address, uint32_t bytes, uint32_t alignment,
+                       unsigned lane, const char *what);
+  /// Whether an earlier kernel may still be using the buffer at a global address.
+  bool precedesWait(Address address) const;
   Location locate(const MemoryOperand &operand, uint32_t bytes, unsigned lane, const char *what) {
     return locate(operand.space, addressOf(operand, lane), bytes, bytes, lane, what);
   }

@@ -174,7 +174,7 @@ public:
     if (repack_ctas(job) > kMaxExtent)
       return TK_INVALID("`%s` has too many matrices to be copied into aligned rows", tensor.name);
     if constexpr (Queue::kQueues) {
-      after_fill_ = true;
+      must_wait_ = true;
       TK_TRY(this->queue_repack(job));
     }
     return {};
@@ -208,7 +208,7 @@ public:
     signature.add(text);
     for (const Geometry &tensor : tensors) signature.add(tensor);
     if constexpr (Queue::kQueues)
-      TK_TRY(this->queue_meeting(signature.value(), !std::exchange(after_fill_, false) && early));
+      TK_TRY(this->queue_meeting(signature.value(), !std::exchange(must_wait_, false) && early));
     return {};
   }
 
@@ -220,7 +220,7 @@ public:
       const auto byte = static_cast<uint8_t>(job.pattern);
       if (job.axes == 0 && job.matrix_words == 0 && job.pattern == byte * 0x0101010101010101U)
         return set_bytes(job.address, byte, job.words * job.word_bytes);
-      after_fill_ = true;
+      must_wait_ = true;
       TK_TRY(this->queue_fill(job));
     }
     return {};
@@ -258,10 +258,9 @@ public:
   Status run([[maybe_unused]] Function &function, [[maybe_unused]] int64_t ctas,
              [[maybe_unused]] const Arguments &...arguments) {
     if constexpr (Queue::kQueues) {
+      const bool early = function.shape.early && !must_wait_;
+      must_wait_ = ctas <= 0;
       if (ctas <= 0) return {};
-      // A launch can overlap only a kernel that expects it, not a fill or a repack.
-      const bool early = function.shape.early && !after_fill_;
-      after_fill_ = false;
       TK_TRY(this->queue_launch(function, static_cast<unsigned>(ctas), early, arguments...));
     }
     return {};
@@ -271,14 +270,16 @@ private:
   static constexpr int64_t kMaxWorkspaceBytes = int64_t{1} << 46;
 
   Status set_bytes(uint64_t address, uint8_t byte, size_t bytes) {
-    after_fill_ = true;
+    must_wait_ = true;
     return this->queue_memset(address, byte, bytes);
   }
 
   size_t workspace_bytes_ = 0, group_bytes_ = kGroupStateBytes;
   Signature temps_across_;
   Geometry spare_; ///< What the maps of empty tensors point at.
-  bool after_fill_ = false;
+  /// A launch can overlap only the grid that it was compiled to follow: not a fill or a repack,
+  /// and not whatever lies before a grid that had no work.
+  bool must_wait_ = false;
 };
 
 } // namespace tk

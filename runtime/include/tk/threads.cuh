@@ -75,7 +75,7 @@ template <int Cluster> TK_DEVICE void publish_barriers() {
                      : "memory");
 }
 
-/// Must precede any access to a tensor. The next kernel may then start its own set-up.
+/// Must precede any access that the previous kernel could race with. The next may then start.
 TK_DEVICE void await_previous_kernel() {
   asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
 }

@@ -166,6 +166,34 @@ TEST(Clusters, AWarpThatExitsHasArrivedAtTheBarrier) {
             "missing-fence");
 }
 
+/// The fault of the last of some overlapping launches. Each runs its code with `x` at hand.
+std::string faultOfChain(std::initializer_list<std::string> chain) {
+  Device device;
+  const Address x = device.allocate(4, "x");
+  Status fault;
+  for (const std::string &code : chain) {
+    EXPECT_FALSE(fault);
+    auto module = Module::parse(".version 8.5\n.target sm_90a\n.address_size 64\n"
+                                ".visible .entry link(.param .u64 buffer) { .reg .b32 r; "
+                                ".reg .b64 x; ld.param.u64 x, [buffer];" +
+                                code + "}");
+    fault = device.launch(*module,
+                          {.symbol = "link", .parameters = {bytesOf(x)}, .overlapsPrevious = true});
+  }
+  return fault ? fault->name : "";
+}
+
+TEST(EarlyLaunch, ALoadMayPrecedeTheWaitIfNoRunningKernelWritesItsBuffer) {
+  const std::string wait = "griddepcontrol.wait;", release = "griddepcontrol.launch_dependents;",
+                    writer = wait + "st.global.u32 [x], 1;",
+                    reader = "ld.global.u32 r, [x];" + wait;
+  EXPECT_EQ(faultOfChain({wait, reader}), "");
+  EXPECT_EQ(faultOfChain({writer, reader}), "missing-wait");
+  EXPECT_EQ(faultOfChain({writer, wait + release, reader}), "");
+  EXPECT_EQ(faultOfChain({writer, release + wait, release + wait, reader}), "missing-wait");
+  EXPECT_EQ(faultOfChain({writer, release}), "missing-wait");
+}
+
 TEST(EarlyLaunch, ACopyCarriesItsIssuersWaitForThePreviousKernel) {
   // The arrival comes before the wait, so only the copy can tell the other warp.
   const std::string load =
