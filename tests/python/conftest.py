@@ -16,7 +16,7 @@ import environment
 
 def pytest_configure(config: pytest.Config) -> None:
     sys.path.insert(0, str(Path(config.getoption("--build-dir")).resolve() / "python"))
-    sys.path.append(str(environment.ROOT / "samples" / "gpt"))
+    sys.path.extend(str(environment.ROOT / "samples" / name) for name in ("gpt", "llama"))
 
 
 @pytest.fixture(params=["ref", "sim", pytest.param("gpu", marks=pytest.mark.gpu)])

@@ -34,10 +34,59 @@ def attention_varlen(q, k, v, q_starts, k_starts):
     return then_zeros([attention_by_token(q[own], k[keys], v[keys]) for own, keys in pairs], len(q))
 
 
-def paged_decode(q, k_cache, v_cache, table, lengths):
-    k, v = (cache[table].flatten(1, 2) for cache in (k_cache, v_cache))
-    rows = (attention_by_token(q[b, None], k[b, :n], v[b, :n]) for b, n in enumerate(lengths.tolist()))
-    return torch.cat([q[:0], *rows])
+def over_pages(q, k_cache, v_cache, pages, length, *, scale=None, window=None, cap=None, sinks=None):
+    """One sequence's last tokens, [tokens, heads, D]. Also gives their log-sum-exp."""
+    group = q.shape[1] // k_cache.shape[2]
+    k, v = (cache[pages].flatten(0, 1)[:length].repeat_interleave(group, 1) for cache in (k_cache, v_cache))
+    scores = torch.einsum("qhd,nhd->qhn", q, k) * (scale or q.shape[-1] ** -0.5)
+    ages = (torch.arange(length - len(q), length)[:, None] - torch.arange(length))[:, None]
+    scores = cap * (scores / cap).tanh() if cap else scores
+    scores = scores.masked_fill((ages < 0) | (ages >= (window or math.inf)), -math.inf)
+    if sinks is not None:
+        scores = torch.cat([scores, sinks[:, None].expand(len(q), -1, 1)], -1)
+    return torch.einsum("qhn,nhd->qhd", scores.softmax(-1)[..., :length], v), scores.logsumexp(-1)
+
+
+def paged_decode(q, k_cache, v_cache, table, lengths, *, return_lse=False, **options):
+    o, lse = q.new_zeros(*q.shape[:-1], v_cache.shape[-1]), q.new_zeros(q.shape[:-1])
+    for b, length in enumerate(lengths.tolist()):
+        queries = q[b].reshape(-1, *q.shape[-2:])
+        found = over_pages(queries, k_cache, v_cache, table[b], length, **options)
+        o, lse = (
+            whole.select_scatter(own.view(whole.shape[1:]), 0, b) for whole, own in zip((o, lse), found)
+        )
+    return (o, lse) if return_lse else o
+
+
+def paged_prefill(q, k_cache, v_cache, table, lengths, starts, **options):
+    sequences = zip(spans(starts), table, lengths.tolist())
+    return then_zeros(
+        [over_pages(q[own], k_cache, v_cache, *rest, **options)[0] for own, *rest in sequences], len(q)
+    )
+
+
+def mla_decode(q, cache, table, lengths, *, latent, **options):
+    return paged_decode(q, cache[:, :, None], cache[:, :, None, :latent], table, lengths, **options)
+
+
+def rotary_append(q, k, v, cosines, sines, positions, slots, k_cache, v_cache):
+    q, k = (rotary(each[:, :, None], cosines, sines, positions)[:, :, 0] for each in (q, k))
+    return q, *(
+        cache.flatten(0, 1).index_copy(0, slots.long(), new).view(cache.shape)
+        for cache, new in ((k_cache, k), (v_cache, v))
+    )
+
+
+def moe(x, logits, w_gate, w_up, w_down):
+    """With the best two experts. One that has no weights gives NaN."""
+    top, experts = (each[:, :2] for each in logits.sort(descending=True, stable=True))
+    top, experts = top.where(experts < len(w_gate), math.nan), experts % len(w_gate)
+    gates, ups = (torch.einsum("tk,tjnk->tjn", x, w[experts]) for w in (w_gate, w_up))
+    return torch.einsum("tj,tjn,tjkn->tk", top.softmax(-1), F.silu(gates) * ups, w_down[experts])
+
+
+def likeliest(logits, seeds):
+    return logits.gather(1, logits.argmax(1, keepdim=True))
 
 
 def grouped_matmul(x, weights, starts):

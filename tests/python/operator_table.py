@@ -42,8 +42,9 @@ KINDS = {
     "starts": lambda shape, sizes: (torch.linspace(0, 0.9, shape[0]) ** 2 * sizes["Q"]).int(),
     "page": lambda shape, sizes: torch.randint(sizes["y"], shape, dtype=torch.int32),
     "count": lambda shape, sizes: torch.randint(17, 30, shape, dtype=torch.int32),
+    "slot": lambda shape, sizes: torch.randperm(sizes["y"] * sizes["p"])[: shape[0]].int(),
 }
-_CONSTANT_KINDS = "table", "class", "starts", "page", "count"
+_CONSTANT_KINDS = "table", "class", "starts", "page", "count", "slot"
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,29 @@ def _fp8(a, b):
     return ops.fp8_matmul(*operands) * a_scales * b_scales.T
 
 
+def _appended(q, k, v, *rest):
+    """The caches are results too."""
+    *places, k_cache, v_cache = rest
+    caches = [each.clone() for each in (k_cache, v_cache)]
+    return ops.rotary_append(q, k, v, *places, *caches), *caches
+
+
+def _likeliest(logits, seeds):
+    """The logit of the drawn token, or NaN for -1. Its weight as a lone expert is 1, and has no gradient."""
+    tokens = ops.sample(logits, seeds.long(), temperature=0.7, top_k=5, top_p=1e-3)[:, None]
+    return (
+        logits.gather(1, tokens.clamp_min(0).long()).where(tokens >= 0, torch.nan) * ops.route(logits, 1)[0]
+    )
+
+
+def _weight_only(format, tolerance):
+    def function(x, w, bias):
+        return ops.quantized_linear(x, ops.quantize_weight(w, format), bias)
+
+    return Case(function, F.linear, "bf16[BTk] bf16[Nk] f32[N]", has_gradient=False, tolerance=tolerance)
+
+
+_PAGES = "bf16[ypgd] bf16[ypgd]"
 _STATE = "bf16[BLgs] unit[BLgs] bf16[BLev] negative[BLe]"
 _CHANNELS = "bf16[BLes] unit[BLes] bf16[BLev] negative[BLes]"
 _quantised = partial(
@@ -113,11 +137,18 @@ CASES = {
     "attention_varlen": Case(ops.attention_varlen, defined.attention_varlen, "bf16[Qed] bf16[led] bf16[led] starts[z] starts[z]"),
     "paged_decode": _forward_only(ops.paged_decode, defined.paged_decode, "bf16[Bed] bf16[ypgd] bf16[ypgd] page[Bz] count[B]"),
     "paged_decode_fp8": _forward_only(lambda q, k, v, *rest: ops.paged_decode(q, k.to(torch.float8_e4m3fn), v.to(torch.float8_e4m3fn), *rest), defined.paged_decode, "bf16[Bed] bf16[ypgd] bf16[ypgd] page[Bz] count[B]", tolerance=0.05),
+    "paged_decode_tokens": _alike(ops.paged_decode, defined.paged_decode, f"bf16[Bxed] {_PAGES} page[Bz] count[B] f32[e]", "sinks", has_gradient=False, window=9, cap=3.0, return_lse=True),
+    "paged_prefill": _alike(ops.paged_prefill, defined.paged_prefill, f"bf16[Qed] {_PAGES} page[ez] count[e] starts[z] f32[e]", "sinks", has_gradient=False, window=9),
+    "mla_decode": _alike(ops.mla_decode, defined.mla_decode, "bf16[Bxd] bf16[ypd] page[Bz] count[B]", has_gradient=False, latent=32, scale=0.2),
+    "rotary_append": _forward_only(_appended, defined.rotary_append, "bf16[Bes] bf16[Bgs] bf16[Bgs] table[tr] table[tr] count[B] slot[B] bf16[ypgs] bf16[ypgs]"),
+    "moe": _forward_only(lambda x, logits, *layers: ops.moe(x, *ops.route(logits, 2), *layers), defined.moe, "bf16[MK] f32[My] bf16[yNK] bf16[yNK] bf16[yKN]"),
+    "sample": _forward_only(_likeliest, defined.likeliest, "f32[Bc] count[B]"),
     "matmul": Case(ops.matmul, torch.matmul, "bf16[MK] bf16[KN]"),
     "batched_matmul": Case(ops.matmul, torch.matmul, "bf16[BMK] bf16[BKN]"),
     "split_k_matmul": Case(ops.split_k_matmul, F.linear, "bf16[ML] bf16[NL]"),
     "grouped_matmul": Case(ops.grouped_matmul, defined.grouped_matmul, "bf16[QK] bf16[eNK] starts[z]"),
     "linear": Case(ops.linear, F.linear, "bf16[BTK] bf16[NK] f32[N]"),
+    "linear_one_row": Case(ops.linear, F.linear, "bf16[gK] bf16[NK] f32[N]"),
     "linear_activated": Case(_with(ops.linear, activation="silu"), lambda x, w: F.silu(x @ w.T), "bf16[MK] bf16[NK]"),
     "linear_residual": Case(ops.linear_residual, lambda x, w, residual, bias, gate: residual + gate * (x @ w.T + bias), "bf16[BTK] bf16[NK] f32[BTN] f32[N] f32[N]", tolerance=0.02),
     "swiglu": Case(ops.swiglu, lambda x, gate, up: F.silu(x @ gate.T) * (x @ up.T), "bf16[BTK] bf16[NK] bf16[NK]"),
@@ -141,6 +172,9 @@ CASES = {
     "based": Case(lambda *qkv: ops.based(*qkv)[0], defined.based, "bf16[BHLs] bf16[BHLs] bf16[BHLd]"),
     "hedgehog": Case(lambda *given: ops.hedgehog(*given)[0], defined.hedgehog, "bf16[BeJh] bf16[BeJh] bf16[BeJh] bf16[ehd] bf16[ehd] gain[e] rate[e]", tolerance=0.04),  # The gradient of beta nearly cancels.
     "fp8_matmul": _quantised(_fp8),
+    "fp8_row_matmul": _quantised(lambda a, b: ops.fp8_row_matmul(*ops.quantize_rows(a), *ops.quantize_rows(b))),
+    "int4_linear": _weight_only("int4", 0.15),
+    "int8_linear": _weight_only("int8", 0.02),
     "fp8_block_matmul": _quantised(lambda a, b: ops.fp8_block_matmul(*ops.fp8_block_quantize(a), *ops.fp8_block_quantize(b, rows=128))),
     "mxfp8_matmul": _quantised(lambda a, b: ops.mxfp8_matmul(*ops.mxfp8_quantize(a), *ops.mxfp8_quantize(b))),
     "nvfp4_matmul": _quantised(lambda a, b: ops.nvfp4_matmul(*ops.nvfp4_quantize(a), *ops.nvfp4_quantize(b)), inputs="bf16[Qk] bf16[Nk]", tolerance=0.2),

@@ -89,7 +89,7 @@ def test_the_table_has_every_operator():
     functions = [inspect.unwrap(case.function) for case in CASES.values()]
     named = {name for each in functions for name in (each.__name__, *each.__code__.co_names)}
     public = {name for name, each in vars(ops).items() if inspect.isfunction(each) and name[0] != "_"}
-    assert public == set(ops.__all__)
+    assert public == {name for name in ops.__all__ if name.islower()}
     # Those across ranks need several processes; two_ranks.py tries them.
     assert {name for name in public if vars(ops)[name].__module__ != "tkc.ops._parallel"} <= named
 

@@ -3,11 +3,12 @@
 All but those across ranks come down to operators in `torch.ops.tkc`.
 """
 
-from ._attention import attention, attention_packed, attention_varlen, paged_decode
-from ._experts import grouped_matmul
+from ._attention import attention, attention_packed, attention_varlen
+from ._experts import grouped_matmul, moe, route
 from ._linear import linear, linear_residual, matmul, mlp, split_k_matmul, swiglu
 from ._loss import cross_entropy, linear_cross_entropy
 from ._norm import add_layer_norm, add_rms_norm, layer_norm, rms_norm
+from ._paged import mla_decode, paged_decode, paged_prefill, rotary_append
 from ._parallel import (
     all_gather_matmul,
     all_reduce,
@@ -21,12 +22,15 @@ from ._quantized import (
     fp8_block_matmul,
     fp8_block_quantize,
     fp8_matmul,
+    fp8_row_matmul,
     mxfp8_matmul,
     mxfp8_quantize,
     nvfp4_matmul,
     nvfp4_quantize,
+    quantize_rows,
 )
 from ._rows import rotary, softmax
+from ._sampling import sample
 from ._sequence import (
     based,
     causal_conv,
@@ -38,8 +42,10 @@ from ._sequence import (
     linear_attention,
     mamba2,
 )
+from ._thin import QuantizedWeight, quantize_weight, quantized_linear
 
 __all__ = [
+    "QuantizedWeight",
     "add_layer_norm",
     "add_rms_norm",
     "all_gather_matmul",
@@ -56,6 +62,7 @@ __all__ = [
     "fp8_block_matmul",
     "fp8_block_quantize",
     "fp8_matmul",
+    "fp8_row_matmul",
     "gated_deltanet",
     "gla",
     "grouped_matmul",
@@ -70,15 +77,24 @@ __all__ = [
     "matmul",
     "matmul_all_reduce",
     "matmul_reduce_scatter",
+    "mla_decode",
     "mlp",
+    "moe",
     "mxfp8_matmul",
     "mxfp8_quantize",
     "nvfp4_matmul",
     "nvfp4_quantize",
     "paged_decode",
+    "paged_prefill",
+    "quantize_rows",
+    "quantize_weight",
+    "quantized_linear",
     "ring_attention",
     "rms_norm",
     "rotary",
+    "rotary_append",
+    "route",
+    "sample",
     "softmax",
     "split_k_matmul",
     "swiglu",

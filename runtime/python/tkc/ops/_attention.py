@@ -13,10 +13,9 @@ _KERNELS = library("attention")
 _attention = operator(_KERNELS.attention, _KERNELS.attention_backward)
 _packed = operator(_KERNELS.attention_packed, _KERNELS.attention_packed_backward)
 _varlen = operator(_KERNELS.attention_varlen, _KERNELS.attention_varlen_backward)
-_paged_decode = operator(library("decode").paged_decode)
 
 
-def _bounded(window: int | None) -> int | None:
+def bounded(window: int | None) -> int | None:
     """No sequence is longer than this, and a constant has at most 64 bits."""
     return None if window is None else min(window, 2**31 - 1)
 
@@ -35,7 +34,7 @@ def attention(
 
     With `return_lse`, it also gives each query's log-sum-exp, as [batch, heads, queries].
     """
-    o, lse = _attention(lowered(q), lowered(k), lowered(v), scale, CAUSAL=causal, WINDOW=_bounded(window))
+    o, lse = _attention(lowered(q), lowered(k), lowered(v), scale, CAUSAL=causal, WINDOW=bounded(window))
     return (o, lse) if return_lse else o
 
 
@@ -51,7 +50,7 @@ def attention_packed(
 
     With `return_lse`, it also gives each query's log-sum-exp, as [batch, heads, tokens].
     """
-    o, lse = _packed(lowered(qkv), scale, CAUSAL=causal, WINDOW=_bounded(window))
+    o, lse = _packed(lowered(qkv), scale, CAUSAL=causal, WINDOW=bounded(window))
     return (o, lse) if return_lse else o
 
 
@@ -72,22 +71,6 @@ def attention_varlen(
     With `return_lse`, it also gives each query's log-sum-exp, as [heads, tokens].
     """
     o, lse = _varlen(
-        lowered(q), lowered(k), lowered(v), q_starts, k_starts, scale, CAUSAL=causal, WINDOW=_bounded(window)
+        lowered(q), lowered(k), lowered(v), q_starts, k_starts, scale, CAUSAL=causal, WINDOW=bounded(window)
     )
     return (o, lse) if return_lse else o
-
-
-def paged_decode(
-    q: Tensor, k_cache: Tensor, v_cache: Tensor, table: Tensor, lengths: Tensor, *, scale: float | None = None
-) -> Tensor:
-    """One query for each sequence, against a cache of [pages, page size, heads, D]. Forward only.
-
-    Over an FP8 cache, the result has the query's type, or bfloat16 if that is FP8 too. Otherwise both take
-    the cache's.
-    """
-    if k_cache.dtype.itemsize > 1:
-        query = q.to(k_cache.dtype)
-    else:
-        query = lowered(q) if q.dtype.itemsize > 1 else q.bfloat16()
-    o: Tensor = _paged_decode(query, k_cache, v_cache, table, lengths, scale)[0]
-    return o

@@ -91,6 +91,14 @@ def as_rows(tensor: Tensor) -> Tensor:
     return tensor if tensor.dim() == 2 else tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
 
 
+def tile_rows(rows: int, most: int) -> int:
+    """The height of a product's tile: the least power of two, from 8 to `most`, that holds `rows`."""
+    height = 8
+    while height < most and height < rows:
+        height *= 2
+    return height
+
+
 def check_same_rows(name: str, leading: Sequence[int], other_name: str, other: Sequence[int]) -> None:
     """Two tensors' leading axes must agree before they are flattened, or [B, T] would pass for [T, B].
 

@@ -24,6 +24,7 @@ from ._define import (
     or_empty,
     trains,
 )
+from ._thin import is_one_row, is_thin, matvec_swiglu, thin_linear
 
 Activation = Literal["relu", "silu", "gelu", "gelu_tanh"]
 
@@ -35,7 +36,7 @@ _swiglu_backward = operator(_KERNELS.swiglu_backward)
 _gate_backward = operator(_KERNELS.gate_backward)
 
 
-def _checked(activation: str) -> str:
+def checked_activation(activation: str) -> str:
     if activation not in ("relu", "silu", "gelu", "gelu_tanh"):
         raise ArgumentError(f"`activation` is relu, silu, gelu or gelu_tanh, not {activation!r}")
     return activation
@@ -190,33 +191,62 @@ def split_k_matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def linear(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, *, activation: Activation | None = None
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    activation: Activation | None = None,
+    constant_weights: bool = False,
 ) -> Tensor:
-    """`activation(x @ weight.T + bias)`. The bias may have a wider type than the rest."""
+    """`activation(x @ weight.T + bias)`. The bias may have a wider type than the rest.
+
+    `constant_weights` promises that no kernel which may still be running writes the weights or the bias. With
+    few rows, they then start to load before the previous kernel ends.
+    """
+    function = "identity" if activation is None else checked_activation(activation)
+    if is_thin(x, weight, bias):
+        return like_rows(thin_linear(x, weight, bias, None, function, constant_weights), x)
     if activation is None and autocast_type(weight) != weight.dtype:
         return like_rows(_linear_mixed(as_rows(lowered(x)), weight, bias)[0], x)
     operands = as_rows(lowered(x)), lowered(weight), bias
     if activation is None:
         return like_rows(_linear(*operands), x)
     if trains(x, weight, bias):
-        return like_rows(_linear_training(*operands, ACTIVATION=_checked(activation))[0], x)
-    return like_rows(_linear(*operands, ACTIVATION=_checked(activation)), x)
+        return like_rows(_linear_training(*operands, ACTIVATION=function)[0], x)
+    return like_rows(_linear(*operands, ACTIVATION=function), x)
 
 
 def linear_residual(
-    x: Tensor, weight: Tensor, residual: Tensor, bias: Tensor | None = None, gate: Tensor | None = None
+    x: Tensor,
+    weight: Tensor,
+    residual: Tensor,
+    bias: Tensor | None = None,
+    gate: Tensor | None = None,
+    *,
+    constant_weights: bool = False,
 ) -> Tensor:
     """`residual + gate * (x @ weight.T + bias)`, in the residual's type."""
     check_same_rows("x", x.shape[:-1], "residual", residual.shape[:-1])
+    if gate is None and is_thin(x, weight, residual, bias):
+        return like_rows(thin_linear(x, weight, bias, as_rows(residual), "identity", constant_weights), x)
     return like_rows(_linear_residual(as_rows(lowered(x)), lowered(weight), as_rows(residual), bias, gate), x)
 
 
-def swiglu(x: Tensor, w_gate: Tensor, w_up: Tensor, *, activation: Activation = "silu") -> Tensor:
+def swiglu(
+    x: Tensor,
+    w_gate: Tensor,
+    w_up: Tensor,
+    *,
+    activation: Activation = "silu",
+    constant_weights: bool = False,
+) -> Tensor:
     """`activation(x @ w_gate.T) * (x @ w_up.T)`"""
-    operands = as_rows(lowered(x)), lowered(w_gate), lowered(w_up)
+    operands, function = (as_rows(lowered(x)), lowered(w_gate), lowered(w_up)), checked_activation(activation)
     if trains(x, w_gate, w_up):
-        return like_rows(_swiglu_training(*operands, ACTIVATION=_checked(activation))[0], x)
-    return like_rows(_swiglu(*operands, ACTIVATION=_checked(activation)), x)
+        return like_rows(_swiglu_training(*operands, ACTIVATION=function)[0], x)
+    kernel = matvec_swiglu if is_thin(x, w_gate) and is_one_row(operands[0]) else _swiglu
+    is_constant = constant_weights and operands[1] is w_gate and operands[2] is w_up
+    return like_rows(kernel(*operands, ACTIVATION=function, CONSTANT=is_constant), x)
 
 
 def mlp(
@@ -232,4 +262,6 @@ def mlp(
     if not trains(x, w_up, bias_up, w_down, bias_down):
         return linear(linear(x, w_up, bias_up, activation=activation), w_down, bias_down)
     layers = w_up, bias_up, w_down, bias_down
-    return like_rows(_mlp(as_rows(lowered(x)), *layers, _checked(activation), autocast_type(w_up))[0], x)
+    return like_rows(
+        _mlp(as_rows(lowered(x)), *layers, checked_activation(activation), autocast_type(w_up))[0], x
+    )

@@ -12,6 +12,7 @@ from ._define import operator
 
 _KERNELS = library("quantized")
 _fp8_matmul = operator(_KERNELS.fp8_matmul)
+_fp8_row_matmul, _quantize_rows = map(operator, (_KERNELS.fp8_row_matmul, _KERNELS.quantize_rows))
 _fp8_block_matmul, _fp8_block_quantize = map(
     operator, (_KERNELS.fp8_block_matmul, _KERNELS.fp8_block_quantize)
 )
@@ -34,6 +35,26 @@ def fp8_matmul(
     and Ada keep about 14 bits of it, so the error grows with K.
     """
     return _fp8_matmul(a, b, alpha, F=dtype, FAST_ACCUM=use_fast_accum)
+
+
+def quantize_rows(x: Tensor, *, dtype: torch.dtype = torch.float8_e4m3fn) -> tuple[Tensor, Tensor]:
+    """Gives e4m3 or int8 elements, and a float32 scale for each row."""
+    elements, scales = _quantize_rows(x, Q=dtype)
+    return elements, scales
+
+
+def fp8_row_matmul(
+    a: Tensor,
+    a_scales: Tensor,
+    b: Tensor,
+    b_scales: Tensor,
+    bias: Tensor | None = None,
+    *,
+    dtype: torch.dtype = torch.bfloat16,
+    use_fast_accum: bool = False,
+) -> Tensor:
+    """Each row of `a` and of `b` has a scale. One for a whole tensor goes as `scale.expand(rows)`."""
+    return _fp8_row_matmul(a, a_scales, b, b_scales, bias, F=dtype, FAST_ACCUM=use_fast_accum)
 
 
 def fp8_block_quantize(x: Tensor, *, rows: int = 1) -> tuple[Tensor, Tensor]:
