@@ -38,6 +38,10 @@ struct ChannelOp {
   /// Whether the first CTA of a pair has the issuer, and the barriers, for both.
   bool paired() const { return op.has(Attr::Pair); }
   bool inTensorMemory() const { return op.has(Attr::Columns); }
+  /// The groups of math warps that each have barriers of their own; 1 if they share them.
+  int64_t groups() const { return op.integer(Attr::Groups, 1); }
+  /// What each stage's mbarriers take, for all groups.
+  int64_t barrierBytes() const { return groups() * kBarrierBytes; }
   /// Whether it carries scalars, by `relay`.
   bool relays() const;
 

@@ -84,7 +84,8 @@ struct Schedule {
 
   // ---- Items. ----
   bool persistent = false;
-  bool dynamic = false; ///< CTAs claim items from a counter.
+  bool dynamic = false; ///< CTAs claim items from a counter,
+  bool cancels = false; ///< or by cancelling CTAs that have not started.
   /// This many neighbours along a grid variable share their loads.
   int64_t cluster = 1, clusterVariable = -1;
   /// If there is one, the cluster is two items along that variable, and the rest along this.
@@ -103,7 +104,10 @@ struct Schedule {
   bool pair = false;          ///< The two CTAs of a cluster each load half of every right operand.
   bool issuesAhead = false;   ///< Loops issue ahead if they can, unless a hint says otherwise.
   bool sharesColumns = false; ///< Results whose lives do not overlap take the same columns.
-  bool operandsInColumns = false; ///< Computed left operands go to tensor memory, not shared.
+  bool operandsInColumns = false;   ///< Computed left operands go to tensor memory, not shared.
+  bool operandsOverResults = false; ///< There they overwrite the results that they are made from.
+  bool staggers = false;            ///< Each group's rows have MMAs and barriers of their own.
+  bool polynomials = false;         ///< Multiply-adds do some of the exponentials of loops.
   bool wideSteps = false, collector = false, earlyRelease = false;
   bool mayExclude = false; ///< It may have the columns of a CTA that shuts all others out,
   bool exclusive = false;  ///< and it does.

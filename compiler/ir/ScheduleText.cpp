@@ -30,6 +30,7 @@ void forEachField(const Schedule &, auto field) {
   field("overlap_registers", &S::overlapRegisters, -kMaxCount, kMaxRegisters);
   field("persistent", &S::persistent, 0, 1);
   field("dynamic", &S::dynamic, 0, 1);
+  field("cancels", &S::cancels, 0, 1);
   field("cluster", &S::cluster, 1, kMaxCluster);
   field("cluster_variable", &S::clusterVariable, -1, kMaxCount);
   field("pairs_variable", &S::pairsVariable, -1, kMaxCount);
@@ -45,6 +46,9 @@ void forEachField(const Schedule &, auto field) {
   field("issues_ahead", &S::issuesAhead, 0, 1);
   field("shares_columns", &S::sharesColumns, 0, 1);
   field("operands_in_columns", &S::operandsInColumns, 0, 1);
+  field("operands_over_results", &S::operandsOverResults, 0, 1);
+  field("staggers", &S::staggers, 0, 1);
+  field("polynomials", &S::polynomials, 0, 1);
   field("wide_steps", &S::wideSteps, 0, 1);
   field("collector", &S::collector, 0, 1);
   field("early_release", &S::earlyRelease, 0, 1);

@@ -15,8 +15,9 @@ struct Rates {
   double tensorMacs16Bit = 0; ///< Halved for 32-bit operands, doubled for 8-bit ones.
   double warpMacs16Bit = 0;   ///< The same for `mma.sync`.
   double sharedBytes = 0;
-  double l2Bytes = 0;     ///< With every SM loading at once.
-  double memoryBytes = 0; ///< The same from the card's memory.
+  double l2Bytes = 0;            ///< With every SM loading at once.
+  double memoryBytes = 0;        ///< The same from the card's memory.
+  double exponentialSpeedup = 1; ///< Over the other special functions.
 };
 
 struct Target {
@@ -43,8 +44,10 @@ struct Target {
   bool hasClusters = false;
   bool hasStoreMatrix = false;
   bool hasVectorAtomics = false;
-  bool hasEarlyLaunch = false; ///< Programmatic dependent launch.
-  bool movesRegisters = false; ///< setmaxnreg.
+  bool hasEarlyLaunch = false;   ///< Programmatic dependent launch.
+  bool movesRegisters = false;   ///< setmaxnreg.
+  bool hasLaunchControl = false; ///< A cluster can cancel one that has not started.
+  bool hasPackedF32 = false;     ///< It adds and multiplies two f32 with one instruction.
 
   static constexpr int kF32Bits = 24;
   /// The significant bits that the tensor cores keep of a sum of FP8 products.
@@ -60,6 +63,7 @@ struct Target {
     bool async = false;
     /// One thread issues it, and its result lies in tensor memory. The group only reads that.
     bool inTensorMemory = false;
+    bool takesScales = false; ///< It applies block scales by itself.
   } mma;
 
   /// A faster instruction beside `mma`, which stays as the general path.
