@@ -63,7 +63,7 @@ def read(path: Path) -> Measurements:
     settings: dict[str, list[str]] = {}
     for key, value in re.findall(r"^# (.*?): (.*)$", "\n".join(lines), re.MULTILINE):
         settings.setdefault(key, []).append(value)
-    if wrong := (set(settings) - SETTINGS) | ({"machine", "command"} - set(settings)):
+    if wrong := (set(settings) - SETTINGS) | ({"machine"} - set(settings)):
         raise ValueError(f"{path.name} lacks these settings, or misspells them: {sorted(wrong)}")
     rows = list(csv.reader((line for line in lines if not line.startswith("#")), skipinitialspace=True))
     if ragged := [row for row in rows if len(row) != len(rows[0])]:

@@ -74,8 +74,9 @@ def plots_of(table: Measurements) -> Iterator[tuple[str, Plot]]:
 def block_of(table: Measurements) -> str:
     rows = each_group(table) if table.setting("group by") else every_case(table)
     source = f"[Measured](measurements/{table.name}.csv) on {table.setting('machine')}"
+    command = f" by `{table.setting('command')}`" if table.setting("command") else ""
     images = [f"![{plot.title}]({path})" for path, plot in plots_of(table)]
-    return "\n\n".join([markdown(rows), f"{source} by `{table.setting('command')}`.", *images])
+    return "\n\n".join([markdown(rows), f"{source}{command}.", *images])
 
 
 def headlines_of(table: Measurements) -> Iterator[list[str]]:

@@ -23,7 +23,8 @@ def test_each_pass_is_documented_in_order():
 def test_each_diagnostic_is_documented_and_tested():
     sources = text_of(path for folder in MIDDLE_END for path in (COMPILER / folder).rglob("*.cpp"))
     ids = set(re.findall(r'(?:error|warning|remark)\(\s*[^,"]+,\s*"([a-z-]+)"', sources))
-    manual, tests = text_of([ROOT / "docs/diagnostics.md"]), text_of(TESTS.rglob("*.*"))
+    manual = text_of([ROOT / "docs/diagnostics.md", ROOT / "docs/explain.md"])
+    tests = text_of(TESTS.rglob("*.*"))
     assert ids
     assert {name for name in ids if f"`{name}`" not in manual or f"[{name}]" not in tests} == set()
 

@@ -42,4 +42,7 @@ def test_the_reference_has_each_function_with_its_parameters_and_each_hint():
         f"`{name}`" for name in re.findall(r'^TK_HINT\(\w+, "(\w+)"', read("compiler/ir/Hints.def"), re.M)
     ]
     assert builtins and prelude and hints
-    assert [name for name in calls + hints if name not in read("docs/language.md")] == []
+    assert [call for call in calls if call not in read("docs/built-ins.md") + read("docs/language.md")] == []
+    assert [
+        hint for hint in hints if hint not in read("docs/scheduling.md") + read("docs/blackwell.md")
+    ] == []
