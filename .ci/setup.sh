@@ -5,6 +5,7 @@
 #   CUDA toolkit         the machine's. Without one, NVIDIA's wheels, in .venv/
 #   CUDA for Rubin       if that toolkit is older, NVIDIA's wheels, in .venv/recent-cuda/
 #   DLPack's header      from its makers' package on PyPI, in .venv/dlpack/
+#   XLA's headers        from jaxlib, in .venv/xla/
 
 readonly LLVM=22 OLDEST_CUDA=12.8 RECENT_CUDA=13.4
 readonly CONDA_DIR=$PWD/.toolchain
@@ -188,6 +189,7 @@ set_up() {
   set_up_cuda
   set_up_recent_cuda
   install_python_group dlpack --upgrade --no-deps --target .venv/dlpack
+  install_python_group xla --upgrade --no-deps --no-compile --target .venv/xla
   for group; do install_python_group "$group" --no-compile --no-warn-conflicts; done
 }
 

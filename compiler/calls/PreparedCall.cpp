@@ -137,9 +137,19 @@ bool PreparedCall::addTensor(size_t index, const StoredTensor *given, Diagnostic
 void PreparedCall::adopt(launch::Recording recording, launch::Gpu *gpu) {
   recording_ = std::move(recording);
   gpu_ = gpu;
-  if (gpu && recording_.workspaceBytes > 0)
-    allocations_.push_back(
-        {sources_.size(), ElementType::U8, {static_cast<int64_t>(recording_.workspaceBytes)}});
+  if (const auto bytes = static_cast<int64_t>(workspaceBytes()); bytes > 0)
+    allocations_.push_back({sources_.size(), ElementType::U8, {bytes}});
+}
+
+size_t PreparedCall::Allocation::bytes() const {
+  return TensorGeometry::dense(isHalfByte(element) ? ElementType::U8 : element, shape).bytes();
+}
+
+bool PreparedCall::suitsGraph() const {
+  return !recording_.commands.empty() &&
+         llvm::none_of(recording_.commands, [](const auto &command) {
+           return std::holds_alternative<launch::Recording::Print>(command);
+         });
 }
 
 llvm::SmallVector<uint64_t, 16> PreparedCall::buffersOf(const CallArguments &call) const {

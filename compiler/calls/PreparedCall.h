@@ -14,6 +14,8 @@ public:
     size_t buffer;
     ElementType element;
     Shape shape; ///< As stored.
+
+    size_t bytes() const;
   };
 
   /// Matches the arguments with the parameters of `kernel`, which was instantiated for them and
@@ -34,6 +36,10 @@ public:
   /// If so, a run needs `Surroundings::peers`, with this much of the group's memory.
   bool reachesPeers() const { return reachesPeers_; }
   size_t groupBytes() const { return recording_.groupBytes; }
+  /// Off a GPU, the caller provides none.
+  size_t workspaceBytes() const { return gpu_ ? recording_.workspaceBytes : 0; }
+  /// Whether it queues some work, and does nothing on the host that a CUDA graph would leave out.
+  bool suitsGraph() const;
 
   /// The address of each parameter, then of the workspace; 0 where one is to be allocated.
   llvm::SmallVector<uint64_t, 16> buffersOf(const CallArguments &call) const;

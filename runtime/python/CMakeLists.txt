@@ -1,11 +1,15 @@
 # The Python package. In the build folder, python/ holds a copy that can be imported as it is.
+macro(return_without need)
+  if(SKBUILD)
+    message(FATAL_ERROR "Building the wheel needs ${need}")
+  endif()
+  message(STATUS "The Python package is not built, since it needs ${need}")
+  return()
+endmacro()
+
 find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
 if(NOT Python_Development.Module_FOUND)
-  if(SKBUILD)
-    message(FATAL_ERROR "Building the wheel needs Python's headers, as in the package python3-dev")
-  endif()
-  message(STATUS "Python's headers were not found, so the Python package is not built")
-  return()
+  return_without("Python's headers, as in the package python3-dev")
 endif()
 
 # DLPack's table of C functions is newer than the header that Debian has. DLPack's makers ship theirs in
@@ -17,18 +21,22 @@ if(TKC_DLPACK_INCLUDE)
 endif()
 if(NOT has_exchange)
   unset(TKC_DLPACK_INCLUDE CACHE)
-  if(SKBUILD)
-    message(FATAL_ERROR "Building the wheel needs the header of DLPack 1.3 or later")
-  endif()
-  message(STATUS "The header of DLPack 1.3 was not found, so the Python package is not built")
-  return()
+  return_without("the header of DLPack 1.3 or later")
+endif()
+
+# XLA's headers come in the same way, from jaxlib. XLA also takes handlers built with older ones.
+find_path(TKC_XLA_INCLUDE xla/ffi/api/ffi.h HINTS ${PROJECT_SOURCE_DIR}/.venv/xla
+          PATH_SUFFIXES jaxlib/include)
+if(NOT TKC_XLA_INCLUDE)
+  return_without("the headers of XLA's FFI, from the Python package jaxlib")
 endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/tkc)
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 add_library(tkc_python MODULE ${sources})
 target_include_directories(tkc_python PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_include_directories(tkc_python SYSTEM PRIVATE ${Python_INCLUDE_DIRS} ${TKC_DLPACK_INCLUDE})
+target_include_directories(tkc_python SYSTEM PRIVATE ${Python_INCLUDE_DIRS} ${TKC_DLPACK_INCLUDE}
+                           ${TKC_XLA_INCLUDE})
 target_link_libraries(tkc_python PRIVATE tkc_calls)
 set_target_properties(tkc_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
                                             LIBRARY_OUTPUT_DIRECTORY ${package})

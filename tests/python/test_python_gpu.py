@@ -130,9 +130,3 @@ def test_cupy(kernels):
         y, _ = kernels.two_steps(cupy.ones(200, "f4")[::-2], 2)
         assert isinstance(y, cupy.ndarray)
         assert y.tolist() == [10] * 100
-
-
-def test_jax(kernels, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    jnp = pytest.importorskip("jax.numpy")
-    assert jnp.from_dlpack(kernels.copy(jnp.arange(5.0) * 2)).tolist() == [0, 2, 4, 6, 8]

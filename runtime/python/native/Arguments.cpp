@@ -158,7 +158,7 @@ bool Arguments::readTensor(PyObject *value, const Parameter &parameter,
                            calls::StoredTensor &tensor) {
   const Library *own = Library::of(value);
   if (!own) return !PyErr_Occurred() && refuseValue(value, parameter, "a tensor");
-  if (!passes(value, *own)) return false;
+  if (!passes(value, *own) || (screening_ == Screening::All && own->stagesCalls())) return false;
   if (!library) library = own;
   borrowed |= own != library || !own->hasStreams();
   int place = kHost;

@@ -14,6 +14,13 @@ Object fieldsOf(const Diagnostic &diagnostic) {
                    render(diagnostic));
 }
 
+std::vector<Diagnostic> withSeverity(Severity severity, const Diagnostics &diagnostics) {
+  std::vector<Diagnostic> found;
+  for (const Diagnostic &diagnostic : diagnostics.all())
+    if (diagnostic.severity == severity) found.push_back(diagnostic);
+  return found;
+}
+
 } // namespace
 
 PyObject *bridge() {
@@ -23,30 +30,33 @@ PyObject *bridge() {
   return module;
 }
 
-bool report(llvm::Error outcome, const Diagnostics &diagnostics, Stage stage) {
-  if (PyErr_Occurred()) {
-    llvm::consumeError(std::move(outcome));
-    return false;
-  }
-  const bool failed = static_cast<bool>(outcome);
-  std::vector<Diagnostic> shown;
-  for (const Diagnostic &diagnostic : diagnostics.all())
-    if (diagnostic.severity == (failed ? Severity::Error : Severity::Warning))
-      shown.push_back(diagnostic);
-  if (!failed && shown.empty()) return true;
-  if (!failed) return static_cast<bool>(callMethod(bridge(), "warn", tupleOf(shown, fieldsOf)));
-
+std::vector<Diagnostic> errorsOf(llvm::Error outcome, const Diagnostics &diagnostics,
+                                 Stage &stage) {
+  std::vector<Diagnostic> errors = withSeverity(Severity::Error, diagnostics);
   llvm::handleAllErrors(
       std::move(outcome),
       [&](const Failure &failure) {
         if (failure.status == ExitStatus::Usage) stage = Stage::Arguments;
         if (failure.status == ExitStatus::Bug) stage = Stage::Internal;
-        if (!failure.text.empty()) shown.push_back({.text = failure.text, .fix = failure.help});
+        if (!failure.text.empty()) errors.push_back({.text = failure.text, .fix = failure.help});
       },
-      [&](const interp::DiagnosticError &error) { shown.push_back(error.diagnostic); },
-      [&](const llvm::ErrorInfoBase &error) { shown.push_back({.text = error.message()}); });
+      [&](const interp::DiagnosticError &error) { errors.push_back(error.diagnostic); },
+      [&](const llvm::ErrorInfoBase &error) { errors.push_back({.text = error.message()}); });
+  return errors;
+}
+
+bool report(llvm::Error outcome, const Diagnostics &diagnostics, Stage stage) {
+  if (PyErr_Occurred()) {
+    llvm::consumeError(std::move(outcome));
+    return false;
+  }
+  if (!outcome) {
+    const std::vector<Diagnostic> warnings = withSeverity(Severity::Warning, diagnostics);
+    return warnings.empty() || callMethod(bridge(), "warn", tupleOf(warnings, fieldsOf));
+  }
+  const std::vector<Diagnostic> errors = errorsOf(std::move(outcome), diagnostics, stage);
   constexpr const char *kStages[] = {"arguments", "compiling", "running", "internal"};
-  callMethod(bridge(), "fail", kStages[static_cast<int>(stage)], tupleOf(shown, fieldsOf));
+  callMethod(bridge(), "fail", kStages[static_cast<int>(stage)], tupleOf(errors, fieldsOf));
   return false;
 }
 

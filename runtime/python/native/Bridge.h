@@ -14,6 +14,10 @@ PyObject *bridge();
 /// What was going on, by which the bridge picks an exception's class.
 enum class Stage : uint8_t { Arguments, Compiling, Running, Internal };
 
+/// The errors among the diagnostics, and then those of `outcome`, which may change the stage. It
+/// needs no interpreter lock.
+std::vector<Diagnostic> errorsOf(llvm::Error outcome, const Diagnostics &diagnostics, Stage &stage);
+
 /// Raises what `outcome` and the diagnostics say, or issues their warnings. An exception that is
 /// set already, such as `KeyboardInterrupt`, stands.
 bool report(llvm::Error outcome, const Diagnostics &diagnostics, Stage stage);

@@ -34,6 +34,14 @@ public:
   /// of the second; and whether the program overrides derivatives.
   Object derive(PyObject *tensors, PyObject *settings, int ordinal, const grad::Request &wanted);
 
+  // These take a call's arguments by name, with placeholders for its tensors.
+
+  /// Checks the call. Gives each result's element type and shape, and each extent's name and value.
+  Object outline(PyObject *named, int ordinal);
+  /// Compiles the call for XLA, after which the kernel must last as long as the process. Calls with
+  /// one `identity` must be alike. Gives XLA's target, the call's key, and the workspace's size.
+  Object stage(PyObject *named, int ordinal, std::string_view identity);
+
 private:
   /// All that a warm call needs.
   struct Entry {

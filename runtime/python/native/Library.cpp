@@ -122,6 +122,7 @@ const Library *Library::of(PyObject *value) {
   if (!hasStreams) return nullptr;
   Library &library = byObject[object.get()];
   library.hasStreams_ = hasStreams.get() == Py_True;
+  library.stagesCalls_ = PyObject_HasAttrString(object.get(), "stages_calls") != 0;
   if (!library.object_ && PyObject_HasAttrString(object.get(), "note_writes")) {
     PyObject *types = PyObject_GetAttrString(object.get(), "plain_types");
     if (!types) return nullptr;

@@ -17,7 +17,7 @@ enum class Screening : uint8_t {
   None,
   /// Those with a tensor whose memory does not hold its values, such as a lazily negated one.
   Values,
-  /// Also those that the tensors' library has to see, for a gradient or a trace.
+  /// Also those that the tensors' library has to see, for a gradient or a trace, or runs itself.
   All
 };
 
@@ -45,13 +45,15 @@ public:
   Object allocator(ElementType element, llvm::ArrayRef<int64_t> shape, int ordinal) const;
   /// False for the one that stands for all libraries whose streams tkc does not know.
   bool hasStreams() const { return hasStreams_; }
+  /// Whether the library wants to run every call itself, as JAX does.
+  bool stagesCalls() const { return stagesCalls_; }
   /// Whether it can describe its tensors through DLPack's table of C functions.
   bool hasExchange() const { return exchange_ != nullptr; }
   /// Waits for the current stream.
   bool synchronize(int ordinal) const;
 
 private:
-  bool hasStreams_ = true;
+  bool hasStreams_ = true, stagesCalls_ = false;
   PyObject *object_ = nullptr;
   // Its attributes of these names. Null if it does not track its tensors.
   PyObject *probes_ = nullptr, *isWatched_ = nullptr, *isRecording_ = nullptr;

@@ -2,6 +2,7 @@
 #include "native/Bridge.h"
 #include "native/Kernel.h"
 #include "native/Unlocked.h"
+#include "native/Xla.h"
 
 #include "check/FileSnapshot.h"
 #include "support/InternalError.h"
@@ -176,6 +177,29 @@ PyObject *derive(PyObject *, PyObject *arguments) {
   return kernel ? kernel->derive(tensors, settings, ordinal, wanted).release() : nullptr;
 }
 
+PyObject *outline(PyObject *, PyObject *arguments) {
+  PyObject *capsule = nullptr, *named = nullptr;
+  int ordinal = kHost;
+  if (!PyArg_ParseTuple(arguments, "OO!i", &capsule, &PyDict_Type, &named, &ordinal))
+    return nullptr;
+  Kernel *kernel = unwrap(capsule);
+  return kernel ? kernel->outline(named, ordinal).release() : nullptr;
+}
+
+PyObject *stage(PyObject *, PyObject *arguments) {
+  PyObject *capsule = nullptr, *named = nullptr;
+  int ordinal = kHost;
+  const char *identity = nullptr;
+  if (!PyArg_ParseTuple(arguments, "OO!is", &capsule, &PyDict_Type, &named, &ordinal, &identity))
+    return nullptr;
+  Kernel *kernel = unwrap(capsule);
+  if (!kernel) return nullptr;
+  Py_IncRef(capsule); // XLA may call it at any time.
+  return kernel->stage(named, ordinal, identity).release();
+}
+
+PyObject *listXlaTargets(PyObject *, PyObject *) { return xlaTargets().release(); }
+
 PyObject *standardLibrary(PyObject *, PyObject *) {
   return tupleOf(
              toolchain::standardLibrary(),
@@ -232,6 +256,9 @@ PyMethodDef methods[] = {
     method<describeCall<&Kernel::impliedValues>>("implied_values", METH_VARARGS),
     method<describeCall<&Kernel::resultFormulas>>("result_formulas", METH_VARARGS),
     method<derive>("derive", METH_VARARGS),
+    method<outline>("outline", METH_VARARGS),
+    method<stage>("stage", METH_VARARGS),
+    method<listXlaTargets>("xla_targets", METH_NOARGS),
     method<standardLibrary>("standard_library", METH_NOARGS),
     method<addPackageFolders>("add_package_folders", METH_O),
     method<perform<Unlocked::beforeFork>>("before_fork", METH_NOARGS),

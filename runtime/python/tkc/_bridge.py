@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from ._errors import ArgumentError, CompileError, Diagnostic, Error, InternalError, KernelWarning, RunError
-from ._libraries import element_named, library_of, type_name
+from ._libraries import element_named, is_jax_device, library_of, type_name
 
 # These are found while compiling or running, but the arguments are to blame.
 _ABOUT_ARGUMENTS = {
@@ -82,6 +82,8 @@ def spell(value: object) -> str:
 
 def tensor_on(device: object) -> object:
     """An empty tensor that says where a kernel without tensors runs, and whose results it gives."""
+    if is_jax_device(device):
+        return sys.modules["jax"].numpy.empty(0)
     if device is None and "torch" not in sys.modules:
         import numpy
 

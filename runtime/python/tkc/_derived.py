@@ -15,8 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _native
 from ._bridge import simulation
+from ._derivation import DIFFERENTIABLE, DerivedKernels
 from ._dispatch import Dispatcher
 from ._errors import ArgumentError, Error, InternalError
 from ._gradients import dense
@@ -24,10 +24,9 @@ from ._kernels import Kernel
 from ._refusals import Form, check_overwritable, forms_of, refuse
 from ._schemas import made_up_name, schema_of
 from ._screening import needs_gradient
-from ._shapes import ImpliedValues, described_call, empty_results, extents_to_give
+from ._shapes import ImpliedValues, described_call, empty_results
 
 Values = dict[str, Any]  # Parameters, results, constants and extents, by name.
-_DIFFERENTIABLE = "f32", "tf32", "f16", "bf16"
 
 
 class _Function:
@@ -89,24 +88,15 @@ class _Function:
         request = tuple(inputs), tuple(outputs), torch.are_deterministic_algorithms_enabled()
         key = tensors, tuple(settings.items()), ordinal, simulation(), request
         if key not in self._derivations:
-            names = (tuple(map(str.encode, each)) for each in (inputs, outputs))
             try:
-                handles, bindings, overrides = _native.derive(
-                    self.kernel._handle, tensors, settings, ordinal, next(names), next(names), request[2]
-                )
+                derived = DerivedKernels(self.kernel, (tensors, settings, ordinal), *request)
             except Error as error:
                 return self._derivations.setdefault(key, error.with_traceback(None))
-            refusal = f"`{self._title}` has no second derivative, since it uses `detach` or `with_grad`"
             forward, backward = (
-                _Function(
-                    Kernel(each, self.kernel._origin),
-                    self._title,
-                    (self._identity, key),
-                    refusal if overrides else None,
-                )
-                for each in handles
+                _Function(each, self._title, (self._identity, key), derived.refusal(self._title))
+                for each in (derived.forward, derived.backward)
             )
-            forward.derivation = _Derivation(forward, backward, bindings, outputs or self.outputs)
+            forward.derivation = _Derivation(forward, backward, derived, outputs or self.outputs)
             self._derivations.setdefault(key, forward.derivation)
         return self._derivations[key]
 
@@ -159,19 +149,13 @@ class _Derivation:
         self,
         forward: _Function,
         backward: _Function,
-        bindings: Sequence[tuple[str, int]],
+        derived: DerivedKernels,
         given: Sequence[str],
     ) -> None:
-        self.forward, self._backward = forward, backward
-        sources, targets = (
-            (*each.kernel.signature.parameters, *each.kernel.signature.results)
-            for each in (forward, backward)
-        )
-        self._sources: dict[str, dict[str, str]] = {"value": {}, "given": {}, "wanted": {}}
-        for target, (kind, position) in zip(targets, bindings):
-            self._sources[kind][target.name] = sources[position].name
+        self.forward, self._backward, self._derived = forward, backward, derived
+        sources = forward.kernel.signature.tensors
         self.outputs = {
-            each.name for each in sources if each.name in given and each.element in _DIFFERENTIABLE
+            each.name for each in sources if each.name in given and each.element in DIFFERENTIABLE
         }
         # Otherwise a gradient may arrive for what it saves, or for a storage type.
         self.is_complete = all(
@@ -179,22 +163,22 @@ class _Derivation:
             for each in sources
             if each.direction != "in"
         )
-        self._extents, self._imply = extents_to_give(backward.kernel), ImpliedValues(forward.kernel)
+        self._extents, self._imply = derived.extents, ImpliedValues(forward.kernel)
 
     def keep(self, values: Values) -> Values:
         """What the backward kernel reads of the values that the forward one left."""
-        kept = {name: values.get(source) for name, source in self._sources["value"].items()}
+        kept = {name: values.get(source) for name, source in self._derived.values.items()}
         return kept | self._imply(values, self._extents) if self._extents else kept
 
     def pull_back(self, kept: Values, gradients: Mapping[str, Tensor], forms: Mapping[str, Form]) -> Values:
         arguments = dict(kept)
-        for name, source in self._sources["given"].items():
+        for name, source in self._derived.given.items():
             shape, dtype, device = forms[source]
             is_given = source in gradients
             arguments[name] = (
                 dense(gradients[source]) if is_given else torch.zeros(shape, dtype=dtype, device=device)
             )
-        return {self._sources["wanted"][name]: found for name, found in self._backward(arguments).items()}
+        return {self._derived.wanted[name]: found for name, found in self._backward(arguments).items()}
 
 
 class DerivedCalls:

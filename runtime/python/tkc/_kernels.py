@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from . import _native
 from ._errors import ArgumentError
+from ._libraries import is_jax_device, jax_comes_first
 from ._signature import Parameter, Signature
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class Kernel(_native.Callable):
     kernel that takes no tensor runs.
     """
 
-    __slots__ = ("_operators", "_origin", "_traced", "signature")
+    __slots__ = ("__weakref__", "_operators", "_origin", "_traced", "signature")
 
     def __init__(self, handle: _native.Handle, origin: _Origin) -> None:
         name, declared, constants, tuned, extents = _native.signature(handle)
@@ -61,7 +62,16 @@ class Kernel(_native.Callable):
         self._traced: Callable[..., Any] | None = None
 
     def _call_in_sight(self, arguments: tuple[object, ...], keywords: dict[str, object]) -> Any:
-        from . import _plain_calls  # It imports PyTorch.
+        if "jax" in sys.modules:
+            values = self.signature.named(arguments, keywords)
+            tensors = (values.get(each.name) for each in self.signature.tensors)
+            if is_jax_device(values.get("device")) or jax_comes_first(tensors):
+                from . import _jax
+
+                return _jax.call(self, values)
+        if "torch" not in sys.modules:
+            return _native.call(self._handle, arguments, keywords)
+        from . import _plain_calls
 
         return _plain_calls.call_in_sight(self, arguments, keywords)
 

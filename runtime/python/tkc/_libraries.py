@@ -6,7 +6,7 @@ import abc
 import functools
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from ._errors import ArgumentError
@@ -14,6 +14,7 @@ from ._errors import ArgumentError
 HOST = -1  # In place of a GPU's ordinal.
 _DLPACK_GPUS = 2, 13  # Device memory, and managed memory.
 _LEGACY_STREAM = 1  # DLPack's name for stream 0.
+_ALIGNED_ADDRESS = 256
 
 # What PyTorch, NumPy and ml_dtypes call each element type.
 DTYPE_NAMES = {
@@ -52,6 +53,13 @@ class HostArray(NamedTuple):
     read_only: bool
 
 
+class Placeholder(NamedTuple):
+    """Stands for a contiguous tensor that has no memory yet."""
+
+    shape: tuple[int, ...]
+    dtype: object
+
+
 def _describe_array(array: Any, name: str) -> HostArray:
     """NumPy's own DLPack leaves out the types of ml_dtypes."""
     size = max(array.itemsize, 1)
@@ -64,7 +72,7 @@ def _describe_array(array: Any, name: str) -> HostArray:
     return HostArray(address, element or "", array.shape, tuple(s // size for s in array.strides), read_only)
 
 
-def _numpy_dtype(element: str) -> Any:
+def numpy_dtype(element: str) -> Any:
     if element in ("bf16", "e4m3", "e5m2", "e8m0"):
         import ml_dtypes
 
@@ -89,6 +97,7 @@ class Library(abc.ABC):
     """That of a call's first tensor gives the stream, the results and the workspace.
 
     One that tracks its tensors also has `note_writes`, and the attributes that `PyTorch` screens calls with.
+    One that runs every call itself has `stages_calls`.
     """
 
     exchange: object = None  # DLPack's table of C functions, with which a call runs no Python.
@@ -125,7 +134,7 @@ class NumPy(Library):
     def allocator(self, element: str, shape: tuple[int, ...], ordinal: int) -> Callable[[], object]:
         import numpy
 
-        return functools.partial(numpy.empty, shape, _numpy_dtype(element))
+        return functools.partial(numpy.empty, shape, numpy_dtype(element))
 
 
 class PyTorch(Library):
@@ -174,7 +183,7 @@ class CuPy(Library):
         self.cupy = importlib.import_module("cupy")
 
     def allocator(self, element: str, shape: tuple[int, ...], ordinal: int) -> Callable[[], object]:
-        dtype = _numpy_dtype(element)
+        dtype = numpy_dtype(element)
 
         def allocate() -> object:
             with self.cupy.cuda.Device(ordinal):
@@ -212,12 +221,34 @@ class Other(Library):
         self.deputy(ordinal).synchronize(ordinal)
 
 
+class Jax(Other):
+    """XLA runs its calls. Only tuning, and the calls of another library, read its arrays through DLPack."""
+
+    stages_calls = True
+
+    def stream(self, ordinal: int) -> int:
+        return 0
+
+
+class Placeholders(Other):
+    def export(self, tensor: Any, name: str) -> object:
+        element = element_named(str(tensor.dtype)) or ""
+        strides = _contiguous_strides(tensor.shape) if tensor.shape else ()
+        return HostArray(_ALIGNED_ADDRESS, element, tensor.shape, strides, read_only=False)
+
+
 @functools.cache
 def _the(kind: Callable[[], Library]) -> Library:
     return kind()
 
 
-_TENSOR_TYPES = ("torch", "Tensor", PyTorch), ("numpy", "ndarray", NumPy), ("cupy", "ndarray", CuPy)
+_TENSOR_TYPES = (
+    ("torch", "Tensor", PyTorch),
+    ("numpy", "ndarray", NumPy),
+    ("cupy", "ndarray", CuPy),
+    ("jax", "Array", Jax),
+    (__name__, "Placeholder", Placeholders),
+)
 
 
 def library_of(value: object) -> Library | None:
@@ -226,3 +257,13 @@ def library_of(value: object) -> Library | None:
         if isinstance(value, getattr(sys.modules.get(module), name, ())):
             return _the(kind)
     return _the(Other) if hasattr(type(value), "__dlpack__") else None
+
+
+def is_jax_device(device: object) -> bool:
+    return isinstance(device, getattr(sys.modules.get("jax"), "Device", ()))
+
+
+def jax_comes_first(tensors: Iterable[object]) -> bool:
+    """NumPy's arrays do not count, since JAX takes them for its own."""
+    libraries = (each for each in map(library_of, tensors) if each and not isinstance(each, NumPy))
+    return isinstance(next(libraries, None), Jax)

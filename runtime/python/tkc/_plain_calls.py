@@ -24,19 +24,12 @@ from ._signature import Signature
 _serial_numbers = itertools.count()
 
 
-def _named(
-    signature: Signature, arguments: tuple[object, ...], keywords: Mapping[str, object]
-) -> dict[str, Any]:
-    names = (each.name for each in signature.parameters)
-    return {**dict(zip(names, arguments)), **keywords}
-
-
 def call_with_copies(kernel: Kernel, arguments: tuple[object, ...], keywords: Mapping[str, object]) -> Any:
     """Runs the kernel on copies of its lazy tensors, and passes on what it writes to those."""
     copies = tuple(map(stored, arguments)), {name: stored(value) for name, value in keywords.items()}
     found = _native.call(kernel._handle, *copies)
     signature = kernel.signature
-    given, used = _named(signature, arguments, keywords), _named(signature, *copies)
+    given, used = signature.named(arguments, keywords), signature.named(*copies)
     for each in (*signature.parameters, *signature.results):
         if each.direction != "in" and given.get(each.name) is not used.get(each.name):
             given[each.name].copy_(used[each.name])
@@ -95,7 +88,7 @@ def _call_operator(
 
 def _call(kernel: Kernel, arguments: tuple[object, ...], keywords: dict[str, object]) -> Any:
     signature = kernel.signature
-    values = _named(signature, arguments, keywords)
+    values = signature.named(arguments, keywords)
     if not _is_well_formed(signature, arguments, keywords) or not (
         is_watched() or any(map(_is_seen, values.values()))
     ):
@@ -125,7 +118,7 @@ class TracedCall:
     def __call__(self, /, *arguments: object, **keywords: object) -> Any:
         if not _is_well_formed(self._signature, arguments, keywords):
             return _uncompiled_call(self._kernel, arguments, keywords)
-        values = _named(self._signature, arguments, keywords)
+        values = self._signature.named(arguments, keywords)
         return _call_operator(self._kernel, self._signature, values, self._operator_of)
 
     def _operator_of(self, written: tuple[str, ...]) -> Operator:

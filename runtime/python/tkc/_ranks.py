@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from . import _native
 from ._errors import ArgumentError, GradientError
 from ._kernels import Kernel, _Origin
+from ._libraries import jax_comes_first
 
 if TYPE_CHECKING:
     from ._groups import Group, GroupCall
@@ -32,6 +33,8 @@ class RankKernel(Kernel):
     def __call__(self, /, *arguments: object, **keywords: object) -> Any:
         signature = self.signature
         positional, named = list(arguments), dict(keywords)
+        if jax_comes_first([*arguments, *keywords.values()]):
+            raise ArgumentError(f"`{signature.name}` runs across ranks, so it takes no JAX arrays")
         call = self._begin([*arguments, *keywords.values()], keywords.get("device"))
         for position, declared in enumerate((*signature.parameters, *signature.results)):
             by_position = position < min(len(positional), len(signature.parameters))

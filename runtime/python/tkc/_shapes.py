@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._bridge import simulation, spell
+from ._bridge import simulation
+from ._derivation import describe
 from ._errors import ArgumentError, CompileError
 from ._kernels import Kernel
 from ._libraries import HALF_BYTES, HOST, element_named, torch_dtype
@@ -79,43 +80,11 @@ def _ordinal(device: torch.device) -> int:
     return device.index if device.type == "cuda" and device.index < torch.cuda.device_count() else HOST
 
 
-def _describe(kernel: Kernel, values: Mapping[str, Any]) -> tuple[_native.Described, dict[str, str]]:
-    """The tensors and the constants. Only sizes that decide a constant become numbers."""
-    signature = kernel.signature
-    described: list[tuple[str, tuple[int, ...]] | None] = []
-    for parameter in (*signature.parameters, *signature.results):
-        tensor = values.get(parameter.name) if parameter.is_tensor else None
-        if tensor is None:
-            described.append(None)
-            continue
-        if not (element := element_named(str(tensor.dtype))):
-            raise ArgumentError(
-                f"the tensor given for `{parameter.name}` holds {tensor.dtype}, which no kernel takes"
-            )
-        if parameter.constant_axes and tensor.dim() != len(parameter.extents):
-            raise ArgumentError(f"`{parameter}` cannot be a tensor of shape {tuple(tensor.shape)}")
-        sizes = (
-            int(size) if axis in parameter.constant_axes else 0 for axis, size in enumerate(tensor.shape)
-        )
-        described.append((element, tuple(sizes)))
-    constants = (*signature.constants, *signature.tuned)
-    return tuple(described), {name: spell(values[name]) for name in constants if values.get(name) is not None}
-
-
 def described_call(
     kernel: Kernel, values: Mapping[str, Any]
 ) -> tuple[_native.Described, dict[str, str], int]:
     """All that decides the kernel's constants, as the native module takes it."""
-    return *_describe(kernel, values), _ordinal(_device_of(kernel, values))
-
-
-def extents_to_give(kernel: Kernel) -> list[str]:
-    """Those that only its results have, for a kernel without constants."""
-    signature = kernel.signature
-    absent = (None,) * (len(signature.parameters) + len(signature.results))
-    formulas = dict(_native.implied_values(kernel._handle, absent, {}, HOST))
-    results = {each.name for each in signature.results}
-    return [name for name in signature.extents if formulas[name][2] in results]
+    return *describe(kernel, values), _ordinal(_device_of(kernel, values))
 
 
 class ImpliedValues:
@@ -160,7 +129,7 @@ def empty_results(kernel: Kernel, values: Mapping[str, Any], beside: Tensor | No
     device = _device_of(kernel, values) if beside is None else beside.device
     results = []
     for element, blocked, formulas in _native.result_formulas(
-        kernel._handle, *_describe(kernel, values), _ordinal(device)
+        kernel._handle, *describe(kernel, values), _ordinal(device)
     ):
         shape = [_evaluate(formula, kernel, values) for formula in formulas]
         if blocked:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -45,9 +45,18 @@ class Signature:
         return frozenset((*declared, *self.constants, *self.tuned, *self.extents, "device"))
 
     @property
+    def tensors(self) -> tuple[Parameter, ...]:
+        """Among the parameters and the results."""
+        return tuple(each for each in (*self.parameters, *self.results) if each.is_tensor)
+
+    @property
     def has_slices(self) -> bool:
         """Whether a parameter or a result lies across ranks."""
         return any(each.across for each in (*self.parameters, *self.results))
+
+    def named(self, arguments: Sequence[object], keywords: Mapping[str, object]) -> dict[str, Any]:
+        """A call's arguments, all by name."""
+        return {**dict(zip((each.name for each in self.parameters), arguments)), **keywords}
 
     def packed(self, results: Sequence[Any]) -> Any:
         """As a call gives them: None, the only one, or a tuple."""
