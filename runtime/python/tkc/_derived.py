@@ -38,7 +38,9 @@ class _Function:
 
     adds_anchor = False
 
-    def __init__(self, kernel: Kernel, title: str, identity: object, refusal: str | None = None) -> None:
+    def __init__(
+        self, kernel: Kernel, title: str, identity: object, refusal: str | None = None, suffix: str = ""
+    ) -> None:
         self.kernel, self._title, self._identity, self._refusal = kernel, title, identity, refusal
         self.derivation: _Derivation | None = None
         signature = kernel.signature
@@ -55,7 +57,9 @@ class _Function:
         self._keywords = (*constants, *signature.extents)
         name = made_up_name(signature.name, (identity, signature))
         schema = schema_of(self._signature, constants)
-        self._dispatch = Dispatcher(name, self._run, self._fake, self, schema=schema, title=title)
+        self._dispatch = Dispatcher(
+            name, self._run, self._fake, self, schema=schema, title=title, label=title + suffix
+        )
         self._derivations: dict[object, _Derivation | Error] = {}
 
     def __call__(self, values: Values) -> Values:
@@ -93,8 +97,8 @@ class _Function:
             except Error as error:
                 return self._derivations.setdefault(key, error.with_traceback(None))
             forward, backward = (
-                _Function(each, self._title, (self._identity, key), derived.refusal(self._title))
-                for each in (derived.forward, derived.backward)
+                _Function(each, self._title, (self._identity, key), derived.refusal(self._title), suffix)
+                for each, suffix in ((derived.forward, ""), (derived.backward, "_backward"))
             )
             forward.derivation = _Derivation(forward, backward, derived, outputs or self.outputs)
             self._derivations.setdefault(key, forward.derivation)

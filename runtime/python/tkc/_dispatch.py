@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._profiler import _RecordFunctionFast
+from torch.autograd import profiler
 
 from ._batching import map_over_batch
 from ._errors import ArgumentError, GradientError
@@ -104,7 +106,8 @@ class Dispatcher:
     """The way to an operator that is defined in Python and back costs the host many times what a launch does.
 
     So a plain eager call goes straight to `function`, and only tracers and the like see `overload`. Messages
-    speak of `title`. `derived` makes the calls that need a gradient, in place of a `rule`.
+    speak of `title`, and so do profiles, unless there is a `label`. `derived` makes the calls that need a
+    gradient, in place of a `rule`.
     """
 
     def __init__(
@@ -117,6 +120,7 @@ class Dispatcher:
         schema: str | None = None,
         title: str | None = None,
         derived: Callable[[Sequence[Any], Mapping[str, Any]], Any] | None = None,
+        label: str | None = None,
     ) -> None:
         definition = torch.library.custom_op(name, function, mutates_args=mutated, schema=schema)
 
@@ -144,6 +148,7 @@ class Dispatcher:
         self._result_count = len(declared.returns)
         self._gives_list = any(isinstance(each.type, torch.ListType) for each in declared.returns)
         self._function, self._title, self._derived = function, title or name, derived
+        self._label = label or self._title
         self._missing = MissingRule(self._title)
         self._eager, self._transformable = _autograd_functions(
             self._title, rule or self._missing, self._written
@@ -170,13 +175,19 @@ class Dispatcher:
                 else issubclass(kind, Tensor)
             ):
                 return self.overload(*arguments, **keywords)
+        run = self._run_by_name if profiler._is_profiler_enabled else self._function
         if not _records(arguments):
-            return self._function(*arguments, **keywords)
+            return run(*arguments, **keywords)
         if self._derived:
             return self._derived(arguments, keywords)
         if self._written:
             self._overwrite_histories(arguments, is_traced=False)
-        return self._packed(self._eager(*arguments, _Call(self._function, keywords)))
+        return self._packed(self._eager(*arguments, _Call(run, keywords)))
+
+    def _run_by_name(self, *arguments: object, **keywords: object) -> Any:
+        """Tells the profiler what the dispatcher would, without adding the dispatcher's time."""
+        with _RecordFunctionFast(self._label, list(arguments)):
+            return self._function(*arguments, **keywords)
 
     def _check_traceable(self, arguments: Sequence[object]) -> None:
         """The TorchScript tracer would keep the number that a tensor holds now, for every later run."""
