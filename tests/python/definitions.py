@@ -6,13 +6,25 @@ import torch
 import torch.nn.functional as F
 
 
-def attention(q, k, v, *, causal=False, window=None, scale=None, return_lse=False):
-    own, keys = torch.arange(q.shape[-2])[:, None] + k.shape[-2] - q.shape[-2], torch.arange(k.shape[-2])
+def visible(q, k, *, causal=False, window=None, key_mask=None, segments=None, offsets=None):
+    first = k.shape[-2] - q.shape[-2] if offsets is None else offsets[:, None, None, None]
+    own, keys = torch.arange(q.shape[-2])[:, None] + first, torch.arange(k.shape[-2])
+    before, after = window if isinstance(window, tuple) else 2 * [(window or math.inf) - 1]
+    seen = (own - keys <= before) & (keys - own <= (0 if causal else after))
+    if segments is not None:
+        seen = seen & (segments[:, own] == segments[:, None])[:, None]
+    return seen if key_mask is None else seen & key_mask[:, None, None]
+
+
+def attention(q, k, v, *, scale=None, cap=None, bias=0, sinks=None, kept=1, return_lse=False, **masks):
+    """`kept` multiplies the weights. A query that sees no key gives zeros."""
     k, v = (each.repeat_interleave(q.shape[-3] // max(k.shape[-3], 1), -3) for each in (k, v))
-    scores = q @ k.mT * (scale or q.shape[-1] ** -0.5)
-    if causal:
-        scores = scores.masked_fill((keys > own) | (keys <= own - (window or math.inf)), -math.inf)
-    return (scores.softmax(-1) @ v, scores.logsumexp(-1)) if return_lse else scores.softmax(-1) @ v
+    scores, seen = q @ k.mT * (scale or q.shape[-1] ** -0.5), visible(q, k, **masks)
+    scores = ((cap * (scores / cap).tanh() if cap else scores) + bias).masked_fill(~seen, -math.inf)
+    sink = torch.where(seen.any(-1, True), -math.inf, 0) if sinks is None else sinks[:, None, None]
+    scores = torch.cat([scores, sink.expand(*scores.shape[:-1], 1)], -1)
+    o = (scores.softmax(-1)[..., :-1] * kept) @ v
+    return (o, scores.logsumexp(-1)) if return_lse else o
 
 
 def attention_by_token(q, k, v, **options):
@@ -108,10 +120,16 @@ def rotary(x, cosines, sines, offsets):
     return torch.cat([a * cosine - b * sine, b * cosine + a * sine], -1)
 
 
-def cross_entropy(logits, targets, *, reduction="mean", z_loss=0.0, **options):
-    losses = F.cross_entropy(logits.flatten(0, -2), targets.flatten(), reduction="none", **options)
-    losses = losses.view(targets.shape) + z_loss * logits.logsumexp(-1) ** 2 * (targets >= 0)
-    return losses if reduction == "none" else losses.sum() / (targets >= 0).sum()
+def cross_entropy(
+    logits, targets, *, class_weights=None, ignore_index=-100, reduction="mean", z_loss=0.0, **options
+):
+    targets = targets.where(targets != ignore_index, -100)
+    losses = F.cross_entropy(
+        logits.flatten(0, -2), targets.flatten(), class_weights, reduction="none", **options
+    )
+    counts = (targets >= 0) * (1 if class_weights is None else class_weights[targets.clamp(min=0)])
+    losses = losses.view(targets.shape) + z_loss * logits.logsumexp(-1) ** 2 * counts
+    return losses if reduction == "none" else losses.sum() / counts.sum()
 
 
 def fft_conv(u, filters):

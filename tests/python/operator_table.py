@@ -43,8 +43,11 @@ KINDS = {
     "page": lambda shape, sizes: torch.randint(sizes["y"], shape, dtype=torch.int32),
     "count": lambda shape, sizes: torch.randint(17, 30, shape, dtype=torch.int32),
     "slot": lambda shape, sizes: torch.randperm(sizes["y"] * sizes["p"])[: shape[0]].int(),
+    "mask": lambda shape, sizes: torch.rand(shape) > 0.3,
+    "segment": lambda shape, sizes: (torch.rand(shape) < 0.1).cumsum(-1).int(),
+    "share": lambda shape, sizes: 3 * torch.rand(shape),
 }
-_CONSTANT_KINDS = "table", "class", "starts", "page", "count", "slot"
+_CONSTANT_KINDS = "table", "class", "starts", "page", "count", "slot", "mask", "segment", "share"
 
 
 @dataclass(frozen=True)
@@ -81,11 +84,10 @@ def _with(function, *names, **options):
     return call
 
 
-def _alike(function, definition, inputs, *names, has_gradient=True, **options):
+def _alike(function, definition, inputs, *names, has_gradient=True, tolerance=Case.tolerance, **options):
     """The two take the same keywords."""
-    return Case(
-        _with(function, *names, **options), _with(definition, *names, **options), inputs, has_gradient
-    )
+    both = (_with(each, *names, **options) for each in (function, definition))
+    return Case(*both, inputs, has_gradient, tolerance)
 
 
 def _added(norm):
@@ -133,6 +135,8 @@ _forward_only = partial(Case, has_gradient=False)
 CASES = {
     "attention": _alike(ops.attention, defined.attention, "bf16[ByQd] bf16[Beld] bf16[Beld]", causal=True, scale=0.2),
     "attention_lse": _alike(ops.attention, defined.attention, "bf16[BeQd] bf16[Beld] bf16[Beld]", return_lse=True),
+    "attention_masked": _alike(ops.attention, defined.attention, "bf16[ByQs] bf16[Becs] bf16[Becv] mask[Bc] segment[Bc]", "key_mask", "segments", causal=True),
+    "attention_biased": _alike(ops.attention, defined.attention, "bf16[ByQs] bf16[Becs] bf16[Becs] bf16[yQc] f32[y] count[B]", "bias", "sinks", "offsets", window=(9, 4), cap=0.5, return_lse=True, tolerance=0.02),  # A sink's gradient nearly cancels.
     "attention_packed": Case(_with(ops.attention_packed, causal=True, window=9), lambda qkv: defined.attention_by_token(*qkv.unbind(2), causal=True, window=9), "bf16[BQxHd]"),
     "attention_varlen": Case(ops.attention_varlen, defined.attention_varlen, "bf16[Qed] bf16[led] bf16[led] starts[z] starts[z]"),
     "paged_decode": _forward_only(ops.paged_decode, defined.paged_decode, "bf16[Bed] bf16[ypgd] bf16[ypgd] page[Bz] count[B]"),
@@ -161,6 +165,8 @@ CASES = {
     "rotary": Case(_with(ops.rotary, "offsets"), defined.rotary, "bf16[BHQs] table[tr] table[tr] count[B]"),
     "cross_entropy": Case(_with(ops.cross_entropy, label_smoothing=0.1, classes=37), lambda x, targets: defined.cross_entropy(x[..., :37], targets, label_smoothing=0.1), "bf16[BTc] class[BT]"),
     "linear_cross_entropy": Case(_with(ops.linear_cross_entropy, reduction="none", z_loss=0.1, classes=37), lambda x, w, targets: defined.cross_entropy(x @ w[:37].T, targets, reduction="none", z_loss=0.1), "bf16[BTK] bf16[cK] class[BT]"),
+    "weighted_cross_entropy": _alike(ops.cross_entropy, defined.cross_entropy, "bf16[BTc] class[BT] share[c]", "class_weights", label_smoothing=0.3, ignore_index=7),
+    "biased_head": Case(_with(ops.linear_cross_entropy, "bias", "class_weights", z_loss=0.1), lambda x, w, targets, bias, weights: defined.cross_entropy(x @ w.T + bias, targets, class_weights=weights, z_loss=0.1), "bf16[BTK] bf16[cK] class[BT] f32[c] share[c]"),
     "fft_conv": Case(ops.fft_conv, defined.fft_conv, "bf16[BHn] bf16[Hn]"),
     "linear_attention": _alike(ops.linear_attention, defined.recurrence, f"{_STATE} f32[Besv]", "initial"),
     "gated_deltanet": _alike(ops.gated_deltanet, defined.recurrence, f"{_STATE} rate[BLe] f32[Besv]", "initial"),

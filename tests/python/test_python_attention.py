@@ -2,6 +2,7 @@
 
 import math
 
+import definitions as defined
 import pytest
 import torch
 from test_python_op_trials import assert_agree, exact, values_and_gradients
@@ -102,3 +103,58 @@ def test_a_score_needs_no_slope_and_gives_the_gradients_of_its_tensors(name):
         values_and_gradients(lambda *given: (plain(*given),), exact(inputs)),
         0.02,
     )
+
+
+def test_dropout_drops_the_same_weights_in_both_passes(device):
+    """Values that are the identity show the weights themselves."""
+    q, k, v = torch.randn(3, 1, 2, 64, 64, generator=torch.Generator().manual_seed(0)).bfloat16().to(device)
+
+    def attend(q, k, v, seed=0):
+        torch.manual_seed(seed)
+        return (ops.attention(q, k, v, dropout=0.25),)
+
+    identity = torch.eye(64).to(v).expand_as(v).contiguous()
+    kept, other = (attend(q, k, identity, seed)[0].cpu() != 0 for seed in (0, 1))
+    assert kept.float().mean().item() == pytest.approx(0.75, abs=0.02)
+    for neighbours in other, *(kept.roll(1, axis) for axis in (1, 2, 3)):
+        assert (kept & neighbours).float().mean().item() == pytest.approx(0.75**2, abs=0.025)
+    expected = values_and_gradients(
+        lambda *qkv: (defined.attention(*qkv, kept=kept / 0.75),), exact([q, k, v])
+    )
+    assert_agree(values_and_gradients(attend, [q, k, v]), expected, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("queries", "options"),
+    [
+        (300, {"window": 70}),
+        (300, {"window": (math.inf, 3), "cap": 1.0}),
+        (140, {"window": (130, 0), "sinks": torch.tensor([-math.inf, 2.0])}),
+        (140, {"causal": True, "offsets": torch.IntTensor([-20])}),
+        (5, {"causal": True, "key_mask": torch.arange(280)[None] > 276}),
+    ],
+)
+def test_masks_across_several_tiles(queries, options):
+    """In each but the first, some query sees no key, or has no sink."""
+    inputs = [torch.randn(1, heads, rows, 16) for heads, rows in ((2, queries), (1, 280), (1, 280))]
+    found = values_and_gradients(lambda *qkv: (ops.attention(*qkv, **options),), inputs)
+    assert_agree(
+        found, values_and_gradients(lambda *x: (defined.attention(*x, **options),), exact(inputs)), 1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"window": 0}, "must be positive"),
+        ({"window": (3, -1)}, "two sides"),
+        ({"cap": 0.0}, "CAP must be positive"),
+        ({"dropout": 1.0}, "below 1"),
+        ({"bias": torch.ones(3, 9)}, r"scores have \(1, 1, 9, 9\)"),
+        ({"bias": torch.ones(9, 9, dtype=torch.bool)}, "must hold floats"),
+        ({"key_mask": torch.ones(1, 9)}, "key_mask"),
+    ],
+)
+def test_wrong_options(options, message):
+    with pytest.raises(tkc.ArgumentError, match=message):
+        ops.attention(*torch.randn(3, 1, 1, 9, 16), **options)

@@ -143,7 +143,7 @@ def test_poisoned_memory(case, device, request):
 @unsimulated
 def test_lazily_negated_inputs(case, device):
     inputs = case.make(device)
-    check(case, [torch._neg_view(-each) for each in inputs], fullest(case))
+    check(case, [x if x.dtype == torch.bool else torch._neg_view(-x) for x in inputs], fullest(case))
 
 
 # ---- Transforms ----

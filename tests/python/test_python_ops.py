@@ -57,3 +57,18 @@ def test_scales_that_the_caller_chooses():
     expected = a.float() @ b.float().T
     assert (ops.nvfp4_matmul(*operands, alpha=0.5) - expected).norm() < 0.2 * expected.norm()
     assert (ops.fp8_matmul(*eight_bits, alpha=0.25) - expected).norm() < 0.05 * expected.norm()
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_the_profiler_shows_each_operator_once_by_name(trains):
+    x = torch.randn(1, 1, 4, 16, requires_grad=trains)
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True
+    ) as profile:
+        y = ops.attention(ops.softmax(x), x, x, cap=1.0)
+        if trains:
+            y.sum().backward()
+    events = [each for each in profile.events() if each.name.startswith("tkc::")]
+    names = ["softmax", "general_attention", *trains * ["general_attention_backward", "softmax_backward"]]
+    assert [each.name for each in events] == [f"tkc::{name}" for name in names]
+    assert events[0].input_shapes == [[4, 16]]

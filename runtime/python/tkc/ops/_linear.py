@@ -24,6 +24,7 @@ from ._define import (
     or_empty,
     trains,
 )
+from ._sharding import sharded
 from ._thin import is_one_row, is_thin, matvec_swiglu, thin_linear
 
 Activation = Literal["relu", "silu", "gelu", "gelu_tanh"]
@@ -178,18 +179,21 @@ def _mlp(
     return y, hidden, sums, copy, copy_down
 
 
+@sharded("*mn", a="*mk", b="*kn")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b`, for two matrices or two equal batches of them."""
     c: Tensor = (_matmul if a.dim() == 2 else _batched_matmul)(lowered(a), lowered(b))
     return c
 
 
+@sharded("mn", a="mk", b="nk")
 def split_k_matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b.T`, where the result is too small to fill the GPU and the sums are long."""
     c: Tensor = _split_k_matmul(lowered(a), lowered(b))
     return c
 
 
+@sharded("*n", x="*k", weight="nk", bias="+n", whole_with={"activation": "k"})
 def linear(
     x: Tensor,
     weight: Tensor,
@@ -216,6 +220,7 @@ def linear(
     return like_rows(_linear(*operands, ACTIVATION=function), x)
 
 
+@sharded("*n", x="*k", weight="nk", residual="+*n", bias="+n", gate="n")
 def linear_residual(
     x: Tensor,
     weight: Tensor,
@@ -232,6 +237,7 @@ def linear_residual(
     return like_rows(_linear_residual(as_rows(lowered(x)), lowered(weight), as_rows(residual), bias, gate), x)
 
 
+@sharded("*n", x="*K", w_gate="nK", w_up="nK")
 def swiglu(
     x: Tensor,
     w_gate: Tensor,
@@ -249,6 +255,7 @@ def swiglu(
     return like_rows(kernel(*operands, ACTIVATION=function, CONSTANT=is_constant), x)
 
 
+@sharded("*o", x="*K", w_up="nK", bias_up="n", w_down="on", bias_down="+o")
 def mlp(
     x: Tensor,
     w_up: Tensor,

@@ -8,6 +8,7 @@ from torch import Tensor
 from .._gradients import Gradients, Needs
 from .._kernels import library
 from ._define import as_rows, autocast_type, check_same_rows, composite, launch, like_rows
+from ._sharding import sharded
 
 _KERNELS = library("norm")
 
@@ -121,16 +122,19 @@ def _add_and_normalise(
     return like_rows(y, x), like_rows(z, x)
 
 
+@sharded("*D", x="*D", weight="D", bias="D")
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, eps: float = 1e-5) -> Tensor:
     """Under autocast, the result has the type that the next product wants. The sums are always float32."""
     return like_rows(_norm(as_rows(x), weight, bias, True, eps, autocast_type(x))[0], x)
 
 
+@sharded("*D", x="*D", weight="D")
 def rms_norm(x: Tensor, weight: Tensor, *, eps: float | None = None) -> Tensor:
     """As `layer_norm`, without the mean and the bias. As in PyTorch, `eps` defaults to that of float32."""
     return like_rows(_norm(as_rows(x), weight, None, False, eps, autocast_type(x))[0], x)
 
 
+@sharded("*D", "*D", x="*D", residual="*D", weight="D", bias="D")
 def add_layer_norm(
     x: Tensor,
     residual: Tensor,
@@ -144,6 +148,7 @@ def add_layer_norm(
     return _add_and_normalise(x, residual, weight, bias, True, eps, dropout)
 
 
+@sharded("*D", "*D", x="*D", residual="*D", weight="D")
 def add_rms_norm(
     x: Tensor, residual: Tensor, weight: Tensor, *, eps: float | None = None, dropout: float = 0.0
 ) -> tuple[Tensor, Tensor]:

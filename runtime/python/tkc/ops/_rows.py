@@ -7,6 +7,7 @@ from torch import Tensor
 from .._gradients import Gradients
 from .._kernels import library
 from ._define import as_rows, like_rows, operator
+from ._sharding import sharded
 
 
 def _rotary_gradients(
@@ -25,11 +26,13 @@ _softmax = operator(library("softmax").softmax, library("softmax").softmax_backw
 _rotary = operator(library("rotary").rotary, _rotary_gradients)
 
 
+@sharded("*D", x="*D")
 def softmax(x: Tensor) -> Tensor:
     """Along the last axis. Each width is compiled on its own."""
     return like_rows(_softmax(as_rows(x)), x)
 
 
+@sharded("*hND", x="*hND", cosines="LP", sines="LP", offsets="*")
 def rotary(
     x: Tensor, cosines: Tensor, sines: Tensor, *, offsets: Tensor | None = None, interleaved: bool = False
 ) -> Tensor:
