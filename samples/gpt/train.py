@@ -15,6 +15,8 @@ import torch
 import torch.distributed as dist
 from tokenizers import Tokenizer
 from torch import Tensor
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 import checkpoints
@@ -49,6 +51,7 @@ def parse_options() -> argparse.Namespace:
     add("--length", type=positive, help="tokens in a sequence; default: the model's context")
     add("--rate", type=float, default=6e-4, help="the peak learning rate")
     add("--compile", action="store_true", help="use torch.compile")
+    add("--fsdp", action="store_true", help="under torchrun, shard the weights and the optimiser's state")
     add("--device", choices=["cuda", "cpu"], default=default_device())
     add("--seed", type=int, default=0)
     add("--sample", type=int, default=100, metavar="TOKENS", help="how much to generate at the end")
@@ -58,6 +61,8 @@ def parse_options() -> argparse.Namespace:
         parser.error("--start-from brings its own size and tokenizer")
     if options.batch % PROCESSES:
         parser.error(f"{PROCESSES} processes cannot share a batch of {options.batch} evenly")
+    if options.fsdp and PROCESSES == 1:
+        parser.error("--fsdp needs several processes; start them with torchrun")
     return options
 
 
@@ -121,9 +126,29 @@ def train_step(
     return loss.detach()
 
 
+def share(model: GPT, options: argparse.Namespace) -> torch.nn.Module:
+    """FSDP2 changes the model in place. It gathers a block's weights only while that block runs."""
+    if not options.fsdp:
+        return DistributedDataParallel(model, gradient_as_bucket_view=True) if PROCESSES > 1 else model
+    mesh = init_device_mesh(options.device, (PROCESSES,))
+    for part in *model.h, model:
+        fully_shard(part, mesh=mesh)
+    return model
+
+
+def gathered(model: GPT) -> GPT:
+    """A plain model with the weights of a sharded one. Every process must call this."""
+    with torch.device("meta"):
+        whole = GPT(model.config)
+    whole.load_state_dict(
+        {name: each.full_tensor() for name, each in model.state_dict().items()}, assign=True
+    )
+    return whole
+
+
 def train(model: GPT, tokens: Tensor, length: int, options: argparse.Namespace) -> list[float]:
     """Gives each step's loss."""
-    shared = DistributedDataParallel(model, gradient_as_bucket_view=True) if PROCESSES > 1 else model
+    shared = share(model, options)
     loss_of = torch.compile(shared) if options.compile else shared
     optimizer = make_optimizer(model)
     losses = torch.zeros(options.steps, device=tokens.device)
@@ -185,6 +210,8 @@ def main() -> None:
             f"{weights:,} weights, {len(tokens):,} tokens of text, {PROCESSES} x {options.device}", flush=True
         )
     losses = train(model.to(options.device), tokens.to(options.device), length, options)
+    if options.fsdp:
+        model = gathered(model)
     if PROCESSES > 1:
         dist.destroy_process_group()
 

@@ -1,20 +1,28 @@
 #!/usr/bin/env python3
-"""Chats with a Llama or Qwen model, answers a batch of prompts, or measures what quantised weights cost."""
+"""Chats with a Llama or Qwen model, answers a batch of prompts, or measures what quantised weights cost.
+
+Under torchrun, the model is tensor-parallel. Every process draws the same tokens, and the first prints them.
+"""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import os
 import sys
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from safetensors import SafetensorError
 from tokenizers.decoders import DecodeStream
 from transformers import AutoTokenizer
 
 import pretrained
+import tkc
 from engine import Engine, Sampling
 
 Conversation = list[dict[str, str]]
@@ -42,11 +50,39 @@ def answer(
 
 
 def questions() -> Iterator[str]:
+    """The first process reads them, and tells the others."""
     while True:
-        try:
-            yield input("> ")
-        except EOFError:
+        question: list[str | None] = [None]
+        if not dist.is_initialized() or dist.get_rank() == 0:
+            with contextlib.suppress(EOFError):
+                question = [input("> ")]
+        if dist.is_initialized():
+            dist.broadcast_object_list(question)
+        if question[0] is None:
             return
+        yield question[0]
+
+
+@contextlib.contextmanager
+def process_group(device: str) -> Iterator[None]:
+    """Joins the other processes of torchrun, if there are any."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield
+        return
+    if device == "cuda":
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    # The kernels carry the sums between GPUs, so Gloo will do. It waits while the user thinks.
+    dist.init_process_group("gloo", timeout=timedelta(days=7))
+    if device == "cuda" and not tkc.group_of().shares_memory(
+        torch.device("cuda", torch.cuda.current_device())
+    ):
+        raise ValueError("its GPUs cannot reach each other's memory")
+    with (
+        open(os.devnull, "w") as nowhere,
+        contextlib.redirect_stdout(nowhere if dist.get_rank() else sys.stdout),
+    ):
+        yield
+    dist.destroy_process_group()
 
 
 def run(options: argparse.Namespace) -> None:
@@ -109,7 +145,8 @@ def main() -> None:
             "--tokens must be positive, --temperature and --top-k not negative, and --top-p in (0, 1]"
         )
     try:
-        run(options)
+        with process_group(options.device):
+            run(options)
     except (OSError, ValueError, SafetensorError) as error:
         sys.exit(f"cannot run {options.model}: {error}")
 

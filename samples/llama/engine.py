@@ -66,7 +66,8 @@ class Engine:
         """Gives each prompt's next token, and a step that replaces those by the ones after, up to `count`."""
         features, prefilled, cache = self.prefill(prompts, count)
         size = len(prompts)
-        batch = Batch(*(self.tensor([0] * size) for _ in range(3)), prefilled.table, prefilled.lengths)
+        tokens, positions, slots = (self.tensor([0] * size) for _ in range(3))
+        batch = Batch(tokens, positions, slots, prefilled.table, prefilled.lengths)
         seeds = self.tensor([(sampling.seed % 2**31 << 32) + row for row in range(size)], torch.int64)
         settings = {
             "temperature": self.tensor([sampling.temperature] * size, torch.float32),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch.distributed as dist
 from torch import Tensor
 
 import tkc
@@ -47,6 +48,14 @@ class Linear:
 
 
 @dataclass
+class SummedLinear(Linear):
+    """This rank's columns of a weight matrix. The ranks' products are summed; only the first has a bias."""
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        return ops.all_reduce(super().__call__(x, residual if dist.get_rank() == 0 else None))
+
+
+@dataclass
 class Layer:
     qkv: Linear
     out: Linear
@@ -76,10 +85,11 @@ class Llama:
     head: Linear
     cosines: Tensor
     sines: Tensor
+    ranks: int = 1  # Each has its share of the heads, with their cache, and of each MLP's hidden units.
 
     def new_cache(self, pages: int) -> Tensor:
         """The keys and the values of each layer."""
-        page = PAGE, self.config.num_key_value_heads, 2 * self.cosines.shape[1]
+        page = PAGE, self.config.num_key_value_heads // self.ranks, 2 * self.cosines.shape[1]
         return self.embeddings.new_empty(len(self.layers), 2, pages, *page)
 
     def features(self, batch: Batch, cache: Tensor) -> Tensor:
@@ -104,5 +114,5 @@ class Llama:
             return KERNELS.project_token(
                 x, qkv.gain, qkv.weight.unflatten(0, (-1, size)), bias, qkv.eps, *places
             )
-        heads = qkv(x).unflatten(1, (-1, size)).tensor_split((-2 * key_heads, -key_heads), 1)
-        return ops.rotary_append(*heads, *places, q_gain=layer.q_gain, k_gain=layer.k_gain, eps=qkv.eps)
+        q, k, v = qkv(x).unflatten(1, (-1, size)).tensor_split((-2 * key_heads, -key_heads), 1)
+        return ops.rotary_append(q, k, v, *places, q_gain=layer.q_gain, k_gain=layer.k_gain, eps=qkv.eps)

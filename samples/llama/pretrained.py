@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
 from torch import Tensor
 from transformers import AutoConfig
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
-from llama import Layer, Linear, Llama
+from llama import Layer, Linear, Llama, SummedLinear
 from tkc import ops
 
 FORMATS = "bf16", "fp8", "int8", "int4", "mxfp4"
@@ -53,22 +54,34 @@ def read_weights(name: str) -> dict[str, Tensor]:
 
 
 def build(config: Any, stored: Mapping[str, Tensor], device: str, format: Any = "bf16") -> Llama:
-    """The layers' weights take the `format`. The embeddings and the head stay in bf16."""
+    """The layers' weights take the `format`. The embeddings and the head stay in bf16.
 
-    def join(*keys: str) -> Tensor:
+    In a process group, each rank takes its share of the layers' weights, as in Megatron-LM.
+    """
+    rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    for count, what in (config.num_key_value_heads, "key heads"), (config.intermediate_size, "hidden units"):
+        if count % ranks:
+            raise ValueError(f"{ranks} processes cannot share its {count} {what} evenly")
+
+    def join(*keys: str, split: int | None = None) -> Tensor:
+        """This rank's share of each, if they are `split` along an axis."""
         if missing := [key for key in keys if key not in stored]:
             raise ValueError(f"its files lack the weight {missing[0]}")
-        return torch.cat([stored[key].to(device, torch.bfloat16) for key in keys])
+        parts = (stored[key] if split is None else stored[key].chunk(ranks, split)[rank] for key in keys)
+        return torch.cat([part.to(device, torch.bfloat16) for part in parts])
 
-    def optional(*keys: str) -> Tensor | None:
-        return join(*keys) if keys[0] in stored else None
+    def optional(*keys: str, split: int | None = None) -> Tensor | None:
+        return join(*keys, split=split) if keys[0] in stored else None
 
     def layer(prefix: str) -> Layer:
         def linear(*names: str, norm: str | None = None) -> Linear:
-            weight = join(*(f"{prefix}.{name}_proj.weight" for name in names))
-            return Linear(
+            """One that follows a norm is split by its outputs, and the next by its inputs."""
+            is_summed = norm is None and ranks > 1
+            weight = join(*(f"{prefix}.{name}_proj.weight" for name in names), split=1 if is_summed else 0)
+            bias = optional(*(f"{prefix}.{name}_proj.bias" for name in names), split=None if is_summed else 0)
+            return (SummedLinear if is_summed else Linear)(
                 weight if format == "bf16" else ops.quantize_weight(weight, format),
-                optional(*(f"{prefix}.{name}_proj.bias" for name in names)),
+                None if is_summed and rank > 0 else bias,
                 join(f"{prefix}.{norm}.weight") if norm else None,
                 config.rms_norm_eps,
             )
@@ -87,7 +100,7 @@ def build(config: Any, stored: Mapping[str, Tensor], device: str, format: Any = 
     head = Linear(outputs, None, join("model.norm.weight"), config.rms_norm_eps)
     tables = LlamaRotaryEmbedding(config)(torch.empty(0), torch.arange(config.max_position_embeddings)[None])
     cosines, sines = (table[0].chunk(2, 1)[0].contiguous().to(device) for table in tables)
-    model = Llama(config, embeddings, layers, head, cosines, sines)
+    model = Llama(config, embeddings, layers, head, cosines, sines, ranks)
     if embeddings.is_cuda:  # The kernels are promised that nothing still writes the weights.
         torch.cuda.synchronize()
     return model
