@@ -86,7 +86,7 @@ LAYOUTS = [
 ]
 
 
-def check_layout(mesh, case, axes_of_inputs):
+def check_layout(mesh, case, axes_of_inputs, **sizes):
     """Against the same operator on whole tensors. Gives the placements of its first result."""
     from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
@@ -97,7 +97,7 @@ def check_layout(mesh, case, axes_of_inputs):
         placements.extend(map(str, results[0].placements))
         return [each.full_tensor() for each in results]
 
-    whole = case.make()
+    whole = case.make(**sizes)
     inputs = [
         distribute_tensor(
             each, mesh, [Replicate() if x is None else Shard(x) for x in axes], src_data_rank=None
@@ -116,20 +116,20 @@ def check_dtensors():
 
     dist.init_process_group("gloo")
     mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "model"))
-    for name, axes, placement in LAYOUTS:
+    for name, axes, placement in LAYOUTS[mesh.get_local_rank("data") :: 2]:
         found = check_layout(mesh["model"], CASES[name], zip(axes))
         assert placement is None or found == [placement], (name, axes)
+    assert check_layout(mesh["model"], CASES["attention"], zip((1, None, None)), e=1) == ["S(1)"]
     data_and_model = [(0, None), (None, 0), (None, 0), (None, 1), (None, None)]
     assert check_layout(mesh, CASES["mlp"], data_and_model) == ["S(0)", "P(sum)"]
     # Two key heads do not go round four ranks, and three rows leave one with none.
     assert check_layout(mesh, CASES["attention"], [(1, 1)] * 3) == ["S(1)", "R"]
     assert check_layout(mesh, CASES["rms_norm"], [(1, 1), (None, None)]) == ["S(1)", "S(1)"]
     dist.destroy_process_group()
-    return len(LAYOUTS)
 
 
 def test_operators_on_dtensors_agree_with_those_on_whole_tensors():
-    assert on_ranks(4, check_dtensors) == [len(LAYOUTS)] * 4
+    on_ranks(4, check_dtensors)
 
 
 @pytest.fixture
@@ -161,6 +161,8 @@ def test_a_norm_of_sharded_rows_moves_nothing(rows, is_compiled):
 def test_refusals_of_dtensors(rows):
     with pytest.raises(tkc.ArgumentError, match="`x` is a DTensor, so `weight` must be one too"):
         ops.rms_norm(rows, torch.ones(64))
+    with pytest.raises(tkc.ArgumentError, match=r"has \(2, 1\)"):
+        ops.cross_entropy(rows, replicated(torch.zeros(2, 1, dtype=torch.int64), rows))
     x, weight = replicated(rows.to_local(), rows), replicated(torch.ones(64), rows)
     with pytest.raises(tkc.ArgumentError, match="replicas would drop different elements"):
         ops.add_rms_norm(x, x, weight, dropout=0.5)

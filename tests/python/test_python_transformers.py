@@ -93,6 +93,37 @@ def test_attention_alone_agrees_in_float32(kind):
     assert_same_step(step(ours, **batch), step(stock, **batch), 1e-3)
 
 
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("gpt_oss", TINY | _WINDOWS | {"num_local_experts": 2, "num_experts_per_tok": 2}),
+        (
+            "t5",
+            {"vocab_size": 99, "d_model": 64, "d_kv": 16, "d_ff": 32, "num_layers": 1, "dropout_rate": 0.0},
+        ),
+    ],
+)
+def test_learned_sinks_and_position_biases(kind, settings):
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
+
+    import tkc.transformers  # noqa: F401
+
+    def outcome(name):
+        torch.manual_seed(0)
+        config = AutoConfig.for_model(kind, decoder_start_token_id=0, **settings)
+        maker = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+        return step(maker.from_config(config, attn_implementation=name), **padded_batch())
+
+    assert_same_step(outcome("tkc"), outcome("eager"), 1e-3)
+
+
+def test_a_layer_drops_weights_only_in_training():
+    model, batch = accelerated(stock_model("llama")), padded_batch()
+    model.model.layers[0].self_attn.attention_dropout = 0.5
+    assert model.train()(**batch).loss != model(**batch).loss
+    assert model.eval()(**batch).loss == model(**batch).loss
+
+
 @models("llama", "gpt2")
 def test_an_accelerated_model_agrees_on_a_padded_batch(kind, where):
     stock, batch = stock_model(kind, where), padded_batch(where)

@@ -65,12 +65,12 @@ def _padding(key_mask: Tensor, k: Tensor) -> Tensor:
     "*hQV",
     "*hQ",
     q="*hQD",
-    k="*hKD",
-    v="*hKV",
+    k="*h?KD",
+    v="*h?KV",
     key_mask="*K",
     segments="*K",
     offsets="*",
-    bias="*hQK",
+    bias="*?h?QK",
     sinks="h",
 )
 def attention(

@@ -3,6 +3,7 @@
 A rule names the axes of each tensor, as `einsum` does: `sharded("*n", x="*k", weight="nk")`. The work may be
 split along a small letter, or along one of the leading axes that `*` stands for. A capital needs its whole
 axis. A result that lacks the split axis is a partial sum, and a tensor marked `+` is added to it on one rank.
+An axis followed by `?` may have an extent of 1, which all ranks then share.
 
 The rules stand on the functions and not on `torch.ops.tkc`, whose tensors have their leading axes flattened:
 DTensor could only flatten a sharded sequence by gathering it.
@@ -39,7 +40,8 @@ class _Call:
     """The DTensors of one call, and the axis that its work is split along on each dimension of the mesh."""
 
     def __init__(self, tensors: Mapping[str, Any], patterns: Mapping[str, str], whole: str) -> None:
-        self.tensors, self.mesh = tensors, next(iter(tensors.values())).device_mesh
+        self.tensors, self.patterns = tensors, patterns
+        self.mesh = next(iter(tensors.values())).device_mesh
         self.axes = {name: _axes(patterns[name], each.dim()) for name, each in tensors.items()}
         self.extents: dict[str, int] = {}
         for name, each in tensors.items():
@@ -57,9 +59,12 @@ class _Call:
     def position(self, name: str, axis: str | None) -> int | None:
         """None if the tensor lacks the axis, or is broadcast along it."""
         axes = self.axes[name]
-        if axis is None or axis not in axes or self.tensors[name].shape[axes.index(axis)] == 1:
+        if axis is None or axis not in axes:
             return None
-        return axes.index(axis)
+        is_broadcast = (
+            f"{axis[0]}?" in self.patterns[name] and self.tensors[name].shape[axes.index(axis)] == 1
+        )
+        return None if is_broadcast else axes.index(axis)
 
     def _best_split(self, dimension: int) -> str | None:
         """That which leaves the most elements where they are."""
@@ -71,8 +76,10 @@ class _Call:
             having = [(each, place) for each, place in places if place is not None]
             earlier = [self.mesh.size(index) for index, split in enumerate(self.splits) if split == axis]
             parts = math.prod(earlier) * self.mesh.size(dimension)
-            # Only rows may be uneven: query heads, for one, must stay with their key heads.
-            if axis[0] != "*" and any(each.shape[place] % parts for each, place in having):
+            # Only rows may be uneven: query heads, for one, must stay with their key heads. Rows that
+            # disagree stay whole, so that every rank refuses them.
+            extents = [each.shape[place] for each, place in having]
+            if any(own != self.extents[axis] if axis[0] == "*" else own % parts for own in extents):
                 continue
             kept = sum(each.numel() for each, place in having if each.placements[dimension] == Shard(place))
             if kept > most:
