@@ -4,6 +4,7 @@
 #include "ir/Verifier.h"
 #include "lower/Lowerings.h"
 #include "schedule/Choices.h"
+#include "transform/BlockScales.h"
 #include "transform/Transforms.h"
 
 #include <fmt/format.h>
@@ -196,6 +197,7 @@ bool lowerKernel(ir::Kernel &kernel, const Target &target, const LowerOptions &o
     if (resumed) continue;
     op->set(Attr::Symbol, fmt::format("{}_grid{}", options.symbol, index));
     if (!options.debug) dropDebugging(grids.back());
+    if (options.appliesScalesFirst) applyScalesFirst(grids.back());
   }
   state.target = target.name;
   for (const Pass &pass : passesAfter(state.lastPass)) {

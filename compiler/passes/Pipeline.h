@@ -26,6 +26,8 @@ struct LowerOptions {
   /// If given, it allows rewrites that gain speed for registers or shared memory, and is set if one
   /// is made. A kernel that then does not fit may fit without them.
   bool *grew = nullptr;
+  /// Block scales are applied to the operands, even where the tensor cores could take them.
+  bool appliesScalesFirst = false;
 };
 
 /// In the order that they run.

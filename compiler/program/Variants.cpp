@@ -43,6 +43,12 @@ void reportMisfits(llvm::ArrayRef<Variant> misfits, size_t choices, bool fatal,
   }
 }
 
+/// Whether the tensor cores may be given block scales of the kernel's.
+bool takesScales(const ir::Kernel &kernel, const Target &target) {
+  return (target.tensorMemory.mma.takesScales || target.mma.takesScales) && !isLowered(kernel) &&
+         !ir::collect(kernel.body, ir::OpKind::Scaled).empty();
+}
+
 void lowerEach(llvm::MutableArrayRef<Variant> variants, const LoweringOptions &options,
                llvm::function_ref<void(Variant &)> lower) {
   if (!options.concurrent || variants.size() < 2) return void(llvm::for_each(variants, lower));
@@ -121,9 +127,15 @@ Variant lowerVariant(std::unique_ptr<ir::Kernel> kernel, int choice, const Param
   lowering.grew = &grew;
   bool fits = passes::lowerKernel(*variant.kernel, *options.target, lowering, variant.diagnostics);
   if (!fits && grew) {
-    variant = {choice, std::move(asWritten), {}};
+    variant = {choice, asWritten->clone(), {}};
     lowering.grew = nullptr;
     fits = passes::lowerKernel(*variant.kernel, *options.target, lowering, variant.diagnostics);
+  }
+  if (!fits && options.mayApplyScalesFirst && takesScales(*asWritten, *options.target)) {
+    Variant widened{choice, std::move(asWritten), {}};
+    lowering.appliesScalesFirst = true;
+    fits = passes::lowerKernel(*widened.kernel, *options.target, lowering, widened.diagnostics);
+    if (fits) variant = std::move(widened);
   }
   if (fits == variant.diagnostics.hasErrors())
     internalError("the outcome of lowering disagrees with its diagnostics");
@@ -137,13 +149,18 @@ llvm::Expected<std::vector<Variant>> lowerChoices(const Choices &choices,
   if (llvm::Error error = checkChoice(choices, options.choice)) return error;
   std::vector<Variant> all;
   for (int choice = 0; choice < std::ssize(choices); ++choice)
-    if (options.choice.value_or(choice) == choice)
-      all.push_back({choice, choices[choice]->clone()});
+    if (options.choice.value_or(choice) == choice) all.push_back({choice});
+  LoweringOptions each = options;
   const auto lower = [&](Variant &variant) {
     const std::string suffix = choices.size() > 1 ? fmt::format("_choice{}", variant.choice) : "";
-    variant = lowerVariant(std::move(variant.kernel), variant.choice, facts, suffix, options);
+    variant = lowerVariant(choices[variant.choice]->clone(), variant.choice, facts, suffix, each);
   };
+  each.mayApplyScalesFirst = false;
   lowerEach(all, options, lower);
+  each = options;
+  if (takesScales(*choices.front(), *options.target) &&
+      llvm::all_of(all, [](const Variant &variant) { return variant.diagnostics.hasErrors(); }))
+    lowerEach(all, options, lower);
 
   std::vector<Variant> variants, misfits;
   for (Variant &variant : all)
@@ -164,7 +181,9 @@ lowerGeneral(const Choices &choices, const LoweringOptions &options, Diagnostics
   const auto lower = [&](Variant &variant) {
     const std::string suffix =
         variants.empty() ? "_general" : fmt::format("_general_choice{}", variant.choice);
-    variant = lowerVariant(std::move(variant.kernel), variant.choice, none, suffix, options);
+    LoweringOptions each = options;
+    each.mayApplyScalesFirst &= variants.empty();
+    variant = lowerVariant(std::move(variant.kernel), variant.choice, none, suffix, each);
   };
   const auto keepLast = [&] {
     std::vector<Variant> &kept = left.back().diagnostics.hasErrors() ? misfits : variants;

@@ -28,6 +28,9 @@ struct LoweringOptions {
   passes::GridObserver observer;
   /// Each variant has a thread. Not for use with `printAfter` or `observer`.
   bool concurrent = false;
+  /// Block-scaled products that do not fit may run in bf16. That is slow, so it is tried only once
+  /// no other choice is left.
+  bool mayApplyScalesFirst = true;
 };
 
 struct Variant {

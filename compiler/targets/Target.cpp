@@ -78,9 +78,10 @@ Target blackwell() {
   target.tensorMemory = {.mma = {.groupWarps = 4,
                                  .rows = 128,
                                  .maxColumns = 256,
-                                 .operandTypes = kFloatOperands,
+                                 .operandTypes = kOperandsWithFp8,
                                  .async = true,
-                                 .inTensorMemory = true},
+                                 .inTensorMemory = true,
+                                 .takesScales = true},
                          .columns = 512};
   target.rates = {.cyclesPerMicrosecond = 1850,
                   .tensorMacs16Bit = 4096,

@@ -26,19 +26,28 @@ BlockScale scaleOf(const Op &scaled) {
   return {scales.element, elements.shape.back() / scales.shape.back()};
 }
 
+/// Why no instruction multiplies tiles of these types and shapes, wherever they come from.
+Obstacle whyNotNative(const Op &matmul, const Op &left, const Op &right) {
+  if (matmul.result()->type.rank() != 2 || matmul.operand(0) != left.result() ||
+      matmul.operand(1) == right.result())
+    return {"K is not the last axis of two matrices", "write it as `a @ b.T`"};
+  const BlockScale scale = scaleOf(left), other = scaleOf(right);
+  if (scale.type != other.type || scale.block != other.block ||
+      !multipliesScaled(left.operand(0)->type.element, right.operand(0)->type.element, scale))
+    return {"its format is not MXFP8, MXFP4 or NVFP4",
+            "scale each 32 by `e8m0`, or each 16 of `e2m1` by `e4m3`"};
+  for (const Op *scaled : {&left, &right})
+    if (scaled->operand(0)->type.shape[0] != scaled->operand(1)->type.shape[0])
+      return {"several rows share a scale", "give each row its own scales"};
+  return {};
+}
+
 class Packer {
 public:
   explicit Packer(const GridContext &grid) : grid_(grid), origins_(grid) {}
 
   Obstacle obstacle(const Op &matmul, const Op &left, const Op &right) const {
-    if (matmul.result()->type.rank() != 2 || matmul.operand(0) != left.result() ||
-        matmul.operand(1) == right.result())
-      return {"K is not the last axis of two matrices", "write it as `a @ b.T`"};
-    const BlockScale scale = scaleOf(left), other = scaleOf(right);
-    if (scale.type != other.type || scale.block != other.block ||
-        !multipliesScaled(left.operand(0)->type.element, right.operand(0)->type.element, scale))
-      return {"its format is not MXFP8, MXFP4 or NVFP4",
-              "scale each 32 by `e8m0`, or each 16 of `e2m1` by `e4m3`"};
+    if (const Obstacle found = whyNotNative(matmul, left, right)) return found;
     for (const Op *scaled : {&left, &right})
       if (const Obstacle found = obstacle(*scaled->operand(0), *scaled->operand(1))) return found;
     return {};
@@ -54,7 +63,7 @@ public:
 private:
   Obstacle obstacle(const Value &elements, const Value &scales) const {
     const Shape &shape = elements.type.shape;
-    if (shape[0] != scales.type.shape[0] || (shape[0] != kAtomRows && shape[0] != 2 * kAtomRows) ||
+    if ((shape[0] != kAtomRows && shape[0] != 2 * kAtomRows) ||
         scales.type.shape[1] % kAtomScales != 0)
       return {"its tiles are not whole blocks of scales",
               "take 128 or 256 rows, with a multiple of 4 scales in each"};
@@ -91,7 +100,66 @@ private:
   ir::ValueMap copies_;
 };
 
+/// Some columns of a matrix. A plain load's are loaded on their own, so that they can go straight
+/// to shared memory.
+Value *columnsOf(Builder &b, Value *matrix, int64_t first, int64_t count) {
+  const Shape shape = {matrix->type.shape[0], count};
+  Op *load = matrix->definedBy(Load);
+  Access access = load ? Access::of(*load) : Access();
+  if (!load || access.mask || access.data || access.gathers() || access.axisOf(1) < 0)
+    return b.slice(matrix, {0, first}, shape);
+  Builder there(load);
+  Value *&index = access.axes[access.axisOf(1)].index;
+  index = there.elementwise(Add, {index, there.number(index->type, static_cast<double>(first))});
+  index->def()->set(Attr::Wrap, 1);
+  Op *part = there.access(Load, access, Type::tile(matrix->type.element, shape));
+  part->hints = load->hints;
+  return part->result();
+}
+
+/// Columns `first` to `first + depth` of what `scaled` gives, which bf16 holds exactly.
+Value *widenPart(Builder &b, const Op &scaled, int64_t first, int64_t depth) {
+  const int64_t block = scaleOf(scaled).block;
+  Value *elements = columnsOf(b, scaled.operand(0), first, depth),
+        *scales = columnsOf(b, scaled.operand(1), first / block, depth / block);
+  return b.cast(b.value(Scaled, {elements, scales},
+                        elements->type.withElement(scaled.result()->type.element)),
+                ElementType::BF16);
+}
+
 } // namespace
+
+void applyScalesFirst(GridContext &grid) {
+  constexpr int64_t kPartDepth = 64;
+  for (Op *matmul : ir::collect(grid.body(), Matmul)) {
+    const Op *left = scaledOperand(*matmul, 0), *right = scaledOperand(*matmul, 1);
+    if (!left || !right || whyNotNative(*matmul, *left, *right)) continue;
+    grid.remark(*matmul, "not-block-scaled",
+                "the scales are applied before this product: the kernel would not fit otherwise")
+        .help("use smaller tiles, whose results leave room for the scales in tensor memory");
+    // The parts add to a running sum one after another, so that they need no result of their own.
+    Op *replaced = matmul;
+    Value *sum = nullptr;
+    if (const auto uses = matmul->result()->uses();
+        uses.size() == 1 && uses[0].op->is(Add) && uses[0].op->parent() == matmul->parent()) {
+      replaced = uses[0].op;
+      sum = replaced->operand(1 - uses[0].index);
+    }
+    Builder b(replaced);
+    b.location = matmul->location;
+    const int64_t depth = left->result()->type.shape[1];
+    for (int64_t first = 0; first < depth; first += kPartDepth) {
+      const int64_t length = std::min(kPartDepth, depth - first);
+      Value *term = b.value(Matmul,
+                            {widenPart(b, *left, first, length),
+                             b.permute(widenPart(b, *right, first, length), {1, 0})},
+                            matmul->result()->type);
+      term->def()->hints = matmul->hints;
+      sum = sum ? b.elementwise(Add, {sum, term}) : term;
+    }
+    replaced->replaceWith(sum);
+  }
+}
 
 llvm::DenseMap<const Op *, Values> packScaledProducts(const GridContext &grid) {
   llvm::DenseMap<const Op *, Values> packed;
