@@ -16,20 +16,37 @@ struct Factors {
 
 constexpr uint32_t signBit = 0x80000000;
 
-Row read(const Warp &warp, Operand operand, uint32_t flippedBits = 0) {
-  Row row = *static_cast<const Row *>(warp.row(operand));
-  for (uint32_t &lane : row.lanes) lane ^= flippedBits;
-  return row;
+/// A register of `f32x2` is two rows of floats; one of `f32` leaves the second unset.
+using FloatRows = std::array<Row, 2>;
+
+FloatRows read(const Warp &warp, Operand operand, uint32_t flippedBits = 0) {
+  FloatRows rows;
+  for (unsigned i = 0; i <= operand.wide; ++i) {
+    rows[i] = static_cast<const Row *>(warp.row(operand))[i];
+    for (uint32_t &lane : rows[i].lanes) lane ^= flippedBits;
+  }
+  return rows;
 }
 
-void multiplyAdd(Warp &warp, Operand dest, Lanes lanes, const Row &a, const Row &b, const Row &c) {
-  uint32_t results[warpSize];
-  fusedMultiplyAdd(results, &a, &b, &c);
-  warp.set(dest, lanes, results);
+void write(Warp &warp, Operand dest, Lanes lanes, const FloatRows &rows) {
+  if (!dest.wide) return warp.set(dest, lanes, rows[0].lanes);
+  uint64_t pairs[warpSize];
+  std::memcpy(pairs, rows.data(), sizeof(pairs));
+  warp.set(dest, lanes, pairs);
 }
 
+void multiplyAdd(Warp &warp, Operand dest, Lanes lanes, const FloatRows &a, const FloatRows &b,
+                 const FloatRows &c) {
+  FloatRows results;
+  for (unsigned i = 0; i <= dest.wide; ++i) fusedMultiplyAdd(results[i].lanes, &a[i], &b[i], &c[i]);
+  write(warp, dest, lanes, results);
+}
+
+/// Whether it is that instruction, on one f32 or on two.
 bool is(const Instruction &instruction, llvm::StringRef opcode) {
-  return instruction.statement->opcode == opcode && instruction.dests.size() == 1;
+  llvm::StringRef own = instruction.statement->opcode;
+  own.consume_back("x2");
+  return own == opcode && instruction.dests.size() == 1;
 }
 
 class Contractor {
@@ -67,19 +84,26 @@ private:
     return operand.constant ? nullptr : products.lookup(operand.row);
   }
 
+  Operand constantFor(const Instruction &instruction, float number) const {
+    const uint64_t bits = std::bit_cast<uint32_t>(number);
+    const bool wide = instruction.dests[0].wide;
+    return builder.constant(wide ? bits << 32 | bits : bits, wide);
+  }
+
   /// Makes a `mul`, or a move or negation of its result, save the factors of what it writes.
   Factors saveFactors(Instruction &instruction) {
     if (const auto known = saved.find(&instruction); known != saved.end()) return known->second;
     Instruction *origin = origins.lookup(&instruction);
     const Factors from =
         origin ? saveFactors(*origin) : Factors{instruction.sources[0], instruction.sources[1]};
-    const Factors to{builder.allocate(false), builder.allocate(false)};
+    const bool wide = instruction.dests[0].wide;
+    const Factors to{builder.allocate(wide), builder.allocate(wide)};
     const uint32_t sign = is(instruction, "neg.f32") ? signBit : 0;
-    const Operand minusZero = builder.constant(signBit, false);
+    const Operand minusZero = constantFor(instruction, -0.0F);
     instruction.action = Action([=](Warp &warp, const Instruction &self, Lanes lanes) {
-      const Row left = read(warp, from.left, sign), right = read(warp, from.right);
-      warp.set(to.left, lanes, left.lanes);
-      warp.set(to.right, lanes, right.lanes);
+      const FloatRows left = read(warp, from.left, sign), right = read(warp, from.right);
+      write(warp, to.left, lanes, left);
+      write(warp, to.right, lanes, right);
       multiplyAdd(warp, self.dests[0], lanes, left, right, read(warp, minusZero));
       return Step::Next;
     });
@@ -92,7 +116,7 @@ private:
       if (Instruction *product = productIn(sum.sources[side])) terms[side] = saveFactors(*product);
     if (!terms[0] && !terms[1]) return;
     const std::array<uint32_t, 2> signs = {0, is(sum, "sub.f32") ? signBit : 0};
-    const Operand one = builder.constant(std::bit_cast<uint32_t>(1.0F), false);
+    const Operand one = constantFor(sum, 1);
     sum.action = Action([=](Warp &warp, const Instruction &self, Lanes lanes) {
       const Grid::Fusion fusion = warp.grid.fusion();
       const size_t side = !terms[0] || (terms[1] && fusion == Grid::Fusion::PreferSecond);

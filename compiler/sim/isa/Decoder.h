@@ -96,6 +96,7 @@ void addCollectives(InstructionSet &set);
 void addComparisons(InstructionSet &set);
 void addControl(InstructionSet &set);
 void addConversions(InstructionSet &set);
+void addLaunchControl(InstructionSet &set);
 void addMBarriers(InstructionSet &set);
 void addMemory(InstructionSet &set);
 void addMoves(InstructionSet &set);
@@ -103,6 +104,9 @@ void addMultimem(InstructionSet &set);
 void addTcgen05(InstructionSet &set);
 void addWarpMatrices(InstructionSet &set);
 void addWarpgroupMatrices(InstructionSet &set);
+
+/// A `.b128` register is two wide ones in a row, and is named by the first.
+inline Operand upperHalf(Operand whole) { return {.row = whole.row + 2U, .wide = true}; }
 
 /// Takes `.multicast::cluster`, and returns the bits of its mask that count, or else 0.
 uint32_t takeMulticast(Decoder &d);

@@ -22,8 +22,8 @@ const InstructionSet &instructionSet() {
     InstructionSet all;
     for (auto *add :
          {addArithmetic, addAsyncCopies, addAtomics, addBarriers, addBitwise, addCollectives,
-          addComparisons, addControl, addConversions, addMBarriers, addMemory, addMoves,
-          addMultimem, addTcgen05, addWarpMatrices, addWarpgroupMatrices})
+          addComparisons, addControl, addConversions, addLaunchControl, addMBarriers, addMemory,
+          addMoves, addMultimem, addTcgen05, addWarpMatrices, addWarpgroupMatrices})
       add(all);
     return all;
   }();
@@ -212,7 +212,8 @@ std::optional<Operand> KernelBuilder::findRegister(StringRef name, unsigned scop
   if (!home) return std::nullopt;
   const auto [entry, isNew] =
       frame->registers.try_emplace({unsigned(home - frame->function.scopes.data()), name});
-  if (isNew) entry->second = allocate(type.isWide());
+  if (isNew) entry->second = allocate(type.bits >= 64);
+  if (isNew && type.bits == 128) allocate(true);
   return entry->second;
 }
 

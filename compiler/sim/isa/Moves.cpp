@@ -61,7 +61,21 @@ void decodePackedMove(Decoder &d, Type type, const ptx::Operand &to, const ptx::
   });
 }
 
+/// `mov.b128 d, {a, b}`
+void decodeWidestMove(Decoder &d) {
+  const Operand dest = d.dest(b64);
+  d.sources(2, b64);
+  d.define([=](Warp &warp, const Instruction &self, Lanes lanes) {
+    for (const unsigned lane : EachLane{lanes}) {
+      warp.set(dest, lane, warp.get(self.sources[0], lane));
+      warp.set(upperHalf(dest), lane, warp.get(self.sources[1], lane));
+    }
+    return Step::Next;
+  });
+}
+
 void decodeMove(Decoder &d) {
+  if (d.take("b128")) return decodeWidestMove(d);
   const Type type = d.type();
   const ptx::Operand &to = d.next(), &from = d.next();
   if (to.kind == ptx::Operand::List || from.kind == ptx::Operand::List)

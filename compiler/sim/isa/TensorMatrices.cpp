@@ -14,9 +14,9 @@ using Use = TensorMemory::Use;
 constexpr uint32_t tensorChunkBytes = 16;
 
 /// What an MMA and a copy have in common.
-class Operation {
+class TensorOperation {
 protected:
-  Operation(Warp &warp, unsigned lane, const char *noun)
+  TensorOperation(Warp &warp, unsigned lane, const char *noun)
       : warp(warp), lane(lane), issuer(warp.tensor.issuers[lane]),
         end(issuer.operations.next(warp)), noun(noun) {}
 
@@ -109,10 +109,10 @@ struct MmaOperands {
   Operand b, descriptor, accumulates;
 };
 
-class Mma : Operation {
+class Mma : TensorOperation {
 public:
   Mma(const MmaOperands &operands, Warp &warp, const Instruction &instruction, unsigned lane)
-      : Operation(warp, lane, "MMA"), operands(operands), spelling(operands.spelling),
+      : TensorOperation(warp, lane, "MMA"), operands(operands), spelling(operands.spelling),
         instruction(instruction), d(operands.d.value(warp, lane)) {}
 
   bool run() {
@@ -295,9 +295,9 @@ private:
 /// `warpx2::01_23`, and `32x128b`.
 enum class CopyShape : uint8_t { Wide, Narrow, Alternate, Adjacent, Fourfold };
 
-class Copy : Operation {
+class Copy : TensorOperation {
 public:
-  Copy(Warp &warp, unsigned lane) : Operation(warp, lane, "tcgen05.cp") {}
+  Copy(Warp &warp, unsigned lane) : TensorOperation(warp, lane, "tcgen05.cp") {}
 
   bool run(CopyShape shape, unsigned group, TensorOperand to, Operand from) {
     const TensorAddress at(to.value(warp, lane));
@@ -355,8 +355,8 @@ void decodeTensorMma(Decoder &d) {
                        takeCollector(d, "collector::b::")};
   MmaSpelling &spelling = operands.spelling;
   if (operands.collectsB != Collector::Discard) d.needs(107);
-  if (spelling.kind == MmaKind::I8 && spelling.architecture != 100)
-    d.fail("only sm_100a has kind::i8");
+  if (spelling.kind == MmaKind::I8 && spelling.architecture != 100 && spelling.architecture != 110)
+    d.fail("only sm_100a and sm_110a have kind::i8");
   if (spelling.kind >= MmaKind::MxF8F6F4) {
     spelling.blockSize = takeBlockSize(d, spelling.kind);
     if (!spelling.blockSize) return;

@@ -11,6 +11,7 @@ void Block::start(Dim3 blockIndex) {
   shared.assign(grid.kernel.dynamicSharedBase + grid.launch.dynamicSharedBytes, 0xff);
   if (grid.options.checkRaces) shadow.reset(shared.size());
   tensorMemory.reset();
+  sawCancelFail = false;
   namedBarriers = {};
   mbarriers.clear();
   mmaOrders.clear();

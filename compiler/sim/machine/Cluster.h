@@ -73,6 +73,8 @@ struct Block {
   std::map<Agent, Visit> visits;
   /// Given up by `setmaxnreg`, for each thread of a warp, by `Warp::index % 4`.
   std::array<int64_t, 4> spareRegisters = {};
+  /// A thread has found that a `try_cancel` cancelled nothing.
+  bool sawCancelFail = false;
 
 private:
   void checkExit(Warp &last);
@@ -157,6 +159,8 @@ public:
   bool takeTurn(Cluster &cluster);
   bool finished() const { return clustersDone == clusterCount.count(); }
   void addTo(Counts &counts) const;
+  /// Drops a cluster that has not started, and gives its first block; nothing if that fails.
+  std::optional<Dim3> cancelCluster();
 
   uint64_t random(uint64_t bound);
   enum class Timing : uint8_t { Late, Early, Random };

@@ -147,6 +147,16 @@ bool Grid::takeTurn(Cluster &cluster) {
   return worked;
 }
 
+std::optional<Dim3> Grid::cancelCluster() {
+  // The card may also refuse while clusters are left, as for a kernel of a higher priority.
+  if (clustersStarted == clusterCount.count() || (timing() == Timing::Random && random(8) == 0))
+    return std::nullopt;
+  ++clustersDone;
+  stream.blocksAllowingNext += clusterExtent.count();
+  const Dim3 index = unflatten(clustersStarted++, clusterCount);
+  return Dim3{index.x * clusterExtent.x, index.y * clusterExtent.y, index.z * clusterExtent.z};
+}
+
 Status Grid::run() {
   if (Status refusal = start()) return refusal;
   constexpr uint64_t mostIdlePolls = 1 << 21;

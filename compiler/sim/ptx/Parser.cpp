@@ -243,7 +243,8 @@ private:
   }
 
   void parseRegisters(Scope &scope) {
-    const auto type = parseType(token.text.substr(1));
+    const auto type =
+        token.text == ".b128" ? Type{Type::Bits, 128} : parseType(token.text.substr(1));
     if (!type) return expected("a register type");
     advance();
     do {

@@ -77,6 +77,16 @@ TEST(Instructions, FuseAProductWithASumByTheSeed) {
   }
 }
 
+TEST(Instructions, FusePairsOfFloatsToo) {
+  Snippet snippet{.code = "mov.b64 d0, 0x3F8000013F800000; mov.b64 d1, 0x3F8000023F800000;"
+                          "mul.f32x2 d2, d0, d0; sub.f32x2 d2, d2, d1; mov.b64 {r1, r0}, d2;",
+                  .threads = 1,
+                  .target = "sm_100a"};
+  EXPECT_THAT(run(snippet).words, ElementsAre(0));
+  snippet.options.seed = 1;
+  EXPECT_THAT(run(snippet).words, ElementsAre(0x28800000));
+}
+
 TEST(Divergence, LanesMeetAgainAfterABlockAtTheEndOfTheText) {
   const Outcome outcome = run({"@first bra COLD; JOIN: activemask.b32 r0; bra END;"
                                "COLD: add.u32 r1, r1, 1; bra JOIN; END:",
