@@ -9,10 +9,12 @@ Obstacle whyNoTensorMemory(const GridContext &grid) {
   if (grid.target->tensorMemory.columns == 0) return "this GPU has none";
   if (hinted(*grid.op, HintKind::TensorMemory) == 0)
     return {"a hint says not to", "remove `tensor_memory = False`"};
+  using ElementType::I8;
   const Origins origins(grid);
   for (const Op *op : ir::collect(grid.body())) {
     if (!op->is(OpKind::Matmul) && !op->is(OpKind::Mma)) continue;
-    if (isInteger(op->operand(0)->type.element))
+    const ElementType element = op->operand(0)->type.element;
+    if (isInteger(element) && !llvm::is_contained(grid.target->tensorMemory.mma.operandTypes, I8))
       return {"it takes no products of integers", "multiply `e4m3` or `bf16`"};
     if (origins.control(*op) & (Origins::kData | Origins::kDataExit))
       return {"whether a product runs depends on a tile, which the role that issues it cannot see",

@@ -78,7 +78,8 @@ void printIf(Printer &p, const Op &branch) {
   }
   // A branch that only patches a tile up is laid out of the way of the products.
   const bool rare = p.multiplies && onlyThen && !branch.results().empty() &&
-                    ir::collect(branch.body(0), Mma).empty();
+                    ir::collect(branch.body(0), Mma).empty() &&
+                    ir::collect(branch.body(0), Issue).empty();
   p.open("if ({})",
          rare ? fmt::format("TK_RARELY({})", p(branch.operand(0))) : p(branch.operand(0)));
   printBlock(p, branch.body(0));

@@ -84,17 +84,25 @@ void declareChannel(Printer &p, const Op &op) {
   const ir::ChannelOp channel{op};
   if (!channel.hasBarriers())
     return p.line("tk::Ring<{}> {};", channel.stages(), p.declare(op.result()));
-  p.line("tk::{}Channel<{}{}{}> {}(smem + {});",
-         channel.inTensorMemory()                                ? "Tmem"
-         : channel.hasEnd(ir::Role::Issuer) && !channel.relays() ? "Product"
-                                                                 : "",
-         channel.stages(), channel.ctas() > 1 ? fmt::format(", {}", channel.ctas()) : "",
-         channel.paired() ? ", 2" : "", p.declare(op.result()), op.integer(Attr::Offset));
+  const std::string type =
+      fmt::format("tk::{}Channel<{}{}{}>",
+                  channel.inTensorMemory()                                ? "Tmem"
+                  : channel.hasEnd(ir::Role::Issuer) && !channel.relays() ? "Product"
+                                                                          : "",
+                  channel.stages(), channel.ctas() > 1 ? fmt::format(", {}", channel.ctas()) : "",
+                  channel.paired() && !channel.relays() ? ", 2" : "");
+  const std::string name = p.declare(op.result());
+  if (channel.groups() == 1)
+    return p.line("{} {}(smem + {});", type, name, op.integer(Attr::Offset));
+  p.line("tk::ForEachGroup<{}, {}> {}(smem + {}, warp / 4);", type, channel.groups(), name,
+         op.integer(Attr::Offset));
 }
 
 void printChannelOp(Printer &p, const Op &op) {
   const ir::ChannelOp channel = ir::ChannelOp::of(op);
-  const std::string ring = p(op.operand(0)),
+  const std::string group =
+      op.has(Attr::Group) ? fmt::format(".group[{}]", op.integer(Attr::Group)) : "";
+  const std::string ring = p(op.operand(0)) + group,
                     slot = op.operands().size() > 1 ? p(op.operand(1)) : "0";
   const std::string leads =
       channel.hasLeader() ? fmt::format("if (warp % {} == 0) ", mathWarps(p)) : "";
@@ -118,6 +126,10 @@ void printChannelOp(Printer &p, const Op &op) {
                   slot);
   case Relay: {
     const std::string slots = fmt::format("{}, {}", p(op.operand(1)), op.integer(Attr::Bytes));
+    if (op.has(Attr::Cancels)) {
+      if (ir::roleOf(op) == channel.producer()) p.line("tk::try_cancel({}, {});", ring, slots);
+      return keep(fmt::format("tk::cancelled_cta({}, {})", ring, slots));
+    }
     if (op.operands().size() == 2) return keep(fmt::format("{}.receive_number({})", ring, slots));
     p.line("const int {} = {};", p.declare(op.result()), p(op.operand(2)));
     return p.line("{}{}.send_number({}, {});", leads, ring, slots, p(op.result()));

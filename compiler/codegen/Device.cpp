@@ -47,7 +47,7 @@ void printLabels(Printer &p) {
     if (op.is(OpKind::Channel))
       label = fmt::format("buffer {} {} {}", safeIdentifier(op.result()->name),
                           op.integer(Attr::Offset),
-                          ir::ChannelOp::kBarrierBytes * op.integer(Attr::Stages));
+                          ir::ChannelOp{op}.barrierBytes() * op.integer(Attr::Stages));
     if (op.is(OpKind::Alloc)) {
       const SharedLayout &memory = *op.result()->type.sharedLayout;
       const int64_t stages =

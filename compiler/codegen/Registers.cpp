@@ -102,10 +102,38 @@ Maker makerOf(const Printer &p, const Op &op) {
   return plain();
 }
 
+bool takesTwo(const Op &op) {
+  return op.has(ir::kElementwise) && (op.has(Attr::Packed) || op.has(Attr::Polynomial));
+}
+
+/// Adds a statement by which `function` makes elements `i` and `i + 1` of a tile, from a lambda
+/// with that `body`. Gives element `i`.
+Code makeTwo(Printer &p, const Value *tile, std::string_view function, const std::string &body,
+             std::vector<std::string> &locals) {
+  const std::string name = p.fresh((tile->name.empty() ? "t" : tile->name) + "_two");
+  p.line("tk::Two<{}> {};", spellType(tile->type.element), name);
+  locals.push_back(
+      fmt::format("if (i % 2 == 0) {} = tk::{}(i, [&](int i) {{ {} }});", name, function, body));
+  return {name + "[i]"};
+}
+
+Code spellTwo(Printer &p, const Op &op, std::vector<std::string> &locals) {
+  const std::string_view name = ir::info(op.kind).spelling;
+  const std::string first = p.element(op.operand(0)).text;
+  if (op.has(Attr::Polynomial))
+    return makeTwo(p, op.result(), fmt::format("shared_{}", name), fmt::format("return {};", first),
+                   locals);
+  return makeTwo(
+      p, op.result(), fmt::format("packed<tk::Packed::{}>", name),
+      fmt::format("return tk::Terms<float>{{{}, {}}};", first, p.element(op.operand(1)).text),
+      locals);
+}
+
 void printElementwise(Printer &p, const Op &op) {
   if (printMasked(p, op)) return;
-  const std::vector<std::string> locals = fusedStatements(p, op);
-  const auto [function, result, takesTile] = makerOf(p, op);
+  std::vector<std::string> locals = fusedStatements(p, op);
+  auto [function, result, takesTile] = makerOf(p, op);
+  if (takesTwo(op)) result = spellTwo(p, op, locals);
   if (const Value *tile =
           takesTile && !p.fusion.fused(op.operand(0)) ? p.underlying(op.operand(0)) : nullptr)
     return p.line("auto {} = {}({});", p.declare(op.result()), function, p(tile));
@@ -145,12 +173,20 @@ void printReduce(Printer &p, const Op &op) {
       lanes |= bit;
 
   const ElementType element = op.result()->type.element;
-  const std::string type = spellType(element), operand = p.element(op.operand(0), order).text;
+  const std::string type = spellType(element);
+  std::string operand = p.element(op.operand(0), order).text;
+  int64_t each = from.registers() / to.registers();
+  if (op.has(Attr::Packed)) {
+    const std::string halves = p.fresh("halves");
+    p.line("auto {} = tk::packed_sums<{}, {}>([&](int i) {{ return {}; }});", halves,
+           to.registers(), std::exchange(each, 2), operand);
+    operand = halves + "[i]";
+  }
   const std::string name = p.declare(op.result(), fmt::format("{}_of", op.text(Attr::Combine)));
   // One instruction combines the 32-bit integers of a whole warp.
   const bool atOnce = lanes == kLanes - 1 && isInteger(element) && bitWidth(element) == 32;
-  p.line("auto {} = tk::reduce<{}, {}, {}, {:#x}>(", name, type, to.registers(),
-         from.registers() / to.registers(), atOnce ? 0 : lanes);
+  p.line("auto {} = tk::reduce<{}, {}, {}, {:#x}>(", name, type, to.registers(), each,
+         atOnce ? 0 : lanes);
   p.line("    [&](int i) {{ return {}; }},", operand);
   p.line("    []({0} a, {0} b) {{ return {1}; }});", type,
          spellCombine(ir::combineOf(op), element, {"a"}, {"b"}).text);
@@ -298,17 +334,28 @@ std::vector<std::string> fusedStatements(Printer &p, const Op &root) {
   llvm::SetVector<const Op *> fused;
   collectFused(p, root, fused);
   std::vector<std::string> locals;
+  // Work on two elements at a time needs both of each value before it.
+  const bool inTwos =
+      takesTwo(root) || llvm::any_of(fused, [](const Op *step) { return takesTwo(*step); });
   for (const Op *step : fused) {
+    const Value *value = step->result();
     if (step->is(TmemRead) || step->is(Read)) {
       if (Printer::registersOf(step->result()) > 64 && !llvm::is_contained(locals, kPace))
         locals.emplace(locals.begin(), kPace);
-      locals.push_back((step->is(Read) ? streamShared : streamColumns)(p, *step));
+      const std::string fetch = (step->is(Read) ? streamShared : streamColumns)(p, *step);
+      if (inTwos && step->is(Read)) // It may fetch one element at a time.
+        p.bind(value,
+               makeTwo(p, value, "both", fmt::format("{} return {};", fetch, p(value)), locals));
+      else
+        locals.push_back(fetch);
       continue;
     }
-    const Value *value = step->result();
-    const Code code = spell(p, *step);
-    if (value->uses().size() == 1 && value->name.empty() && code.text.size() <= kLongest)
+    const Code code = takesTwo(*step) ? spellTwo(p, *step, locals) : spell(p, *step);
+    if (takesTwo(*step) ||
+        (value->uses().size() == 1 && value->name.empty() && code.text.size() <= kLongest))
       p.bind(value, code);
+    else if (inTwos)
+      p.bind(value, makeTwo(p, value, "both", fmt::format("return {};", code.text), locals));
     else
       locals.push_back(fmt::format("const {} {} = {};", spellType(value->type.element),
                                    p.declare(value), code.text));

@@ -22,7 +22,8 @@ public:
         rowEach_(tiling_.rows == p.target.tensorMemory.mma.rows) {
     constexpr int64_t kMostWords = 32;
     const int64_t inSlab = words() / tiling_.slabs,
-                  stride = slabColumns(tiling_, tile_->type.element);
+                  stride = op.operand(0)->def()->integer(Attr::Stride,
+                                                         slabColumns(tiling_, tile_->type.element));
     chunk = std::gcd(inSlab, kMostWords);
     for (int64_t word = 0; word < words(); word += chunk)
       offsets_.push_back(word / inSlab * stride + word % inSlab * (rowEach_ ? 1 : 2));
@@ -48,6 +49,7 @@ public:
 private:
   std::string define() const {
     const bool loads = op_.is(TmemRead), floats = tile_->type.element == ElementType::F32;
+    const std::string word = floats ? "float" : loads ? "int" : "tk::u32";
     const std::string shape = rowEach_      ? fmt::format("32x32b.x{}", chunk)
                               : bits_ == 32 ? fmt::format("16x256b.x{}", chunk / 4)
                                             : fmt::format("16x128b.x{}", chunk / 2);
@@ -55,15 +57,13 @@ private:
         fmt::format("tmem_{}_{}{}", loads ? "read" : "write", shape, floats ? "" : "_words");
     std::ranges::replace(wrapper, '.', '_');
     const std::string numbers = operandNumbers(0, chunk),
-                      operands = registerOperands(loads    ? R"("=f")"
-                                                  : floats ? R"("f")"
-                                                           : R"("r")",
-                                                  chunk);
+                      operands = registerOperands(
+                          fmt::format(R"("{}{}")", loads ? "=" : "", floats ? 'f' : 'r'), chunk);
     p_.instructions[wrapper] = fmt::format(
         "TK_DEVICE void {}({}{} *d, tk::u32 at) {{\n  asm volatile(\n      "
         "\"tcgen05.{}.sync.aligned.{}.b32 \"\n      \"{};\"\n      :{}\n      : {}\"r\"(at)\n      "
         ": \"memory\");\n}}\n",
-        wrapper, loads ? "" : "const ", floats ? "float" : "tk::u32", loads ? "ld" : "st", shape,
+        wrapper, loads ? "" : "const ", word, loads ? "ld" : "st", shape,
         loads ? fmt::format("{{{}}}, [%{}]", numbers, chunk)
               : fmt::format("[%{}], {{{}}}", chunk, numbers),
         loads ? " " + operands : "", loads ? "" : operands + ", ");
@@ -139,7 +139,9 @@ public:
         : known    ? later
                    : fmt::format("{} || {}", later, grouped(p_(op.operand(ir::MmaOp::kFilled))));
     p_.open("TK_UNROLL for (int i = 0; i < {}; ++i)", strips_ * mma_.steps());
-    for (int64_t slab = 0; slab < slabs_; ++slab) {
+    const int64_t first = op.integer(Attr::Group) * tiling_.slabs,
+                  end = op.has(Attr::Group) ? first + tiling_.slabs : slabs_;
+    for (int64_t slab = first; slab < end; ++slab) {
       std::vector<std::string> arguments = {
           further(op.operand(2),
                   [&](int64_t strip, int64_t) {
@@ -153,8 +155,8 @@ public:
                                firstScale(step) / kAtomScales);
           }));
       const char *collects = !op.has(Attr::Collect) ? ""
-                             : slab == 0            ? "fill"
-                             : slab + 1 < slabs_    ? "use"
+                             : slab == first        ? "fill"
+                             : slab + 1 < end       ? "use"
                                                     : "lastuse";
       p_.line("{}({}, {});", define(collects), fmt::join(arguments, ", "), accumulates);
     }
@@ -187,7 +189,8 @@ private:
     const Value *value = mma_.operand(side);
     if (value->type.isTmem()) {
       const int64_t stepColumns = kMmaStepBytes / 4,
-                    stride = roundUp(mma_.steps() * stepColumns, kColumnAlignment);
+                    stride = value->def()->integer(
+                        Attr::Stride, roundUp(mma_.steps() * stepColumns, kColumnAlignment));
       return further(value,
                      [&](int64_t, int64_t step) { return slab * stride + step * stepColumns; });
     }
@@ -274,7 +277,7 @@ private:
 std::string streamColumns(Printer &p, const Op &read) {
   const Columns columns(p, read);
   const std::string name = p.declare(read.result(), "product");
-  p.line("float {}[{}];", name, columns.chunk);
+  p.line("{} {}[{}];", spellType(read.result()->type.element), name, columns.chunk);
   p.bind(read.result(), {fmt::format("{}[i % {}]", name, columns.chunk)});
   return fmt::format("if (i % {} == 0) {{ {} tk::tmem_wait_reads(); }}", columns.chunk,
                      columns.move(name));

@@ -104,6 +104,8 @@ void decideLoop(Survey &survey, const Op &loop) {
   });
   if (schedule.tensorMemory && mmas > 1)
     decide(survey, site, HintKind::Ahead, flag(schedule.loop(loop).issuesAhead));
+  if (schedule.tensorMemory && mmas > 1 && grid.groups() > 1)
+    decide(survey, site, HintKind::Turns, flag(schedule.staggers));
   if (rotates(grid) && grid.groups() > 1 && mmas > 0)
     decide(survey, site, HintKind::Turns, flag(schedule.loop(loop).pingPong));
 

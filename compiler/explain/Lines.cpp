@@ -168,16 +168,17 @@ private:
                                                 mma.scales(ir::MmaOp::kLeft) ? ".block_scale" : "",
                                                 tiling.rows * (paired ? 2 : 1), tiling.span,
                                                 mma.stepDepth(), name(left->type.element));
-    // One thread issues the product for all the groups.
-    const int64_t count = op.is(Issue)
-                              ? tiling.rowParts * tiling.slabs * tiling.allColumns() / tiling.span
-                              : tiling.slabs * tiling.strips;
+    // One thread issues the product for all the groups, unless they are staggered.
+    const int64_t parts = op.has(Attr::Group) ? 1 : tiling.rowParts;
+    const int64_t count = op.is(Issue) ? parts * tiling.slabs * tiling.allColumns() / tiling.span
+                                       : tiling.slabs * tiling.strips;
     // A swap is the compiler's affair, so the operands are named as they are written.
     std::string first = homeOf(left), second = homeOf(right);
     if (mma.swapped()) std::swap(first, second);
     std::string text = first == second ? "operands from " + first
                                        : fmt::format("left from {}, right from {}", first, second);
     if (paired) text += "; for a pair of CTAs";
+    if (op.has(Attr::Group)) text += "; for each group of warps in turn";
     if (op.has(Attr::Late)) text += "; one iteration late";
     add(op, {"product", instruction, text, count * mma.steps()});
 

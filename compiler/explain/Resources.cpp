@@ -61,7 +61,7 @@ void surveySharedMemory(Survey &survey) {
   ir::walk(grid.body(), [&](const Op &op) {
     if (op.is(OpKind::Channel)) {
       barriers.offset = std::min(barriers.offset, op.integer(Attr::Offset));
-      barriers.size += ir::ChannelOp::kBarrierBytes * op.integer(Attr::Stages);
+      barriers.size += ir::ChannelOp{op}.barrierBytes() * op.integer(Attr::Stages);
     }
     if (!op.is(Alloc) || !op.has(Attr::Offset) || !op.result()->type.isShared()) return;
     const ir::Type &type = op.result()->type;

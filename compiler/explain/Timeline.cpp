@@ -26,8 +26,9 @@ public:
       : survey_(survey), grid_(survey.grid), price_(price), memory_(grid_) {
     timeline_.lanes = {"loads ahead", "tensor cores"};
     // Groups keep in step, unless they share tensor cores that run on without them.
-    const bool apart =
-        grid_.mma().async && !grid_.mma().inTensorMemory && grid_.schedule.multiplies();
+    const bool apart = grid_.mma().inTensorMemory
+                           ? grid_.schedule.staggers
+                           : grid_.mma().async && grid_.schedule.multiplies();
     groups_ = apart ? grid_.groups() : 1;
     const int64_t warps = grid_.schedule.warps / groups_;
     const Op *task = price.steps.empty() ? nullptr : price.steps.front().op->enclosing(Task);
@@ -62,8 +63,8 @@ private:
   static constexpr size_t kLoadLane = 0, kTensorLane = 1;
 
   enum class Duty : uint8_t { Math, Issuing, Loading };
-  /// A channel, and the op that an agent does to it.
-  using End = std::pair<const Op *, OpKind>;
+  /// A channel, the group whose barriers are meant, and the op that an agent does to them.
+  using End = std::tuple<const Op *, int64_t, OpKind>;
 
   struct Agent {
     Duty duty;
@@ -76,6 +77,11 @@ private:
     std::map<End, std::vector<double>> times;
   };
 
+  End endOf(const Agent &agent, const Op &step, OpKind kind) const {
+    const bool own = agent.duty == Duty::Math && ir::ChannelOp::of(step).groups() > 1;
+    return {channelOf(step), own ? &agent - agents_.data() : step.integer(Attr::Group), kind};
+  }
+
   void addAgent(Duty duty, size_t lane) {
     Agent &agent = agents_.emplace_back(Agent{duty, lane});
     for (const Price::Step &step : price_.steps) {
@@ -85,7 +91,7 @@ private:
                                                         : Duty::Math))
         continue;
       agent.steps.push_back(&step);
-      if (isOnChannel(op)) agent.times.try_emplace({channelOf(op), op.kind});
+      if (isOnChannel(op)) agent.times.try_emplace(endOf(agent, op, op.kind));
     }
   }
 
@@ -103,7 +109,7 @@ private:
   void prime(const Op &commit) {
     for (Agent &agent : agents_)
       for (const OpKind kind : {Acquire, Commit})
-        if (const auto times = agent.times.find({channelOf(commit), kind});
+        if (const auto times = agent.times.find(endOf(agent, commit, kind));
             times != agent.times.end())
           times->second = {0};
   }
@@ -126,9 +132,9 @@ private:
     std::optional<double> time = 0;
     if (op.is(Acquire) || op.is(Receive)) {
       const Op *channel = channelOf(op);
-      const int64_t index = std::ssize(agent.times.at({channel, op.kind}));
-      time = op.is(Receive) ? doneAt({channel, Commit}, index)
-                            : doneAt({channel, Release}, index - memory_.stages(*channel));
+      const int64_t index = std::ssize(agent.times.at(endOf(agent, op, op.kind)));
+      time = op.is(Receive) ? doneAt(endOf(agent, op, Commit), index)
+                            : doneAt(endOf(agent, op, Release), index - memory_.stages(*channel));
     } else if (op.is(TakeTurn)) {
       time = agent.turns.empty() ? std::nullopt : std::optional(agent.turns.front());
     } else if (const int64_t older = std::ssize(agent.running) - op.integer(Attr::Pending);
@@ -161,7 +167,7 @@ private:
       if (agent.duty == Duty::Issuing) now = std::max(now, freeAt_[kTensorLane]) + latency::kMma;
       [[fallthrough]];
     case Acquire:
-    case Receive: return agent.times[{channelOf(op), op.kind}].push_back(now);
+    case Receive: return agent.times[endOf(agent, op, op.kind)].push_back(now);
     case TakeTurn: return agent.turns.pop_front();
     case PassTurn: return agents_[(&agent - agents_.data() + 1) % groups_].turns.push_back(now);
     case Await:

@@ -9,8 +9,8 @@ bool ChannelOp::relays() const {
 }
 
 bool ChannelOp::releasedRemotely() const {
-  return producer() != Role::Issuer && !filledOnce() && !relays() &&
-         (ctas() > 1 || consumers().contains(Role::Issuer));
+  return producer() != Role::Issuer && !filledOnce() &&
+         (ctas() > 1 || (consumers().contains(Role::Issuer) && !relays()));
 }
 
 Value *slotOf(const Value *address) {

@@ -21,6 +21,7 @@ void placeMmas(GridContext &grid);
 void handOver(GridContext &grid);
 void splitTasks(GridContext &grid);
 void shareRings(GridContext &grid);
+void packArithmetic(GridContext &grid);
 void maskPairs(GridContext &grid);
 void vectorize(GridContext &grid);
 void relayConditions(GridContext &grid);
@@ -35,6 +36,7 @@ void spreadItems(GridContext &grid);
 
 // pipeline/: the order of work, within and across iterations.
 void issueAhead(GridContext &grid);
+void staggerGroups(GridContext &grid);
 void rotate(GridContext &grid);
 void order(GridContext &grid);
 void pingPong(GridContext &grid);

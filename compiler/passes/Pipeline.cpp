@@ -54,6 +54,8 @@ constexpr Pass kPasses[] = {
     {"place-mmas", placeMmas, Async, locateRings, kPriced},
     {"hand-over", handOver, Async, nullptr, kPriced},
     {"issue-ahead", issueAhead, Async, chooseLookahead, kPriced},
+    {"stagger-groups", staggerGroups, Async, chooseStagger, kPriced},
+    {"pack-arithmetic", packArithmetic, Async, nullptr, kPriced},
     {"split-tasks", splitTasks, Async, nullptr, kPriced},
     {"rotate", rotate, Async, checkRotations, kPriced},
     {"order", order, Async, nullptr, kPriced},

@@ -24,6 +24,19 @@ void chooseLookahead(GridContext &grid) {
   }
 }
 
+/// The barriers are the grid's, so a hint on any of its loops speaks for all.
+void chooseStagger(GridContext &grid) {
+  if (!grid.schedule.tensorMemory) return;
+  const std::vector<Op *> loops = ir::collect(grid.body(), For);
+  bool &staggers = grid.schedule.staggers;
+  for (const Op *loop : loops) staggers = hinted(*loop, HintKind::Turns).value_or(staggers);
+  const Obstacle obstacle =
+      TensorMemoryPlan(grid).fits() ? whyNotStagger(grid) : "the results do not fit";
+  staggers &= !obstacle;
+  for (const Op *loop : loops)
+    grid.explain(*loop, HintKind::Turns, obstacle ? obstacle.why : "it was priced both ways");
+}
+
 void checkRotations(GridContext &grid) {
   for (const Op *mma : ir::collect(grid.body(), Mma))
     if (const ir::Hint *hint = mma->hint(HintKind::Late); hint && mma->has(Attr::Late))

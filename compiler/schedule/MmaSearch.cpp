@@ -268,6 +268,17 @@ private:
         });
   }
 
+  /// These pay only together. An operand over a result saves columns, but the next result must then
+  /// wait for the operand's product, and the tensor cores need another group's work meanwhile.
+  void overlayOperands(Trial &best) {
+    if (best.schedule.tensorMemory && mmas_.size() > 1)
+      attempt(best, [](Schedule &schedule) {
+        schedule.operandsInColumns = schedule.operandsOverResults = true;
+        schedule.issuesAhead = schedule.staggers = true;
+        schedule.sharesColumns = false;
+      });
+  }
+
   /// Descends from the MMAs as they are written, and from the best way to treat them all alike.
   Trial refine(Schedule start, double toBeat) {
     const auto options = orientations(groupsOf(grid_, start));
@@ -278,6 +289,7 @@ private:
     Trial written = tryToRun(start);
     relieveRegisters(written);
     relieveColumns(written);
+    if (written.lacksColumns || !written.fitsShared) overlayOperands(written);
     if (!written.fitsShared)
       attempt(written, [](Schedule &schedule) { schedule.stagedStores = false; });
     Trial alike = written;
@@ -317,7 +329,13 @@ private:
     if (best.schedule.tensorMemory && mmas_.size() > 1) {
       relieveColumns(best);
       attempt(best, [](Schedule &schedule) { schedule.issuesAhead = true; });
+      if (groupsOf(grid_, best.schedule) > 1)
+        attempt(best, [](Schedule &schedule) { schedule.staggers = true; });
+      overlayOperands(best);
     }
+    if (best.schedule.tensorMemory &&
+        (containsOp(grid_.body(), OpKind::Exp) || containsOp(grid_.body(), OpKind::Exp2)))
+      attempt(best, [](Schedule &schedule) { schedule.polynomials = true; });
     for (const Op *op : mmas_) {
       const Op *loop = best.schedule.tensorMemory ? nullptr : enclosingLoop(*op);
       const Value *left = op->operand(best.schedule.mma(*op).swap);

@@ -87,7 +87,9 @@ std::string summary(const Trial &trial, const Schedule &schedule) {
                   trial.sharedBytes, trial.fitsShared ? trial.cycles : 0);
   for (const auto &[taken, feature] : {std::pair(schedule.tensorMemory, "in tensor memory"),
                                        {schedule.pair, "in pairs"},
-                                       {schedule.issuesAhead, "issued ahead"}})
+                                       {schedule.issuesAhead, "issued ahead"},
+                                       {schedule.staggers, "staggered"},
+                                       {schedule.polynomials, "with polynomials"}})
     if (taken) text += fmt::format(", {}", feature);
   if (schedule.spread > 1) text += fmt::format("; spread = {}", schedule.spread);
   for (const auto &[site, choice] : schedule.mmas)

@@ -148,11 +148,15 @@ void planItems(const GridContext &grid, Schedule &schedule) {
   // Beside a grid that copies, some CTAs start late, and all may wait.
   schedule.dynamic = hinted(*grid.op, HintKind::Dynamic).value_or(uneven || awaitsCounts(grid));
   if (!schedule.pair) planCluster(grid, origins, schedule);
-  const char *why = !schedule.persistent ? "the grid is not persistent"
-                    : schedule.loaderWarps != 1
-                        ? "items are claimed by a loader of one warp, and there is none"
-                    : schedule.cluster > 1 ? "the CTAs of a cluster take their items together"
+  // It takes a CTA for each item, which would leave no room for a grid beside this one.
+  const bool canCancel = grid.target->hasLaunchControl && countsOnHost(grid) &&
+                         !awaitsCounts(grid) && !countsItems(grid);
+  const char *why =
+      !schedule.persistent        ? "the grid is not persistent"
+      : schedule.loaderWarps != 1 ? "items are claimed by a loader of one warp, and there is none"
+      : schedule.cluster > 1 && !canCancel ? "the CTAs of a cluster take their items together"
                                            : nullptr;
+  schedule.cancels = schedule.dynamic && canCancel && !why;
   if (!why || !std::exchange(schedule.dynamic, false)) return;
   if (const ir::Hint *hint = grid.op->hint(HintKind::Dynamic)) grid.refuse(*hint, why);
 }

@@ -69,7 +69,7 @@ private:
 
 void planPair(const GridContext &grid, llvm::ArrayRef<Op *> products, Schedule &schedule) {
   const ir::Hint *hint = grid.op->hint(HintKind::Pair), *cluster = grid.op->hint(HintKind::Cluster);
-  if (hint ? !hint->values.front() : !cluster && schedule.dynamic) return;
+  if (hint ? !hint->values.front() : !cluster && schedule.dynamic && !schedule.cancels) return;
   const PairPlanner planner(grid, products);
   // A hint may ask for two or four pairs, along a variable on which they share left operands.
   const int64_t pairs = cluster ? product(cluster->values) / 2 : 1;
@@ -94,7 +94,7 @@ void planPair(const GridContext &grid, llvm::ArrayRef<Op *> products, Schedule &
   if (why && hint) grid.refuse(*hint, why);
   if (why) return;
   schedule.pair = true;
-  schedule.dynamic = false;
+  schedule.dynamic = schedule.cancels;
   schedule.cluster = 2 * pairs;
   schedule.pairsVariable = pairsVariable;
   schedule.clusterVariable = variable;

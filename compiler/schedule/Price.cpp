@@ -61,6 +61,18 @@ std::pair<double, double> weightOf(const Op &op) {
   }
 }
 
+/// The same, by the instructions that the op has been given.
+std::pair<double, double> weightOn(const Target &target, const Op &op) {
+  // What tk/packed_f32.cuh takes for each element that it does by a polynomial, and their share.
+  constexpr double kPolynomialInstructions = 7.5, kPolynomialShare = 0.25;
+  auto [instructions, special] = weightOf(op);
+  if (op.is(Exp) || op.is(Exp2)) special /= target.rates.exponentialSpeedup;
+  if (op.has(Attr::Packed)) instructions /= 2;
+  if (!op.has(Attr::Polynomial)) return {instructions, special};
+  return {instructions + kPolynomialShare * (kPolynomialInstructions - 1),
+          special * (1 - kPolynomialShare)};
+}
+
 /// Whether a copy's start along its rows moves by single elements, as a convolution's taps do.
 bool startsAnywhere(const Op &copy) {
   if (!copy.has(Attr::Shifted)) return false;
@@ -83,6 +95,7 @@ public:
 
   Price price(const Block &block) {
     add(block, 1);
+    if (ir::isLoop(*block.parent())) waitForLastIteration();
     const auto ctas = static_cast<double>(grid_.schedule.ctas);
     const Rates &rates = grid_.target->rates;
     const double perScheduler = std::max(1.0, warps_ / kSchedulers);
@@ -107,6 +120,15 @@ public:
   }
 
 private:
+  /// A result is not there before the MMAs that the last iteration issued have ended: its own, or
+  /// those that this iteration's have to queue behind.
+  void waitForLastIteration() {
+    for (const auto &[channel, received] : receivedEarly_)
+      if (const auto end = results_.find(channel); end != results_.end())
+        chain_ = std::max(chain_, end->second + 2 * latency::kMma - received);
+    if (awaitsOwnIssue_) chain_ = std::max(chain_, issuer_);
+  }
+
   void add(const Block &block, double share) {
     for (Op &op : block) {
       if (ir::isLoop(op)) {
@@ -142,13 +164,20 @@ private:
     chain_ += std::max(instructions * kChainedCycles, special * latency::kSpecialFunction);
   }
 
+  /// The cards that add two f32 at once also take the extremum of three.
+  bool combinesTwo(const Op &op) const {
+    return op.has(Attr::Packed) || (op.is(Reduce) && grid_.target->hasPackedF32 &&
+                                    op.result()->type.element == ElementType::F32 &&
+                                    llvm::is_contained({Min, Max}, ir::combineOf(op)));
+  }
+
   static double held(const Value *tile) {
     return static_cast<double>(tile->type.layout->registers());
   }
 
   void add(Op &op, double share) {
     if (op.has(ir::kElementwise) && op.result()->type.isTile()) {
-      const auto [instructions, special] = weightOf(op);
+      const auto [instructions, special] = weightOn(*grid_.target, op);
       const double count = held(op.result()) * share * (op.has(Attr::Vote) ? 0.5 : 1);
       return issue(instructions * count, special * count);
     }
@@ -158,7 +187,8 @@ private:
     case TmemRead:
     case TmemWrite: {
       const double moved = share * held(ir::tileOf(op)) * (op.operands().size() > 2 ? 0.25 : 1);
-      chain_ += moved * warps_ / kSchedulers + share * latency::kShuffle;
+      const auto apart = static_cast<double>(ChannelOp{*ir::channelOf(op.operand(0))}.groups());
+      chain_ += moved * warps_ / apart / kSchedulers + share * latency::kShuffle;
       return;
     }
     case Await:
@@ -169,7 +199,7 @@ private:
     case Shuffle:
     case Reduce:
     case Scan:
-      issue(share * (held(op.operand(0)) + 4 * held(op.result())));
+      issue(share * (held(op.operand(0)) / (combinesTwo(op) ? 2 : 1) + 4 * held(op.result())));
       chain_ += share * 2 * latency::kShuffle;
       return;
     case Bitonic: // A key of 64 bits takes three times the instructions.
@@ -205,8 +235,12 @@ private:
   void receive(const Op &op, double share) {
     const ChannelOp channel = ChannelOp::of(op);
     if (!ir::isMarked(op, Role::Issuer)) issue(kReceiveInstructions);
-    if (const auto end = results_.find(&channel.op); end != results_.end())
+    if (const auto end = results_.find(&channel.op); end != results_.end()) {
       chain_ = std::max(chain_, end->second + share * 2 * latency::kMma);
+      awaitsOwnIssue_ = true;
+    } else if (channel.producer() == Role::Issuer) {
+      receivedEarly_.try_emplace(&channel.op, chain_);
+    }
     overlaps_ |= channel.inTensorMemory() && channel.stages() > 1 && !enclosingLoop(op);
     if (!channel.loads()) return;
     const auto ahead = static_cast<double>(memory_.stages(channel.op) - channel.stages());
@@ -239,8 +273,8 @@ private:
   void issueMma(const ir::MmaOp &mma, double share) {
     const MmaTiling tiling = mma.tiling();
     const Rates &rates = grid_.target->rates;
-    const double slabSteps =
-        share * static_cast<double>(tiling.rowParts * tiling.slabs * mma.steps());
+    const int64_t parts = mma.op.has(Attr::Group) ? 1 : tiling.rowParts;
+    const double slabSteps = share * static_cast<double>(parts * tiling.slabs * mma.steps());
     const auto columns = static_cast<double>(tiling.allColumns());
     const double cycles = slabSteps * grid_.mma().rows * std::max<double>(columns, kLeastColumns) *
                           kStepDepth / rates.tensorMacs16Bit;
@@ -257,7 +291,8 @@ private:
       return operand->type.isTmem() || !ir::channelOf(operand);
     });
     issuer_ = std::max(issuer_, waits ? chain_ : 0) + cycles;
-    results_[ir::channelOf(mma.op.operand(2))] = issuer_;
+    // The chain is the first group's.
+    if (mma.op.integer(Attr::Group) == 0) results_[ir::channelOf(mma.op.operand(2))] = issuer_;
   }
 
   /// Each warp has the tensor core of its scheduler, and reads each fragment once for a step.
@@ -333,7 +368,10 @@ private:
   std::deque<double> running_;                 ///< When each MMA ends.
   double issuer_ = 0;                          ///< When the MMAs issued so far end.
   llvm::DenseMap<const Op *, double> results_; ///< When each buffer's last MMA ends.
-  bool overlaps_ = false;                      ///< The next item's MMAs run under this one's end.
+  /// When the math role takes each result that an earlier iteration issued.
+  llvm::DenseMap<const Op *, double> receivedEarly_;
+  bool awaitsOwnIssue_ = false; ///< It takes one that this iteration issued.
+  bool overlaps_ = false;       ///< The next item's MMAs run under this one's end.
   Price result_;
 };
 

@@ -74,6 +74,7 @@ Target blackwell() {
   target.typicalSms = 148;
   target.l2Bytes = 126 << 20;
   target.fp8SumBits = Target::kF32Bits;
+  target.hasLaunchControl = target.hasPackedF32 = true;
   target.mma = {.groupWarps = 1, .rows = 16, .maxColumns = 8, .operandTypes = kOperandsWithFp8};
   target.tensorMemory = {.mma = {.groupWarps = 4,
                                  .rows = 128,
@@ -92,11 +93,14 @@ Target blackwell() {
   return target;
 }
 
-/// The B300 runs the instructions that tkc uses of the B200, under the same limits.
+/// The B300 has the B200's limits. NVIDIA gives it twice the rate of exponentials, and no products
+/// of integers in tensor memory.
 Target blackwellUltra() {
   Target target = blackwell();
   target.name = "sm_103a";
   target.capability = 103;
+  target.tensorMemory.mma.operandTypes = kFloatOperands;
+  target.rates.exponentialSpeedup = 2;
   return target;
 }
 
@@ -120,6 +124,7 @@ Target rubin() {
   target.alias = "rubin";
   target.arch = target.capability = 107;
   target.leastToolkit = 134;
+  target.tensorMemory.mma.operandTypes = kFloatOperands;
   target.typicalSms = 224;
   target.maxWarpsPerSm = 32; // ptxas 13.4 refuses launch bounds beyond these.
   target.maxCtasPerSm = 16;

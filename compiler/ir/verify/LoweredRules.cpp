@@ -102,7 +102,9 @@ private:
              matrixOperands() && hasTiling() && takes(2, Kind::Tmem, "adds into tensor memory") &&
              need(!in(MmaOp::kLeft).isTile() && in(MmaOp::kRight).isShared(),
                   "takes no operand from registers") &&
-             fitsColumns(MmaOp::kAccumulator) && is("a flag", in(MmaOp::kFilled), kBool);
+             fitsColumns(MmaOp::kAccumulator) && namesGroup(channelOf(op_.operand(2))) &&
+             (!in(MmaOp::kLeft).isTmem() || namesGroup(channelOf(op_.operand(MmaOp::kLeft)))) &&
+             is("a flag", in(MmaOp::kFilled), kBool);
     case Channel: return channel();
     case Acquire: return takesSlot(Kind::EmptySlot);
     case Receive:
@@ -280,21 +282,41 @@ private:
     const Op *channel = channelOf(op_.operand(index));
     const MmaTiling tiling = tilingOf(op_);
     const int64_t slab = tiling.allColumns() * bitWidth(in(index).element) / kColumnBits;
-    return need(!channel ||
-                    slab <= channel->integer(Attr::Columns) / (tiling.rowParts * tiling.slabs),
-                "needs more {columns} than a slot of its channel has");
+    if (!channel) return true;
+    const int64_t stride = op_.operand(index)->def()->integer(Attr::Stride, slab),
+                  groups = ChannelOp{*channel}.groups();
+    return need(slab <= stride &&
+                    stride <= channel->integer(Attr::Columns) / (tiling.rowParts * tiling.slabs),
+                "needs more {columns} than a slot of its channel has") &&
+           need(groups == 1 || (tiling.rowParts == groups && tiling.columnParts == 1),
+                "must give each of its channel's {groups} rows of its own");
+  }
+
+  /// Only the issuer says whose barriers or rows it means, and only where each group has its own.
+  bool namesGroup(const Op *channel) {
+    const int64_t groups = channel ? ChannelOp{*channel}.groups() : 1,
+                  group = op_.integer(Attr::Group, -1);
+    return groups > 1 && roleOf(op_) == Role::Issuer
+               ? need(0 <= group && group < groups,
+                      "needs one of its channel's {groups} as {group}")
+               : need(!op_.has(Attr::Group), "has a {group} that its role or its channel lacks");
   }
 
   // ---- Channels and roles. ----
 
   bool channel() {
+    constexpr int64_t kMostGroups = 8;
     const llvm::ArrayRef<int64_t> arrivals = op_.integers(Attr::Arrivals);
     return need(out().kind == Kind::Channel, "gives a channel") && positive(Attr::Stages) &&
            need(RoleSet(op_.integer(Attr::From)).members().size() == 1 &&
                     op_.integer(Attr::To) != 0,
                 "needs one role {from} which it goes {to} others") &&
            need(!op_.has(Attr::Arrivals) || arrivals.size() == 2, "needs two {arrivals}") &&
-           (!op_.has(Attr::Multicast) || positive(Attr::Multicast));
+           (!op_.has(Attr::Multicast) || positive(Attr::Multicast)) &&
+           (!op_.has(Attr::Groups) ||
+            (positive(Attr::Groups) &&
+             need(op_.integer(Attr::Groups) <= kMostGroups && op_.has(Attr::Columns),
+                  "may have up to 8 {groups}, in tensor memory")));
   }
 
   bool namesSlot(bool named) {
@@ -304,13 +326,14 @@ private:
 
   bool takesSlot(Kind kind) {
     const bool named = !op_.results().empty();
-    return takesChannel() && namesSlot(named) &&
+    return takesChannel() && namesSlot(named) && namesGroup(op_.operand(0)->def()) &&
            need(!named || (op_.results().size() == 1 && out().kind == kind),
                 kind == Kind::EmptySlot ? "gives an empty slot" : "gives a full slot");
   }
 
   bool givesSlotUp(Kind kind) {
     return counts(1, 2) && takesChannel() && namesSlot(count() == 2) &&
+           namesGroup(op_.operand(0)->def()) &&
            (count() == 1 ||
             takes(1, kind, kind == Kind::EmptySlot ? "takes an empty slot" : "takes a full slot"));
   }
@@ -321,7 +344,8 @@ private:
                     channelOf(op_.operand(1)) == op_.operand(0)->def() &&
                     op_.integer(Attr::Bytes) == slotBytes(op_.operand(1)),
                 "takes its channel's buffer, and the {bytes} of that") &&
-           gives(kI32) && (count() == 2 || is("a value", in(2), kI32));
+           gives(kI32) && (count() == 2 || is("a value", in(2), kI32)) &&
+           need(!op_.has(Attr::Cancels) || count() == 2, "takes no value if it {cancels}");
   }
 
   bool warps() {

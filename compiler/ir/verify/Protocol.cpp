@@ -3,6 +3,10 @@
 // A role only ever waits for a particular step of another. So if one order of their events ends,
 // every order does, and the vector clocks find a race whichever order is tried. The other CTAs of a
 // cluster run the same program, so this one stands for all.
+//
+// Where each group of math warps has barriers of its own, the math role waits at all of them, which
+// finds every deadlock. Races are looked for with one group at a time: only its barriers order
+// anything, and only its rows of tensor memory count.
 #include "ir/Mma.h"
 #include "ir/verify/Checks.h"
 #include "ir/verify/Hazards.h"
@@ -18,10 +22,13 @@ namespace {
 
 class Playback {
 public:
-  Playback(const Op &grid, llvm::ArrayRef<Actor> actors, std::vector<Trace> traces) : grid_(grid) {
+  Playback(const Op &grid, llvm::ArrayRef<Actor> actors, std::vector<Trace> traces, int64_t watched)
+      : grid_(grid), watched_(watched) {
     for (auto [actor, trace] : llvm::zip(actors, traces))
       players_.push_back({actor, std::move(trace)});
-    for (const Op *channel : collect(grid.body(), OpKind::Channel)) rings_[channel];
+    for (const Op *channel : collect(grid.body(), OpKind::Channel))
+      for (int64_t group = 0; group < ChannelOp{*channel}.groups(); ++group)
+        rings_[{channel, group}];
   }
 
   std::optional<Violation> play() {
@@ -37,7 +44,7 @@ public:
         fail(*stuck->op, fmt::format("waits for ever: the {} role is deadlocked on `{}`",
                                      spelling(player.actor.role), stuck->op->operand(0)->name));
     for (const Player &player : players_) checkEnd(player);
-    for (const auto &[channel, ring] : rings_) checkEnd({*channel}, ring);
+    for (const auto &[key, ring] : rings_) checkEnd({*key.first}, ring);
     return violation_;
   }
 
@@ -81,8 +88,21 @@ private:
     if (problem) fail(op, problem);
   }
 
+  Ring &ringOf(const Op &channel) {
+    return rings_[{&channel, ChannelOp{channel}.groups() > 1 ? group_ : 0}];
+  }
+
+  /// A group's own barrier says nothing of the math role's other warps.
+  void learn(const Actor &actor, ChannelOp channel, Knowledge knowledge) {
+    if (!channel.hasBarriers() || (channel.groups() > 1 && group_ != watched_)) return;
+    if (channel.groups() > 1 && actor.role == Role::Math)
+      for (Knowledge::Clock *clock : {&knowledge.done, &knowledge.fenced})
+        (*clock)[static_cast<int>(Role::Math)] = 0;
+    hazards_.learn(actor, knowledge);
+  }
+
   Fill *fillOf(const Op &channel, int64_t number) {
-    std::vector<Fill> &fills = rings_[&channel].fills;
+    std::vector<Fill> &fills = ringOf(channel).fills;
     return number >= 0 && number < std::ssize(fills) ? &fills[number] : nullptr;
   }
 
@@ -90,6 +110,7 @@ private:
   bool step(Player &player, const Event &event) {
     const Op &op = *event.op;
     const Actor &actor = player.actor;
+    group_ = op.is(OpKind::TmemRead) || op.is(OpKind::TmemWrite) ? watched_ : event.group;
     if (event.kind == Event::Kind::NextItem) return hazards_.startItem(actor), true;
     if (event.kind == Event::Kind::UseResult) {
       if (hazards_.endedGroups(actor, Queue::Mmas) < event.number)
@@ -141,9 +162,9 @@ private:
       checkTurn(player, op);
     if (const Fill *previous = fillOf(channel.op, number - channel.stages())) {
       if (!isEmpty(channel, *previous)) return false;
-      if (channel.hasBarriers()) hazards_.learn(player.actor, previous->empty);
+      learn(player.actor, channel, previous->empty);
     }
-    Ring &ring = rings_[&channel.op];
+    Ring &ring = ringOf(channel.op);
     if (ring.drained) fail(op, "follows the drain of its channel");
     ring.fills.push_back({op.has(Attr::Site) ? std::optional(siteOf(op)) : std::nullopt});
     return true;
@@ -169,7 +190,7 @@ private:
     if (fill->site && op.has(Attr::Site) && siteOf(op) != fill->site)
       fail(op, "gets a slot that was filled with something else");
     fill->receivers = fill->receivers | player.actor.role;
-    if (channel.hasBarriers()) hazards_.learn(player.actor, fill->full);
+    learn(player.actor, channel, fill->full);
     return true;
   }
 
@@ -190,7 +211,7 @@ private:
 
   bool drain(const Op &op) {
     const ChannelOp channel = ChannelOp::of(op);
-    Ring &ring = rings_[&channel.op];
+    Ring &ring = ringOf(channel.op);
     if (ring.drained) fail(op, "waits for ever, since its channel is drained already");
     ring.drained =
         llvm::all_of(ring.fills, [&](const Fill &fill) { return isEmpty(channel, fill); });
@@ -199,8 +220,14 @@ private:
 
   bool relay(Player &player, const Op &op, int64_t number) {
     const bool sends = op.operands().size() > 2;
-    if (!(sends ? acquire(player, op, number) : receive(player, op, number))) return false;
-    sends ? commit(player.actor, op, number) : release(player.actor, op, number);
+    const bool asks = op.has(Attr::Cancels) && ChannelOp::of(op).producer() == player.actor.role;
+    if (sends || asks) {
+      if (!acquire(player, op, number)) return false;
+      commit(player.actor, op, number);
+    }
+    if (sends) return true;
+    if (!receive(player, op, number)) return false;
+    release(player.actor, op, number);
     return true;
   }
 
@@ -243,6 +270,7 @@ private:
         if (!player.metCluster) fail(op, "writes to a CTA that may not have started");
         player.wroteToCluster = true;
       }
+      if (channel && ChannelOp{*channel}.groups() > 1 && group_ != watched_) continue;
       check(op, hazards_.touch(player.actor, op, footprint, writes, queue));
     }
     if (op.is(OpKind::Mma) && !event.footprints.empty())
@@ -252,7 +280,7 @@ private:
 
   void touchSlot(const Actor &actor, const Op &op, const Op &channel, const Footprint &footprint) {
     const Value *named = slotOf(footprint.address);
-    Fill *fill = fillOf(channel, named ? footprint.slot : std::ssize(rings_[&channel].fills) - 1);
+    Fill *fill = fillOf(channel, named ? footprint.slot : std::ssize(ringOf(channel).fills) - 1);
     const bool produces = named ? named->type.kind == Type::Kind::EmptySlot
                                 : ChannelOp{channel}.producer() == actor.role;
     if (produces ? !fill || fill->committed : !holds(actor, fill))
@@ -310,7 +338,9 @@ private:
 
   const Op &grid_;
   std::vector<Player> players_;
-  llvm::MapVector<const Op *, Ring> rings_;
+  int64_t watched_;   ///< The group whose races are looked for.
+  int64_t group_ = 0; ///< That of the event being played.
+  llvm::MapVector<std::pair<const Op *, int64_t>, Ring> rings_; ///< By channel and group.
   llvm::DenseSet<const Op *> written_; ///< Buffers that belong to no channel.
   Hazards hazards_;
   std::optional<Violation> violation_;
@@ -320,9 +350,11 @@ private:
 
 std::optional<Violation> checkProtocol(const Kernel &kernel, const Op &grid) {
   constexpr int64_t kMostIterations = 16;
-  int64_t deepest = 0;
-  for (const Op *channel : collect(grid.body(), OpKind::Channel))
+  int64_t deepest = 0, groups = 1;
+  for (const Op *channel : collect(grid.body(), OpKind::Channel)) {
     deepest = std::max(deepest, ChannelOp{*channel}.stages());
+    groups = std::max(groups, ChannelOp{*channel}.groups());
+  }
   // A pipeline differs in its first and last iterations, and once each ring has gone round.
   const int64_t round = std::min(deepest + 3, kMostIterations);
   llvm::SmallVector<Scenario, 16> scenarios = {{0, 1},     {1, 2}, {2, round},
@@ -337,9 +369,11 @@ std::optional<Violation> checkProtocol(const Kernel &kernel, const Op &grid) {
   const Strides strides(kernel, grid);
   const llvm::SmallVector<Actor> actors = actorsOf(grid);
   for (const Scenario &scenario : scenarios)
-    if (auto violation =
-            Playback(grid, actors, trace(grid, actors, Inputs(kernel, strides, scenario))).play())
-      return violation;
+    for (int64_t group = 0; group < groups; ++group)
+      if (auto violation =
+              Playback(grid, actors, trace(grid, actors, Inputs(kernel, strides, scenario)), group)
+                  .play())
+        return violation;
   return std::nullopt;
 }
 

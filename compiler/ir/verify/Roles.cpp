@@ -13,6 +13,8 @@ namespace {
 
 /// An MMA addresses tensor memory in steps of this many columns.
 constexpr int64_t kColumnStep = 4;
+/// This many warps reach all its lanes.
+constexpr int64_t kGroupWarps = 4;
 
 class RoleChecker {
 public:
@@ -108,12 +110,18 @@ private:
   void checkArrivals(ChannelOp channel) {
     const Actor *producer = producerOf(channel);
     if (!producer) return fail(channel.op, "comes from a role that the grid lacks");
+    const Actor *math = find(Role::Math);
+    if (channel.groups() > 1 && (!math || math->warps != channel.groups() * kGroupWarps))
+      return fail(channel.op, "has other {groups} than the math role");
+    const auto warps = [&](const Actor *actor) {
+      return actor->warps / (actor == math ? channel.groups() : 1);
+    };
     int64_t releases = 0;
     for (const Role role : channel.consumers().members()) {
       const Actor *consumer = find(role);
       if (!consumer) return fail(channel.op, "goes to a role that the grid lacks");
       const bool servesPair = role == Role::Issuer && channel.paired();
-      releases += consumer->warps * channel.ctas() / (servesPair ? 2 : 1);
+      releases += warps(consumer) * channel.ctas() / (servesPair ? 2 : 1);
     }
     if (channel.ctas() > 1 &&
         channel.ctas() != (channel.inTensorMemory() ? 2 : grid_.integer(Attr::Cluster)))
@@ -127,7 +135,7 @@ private:
         fail(channel.op, "joins two roles, so it needs {arrivals}");
       return;
     }
-    const int64_t commits = channel.hasLeader() ? 1 : producer->warps;
+    const int64_t commits = channel.hasLeader() ? 1 : warps(producer);
     if (channel.fullArrivals() != commits || channel.emptyArrivals() != releases)
       fail(channel.op,
            fmt::format("expects {} and {} arrivals, but {} commit and {} release",
@@ -157,7 +165,7 @@ private:
       const ChannelOp channel{*op};
       const int64_t begin = op->integer(Attr::Offset);
       if (channel.hasBarriers())
-        lasting.push_back({op, begin, begin + channel.stages() * ChannelOp::kBarrierBytes});
+        lasting.push_back({op, begin, begin + channel.stages() * channel.barrierBytes()});
     }
     if (grid_.has(Attr::Columns))
       lasting.push_back({&grid_, grid_.integer(Attr::Offset), grid_.integer(Attr::Offset) + 4});

@@ -143,7 +143,9 @@ private:
   }
 
   /// How many slots the role has taken from one end of a channel.
-  int64_t &taken(const Op &step, bool empty) { return taken_[{step.operand(0), empty}]; }
+  int64_t &taken(const Op &step, bool empty) {
+    return taken_[{step.operand(0), step.integer(Attr::Group), empty}];
+  }
 
   void record(const Op &op) {
     Event event{&op};
@@ -167,6 +169,11 @@ private:
         if (operand->type.isShared() || operand->type.isTmem())
           event.footprints.push_back(footprintOf(operand));
     }
+    // One player stands for all the groups of math warps, so it takes each one's step.
+    const bool forAll = (isChannelStep(op) || op.is(OpKind::Drain)) && !op.has(Attr::Group);
+    event.group = op.integer(Attr::Group);
+    for (; forAll && event.group + 1 < ChannelOp::of(op).groups(); ++event.group)
+      trace_.events.push_back(event);
     trace_.events.push_back(std::move(event));
   }
 
@@ -210,7 +217,7 @@ private:
   const Block *program_ = nullptr;
   Environment values_;
   llvm::DenseSet<const Value *> written_;
-  llvm::DenseMap<std::pair<const Value *, int>, int64_t> taken_;
+  llvm::DenseMap<std::tuple<const Value *, int64_t, int>, int64_t> taken_;
   Trace trace_;
   bool persistent_ = false;
   int64_t ops_ = 0, mmas_ = 0;

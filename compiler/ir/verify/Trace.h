@@ -28,6 +28,8 @@ struct Event {
   llvm::SmallVector<std::pair<int64_t, int64_t>, 0> box;
 
   enum class Kind : uint8_t { Run, UseResult, NextItem } kind = Kind::Run;
+  /// Whose barriers a step uses, if its channel has some for each group of math warps.
+  int64_t group = 0;
 };
 
 struct Trace {

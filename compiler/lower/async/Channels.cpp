@@ -60,6 +60,16 @@ Value *addressIn(Builder &b, Value *buffer, Value *taken) {
   return slot(b, buffer, taken, ir::slotBytes(buffer), buffer->type);
 }
 
+Value *readdress(Builder &b, Value *address, const ir::ValueMap &slots) {
+  const Op *op = address->def();
+  if (slots.contains(address) || !op || !llvm::is_contained({Slot, Subview, Tmem}, op->kind))
+    return ir::lookup(slots, address);
+  ir::ValueMap changed;
+  for (Value *operand : op->operands())
+    if (Value *other = readdress(b, operand, slots); other != operand) changed[operand] = other;
+  return changed.empty() ? address : b.clone(*op, changed)->result();
+}
+
 Value *declareRelay(const GridContext &grid, const std::string &name, Role from, ir::RoleSet to,
                     int64_t stages) {
   ChannelDeclarer declarer(grid);

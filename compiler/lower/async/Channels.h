@@ -41,6 +41,8 @@ Value *takeSlot(Builder &builder, OpKind kind, const Op &channel);
 Op *giveUpSlot(Builder &builder, Value *slot);
 /// The part of a channel's buffer that belongs to `slot`.
 Value *addressIn(Builder &builder, Value *buffer, Value *slot);
+/// `address`, made again from the slots that `slots` gives in place of its own.
+Value *readdress(Builder &builder, Value *address, const ir::ValueMap &slots);
 
 /// A channel, with its buffer, through which `relay` can pass an i32.
 Value *declareRelay(const GridContext &grid, const std::string &name, Role from, ir::RoleSet to,

@@ -50,7 +50,8 @@ public:
   void run() {
     countItems();
     Value *bundle = schedule_.persistent ? nullptr : itemsInBundle(grid_, total_);
-    const bool counts = bundle || (schedule_.persistent && known_ && isStraightItem(grid_));
+    const bool counts =
+        bundle || (schedule_.persistent && !schedule_.cancels && known_ && isStraightItem(grid_));
     grid_.op->addOperand(bundle ? named(setup_.elementwise(CeilDiv, {total_, bundle}), "ctas")
                                 : countCtas());
     Builder b(variables_.front());
@@ -91,7 +92,8 @@ private:
 
   Value *countCtas() {
     Builder b = grid_.host();
-    if (!schedule_.persistent) return b.elementwise(Mul, {total_, b.i32(schedule_.cluster)});
+    if (!schedule_.persistent || schedule_.cancels)
+      return b.elementwise(Mul, {total_, b.i32(schedule_.cluster)});
     const int64_t each = !schedule_.multiplies()
                              ? std::max<int64_t>(1, kResidentWarps / schedule_.warps)
                              : schedule_.ctas;
@@ -162,8 +164,29 @@ private:
     Builder body(end);
     item = loop->body(1).argument(0);
     runItem(end, body.elementwise(Sub, {item, earlier}));
-    end->setOperands(schedule_.dynamic ? claim(body) : exact(body, Add, item, stride_));
+    end->setOperands(schedule_.cancels   ? cancel(body, limit)
+                     : schedule_.dynamic ? claim(body)
+                                         : exact(body, Add, item, stride_));
     return {loop->result(), limit};
+  }
+
+  ir::RoleSet besideLoader() const {
+    return schedule_.tensorMemory ? mathRoles(schedule_) | Role::Issuer : mathRoles(schedule_);
+  }
+
+  /// The loader cancels a cluster that has not started, and every role learns which. Gives that
+  /// one's item, or `none`.
+  Value *cancel(Builder &b, Value *none) {
+    Value *buffer =
+        declareRelay(grid_, "item", Role::Loader, besideLoader() | Role::Loader, kItemRing);
+    Op *channel = ir::channelOf(buffer);
+    if (schedule_.cluster > 1) channel->set(Attr::Multicast, schedule_.cluster);
+    if (schedule_.pair) channel->set(Attr::Pair, 1);
+    Op *answer = b.create(Relay, {channel->result(), buffer}, none->type);
+    Value *cta = answer->set(Attr::Bytes, ir::slotBytes(buffer)).set(Attr::Cancels, 1).result();
+    Value *item = b.elementwise(FloorDiv, {named(cta, "cancelled"), b.i32(schedule_.cluster)});
+    return named(b.elementwise(Select, {b.elementwise(Lt, {cta, b.i32(0)}), none, item}),
+                 "next_item");
   }
 
   /// The loader takes the next number from a counter, and passes it on.
@@ -172,9 +195,7 @@ private:
     Value *counter = host.create(Temp, host.i32(1), Type::tensor(ElementType::I32, {1}))
                          ->set(Attr::Bits, 0)
                          .result();
-    const ir::RoleSet others =
-        schedule_.tensorMemory ? mathRoles(schedule_) | Role::Issuer : mathRoles(schedule_);
-    Value *buffer = declareRelay(grid_, "item", Role::Loader, others, kItemRing);
+    Value *buffer = declareRelay(grid_, "item", Role::Loader, besideLoader(), kItemRing);
     Op *ticket = b.create(Claim, named(counter, "items_claimed"), stride_->type);
     Value *next = exact(b, Add, ir::setRole(*ticket, Role::Loader).result(), stride_);
     return named(relay(b, buffer, next), "next_item");

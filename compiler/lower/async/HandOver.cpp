@@ -7,8 +7,8 @@
 //
 // Before each op that uses the buffer come the steps that bring it to that op's role, and a role
 // lets go right after its last use. An operand that the math role computes goes the other way,
-// through a channel of its own. Run in this order the program never blocks, so neither do the
-// roles.
+// through a channel of its own. If it lies over a result, it goes back with that buffer instead.
+// Run in this order the program never blocks, so neither do the roles.
 //
 // Needs: MMAs placed in tensor memory. Ensures: a role uses a slot only while it holds it.
 #include "analysis/Slice.h"
@@ -51,6 +51,9 @@ struct Users {
   }
 };
 
+/// Whether a `tmem` op is an operand over a result. Each warp then keeps to its own columns.
+bool isOverlay(const Op &tmem) { return tmem.has(Attr::Stride); }
+
 /// Places the steps of one buffer of results.
 class ResultCycle {
 public:
@@ -62,8 +65,10 @@ public:
         // A fused read happens where its result is used.
         if (const Op *root = use.op->is(TmemRead) ? fusion.root(use.op->result()) : nullptr)
           touch(root, kMath);
-        if (!some) some = slot.op;
-        mixed_ |= some != slot.op;
+        if (isOverlay(*slot.op))
+          overlaid_ = true;
+        else if (const Op *other = std::exchange(some, slot.op))
+          mixed_ |= other != slot.op;
       }
   }
 
@@ -71,9 +76,10 @@ public:
 
   /// Whether it goes round once, within one block, so that nothing outlives a slot.
   bool canAddSlot() const {
-    return !mixed_ && steps_.size() == kPhases && llvm::all_of(steps_, [&](const Op *step) {
-      return step->parent() == steps_[0]->parent();
-    }) && !addsToEarlierRound();
+    return !mixed_ && !overlaid_ && steps_.size() == kPhases &&
+           llvm::all_of(steps_,
+                        [&](const Op *step) { return step->parent() == steps_[0]->parent(); }) &&
+           !addsToEarlierRound();
   }
 
   /// With two slots, the next item's MMAs run while the math role still reads this one's result.
@@ -130,11 +136,14 @@ private:
   Phase after(const Op &op) const {
     if (const unsigned roles = roles_.lookup(&op); roles != (kIssuer | kMath))
       return roles == kIssuer ? Full : Free;
-    const Op *last = nullptr;
+    llvm::SmallVector<const Op *> users;
     for (const Block *block : op.blocks())
       for (const Op &inner : *block)
-        if (roles_.contains(&inner)) last = &inner;
-    return after(*last);
+        if (roles_.contains(&inner)) users.push_back(&inner);
+    // From the product of an operand to the result that overwrites it, the issuer keeps the buffer.
+    const bool keeps = overlaid_ && op.is(For) && roles_.lookup(users.front()) == kIssuer &&
+                       roles_.lookup(users.back()) == kIssuer;
+    return keeps ? Issuing : after(*users.back());
   }
 
   /// The buffer is in `phase` when the block starts, and must be in `atEnd` when it ends.
@@ -157,10 +166,13 @@ private:
         if (!op->is(If)) reach(end, op); // Each iteration starts as the last one ended.
         for (const Block *inner : op->blocks()) visit(*inner, phase, end);
         phase = end;
+        // What comes next, even the next item, should not wait for the rest of this block.
+        if (phase == Issuing) reach(Free, op->next());
       } else if (roles != 0) {
         // Tiles of other shapes give the same columns to other warps, which may still read them.
         const bool writes = op->is(TmemWrite) || (!op->blocks().empty() && roles == kMath);
-        if (mixed_ && writes && phase == Reading) {
+        const bool ownColumns = op->is(TmemWrite) && isOverlay(*op->operand(0)->def());
+        if (mixed_ && writes && !ownColumns && phase == Reading) {
           last = nullptr;
           step(op);
         }
@@ -175,6 +187,7 @@ private:
   llvm::DenseMap<const Op *, unsigned> roles_; ///< Those that use the buffer in or within an op.
   llvm::SmallVector<Op *> steps_;
   bool mixed_ = false; ///< The buffer holds different tiles at different times.
+  bool overlaid_ = false;
 };
 
 /// From the math role's writes to the MMAs that read them.
@@ -224,15 +237,6 @@ void handSharedOperand(const GridContext &grid, Op &alloc, std::vector<SharedOpe
   handOperand(*channel, users);
 }
 
-/// `address`, as the issuer makes it from its own slot.
-Value *remake(Builder &b, Value *address, ir::ValueMap &map) {
-  const Op *op = address->def();
-  if (!op || !(op->is(Slot) || op->is(Subview))) return ir::lookup(map, address);
-  const bool changes = llvm::count_if(
-      op->operands(), [&](Value *operand) { return remake(b, operand, map) != operand; });
-  return !changes ? address : map.contains(address) ? map.at(address) : b.clone(*op, map)->result();
-}
-
 /// Makes the issuer a consumer of a loader's slot: the only one, or beside the math role.
 void handLoaded(Op &receive) {
   const Users users(receive.result());
@@ -253,7 +257,7 @@ void handLoaded(Op &receive) {
   for (Op *issue : users.issues)
     for (size_t index = 0; index < issue->operands().size(); ++index)
       if (issue->operand(index)->type.isShared())
-        issue->setOperand(index, remake(before, issue->operand(index), map));
+        issue->setOperand(index, readdress(before, issue->operand(index), map));
   giveUpSlot(after, slot);
 }
 

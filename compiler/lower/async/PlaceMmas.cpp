@@ -7,9 +7,13 @@
 // In place of a sum, a loop or branch passes on only whether its buffer is filled: zeros are never
 // written before an MMA, which overwrites instead. Each read then sinks to its first use.
 //
+// A computed operand may overwrite a result that it is made from, and so need no columns of its
+// own.
+//
 // Needs: channels for the loads. Ensures: with tensor memory, no `mma` is left, and each buffer
 // there has a channel that `hand-over` gives its steps.
 #include "analysis/Liveness.h"
+#include "analysis/Slice.h"
 #include "ir/Fusion.h"
 #include "ir/Mma.h"
 #include "lower/Lowerings.h"
@@ -113,6 +117,61 @@ private:
     }
   }
 
+  /// The home of a result that `operand` is made from, and may overwrite; else null.
+  const Home *resultUnder(const Value &operand, const MmaTiling &tiling) {
+    if (!grid_.schedule.operandsOverResults || !operand.def()) return nullptr;
+    const Block &block = *operand.block();
+    llvm::SmallVector<Op *> users;
+    for (const ir::Use use : operand.uses())
+      if (use.op->is(Mma)) users.push_back(use.op);
+    const Op *lastUser = extentIn(block, users).second;
+    llvm::SmallPtrSet<const Value *, 16> sources = {&operand};
+    for (const Op *op = operand.def(); op; op = op->previous()) {
+      if (llvm::none_of(op->results(), [&](const Value *made) { return sources.contains(made); }))
+        continue;
+      if (!op->is(TmemRead)) {
+        sources.insert_range(inputsOf(*op));
+        continue;
+      }
+      const Home *home =
+          &*llvm::find_if(homes_, [&](const Home &each) { return each.tmem == op->operand(0); });
+      if (coversOwnColumns(*home, tiling, operand.type.element) && isIdle(*home, *op, *lastUser) &&
+          overlaid_.insert(op).second)
+        return home;
+    }
+    return nullptr;
+  }
+
+  /// Whether each warp would write only the lanes and columns from which it has read the result.
+  static bool coversOwnColumns(const Home &home, const MmaTiling &tiling, ElementType element) {
+    const MmaTiling &result = home.tiling;
+    return result.columnParts == 1 && tiling.columnParts == 1 && result.rows == tiling.rows &&
+           result.slabs == tiling.slabs &&
+           slabColumns(tiling, element) <= slabColumns(result, home.tmem->type.element);
+  }
+
+  /// Whether nothing adds to the result that `read` gives, and no other takes its buffer until
+  /// `last` has run.
+  bool isIdle(const Home &home, const Op &read, const Op &last) const {
+    const auto usesBuffer = [&](const Op &op) {
+      return llvm::any_of(residentsOf(op), [&](const auto &resident) {
+        return resident.second.channel() == home.channel();
+      });
+    };
+    const auto members = llvm::count_if(ir::collect(grid_.item()), [&](const Op *op) {
+      return llvm::any_of(residentsOf(*op),
+                          [&](const auto &resident) { return resident.second.tmem == home.tmem; });
+    });
+    bool idle = members == 1;
+    for (const Op *op = &read; op != last.next(); op = op->next()) {
+      const bool madeIt = op->is(Mma) && homes_[*residence_.chainOf(*op)].tmem == home.tmem;
+      idle &= madeIt || !usesBuffer(*op);
+      for (const Block *block : op->blocks())
+        ir::walk(*block, [&](const Op &inner) { idle &= !usesBuffer(inner); });
+    }
+    return idle;
+  }
+
   Value *leftOperand(const MmaOp &mma) {
     Value *tile = mma.operand(MmaOp::kLeft);
     if (!tile->type.isTile()) return tile;
@@ -123,8 +182,12 @@ private:
       return operandLayout(grid_, mma, candidate) == *tile->type.layout;
     });
     const std::string name = describe(tile);
-    Op *channel = declarer_.channel(name, Role::Math, Role::Issuer, mma.op.location);
+    const Home *under = resultUnder(*tile, *tiling);
+    Op *channel = under ? under->channel()
+                        : declarer_.channel(name, Role::Math, Role::Issuer, mma.op.location);
     const Home home = newHome(*channel, tile->type, *tiling, name);
+    if (under)
+      home.tmem->def()->set(Attr::Stride, slabColumns(under->tiling, under->tmem->type.element));
     Builder b = grid_.variables().back()->defines(tile) ? afterDefinition(tile) : item_;
     b.location = mma.op.location;
     access(b, TmemWrite, home, tile);
@@ -227,6 +290,7 @@ private:
   Value *no_, *yes_;
   std::vector<Home> homes_; ///< Of each chain.
   ir::ValueMap operands_;
+  llvm::SmallPtrSet<const Op *, 4> overlaid_; ///< The reads of results that operands overwrite.
 };
 
 /// A flag that every iteration sets follows from the iteration number. The math role then need not

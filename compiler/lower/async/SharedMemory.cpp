@@ -82,7 +82,7 @@ void SharedMemoryPlan::setStages(const Op &channel, int64_t stages) {
 }
 
 int64_t SharedMemoryPlan::stageBytes(const Op &channel) const {
-  int64_t bytes = ChannelOp::kBarrierBytes;
+  int64_t bytes = ChannelOp{channel}.barrierBytes();
   for (const ir::Use use : channel.result()->uses())
     if (use.op->is(OpKind::Alloc)) bytes += ir::slotBytes(use.op->result());
   return bytes;
@@ -135,7 +135,7 @@ void SharedMemoryPlan::placeRings() {
   }
   for (const Op *channel : channels_) {
     offsets_[channel] = bytes_ = roundUp(bytes_, ChannelOp::kBarrierBytes);
-    bytes_ += stages_[channel] * ChannelOp::kBarrierBytes;
+    bytes_ += stages_[channel] * ChannelOp{*channel}.barrierBytes();
   }
   ringsEnd_ = bytes_ + noteBytes_;
   bytes_ = std::max(ringsEnd_, lateBytes_);

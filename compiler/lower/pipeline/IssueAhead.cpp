@@ -3,7 +3,8 @@
 //
 //   for j { first(j); math(j); last(j) }   =>   first(0); for j { math(j); first(j + 1); last(j) }
 //
-// The first MMAs start afresh from loaded or unchanging operands, and their loads go with them.
+// The first MMAs start afresh from loaded or unchanging operands, and their loads go with them. One
+// whose result an operand overwrites goes behind that operand's product instead.
 //
 // Needs: the steps between the math role and the issuer. Ensures: a ring has two stages if two
 // iterations hold its slots at once.
@@ -49,18 +50,40 @@ private:
     return {loop_, {.early = moved_, .point = point_, .ends = Stages::Ends::GuardEarly}};
   }
 
-  /// The only such step of `channel`, if it lies directly in the loop.
+  /// The only such step of `channel`, if it lies directly in the loop. Those outside it count,
+  /// unless the issuer holds the buffer from one iteration to the next.
   Op *stepOf(const Op &channel, OpKind kind, bool issuer) const {
+    const bool held = lastReader(channel) != nullptr;
     Op *found = nullptr;
     for (const ir::Use use : channel.result()->uses())
       if (use.op->is(kind) && ir::isMarked(*use.op, Role::Issuer) == issuer &&
-          std::exchange(found, use.op))
+          (!held || loop_.contains(use.op)) && std::exchange(found, use.op))
         return nullptr;
     return found && found->parent() == &loop_.body() ? found : nullptr;
   }
 
+  /// The last MMA directly in the loop whose operand lies over a result in `channel`; or null.
+  Op *lastReader(const Op &channel) const {
+    if (ChannelOp{channel}.producer() != Role::Issuer) return nullptr;
+    const auto found = llvm::find_if(llvm::reverse(ops_), [&](const Op *op) {
+      return op->is(Issue) && ir::channelOf(op->operand(ir::MmaOp::kLeft)) == &channel;
+    });
+    return found == ops_.rend() ? nullptr : *found;
+  }
+
+  /// Puts the point past `reader` and the steps that end its work.
+  void goBehind(Op &reader) {
+    Op *next = reader.next();
+    while (ir::isMarked(*next, Role::Issuer) && (next->is(Commit) || next->is(Release)))
+      next = next->next();
+    if (positions_.at(next) > positions_.at(point_)) point_ = next;
+  }
+
   bool staysHeld(const Op *release) const {
-    return release && positions_.at(release) >= positions_.at(point_);
+    if (!release) return false;
+    // The issuer's may follow an MMA that is not moved, and that the point has gone behind.
+    const Op *limit = ir::isMarked(*release, Role::Issuer) ? firstLeft_ : point_;
+    return positions_.at(release) >= positions_.at(limit);
   }
 
   bool choose(llvm::ArrayRef<Op *> first, Op *last) {
@@ -72,15 +95,20 @@ private:
            (ir::isMarked(*point_->previous(), Role::Issuer) &&
             (point_->previous()->is(Acquire) || point_->previous()->is(Receive))))
       point_ = point_->previous();
-    for (Op *mma : first) {
+    firstLeft_ = point_;
+    for (const Op *mma : first) {
       if (!mma->is(Issue) || ir::constantInt(mma->operand(ir::MmaOp::kFilled)) != 0) return false;
+      if (Op *reader = lastReader(*ir::channelOf(mma->operand(2)))) goBehind(*reader);
+    }
+    for (Op *mma : first) {
       const Op &channel = *ir::channelOf(mma->operand(2));
       Op *acquire = stepOf(channel, Acquire, true), *commit = stepOf(channel, Commit, true),
          *release = stepOf(channel, Release, false);
       if (!acquire || !commit || !release ||
           (staysHeld(release) && channel.integer(Attr::Stages) < 2))
         return false;
-      moved_.insert({acquire, mma, commit});
+      moved_.insert({mma, commit});
+      if (!lastReader(channel)) moved_.insert(acquire);
       for (const Value *operand : mma->operands())
         if (operand != mma->operand(2) && !takeOperand(*operand)) return false;
     }
@@ -94,6 +122,7 @@ private:
     if (operand.type.isTmem() && operand.def()->operands().empty()) return true;
     if (!operand.type.isShared() && !operand.type.isTmem()) return true;
     Op *channel = ir::channelOf(&operand);
+    if (channel && ChannelOp{*channel}.producer() == Role::Issuer) return false;
     if (!channel) return !loop_.contains(ir::allocOf(&operand));
     if (llvm::none_of(channel->result()->uses(),
                       [&](ir::Use use) { return use.op->is(Acquire) && loop_.contains(use.op); }))
@@ -117,6 +146,7 @@ private:
   llvm::SmallVector<Op *>
       held_;            ///< The channels of which two iterations' slots are in use at once.
   Op *point_ = nullptr; ///< Before which the next iteration's MMAs go.
+  const Op *firstLeft_ = nullptr; ///< Where the work of the MMAs that stay begins.
 };
 
 } // namespace

@@ -69,7 +69,8 @@ private:
     ir::ValueMap map;
     for (const Op *step : program_) inside.clone(*step, map);
     for (Op *relay : ir::collect(body, Relay))
-      if (ChannelOp::of(*relay).producer() != role) relay->eraseOperand(2);
+      if (ChannelOp::of(*relay).producer() != role && !relay->has(Attr::Cancels))
+        relay->eraseOperand(2);
     keepOnly(body, [&](const Op &step) { return isWorkOf(step, role); });
     for (Op *task : tasksIn(body)) {
       for (Block &own = task->body(); own.front() != own.back();) own.front()->moveBefore(task);

@@ -9,12 +9,15 @@ namespace {
 using enum OpKind;
 
 Ints arrivalsOf(const GridContext &grid, ChannelOp channel) {
+  const auto warps = [&](Role role) {
+    return warpsOf(grid, role) / (role == Role::Math ? channel.groups() : 1);
+  };
   int64_t releases = 0;
   for (const Role role : channel.consumers().members()) {
     const bool servesPair = role == Role::Issuer && channel.paired();
-    releases += warpsOf(grid, role) * channel.ctas() / (servesPair ? 2 : 1);
+    releases += warps(role) * channel.ctas() / (servesPair ? 2 : 1);
   }
-  return {channel.hasLeader() ? 1 : warpsOf(grid, channel.producer()), releases};
+  return {channel.hasLeader() ? 1 : warps(channel.producer()), releases};
 }
 
 Op *commitOf(const Value *slot) {

@@ -61,7 +61,9 @@ private:
 /// With a `Cluster`, a slot is filled by every CTA of it, so each must hear of every release.
 template <int Stages, int Cluster = 1> class Channel {
 public:
-  TK_DEVICE explicit Channel(u32 barriers) : barriers_(barriers) {}
+  static constexpr int kBarrierBytes = 16 * Stages;
+
+  TK_DEVICE explicit Channel(u32 barriers = 0) : barriers_(barriers) {}
 
   /// By one thread.
   TK_DEVICE void init(u32 producers, u32 consumers) const {

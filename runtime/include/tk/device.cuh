@@ -18,5 +18,7 @@
 
 // nvcc also parses kernels for the host.
 #if !defined(__CUDA_ARCH__) || (__CUDA_ARCH__ >= 1000 && __CUDA_ARCH__ < 1200)
+#include "tk/launch_control.cuh"
+#include "tk/packed_f32.cuh"
 #include "tk/tensor_memory.cuh"
 #endif

@@ -172,4 +172,19 @@ private:
   }
 };
 
+/// A channel for each group of math warps. To those warps it is their own; the issuer names one.
+template <class Channel, int Groups> struct ForEachGroup : Channel {
+  Channel group[Groups];
+
+  TK_DEVICE ForEachGroup(u32 barriers, int own) : Channel(barriers + own * Channel::kBarrierBytes) {
+    TK_UNROLL
+    for (int g = 0; g < Groups; ++g) group[g] = Channel(barriers + g * Channel::kBarrierBytes);
+  }
+
+  TK_DEVICE void init(u32 producers, u32 consumers) const {
+    TK_UNROLL
+    for (int g = 0; g < Groups; ++g) group[g].init(producers, consumers);
+  }
+};
+
 } // namespace tk
