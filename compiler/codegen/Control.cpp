@@ -134,7 +134,8 @@ std::pair<std::string, std::string> conversion(ElementType type, const std::stri
 void printPrint(Printer &p, const Op &op) {
   std::string format, arguments;
   const auto flush = [&] {
-    p.line("printf({}{});", quoted(std::exchange(format, "")), std::exchange(arguments, ""));
+    p.line("printf({}{});", codegen::quoted(std::exchange(format, "")),
+           std::exchange(arguments, ""));
   };
   p.open("if (threadIdx.x == 0)");
   size_t next = 0;
@@ -179,9 +180,9 @@ void printAssert(Printer &p, const Op &op) {
     return p.line("if (!{}) __trap();", p.code(op.operand(0)).at(Code::Unary));
   const Location &at = op.location;
   p.open("if (!{} && threadIdx.x == 0)", p.code(op.operand(0)).at(Code::Unary));
-  p.line(R"(printf("%s\n", {});)",
-         quoted(fmt::format("{}:{}: error: assertion failed: {}", at.known() ? at.file->path() : "",
-                            at.line(), op.text(Attr::Text))));
+  p.line(R"(printf("%s\n", {});)", codegen::quoted(fmt::format("{}:{}: error: assertion failed: {}",
+                                                               at.known() ? at.file->path() : "",
+                                                               at.line(), op.text(Attr::Text))));
   p.line("__trap();");
   p.close();
 }

@@ -120,7 +120,7 @@ std::string textOf(llvm::ArrayRef<ListedLine> lines, bool directives) {
       text += fmt::format("#line {}{}\n", location.line(),
                           std::exchange(named, location.file) == location.file
                               ? ""
-                              : " " + quoted(pathOf(*location.file)));
+                              : " " + codegen::quoted(pathOf(*location.file)));
     text += code + "\n";
   }
   return text;
