@@ -72,17 +72,18 @@ install_with_apt() {
   apt_get install "$@"
 }
 
+# The arguments are the folder, and any further packages.
 install_with_conda() {
-  local client packages=(
+  local client folder=$1 packages=(
     "clangdev=$LLVM" "llvmdev=$LLVM" "llvm-tools=$LLVM" "lld=$LLVM" gxx=14 cmake ninja
-    fmt=10 cli11 gtest gmock zlib zstd libxml2-devel python=3.12
+    fmt=10 cli11 gtest gmock zlib zstd libxml2-devel python=3.12 "${@:2}"
   )
   for client in micromamba mamba conda; do
     have "$client" || continue
-    say "installing from conda-forge into $CONDA_DIR: ${packages[*]}"
-    rm -rf "$CONDA_DIR" # Left by an install that did not finish.
-    "$client" create -q -y -p "$CONDA_DIR" --override-channels -c conda-forge "${packages[@]}" >&2 &&
-      touch "$CONDA_DIR/.complete"
+    say "installing from conda-forge into $folder: ${packages[*]}"
+    rm -rf "$folder" # Left by an install that did not finish.
+    "$client" create -q -y -p "$folder" --override-channels -c conda-forge "${packages[@]}" >&2 &&
+      touch "$folder/.complete"
     return
   done
   return 1
@@ -100,9 +101,10 @@ set_up_toolchain() {
 
   if [[ ! -e $CONDA_DIR/.complete ]]; then
     if [[ ${TKC_TOOLCHAIN:-} == conda ]]; then
-      install_with_conda || fail "TKC_TOOLCHAIN is conda, but micromamba, mamba or conda is missing or failed"
+      install_with_conda "$CONDA_DIR" ||
+        fail "TKC_TOOLCHAIN is conda, but micromamba, mamba or conda is missing or failed"
     elif [[ ${#missing[@]} != 0 ]]; then
-      install_with_apt "${missing[@]}" || install_with_conda ||
+      install_with_apt "${missing[@]}" || install_with_conda "$CONDA_DIR" ||
         fail "cannot install ${missing[*]}" \
           "run ./dev where sudo works, or put micromamba, mamba or conda on PATH, which need no root"
     fi

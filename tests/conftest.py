@@ -14,6 +14,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--build-dir", type=Path, default=environment.DEFAULT_BUILD_DIR, help="CMake's build folder"
     )
+    parser.addoption("--wheel", type=Path, help="the wheel to install and check, with its dependencies")
     parser.addoption("--every-gradient", action="store_true", help="simulates every derived backward kernel")
 
 

@@ -1,6 +1,11 @@
-"""The wheel, made from the finished build and installed in a new environment outside the checkout."""
+"""The wheel, installed in a new environment outside the checkout.
 
-import re
+`./dev wheel` gives the one for release, by --wheel. Without that, one is made from the finished build.
+"""
+
+import os
+import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -9,43 +14,91 @@ import zipfile
 
 import pytest
 
+from docs.manual import examples_in
 
-@pytest.mark.slow
-def test_the_wheel_runs_the_readme(source_dir, build_dir, tmp_path):
-    def run(*command):
-        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+pytestmark = pytest.mark.slow
+PIP = sys.executable, "-m", "pip", "--quiet"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("wheel")
+
+
+@pytest.fixture(scope="module")
+def run(folder):
+    def run(*command, **variables):
+        clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        result = subprocess.run(command, cwd=folder, env=clean | variables, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
+    return run
+
+
+@pytest.fixture(scope="module")
+def wheel(pytestconfig, run, folder, source_dir, build_dir):
+    if given := pytestconfig.getoption("--wheel"):
+        return given.resolve()
     settings = "cmake.source-dir=tests/python/prebuilt", f"cmake.define.FINISHED_BUILD={build_dir}"
-    pip = sys.executable, "-m", "pip", "--quiet"
-    run(
-        *pip,
-        "wheel",
-        "--no-deps",
-        "--no-build-isolation",
-        *(f"--config-settings={each}" for each in settings),
-        source_dir,
-    )
-    (wheel,) = tmp_path.glob("tkc-*-cp310-abi3-linux_*.whl")
+    options = "--no-deps", "--no-build-isolation", *(f"--config-settings={each}" for each in settings)
+    run(*PIP, "wheel", *options, source_dir)
+    (made,) = folder.glob("*.whl")
+    return made
+
+
+@pytest.fixture(scope="module")
+def programs(pytestconfig, run, folder, wheel):
+    """The `bin` folder of an environment that has the wheel."""
+    venv.create(folder / "env", symlinks=True)
+    install = *PIP, "--python", folder / "env/bin/python", "install"
+    if pytestconfig.getoption("--wheel"):
+        run(*install, "--no-compile", f"{wheel}[torch,jax]")
+    else:  # PyTorch and the wheel's dependencies are borrowed, not downloaded again.
+        run(*install, "--no-deps", "--no-index", wheel)
+        (packages,) = folder.glob("env/lib/python*/site-packages")
+        (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    return folder / "env/bin"
+
+
+def python_in(page):
+    return "".join(each.text for each in examples_in(page) if each.language == "python")
+
+
+def test_contents(wheel):
+    name, version, python, abi, _ = wheel.stem.split("-")
+    assert (name, python, abi) == ("tkc", "cp310", "abi3")
     contents = zipfile.ZipFile(wheel)
     assert {"tkc/py.typed", "tkc/include/tk/device.cuh", "tkc/stdlib/prelude.tk"} <= set(contents.namelist())
-    version = wheel.name.split("-")[1]
     assert b"Requires-Dist: nvidia-cuda-nvrtc" in contents.read(f"tkc-{version}.dist-info/METADATA")
 
-    venv.create(tmp_path / "env", symlinks=True)
-    python, command = tmp_path / "env/bin/python", tmp_path / "env/bin/tkc"
-    run(*pip, "--python", python, "install", "--no-deps", "--no-index", wheel)
-    # PyTorch and the wheel's dependencies are borrowed, not downloaded again.
-    (packages,) = tmp_path.glob("env/lib/python*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
-    (example,) = re.findall(r"```python\n(.*?)```", (source_dir / "README.md").read_text(), re.DOTALL)
-    output = run(python, "-I", "-c", example + "print(tkc.__version__, tkc.__file__)")
-    assert output == f"torch.Size([1, 4, 100, 64])\n{version} {packages}/tkc/__init__.py\n"
-    softmax = packages / "tkc/stdlib/softmax.tk", "--kernel=softmax", "-DF=f32", "-DM=4", "-DN=10"
-    assert "check: y ok" in run(command, "run", *softmax, "--check")
+def test_the_python_of_the_readme(run, programs, wheel, source_dir):
+    script = python_in(source_dir / "README.md") + "print(tkc.__version__, tkc.__file__)"
+    shape, place = run(programs / "python", "-I", "-c", script).splitlines()
+    assert shape == "torch.Size([1, 4, 100, 64])"
+    assert place.startswith(f"{wheel.name.split('-')[1]} {programs.parent}/lib/")
 
-    if (build_dir / "bin" / "tkc-cuh").exists():  # The module finds it without PATH.
-        load = f"import tkc; tkc.load({str(source_dir / 'samples/cpp/linear.tk')!r}).linear"
-        run(python, "-I", "-c", load)
+
+def test_jax(run, programs, source_dir):
+    if sys.version_info < (3, 11):
+        pytest.skip("JAX needs Python 3.11")
+    script = python_in(source_dir / "docs/jax.md") + "print(gradients.shape, total[0])"
+    assert run(programs / "python", "-I", "-c", script) == "(3, 20, 64) 1.5\n"
+
+
+def test_the_commands_of_the_readme(run, programs, folder, source_dir):
+    (folder / "samples").mkdir()
+    shutil.copy(source_dir / "samples/matmul.tk", folder / "samples")
+    scripts = (each for each in examples_in(source_dir / "README.md") if each.language == "sh")
+    commands = (shlex.split(line, comments=True) for each in scripts for line, _ in each.commands())
+    output = "".join(run(programs / "tkc", *words[1:]) for words in commands if words[0] == "tkc")
+    assert "check: c ok" in output
+    assert "__global__" in (folder / "matmul.cu").read_text()
+
+
+def test_the_module_finds_the_reader_of_cuda_headers(pytestconfig, run, programs, source_dir, build_dir):
+    if not pytestconfig.getoption("--wheel") and not (build_dir / "bin/tkc-cuh").exists():
+        pytest.skip("tkc-cuh was not built")
+    load = f"import tkc; print(tkc.load({str(source_dir / 'samples/cpp/linear.tk')!r}))"
+    assert "linear" in run(programs / "python", "-I", "-c", load, PATH="")
