@@ -10,16 +10,18 @@ Obstacle whyNoTensorMemory(const GridContext &grid) {
   if (hinted(*grid.op, HintKind::TensorMemory) == 0)
     return {"a hint says not to", "remove `tensor_memory = False`"};
   using ElementType::I8;
-  const Origins origins(grid);
   for (const Op *op : ir::collect(grid.body())) {
     if (!op->is(OpKind::Matmul) && !op->is(OpKind::Mma)) continue;
     const ElementType element = op->operand(0)->type.element;
     if (isInteger(element) && !llvm::is_contained(grid.target->tensorMemory.mma.operandTypes, I8))
       return {"it takes no products of integers", "multiply `e4m3` or `bf16`"};
-    if (origins.control(*op) & (Origins::kData | Origins::kDataExit))
-      return {"whether a product runs depends on a tile, which the role that issues it cannot see",
-              "compute conditions from scalars, which read-only tensors may supply"};
   }
+  const Origins origins(grid);
+  for (const Op *variable : grid.variables())
+    if (origins.of(variable->operand(0)) & Origins::kData)
+      return {
+          "the number of items depends on a tile, which the role that issues products cannot see",
+          "compute it from scalars, which read-only tensors may supply"};
   return {};
 }
 

@@ -38,6 +38,8 @@ private:
     if (!fillsInstructions(grid_, op, {hinted(op, HintKind::Swap) == 1, rowParts}) ||
         columns % kColumnUnit != 0 || product.depth(MmaOp::kLeft) % product.stepDepth() != 0)
       return "a product is not multiples of 128 rows and 32 columns, up to 256";
+    if (origins_.control(op) & (Origins::kData | Origins::kDataExit))
+      return "whether a product runs depends on a tile";
     for (auto [index, operand] : llvm::enumerate(op.operands())) {
       if (index == MmaOp::kAccumulator) continue;
       Op *load = operand->definedBy(Load);

@@ -57,7 +57,8 @@ public:
     const Pipeliner::Loops loops = Pipeliner(loop, stages).expand();
     if (runsInStep(grid_)) waitByGroups(loops, stages.distance);
     for (Op *told : relaysOf(*loops.drain))
-      told->replaceWith(told->operand(2)); // It loads nothing.
+      if (!ChannelOp::of(*told).hasEnd(Role::Issuer))
+        told->replaceWith(told->operand(2)); // It loads nothing.
   }
 
   /// Each receive that no loop's wait serves waits for all copies.
@@ -85,7 +86,7 @@ private:
   static llvm::SmallVector<Op *> relaysOf(const Op &loop) {
     llvm::SmallVector<Op *> relays;
     for (Op &op : loop.body())
-      if (op.is(Relay)) relays.push_back(&op);
+      if (op.is(Relay) && ChannelOp::of(op).hasEnd(Role::Loader)) relays.push_back(&op);
     return relays;
   }
 
