@@ -11,6 +11,7 @@
 // Run in this order the program never blocks, so neither do the roles.
 //
 // Needs: MMAs placed in tensor memory. Ensures: a role uses a slot only while it holds it.
+#include "analysis/RegisterPressure.h"
 #include "analysis/Slice.h"
 #include "ir/Fusion.h"
 #include "ir/Mma.h"
@@ -261,6 +262,36 @@ void handLoaded(Op &receive) {
   giveUpSlot(after, slot);
 }
 
+/// The reductions of a loop that only its next iteration needs, and what is made of them.
+llvm::SmallVector<Op *> reductionsForLater(const Block &body) {
+  llvm::SmallPtrSet<const Op *, 16> canWait = {body.back()};
+  for (const Op &op : llvm::reverse(body))
+    if (op.has(ir::kPure) && op.results().size() == 1 &&
+        llvm::all_of(op.result()->uses(), [&](ir::Use use) { return canWait.contains(use.op); }))
+      canWait.insert(&op);
+  llvm::SmallSetVector<Op *, 8> later;
+  for (Op &op : body)
+    if (canWait.contains(&op) && &op != body.back() &&
+        (op.is(Reduce) || llvm::any_of(op.operands(), [&](const Value *operand) {
+           return later.contains(operand->def());
+         })))
+      later.insert(&op);
+  return llvm::to_vector(later);
+}
+
+/// Moves those behind the hand-overs, so that they run under the MMAs and not before them. Their
+/// operands then live longer, so they go back if registers are short.
+void reduceLast(const GridContext &grid, const Block &body) {
+  const llvm::SmallVector<Op *> later = reductionsForLater(body);
+  if (later.empty()) return;
+  llvm::SmallVector<Op *> places;
+  for (const Op *op : later) places.push_back(op->next());
+  for (Op *op : later) op->moveBefore(body.back());
+  const ir::Fusion fusion(grid.body());
+  if (RegisterPressure(grid.body(), fusion).peakIn(body) <= grid.schedule.overlapRegisters) return;
+  for (auto [op, place] : llvm::reverse(llvm::zip(later, places))) op->moveBefore(place);
+}
+
 } // namespace
 
 void handOver(GridContext &grid) {
@@ -289,6 +320,8 @@ void handOver(GridContext &grid) {
       cycle.addSlot();
     }
   }
+  for (const Op *loop : ir::collect(grid.body(), For))
+    if (containsOp(loop->body(), Issue)) reduceLast(grid, loop->body());
 }
 
 } // namespace tkc::passes
