@@ -166,7 +166,7 @@ def conformance_on_gpu(*options: str) -> Tally:
     return Tally(skipped=1)
 
 
-KIN = ["sm_86", "sm_89", "sm_120"]  # They differ from sm_80 only in their limits and types.
+KIN = ["sm_86", "sm_89", "sm_120a"]  # They have the matrix instruction of sm_80.
 
 
 def make_steps(quick: bool) -> dict[str, Callable[[], Tally]]:

@@ -2,6 +2,7 @@
 #include "codegen/Products.h"
 
 #include "targets/Fragments.h"
+#include "targets/TensorInstruction.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -185,36 +186,69 @@ void printWgmma(Printer &p, const MmaOp &mma) {
   p.line("tk::wgmma_commit();");
 }
 
+/// What block scales add to an `mma.sync`. Each part is empty without them.
+struct WarpScales {
+  std::string suffix, kind, type, parameters, selectors, inputs, arguments;
+};
+
+WarpScales warpScales(Printer &p, const MmaOp &mma) {
+  const Value *first = mma.scales(MmaOp::kLeft);
+  if (!first) return {};
+  const int64_t count = first->type.shape.back();
+  const Op *part = first->definedBy(OpKind::Slice);
+  const int64_t byte = part ? part->integers(Attr::Starts).back() : 0;
+  const TensorInstruction form{.left = mma.operand(MmaOp::kLeft)->type.element,
+                               .scale = BlockScale{first->type.element, mma.stepDepth() / count}};
+  WarpScales scales{fmt::format("_{}_x{}_byte{}", name(first->type.element), count, byte),
+                    fmt::format(".kind::{}.block_scale.scale_vec::{}X", form.kind(), count),
+                    fmt::format(".u{}", name(first->type.element)),
+                    ", tk::u32 a_scales, tk::u32 b_scales",
+                    fmt::format(", %10, {{{0}, 0}}, %11, {{{0}, 0}}", byte),
+                    R"(, "r"(a_scales), "r"(b_scales))"};
+  for (const size_t side : {MmaOp::kLeft, MmaOp::kRight}) {
+    const Op *slice = mma.scales(side)->definedBy(OpKind::Slice);
+    const Table words = forEachInstruction(
+        mma, [&](Instruction at) { return side == MmaOp::kLeft ? at.slab : at.strip; });
+    scales.arguments +=
+        fmt::format(", {}.words[{}]", p.whole(slice ? slice->operand(0) : mma.scales(side)),
+                    formula(words, "i"));
+  }
+  return scales;
+}
+
 /// One step along K, with both operands in registers.
 void printWarpMma(Printer &p, const MmaOp &mma) {
   const Value *result = mma.op.result();
   const ElementType sum = result->type.element, left = mma.operand(MmaOp::kLeft)->type.element,
                     right = mma.operand(MmaOp::kRight)->type.element;
+  const WarpScales scales = warpScales(p, mma);
   const std::string wrapper =
-      fmt::format("mma_m16n8k{}_{}_{}", mma.stepDepth(), name(left), name(right));
+      fmt::format("mma_m16n8k{}_{}_{}{}", mma.stepDepth(), name(left), name(right), scales.suffix);
   p.instructions[wrapper] = fmt::format(
-      R"(TK_DEVICE void {0}({1} *d, tk::Packet a, tk::Packet b) {{
-  asm("mma.sync.aligned.m16n8k{2}.row.col.{3}.{4}.{5}.{3} "
-      "{{%0,%1,%2,%3}}, {{%4,%5,%6,%7}}, {{%8,%9}}, {{%0,%1,%2,%3}};"
+      R"(TK_DEVICE void {0}({1} *d, tk::Packet a, tk::Packet b{7}) {{
+  asm("mma.sync.aligned.m16n8k{2}.row.col{8}.{3}.{4}.{5}.{3}{9} "
+      "{{%0,%1,%2,%3}}, {{%4,%5,%6,%7}}, {{%8,%9}}, {{%0,%1,%2,%3}}{10};"
       : {6}
-      : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[0]), "r"(b.words[1]));
+      : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[0]), "r"(b.words[1]){11});
 }}
 )",
       wrapper, spellType(sum), mma.stepDepth(), ptxType(sum), ptxType(left), ptxType(right),
-      registerOperands(isFloat(sum) ? R"("+f")" : R"("+r")", 4));
+      registerOperands(isFloat(sum) ? R"("+f")" : R"("+r")", 4), scales.parameters, scales.kind,
+      scales.type, scales.selectors, scales.inputs);
 
   const std::string sums = p.scratchCopy(mma.accumulator(), mma.op, result);
   p.bind(result, {sums});
   const auto fragment = [&](size_t side, int64_t each) {
     const Table firsts = forEachInstruction(
         mma, [&](Instruction at) { return each * (side == MmaOp::kLeft ? at.slab : at.strip); });
-    return fmt::format("tk::take<{}>({}, {})", each, p.whole(mma.operand(side)),
-                       formula(firsts, "i"));
+    return fmt::format("tk::take<{}{}>({}, {})", each, isHalfByte(left) ? ", 4" : "",
+                       p.whole(mma.operand(side)), formula(firsts, "i"));
   };
   const std::string a = fragment(MmaOp::kLeft, mma.stepDepth() / 2),
                     b = fragment(MmaOp::kRight, mma.stepDepth() / 4);
-  p.unrolled(Printer::registersOf(result) / 4, 1,
-             fmt::format("tk::{}({}.values + 4 * i, {}, {});", wrapper, sums, a, b));
+  p.unrolled(
+      Printer::registersOf(result) / 4, 1,
+      fmt::format("tk::{}({}.values + 4 * i, {}, {}{});", wrapper, sums, a, b, scales.arguments));
 }
 
 void printAwait(Printer &p, const Op &op) {

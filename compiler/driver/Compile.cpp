@@ -69,7 +69,9 @@ llvm::Expected<std::vector<const Target *>> chooseTargets(const CompileOptions &
   if (targets.size() > 1 && (!form.hasLauncher || options.build.listChoices))
     return usageError("only `--emit cuda`, `object` and `shared` take several targets",
                       "run tkc once for each");
-  std::ranges::sort(targets, std::greater(), &Target::capability);
+  std::ranges::sort(targets, std::greater(), [](const Target *target) {
+    return std::pair(target->capability, target->isSpecific());
+  });
   return targets;
 }
 

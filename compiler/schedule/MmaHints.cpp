@@ -22,6 +22,14 @@ bool splitFits(const GridContext &grid, const ir::Hint &hint, const Schedule &sc
                                 : groups % product(hint.values) == 0);
 }
 
+/// Whether each warp's share of a product, as it is written, is whole `mma.sync` instructions.
+bool fillsFragments(const GridContext &grid, const Op &op, const Schedule::MmaChoice &choice) {
+  const Shape &shape = op.result()->type.shape;
+  const Target::Mma &mma = grid.target->mma;
+  return !choice.swap && shape[0] % (choice.rowParts * mma.rows) == 0 &&
+         shape[1] % (choice.columnParts * mma.maxColumns) == 0;
+}
+
 } // namespace
 
 bool isScaled(Op &mma) { return ir::MmaOp{mma}.scales(ir::MmaOp::kLeft) != nullptr; }
@@ -40,7 +48,8 @@ void chooseFor(const GridContext &grid, Op &op, Schedule &schedule, Schedule::Mm
                 op.parentOp()->is(OpKind::For) && rotates(grid, schedule);
   if (const ir::Hint *split = op.hint(HintKind::Split); split && splitFits(grid, *split, schedule))
     std::tie(choice.rowParts, choice.columnParts) = std::pair(split->values[0], split->values[1]);
-  if ((schedule.pair || isScaled(op)) && !fillsInstructions(grid, op, choice))
+  if ((schedule.pair || isScaled(op)) &&
+      !(schedule.tensorMemory ? fillsInstructions : fillsFragments)(grid, op, choice))
     choice = {false, 1, groupsOf(grid, schedule)};
   choice.task = schedule.mma(op).task;
   schedule.mmas[ir::siteOf(op)] = choice;
@@ -60,7 +69,8 @@ void refuseMmaHints(const GridContext &grid, const Schedule &schedule) {
         split && (!splitFits(grid, *split, schedule) || split->values[0] != choice.rowParts))
       grid.refuse(*split,
                   splitFits(grid, *split, schedule)
-                      ? "each part of this product takes a multiple of 128 rows"
+                      ? fmt::format("each part of this product takes a multiple of {} rows",
+                                    instruction(grid, schedule).rows)
                       : fmt::format("it must be a pair whose product {} the {} groups of warps",
                                     schedule.tensorMemory ? "is" : "divides", groups));
     if (hinted(*op, HintKind::Late) == 1 && !op->parentOp()->is(OpKind::For))

@@ -356,7 +356,7 @@ private:
   std::vector<Op *> mmas_;
   std::vector<llvm::SmallVector<size_t>> classes_;
   int64_t trialsLeft_ = 0;
-  bool scaled_ = false; ///< Some MMA can run only in tensor memory.
+  bool scaled_ = false; ///< Some MMA is block-scaled, and so has no general form.
   TaskCut cut_;
   std::vector<Trial> tried_;     ///< Descents from different starts meet the same schedules.
   std::vector<Trial> finalists_; ///< The best for each number of warps and CTAs.

@@ -139,6 +139,17 @@ Target rubin() {
   return target;
 }
 
+/// The same card with TMA, a loader and block scales. Such code runs on no other.
+Target specificTo(Target target, std::string_view name) {
+  target.name = name;
+  target.hasTma = target.hasStoreMatrix = target.hasVectorAtomics = true;
+  target.hasEarlyLaunch = target.movesRegisters = target.mma.takesScales = true;
+  return target;
+}
+
+const Target kRtx50 = warpLevel("sm_120", 120, 128, 170, 48, 24, 100, 96, kOperandsWithFp8, 256);
+const Target kSpark = warpLevel("sm_121", 121, 129, 48, 48, 24, 100, 24, kOperandsWithFp8, 256);
+
 // By rising capability.
 const Target kTargets[] = {
     warpLevel("sm_80", 80, 120, 108, 64, 32, 164, 40, kAmpereOperands, 1024),
@@ -149,8 +160,10 @@ const Target kTargets[] = {
     blackwellUltra(),
     rubin(),
     thor(),
-    warpLevel("sm_120", 120, 128, 170, 48, 24, 100, 96, kOperandsWithFp8, 256),
-    warpLevel("sm_121", 121, 129, 48, 48, 24, 100, 24, kOperandsWithFp8, 256),
+    kRtx50,
+    specificTo(kRtx50, "sm_120a"),
+    kSpark,
+    specificTo(kSpark, "sm_121a"),
 };
 
 } // namespace

@@ -48,6 +48,9 @@ public:
 
   Obstacle obstacle(const Op &matmul, const Op &left, const Op &right) const {
     if (const Obstacle found = whyNotNative(matmul, left, right)) return found;
+    if (const BlockScale scale = scaleOf(left);
+        grid_.target->mma.takesScales && scale.type == ElementType::E8M0 && scale.block == 16)
+      return {"`mma.sync` takes no `e8m0` for each 16 elements", "scale each 32"};
     for (const Op *scaled : {&left, &right})
       if (const Obstacle found = obstacle(*scaled->operand(0), *scaled->operand(1))) return found;
     return {};
@@ -136,7 +139,7 @@ void applyScalesFirst(GridContext &grid) {
     if (!left || !right || whyNotNative(*matmul, *left, *right)) continue;
     grid.remark(*matmul, "not-block-scaled",
                 "the scales are applied before this product: the kernel would not fit otherwise")
-        .help("use smaller tiles, whose results leave room for the scales in tensor memory");
+        .help("use smaller tiles");
     // The parts add to a running sum one after another, so that they need no result of their own.
     Op *replaced = matmul;
     Value *sum = nullptr;
@@ -163,7 +166,9 @@ void applyScalesFirst(GridContext &grid) {
 
 llvm::DenseMap<const Op *, Values> packScaledProducts(const GridContext &grid) {
   llvm::DenseMap<const Op *, Values> packed;
-  if (!containsOp(grid.body(), Scaled) || whyNoTensorMemory(grid)) return packed;
+  if (!containsOp(grid.body(), Scaled) ||
+      (!grid.target->mma.takesScales && whyNoTensorMemory(grid)))
+    return packed;
   Packer packer(grid);
   for (const Op *matmul : ir::collect(grid.body(), Matmul)) {
     const Op *left = scaledOperand(*matmul, 0), *right = scaledOperand(*matmul, 1);

@@ -70,7 +70,7 @@ def test_a_persistent_grid_has_no_more_clusters_than_the_driver_says_fit(
 
 
 @pytest.mark.parametrize(
-    ("capability", "target"), [(87, "sm_86"), (103, "sm_103a"), (110, "sm_110a"), (121, "sm_121")]
+    ("capability", "target"), [(87, "sm_86"), (103, "sm_103a"), (110, "sm_110a"), (121, "sm_121a")]
 )
 def test_each_card_gets_its_own_target(mocked: Cli, capability: int, target: str) -> None:
     output = mocked(AXPY, MOCK_CAPABILITY=str(capability))

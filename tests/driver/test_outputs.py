@@ -25,9 +25,9 @@ def test_wrong_usage(cli: Cli, options: str, message: str) -> None:
 
 
 def test_the_order_of_targets_does_not_matter(cli: Cli) -> None:
-    cuda = cli("axpy.tk --arch sm_80,sm_90a,sm_120")
-    assert cuda == cli("axpy.tk --arch sm_90,sm_120,sm_80,sm_90a")
-    calls = [cuda.index(f"return {name}::dispatch(") for name in ("sm_120", "sm_90a", "sm_80")]
+    cuda = cli("axpy.tk --arch sm_80,sm_90a,sm_120,sm_120a")
+    assert cuda == cli("axpy.tk --arch sm_90,sm_120a,sm_120,sm_80,sm_90a")
+    calls = [cuda.index(f"return {name}::dispatch(") for name in ("sm_120a", "sm_120", "sm_90a", "sm_80")]
     assert calls == sorted(calls)
 
 

@@ -27,10 +27,16 @@ TK_DEVICE void prefetch(const TensorMap &map) {
   TK_BULK(3, "%0, %1, %2", __VA_ARGS__);                                                           \
   TK_BULK(4, "%0, %1, %2, %3", __VA_ARGS__);                                                       \
   TK_BULK(5, "%0, %1, %2, %3, %4", __VA_ARGS__)
+#if __CUDA_ARCH__ >= 1200
+#define TK_LANDS_IN                                                                                \
+  ".shared::cta" // These cards reach a cluster's memory only through a system call.
+#else
+#define TK_LANDS_IN ".shared::cluster"
+#endif
 #define TK_BULK_LOAD(qualifiers, mask, ...)                                                        \
   TK_BULK_ANY_RANK("cp.async.bulk.tensor",                                                         \
-                   ".shared::cluster.global.mbarrier::complete_tx::bytes" qualifiers               \
-                   ".L2::cache_hint [%6], ",                                                       \
+                   TK_LANDS_IN ".global.mbarrier::complete_tx::bytes" qualifiers                   \
+                               ".L2::cache_hint [%6], ",                                           \
                    ", [%7]" mask ", %8", "r"(to), "r"(barrier), __VA_ARGS__)
 
 /// The box lands at `to`, and is counted on `barrier`, in each CTA of a `Cluster`. What is read
@@ -70,6 +76,7 @@ template <int Rank> TK_DEVICE void tma_add(u32 from, const TensorMap &map, const
 }
 
 #undef TK_BULK_LOAD
+#undef TK_LANDS_IN
 #undef TK_BULK_ANY_RANK
 #undef TK_BULK
 
