@@ -28,6 +28,10 @@ bool needsBarrier(const Event &earlier, const Event &later) {
     return false;
   for (auto [x, y] : llvm::zip(earlier.box, later.box))
     if (x.second <= y.first || y.second <= x.first) return false;
+  // An update in place passes through the buffer of the one warp that loaded each element.
+  if (a.is(OpKind::Load) && b.has(Attr::Staged) && a.parent() == b.parent() &&
+      layoutOfAccess(a) == exclusive(layoutOfAccess(a)))
+    return false;
   const bool sameThreads =
       earlier.box == later.box && a.integers(Attr::Dims) == b.integers(Attr::Dims) &&
       layoutOfAccess(a) == layoutOfAccess(b) && layoutOfAccess(a) == exclusive(layoutOfAccess(a));
