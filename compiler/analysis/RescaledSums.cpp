@@ -111,6 +111,7 @@ private:
                           : op.has(ir::kElementwise) ? ofArithmetic(op)
                                                      : ofShapeOp(op);
     for (const Value *result : op.results()) degrees_.try_emplace(result, degree);
+    if (degree.is(Degree::Scaled) && op.is(Cast)) found_.casts.push_back(op.result());
     if (degree.is(Degree::Scaled) && degree.isBare && (op.is(Exp) || op.is(Exp2)) &&
         degree.before != 0 &&
         std::abs(degree.before + degree.after) <= 1e-6 * std::abs(degree.before))

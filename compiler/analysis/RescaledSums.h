@@ -23,6 +23,8 @@ struct RescaledSums {
   Values scales;
   /// The factors, such as `exp(m - new)`, that are 1 if the reference stays as it is.
   Values fades;
+  /// The casts of values that grow if the reference is smaller, in the loops and after them.
+  Values casts;
   /// Among `sums`, one of exponentials that has the reference's shape, if there is one.
   std::optional<size_t> total;
   /// The comparisons of a sum with 0 after the loops, which ask whether it had any term.

@@ -24,6 +24,7 @@ constexpr Pass kPasses[] = {
     {"reuse-loads", reuseLoads, Canonical},
     {"round-loads", roundLoads, Canonical},
     {"select-masks", selectMasks, Canonical},
+    {"lag-maxima", lagMaxima, Canonical},
     {"factor-scales", factorScales, Canonical},
     {"promote-sums", promoteSums, Canonical},
     {"legalize", legalize, Canonical},

@@ -15,6 +15,7 @@ void widenStrides(GridContext &grid);
 void reuseLoads(GridContext &grid);
 void roundLoads(GridContext &grid);
 void selectMasks(GridContext &grid);
+void lagMaxima(GridContext &grid);
 void factorScales(GridContext &grid);
 void promoteSums(GridContext &grid);
 void legalize(GridContext &grid);
