@@ -25,7 +25,8 @@ int64_t chainedSteps(const MmaOp &mma) {
 }
 
 /// A `fresh` one overwrites its accumulator, which tells the compiler that the old values are dead.
-/// The wrapper of a chain takes the left tile's words, and a descriptor for each step.
+/// With {first}, they seem to be read. The wrapper of a chain takes the left tile's words, and a
+/// descriptor for each step.
 std::string defineWgmma(Printer &p, const MmaOp &mma, bool fresh) {
   const ElementType left = mma.operand(MmaOp::kLeft)->type.element,
                     right = mma.operand(MmaOp::kRight)->type.element;
@@ -35,6 +36,7 @@ std::string defineWgmma(Printer &p, const MmaOp &mma, bool fresh) {
              rightTransposed = isTransposed(mma, MmaOp::kRight);
   const int64_t registers = mma.tiling().columns / 2, steps = chainedSteps(mma);
   const std::string shape = fmt::format("m64n{}k{}", mma.tiling().columns, mma.stepDepth());
+  const bool declaresDead = fresh && !mma.op.has(Attr::First);
   const std::string wrapper =
       fmt::format("wgmma_{}_{}{}_{}{}{}{}", shape, name(left),
                   left == right ? "" : fmt::format("_{}", name(right)),
@@ -42,7 +44,9 @@ std::string defineWgmma(Printer &p, const MmaOp &mma, bool fresh) {
                   : leftTransposed ? 't'
                                    : 'n',
                   rightTransposed ? 't' : 'n', steps > 1 ? fmt::format("_x{}", steps) : "",
-                  fresh ? "_fresh" : "");
+                  !fresh         ? ""
+                  : declaresDead ? "_fresh"
+                                 : "_over");
 
   std::string options = isInteger(left) ? "" : ", 1, 1";
   if (bitWidth(left) == 16)
@@ -79,7 +83,7 @@ std::string defineWgmma(Printer &p, const MmaOp &mma, bool fresh) {
       fmt::arg("right", ptxType(right)),
       fmt::arg("accumulators", operandNumbers(0, registers, " \\\n")),
       fmt::arg("instructions", llvm::join(instructions, "\\n\\t\"\n      ")),
-      fmt::arg("outputs", registerOperands(fmt::format(R"("{}{}")", fresh ? '=' : '+',
+      fmt::arg("outputs", registerOperands(fmt::format(R"("{}{}")", declaresDead ? '=' : '+',
                                                        isFloat(result) ? 'f' : 'r'),
                                            registers)),
       fmt::arg("inputs", llvm::join(inputs, ",\n        ")));
@@ -165,9 +169,10 @@ void printChain(Printer &p, const MmaOp &mma, bool fresh, const std::string &sum
 
 void printWgmma(Printer &p, const MmaOp &mma) {
   const Value *result = mma.op.result(), *accumulator = mma.accumulator();
-  const bool fresh = !accumulator || ir::constantBits(accumulator) == Bits{0};
+  const bool isZero = !accumulator || ir::constantBits(accumulator) == Bits{0};
+  const bool fresh = isZero || mma.op.has(Attr::First);
   std::string name;
-  if (fresh) {
+  if (isZero) {
     name = p.declare(result, "product");
     p.line("{} {};", Printer::typeOf(result), name);
   } else {

@@ -26,7 +26,23 @@ bool widensWords(const Printer &p, const Op &op) {
          registerRun(*from.layout, from.layout->reg().front().dim) >= least;
 }
 
+/// The `&` of `word & mask | bits`, or of the same with `^`, if both are constants; else null.
+/// Weights are unpacked so, and one instruction does it.
+const Op *maskBeforeFlip(const Printer &p, const Op &op) {
+  const Op *masked = op.is(Or) || op.is(Xor) ? op.operand(0)->definedBy(And) : nullptr;
+  const bool joins = masked && op.result()->type.element == ElementType::U32 &&
+                     p.fusion.fused(masked->result()) && masked->result()->uses().size() == 1 &&
+                     ir::constantBits(masked->operand(1)) && ir::constantBits(op.operand(1));
+  return joins ? masked : nullptr;
+}
+
 Code spell(const Printer &p, const Op &op) {
+  if (const Op *masked = maskBeforeFlip(p, op)) {
+    const Bits mask = *ir::constantBits(masked->operand(1)),
+               bits = *ir::constantBits(op.operand(1));
+    return {fmt::format("tk::detail::mask_and_flip({}, {:#x}u, {:#x}u)",
+                        p.element(masked->operand(0)).text, op.is(Or) ? mask & ~bits : mask, bits)};
+  }
   if (widensWords(p, op)) return {fmt::format("tk::widened({}, i)", p(op.operand(0)))};
   return spellElementwise(
       op, llvm::map_to_vector(op.operands(), [&](const Value *value) { return p.element(value); }));
@@ -350,6 +366,7 @@ std::vector<std::string> fusedStatements(Printer &p, const Op &root) {
         locals.push_back(fetch);
       continue;
     }
+    if (!value->unused() && maskBeforeFlip(p, *value->uses().front().op) == step) continue;
     const Code code = takesTwo(*step) ? spellTwo(p, *step, locals) : spell(p, *step);
     if (takesTwo(*step) ||
         (value->uses().size() == 1 && value->name.empty() && code.text.size() <= kLongest))

@@ -12,4 +12,8 @@ constexpr bool kSharesHeldOperands = true;
 /// and waits for all wgmmas in every iteration (its notice C7517).
 constexpr bool kSerialisesReadAccumulators = true;
 
+/// 13.0 may start a wgmma into new registers before the work on the last one's result, though both
+/// results then do not fit.
+constexpr bool kOverlapsFreshSums = true;
+
 } // namespace tkc::ptxas

@@ -208,7 +208,9 @@ private:
                         : op.is(Splat) || operand->type.shape[range.dim] == 1)
         continue;
       const bool stretches = def && (def->is(Splat) || def->is(Broadcast));
-      const bool owned = def && !op.is(Matmul) && soleElementwiseUser(operand) &&
+      // A vector of scales is made again too: a part of it would have to cross threads.
+      const bool owned = def && !op.is(Matmul) &&
+                         (op.is(Broadcast) || soleElementwiseUser(operand)) &&
                          (def->has(ir::kElementwise) || needsPromotion(*def, target_));
       operand = (stretches || owned) && depth < kDeepest ? remake(b, *def, range, depth + 1)
                                                          : sliceOf(b, operand, range);

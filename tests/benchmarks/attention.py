@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import math
 import sys
 
 import programs
@@ -21,6 +22,7 @@ import tables
 from programs import CONFORMANCE, ROOT, Program
 
 TOKENS, HIDDEN = 16384, 2048
+FLOPS_IN_A_SECOND = 600e12
 KERNELS = {"forward": "attention", "backward": "attention_backward"}
 STANDARD = [
     Program("tkc, plain", CONFORMANCE / "attention/forward.tk"),
@@ -38,6 +40,11 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--masks", nargs="+", choices=["full", "causal"], default=["full", "causal"])
     parser.add_argument("--lengths", nargs="+", type=int, default=[1024, 4096, 16384], metavar="N")
     parser.add_argument("--peers", nargs="*", choices=["flash"], default=[], help="besides cuDNN")
+    parser.add_argument(
+        "--sustained",
+        action="store_true",
+        help="run each rival for a second on end, into the card's power limit",
+    )
     programs.add_options(parser)
     options = parser.parse_args()
     if min(options.head_sizes + options.lengths) < 1:
@@ -78,7 +85,8 @@ def main() -> int:
             case = kind((max(TOKENS // n, 1), max(HIDDEN // d, 1), n, d), causal=mask == "causal")
             entrants = {name: case.peer(name) for name in ["cuDNN", *options.peers]}
             entrants |= {program.name: case.compiled(program, libraries[program]) for program in group}
-            measurements = race.race(entrants, case.outputs, options.rounds, launches=3, rest=1)
+            launches, rest = (math.ceil(FLOPS_IN_A_SECOND / case.flops), 0) if options.sustained else (3, 1)
+            measurements = race.race(entrants, case.outputs, options.rounds, launches, rest)
             results[direction].columns.append(tables.Column((d, mask, n), case.flops, measurements))
     finally:
         status = tables.report(machine, list(results.values()), options.json)

@@ -7,7 +7,9 @@
     based, hedgehog, mamba2             ThunderKittens' times, as recorded on an H200
     linear_attention, gated_deltanet    flash-linear-attention, which `pip install fla-core` gives
     fft_conv                            torch.fft, in f32 since it has no bf16
-    fp8, fp8_block                      cuBLASLt
+    fp8                                 cuBLASLt
+    fp8_block, grouped_fp8              DeepGEMM 2.6.1's speeds, as recorded on an H200
+    fp8_attention                       FlashAttention-3's speeds, likewise
     grouped                             a dense cuBLAS product of the same work
     linear                              PyTorch, on the products of a GPT-2 MLP
 
@@ -18,6 +20,7 @@ is wrong.
 from __future__ import annotations
 
 import argparse
+import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -69,8 +72,28 @@ def recurrences(kernel: str, *shapes: tuple[int, int, int, int, int]) -> Suite:
     return Suite(f"{kernel}.tk", ("B", "N", "HK", "H", "D"), FLA, contests)
 
 
+def product(kernel: str, sizes: tuple[int, ...], teraflops: float) -> Contest:
+    return Contest(kernel, sizes, recorded=2 * math.prod(sizes[-3:]) / teraflops / 1e6)
+
+
+def fp8_attention(d: int, causal: bool, teraflops: float) -> Contest:
+    work = (2 if causal else 4) * TOKENS**2 * 2048
+    return Contest("fp8_attention", (d, causal, TOKENS), {"D": d, "CAUSAL": causal}, work / teraflops / 1e6)
+
+
 TOKENS, WIDTH = 16384, 768
 CUBES = 4096, 8192
+# DeepGEMM's TFLOP/s on each shape.
+DEEPGEMM = {
+    (4096, 4096, 4096): 1354,
+    (8192, 8192, 8192): 1450,
+    (4096, 7168, 16384): 1469,
+    (4096, 7168, 2048): 1293,
+    (128, 7168, 16384): 658,
+    (64, 4096, 7168): 234,
+}
+GROUPED = {(8, 32768, 4096, 7168): 1395, (32, 65536, 7168, 2048): 1310, (64, 131072, 2048, 2048): 1297}
+GROUPED_HEADING = "experts", "rows", "N", "K"
 SUITES = {
     "based": recorded("based", "based.tk", (72.5, 271, 1055)),
     "hedgehog": recorded("hedgehog", "hedgehog.tk", (227, 896, 3575)),
@@ -90,15 +113,27 @@ SUITES = {
         [Contest("fp8_matmul", (n, fast), {"FAST_ACCUM": fast}) for fast in (False, True) for n in CUBES],
     ),
     "fp8_block": Suite(
-        "quantized.tk", ("M = N = K",), "cuBLASLt", [Contest("fp8_block_matmul", (n,)) for n in CUBES]
+        "quantized.tk",
+        ("M", "N", "K"),
+        "DeepGEMM",
+        [product("fp8_block_matmul", shape, speed) for shape, speed in DEEPGEMM.items()],
     ),
     "grouped": Suite(
+        "grouped.tk", GROUPED_HEADING, "dense cuBLAS", [Contest("grouped_matmul", shape) for shape in GROUPED]
+    ),
+    "grouped_fp8": Suite(
         "grouped.tk",
-        ("experts", "rows", "N", "K"),
-        "dense cuBLAS",
+        GROUPED_HEADING,
+        "DeepGEMM",
+        [product("grouped_fp8_block_matmul", shape, speed) for shape, speed in GROUPED.items()],
+    ),
+    "fp8_attention": Suite(
+        "fp8_attention.tk",
+        ("D", "causal", "N"),
+        "FlashAttention-3",
         [
-            Contest("grouped_matmul", shape)
-            for shape in ((8, 32768, 4096, 7168), (32, 65536, 7168, 2048), (64, 131072, 2048, 2048))
+            fp8_attention(*case)
+            for case in ((64, False, 674), (64, True, 605), (128, False, 943), (128, True, 1012))
         ],
     ),
     "linear": Suite(
@@ -152,7 +187,8 @@ def main() -> int:
             for contest in suite.contests:
                 case = getattr(library_cases, contest.kernel)(*contest.sizes)
                 own = {p.name: case.compiled(p, libraries[p]) for p in suite.racers(contest, options)}
-                peers = dict(zip([suite.peer, *case.other_peers], case.peers))
+                names = case.other_peers if contest.recorded else [suite.peer, *case.other_peers]
+                peers = dict(zip(names, case.peers))
                 measurements = race.race(peers | own, case.outputs, options.rounds, launches=4, rest=2)
                 if contest.recorded:
                     measurements[suite.peer] = tables.Measurement(contest.recorded)

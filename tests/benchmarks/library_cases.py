@@ -27,7 +27,7 @@ class Case:
     inputs: Sequence[Tensor | float]
     outputs: Outputs
     check: Check
-    peers: list[MakeRival] = field(default_factory=list)  # The suite's own, then those in `other_peers`.
+    peers: list[MakeRival] = field(default_factory=list)  # The suite's own if it runs, then `other_peers`.
     other_peers: list[str] = field(default_factory=list)
 
     def compiled(self, program: Program, library: Path | None) -> MakeRival:
@@ -196,34 +196,60 @@ def fp8_matmul(n: int, fast: bool) -> Case:
     return case.with_peer(lambda: [torch._scaled_mm(a, b.T, one, one, out_dtype=BF16, use_fast_accum=fast)])
 
 
-def fp8_block_matmul(n: int) -> Case:
-    """The first peer has no block scales, but also adds its partial sums in f32."""
-    a, b, one = normal(n, n).to(E4M3), normal(n, n).to(E4M3), torch.ones((), device=DEVICE)
-    a_scales, b_scales = uniform(n // 128, n) + 0.5, uniform(n // 128, n // 128) + 0.5
-    wide_a = a.float() * a_scales.T.repeat_interleave(128, 1)
-    wide_b = b.float() * b_scales.T.repeat_interleave(128, 0).repeat_interleave(128, 1)
-    case = Case([a, a_scales, b, b_scales], Outputs(((n, n), BF16)), check_fp8(wide_a @ wide_b.T))
-    case.other_peers = ["cuBLASLt, fast sums", "cuBLASLt, block scales"]
-    unscaled, by_rows = check_fp8(a.float() @ b.float().T), b_scales.T.contiguous()
-    multiply = partial(torch._scaled_mm, a, b.T, out_dtype=BF16)
-    case.with_peer(lambda: [multiply(one, one)], unscaled)
-    case.with_peer(lambda: [multiply(one, one, use_fast_accum=True)], unscaled)
-    return case.with_peer(lambda: [multiply(a_scales.T, by_rows.T)])
+def block_scaled(rows: int, k: int, block_rows: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The elements, their scales, and what they stand for."""
+    elements, scales = normal(rows, k).to(E4M3), uniform(k // 128, rows // block_rows) + 0.5
+    wide = scales.T.repeat_interleave(block_rows, 0).repeat_interleave(128, 1)
+    return elements, scales, elements.float() * wide
+
+
+def fp8_block_matmul(m: int, n: int, k: int) -> Case:
+    (a, a_scales, wide_a), (b, b_scales, wide_b) = block_scaled(m, k, 1), block_scaled(n, k, 128)
+    case = Case([a, a_scales, b, b_scales], Outputs(((m, n), BF16)), check_fp8(wide_a @ wide_b.T))
+    case.other_peers, by_rows = ["cuBLASLt"], b_scales.T.contiguous()
+    return case.with_peer(lambda: [torch._scaled_mm(a, b.T, a_scales.T, by_rows.T, out_dtype=BF16)])
+
+
+def uneven_starts(experts: int, rows: int) -> Tensor:
+    """The busiest expert has seven times the rows of the idlest."""
+    order = torch.randperm(experts, generator=torch.Generator().manual_seed(0))
+    ends = torch.linspace(1, 7, experts)[order].double().cumsum(0)
+    return functional.pad((ends / ends[-1] * rows).round().int(), (1, 0)).to(DEVICE)
+
+
+def grouped_product(x: Tensor, weights: Sequence[Tensor], starts: Tensor) -> Tensor:
+    return torch.cat([own.float() @ w.float().T for own, w in zip(x.split(starts.diff().tolist()), weights)])
 
 
 def grouped_matmul(experts: int, rows: int, n: int, k: int) -> Case:
-    """The busiest expert has seven times the rows of the idlest."""
-    shares = torch.linspace(1, 7, experts)[
-        torch.randperm(experts, generator=torch.Generator().manual_seed(0))
-    ]
-    starts = [0, *(shares.double().cumsum(0) / shares.double().sum() * rows).round().int().tolist()]
-    x, w = normal(rows, k), normal(experts, n, k) / math.sqrt(k)
-    y = torch.cat(
-        [x[own].float() @ weights.float().T for own, weights in zip(map(slice, starts, starts[1:]), w)]
+    x, w, starts = normal(rows, k), normal(experts, n, k) / math.sqrt(k), uneven_starts(experts, rows)
+    case = Case(
+        [x, w, starts], Outputs(((rows, n), BF16)), check_against(grouped_product(x, list(w), starts))
     )
-    on_device = torch.tensor(starts, dtype=torch.int32, device=DEVICE)
-    case = Case([x, w, on_device], Outputs(((rows, n), BF16)), check_against(y))
     return case.with_peer(lambda: [x @ w[0].T], check_against(x.float() @ w[0].float().T))
+
+
+def grouped_fp8_block_matmul(experts: int, rows: int, n: int, k: int) -> Case:
+    (x, x_scales, wide_x), starts = block_scaled(rows, k, 1), uneven_starts(experts, rows)
+    w, w_scales, wide_w = zip(*(block_scaled(n, k, 128) for _ in range(experts)))
+    inputs = [x, x_scales, torch.stack(w), torch.stack(w_scales), starts]
+    return Case(inputs, Outputs(((rows, n), BF16)), check_fp8(grouped_product(wide_x, wide_w, starts)))
+
+
+def fp8_attention(d: int, causal: bool, n: int) -> Case:
+    """The definition takes the same rounded inputs, so the error is that of the weights and the sums."""
+    h = 2048 // d
+    inputs = [normal(1, h, n, d).to(E4M3) for _ in range(3)]
+
+    def define(i: int) -> list[Tensor]:
+        q, k, v = (x[i, i].float() for x in inputs)
+        scores = q @ k.T * d**-0.5
+        if causal:
+            scores.masked_fill_(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
+        return [scores.softmax(1) @ v, scores.logsumexp(1)]
+
+    outputs = Outputs(((1, h, n, d), BF16), ((1, h, n), F32))
+    return Case([*inputs, d**-0.5], outputs, check_heads(define, bound=0.03))
 
 
 def linear_case(inputs: list[Tensor], define: Callable[..., list[Tensor]]) -> Case:

@@ -307,3 +307,16 @@ def test_variable_length(check, rng):
 def test_the_command_in_the_header_works(tkc, sample):
     (arguments,) = re.findall(r"^#   tkc (.*)$", sample.read_text(), re.MULTILINE)
     subprocess.run([tkc, *shlex.split(arguments)], cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+
+
+@pytest.mark.parametrize(("d", "window", "gain"), [(64, None, 1), (128, 70, 1), (64, None, 2.0**28)])
+def test_fp8_attention(check, rng, d, window, gain):
+    """The weights are rounded to three bits of fraction. Under a huge gain, each row has one weight."""
+    q, k, v = (normal(rng, (1, 2, count, d), "e4m3") for count in (70, 200, 200))
+    scales = {f"{name}_scales": f32(rng.uniform(0.5, 1.5, (1, 2))) for name in "qkv"}
+    scales["q_scales"] *= gain
+    expected = forward(
+        *(x * own[..., None, None] for x, own in zip((q, k, v), scales.values())), True, window=window
+    )
+    defines, inputs = {"CAUSAL": True, "WINDOW": window}, {"q": q, "k": k, "v": v, **scales}
+    check("fp8_attention.tk", "fp8_attention", defines, inputs, expected, tolerance=0.03)

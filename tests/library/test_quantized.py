@@ -113,6 +113,18 @@ def test_grouped_matmul(check, experts):
     )
 
 
+def test_grouped_fp8_block_matmul(check, rng, experts):
+    *_, starts, rows = experts
+    x, w = normal(rng, (216, 272), "e4m3", std=64), normal(rng, (4, 136, 272), "e4m3", std=64)
+    x_scales, w_scales = uniform(rng, (3, 216), 0.1, 2), uniform(rng, (4, 3, 2), 0.1, 2)
+    wide = dequantize(x, x_scales.T, 1, 128)
+    y = np.concatenate(
+        [wide[own] @ dequantize(w[e], w_scales[e].T, 128, 128).T for e, own in enumerate(rows)]
+    )
+    inputs = {"x": x, "x_scales": x_scales, "w": w, "w_scales": w_scales, "starts": starts}
+    check("grouped.tk", "grouped_fp8_block_matmul", {}, inputs, {"y": np.pad(y, ((3, 5), (0, 0)))})
+
+
 def test_grouped_input_gradient(check, experts):
     _, dy, w, starts, rows = experts
     dx = np.concatenate([f64(dy[own]) @ weights for own, weights in zip(rows, w)])

@@ -101,6 +101,26 @@ def _fp8(a, b):
     return ops.fp8_matmul(*operands) * a_scales * b_scales.T
 
 
+def _fp8_attention(*inputs):
+    """Each head is quantised as one row."""
+    pairs = [ops.quantize_rows(x.flatten(2).flatten(0, 1)) for x in inputs]
+    elements = [each.view(x.shape) for (each, _), x in zip(pairs, inputs)]
+    scales = [each.view(x.shape[:2]) for (_, each), x in zip(pairs, inputs)]
+    return ops.fp8_attention(*elements, *scales, causal=True)
+
+
+def _attention_after_rounding(*inputs):
+    """Rounding may change which key a saturated softmax picks."""
+    scales = (F.pad(x.abs().flatten(2), (0, 1), value=2.0**-100).amax(2)[..., None, None] / 448 for x in inputs)
+    rounded = ((x / scale).to(torch.float8_e4m3fn).double() * scale for x, scale in zip(inputs, scales))
+    return defined.attention(*rounded, causal=True)
+
+
+def _grouped_fp8(x, w, starts):
+    weights = [torch.stack(each) for each in zip(*(ops.fp8_block_quantize(own, rows=128) for own in w))]
+    return ops.grouped_fp8_block_matmul(*ops.fp8_block_quantize(x), *weights, starts)
+
+
 def _appended(q, k, v, *rest):
     """The caches are results too."""
     *places, k_cache, v_cache = rest
@@ -182,6 +202,8 @@ CASES = {
     "int4_linear": _weight_only("int4", 0.15),
     "int8_linear": _weight_only("int8", 0.02),
     "fp8_block_matmul": _quantised(lambda a, b: ops.fp8_block_matmul(*ops.fp8_block_quantize(a), *ops.fp8_block_quantize(b, rows=128))),
+    "grouped_fp8_block_matmul": _quantised(_grouped_fp8, definition=defined.grouped_matmul, inputs="bf16[Qk] bf16[eNk] starts[z]"),
+    "fp8_attention": _quantised(_fp8_attention, definition=_attention_after_rounding, inputs="bf16[ByQd] bf16[Beld] bf16[Beld]"),
     "mxfp8_matmul": _quantised(lambda a, b: ops.mxfp8_matmul(*ops.mxfp8_quantize(a), *ops.mxfp8_quantize(b))),
     "nvfp4_matmul": _quantised(lambda a, b: ops.nvfp4_matmul(*ops.nvfp4_quantize(a), *ops.nvfp4_quantize(b)), inputs="bf16[Qk] bf16[Nk]", tolerance=0.2),
 }

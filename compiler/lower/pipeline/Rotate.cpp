@@ -22,6 +22,14 @@ bool onlyFetches(const Op &op) {
          !ir::isMarked(op, Role::Loader);
 }
 
+/// As in `total * fade + fresh`, which is one instruction if both ops are in the same stage.
+bool scalesForAddition(const Op &op) {
+  if (!op.is(Mul) || op.result()->uses().size() != 1 || !op.result()->uses()[0].op->is(Add))
+    return false;
+  return llvm::any_of(op.operands(), [](const Value *each) { return !each->def(); }) &&
+         llvm::any_of(op.operands(), [](const Value *each) { return each->definedBy(Broadcast); });
+}
+
 /// If a loop exits on what the late stage finds, the early stage may run in vain. The old value of
 /// a variable would then have to outlive its work on it, and a large tile cannot be held twice.
 bool readsLargeLateTile(const Op &op, llvm::function_ref<bool(const Value *)> isLate) {
@@ -59,7 +67,10 @@ Stages rotationOf(Op &loop) {
                 llvm::any_of(graph.before[i], [&](size_t earlier) { return late[earlier]; });
   Stages stages{.point = loop.body().back()};
   for (size_t i = count; i-- > 0;) {
-    if (late[i] || (onlyFetches(*graph.ops[i]) && !neededEarly[i])) continue;
+    const bool followsUser =
+        onlyFetches(*graph.ops[i]) || (scalesForAddition(*graph.ops[i]) &&
+                                       isLate(graph.ops[i]->result()->uses()[0].op->result()));
+    if (late[i] || (followsUser && !neededEarly[i])) continue;
     stages.early.insert(graph.ops[i]);
     for (const size_t earlier : graph.before[i]) neededEarly[earlier] = true;
   }

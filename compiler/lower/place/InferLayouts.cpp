@@ -61,7 +61,11 @@ private:
     for (Value *copy : copies_.lookup(tile))
       if (copy->type.layout && *copy->type.layout == layout) return copy;
     Value *copy = nullptr;
-    if (isFree(tile) || tile->definedBy(Broadcast)) { // Less moves before it is stretched.
+    // Less moves before it is stretched, and whole registers change their order for free.
+    const bool packsBytes = tile->definedBy(Cast) && bitWidth(tile->type.element) <= 8 &&
+                            bitWidth(tile->def()->operand(0)->type.element) == 32 &&
+                            !isFree(tile) && sameThreads(*tile->type.layout, layout);
+    if (isFree(tile) || tile->definedBy(Broadcast) || packsBytes) {
       ir::ValueMap map;
       Op *rebuilt = Builder(tile->def()).clone(*tile->def(), map);
       copy = rebuilt->result();

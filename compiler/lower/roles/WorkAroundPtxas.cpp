@@ -3,6 +3,11 @@
 //
 //   %held = ...; for { mma %held; await; mma %other }   =>   ... for { ...; touch %held }
 //
+// It also starts a fresh sum before the last one has been added to its total, and then spills. It
+// cannot if the new sum seems to read the old one, which {first} tells it to overwrite.
+//
+//   %t = add %total, %old; mma %a, %b   =>   ...; mma %a, %b, %old {first}
+//
 // Needs: the final loops. Ensures: no MMA is reading a tile when it is touched.
 #include "ir/Fusion.h"
 #include "ir/Mma.h"
@@ -53,13 +58,36 @@ void touchHeldOperands(const Op &loop, const ir::Fusion &fusion) {
   }
 }
 
+bool startsAfresh(Op &mma) { return !ir::MmaOp{mma}.accumulator() || mma.has(Attr::First); }
+
+void overwriteAddedSums(const Block &body, const ir::Fusion &fusion) {
+  Value *added = nullptr;
+  for (Op &op : body) {
+    if (op.is(Add) && fusion.stored(op.result()))
+      for (Value *tile : fusion.leaves(op.operands())) {
+        const Op *wait = tile->definedBy(Await);
+        Op *mma = wait ? wait->operand(tile->index())->definedBy(Mma) : nullptr;
+        if (mma && startsAfresh(*mma) && tile->uses().size() == 1) added = tile;
+      }
+    if (!op.is(Mma)) continue;
+    if (added && added->type == op.result()->type && startsAfresh(op)) {
+      op.addOperand(added);
+      op.set(Attr::First, 1);
+    }
+    added = nullptr;
+  }
+}
+
 } // namespace
 
 void workAroundPtxas(GridContext &grid) {
-  if (!grid.target->mma.async || !ptxas::kSharesHeldOperands) return;
+  if (!grid.target->mma.async) return;
   const ir::Fusion fusion(grid.body());
-  for (const Op *loop : ir::collect(grid.body()))
-    if (ir::isLoop(*loop)) touchHeldOperands(*loop, fusion);
+  for (const Op *loop : ir::collect(grid.body())) {
+    if (!ir::isLoop(*loop)) continue;
+    if (ptxas::kSharesHeldOperands) touchHeldOperands(*loop, fusion);
+    if (ptxas::kOverlapsFreshSums) overwriteAddedSums(*loop->blocks().back(), fusion);
+  }
 }
 
 } // namespace tkc::passes

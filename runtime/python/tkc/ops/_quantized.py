@@ -1,13 +1,14 @@
-"""Products of 8-bit and 4-bit floats, `a @ b.T`, and the quantisers that make their operands."""
+"""Products of 8-bit and 4-bit floats, `a @ b.T`, attention on FP8, and the quantisers for their operands."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._kernels import library
+from ._attention import bounded
 from ._define import operator
 
 _KERNELS = library("quantized")
@@ -19,6 +20,8 @@ _fp8_block_matmul, _fp8_block_quantize = map(
 _mxfp8_matmul, _mxfp8_quantize = map(operator, (_KERNELS.mxfp8_matmul, _KERNELS.mxfp8_quantize))
 _nvfp4_matmul, _nvfp4_quantize = map(operator, (_KERNELS.nvfp4_matmul, _KERNELS.nvfp4_quantize))
 _nvfp4_quantize_dynamic = operator(_KERNELS.nvfp4_quantize_dynamic)
+_grouped_fp8_block_matmul = operator(library("grouped").grouped_fp8_block_matmul)
+_fp8_attention = operator(library("fp8_attention").fp8_attention)
 
 
 def fp8_matmul(
@@ -67,6 +70,40 @@ def fp8_block_matmul(
     a: Tensor, a_scales: Tensor, b: Tensor, b_scales: Tensor, *, dtype: torch.dtype = torch.bfloat16
 ) -> Tensor:
     return _fp8_block_matmul(a, a_scales, b, b_scales, F=dtype)
+
+
+def grouped_fp8_block_matmul(
+    x: Tensor,
+    x_scales: Tensor,
+    weights: Tensor,
+    weight_scales: Tensor,
+    starts: Tensor,
+    *,
+    dtype: torch.dtype = torch.bfloat16,
+) -> Tensor:
+    """As `grouped_matmul`, on operands from `fp8_block_quantize`. The experts' are stacked."""
+    return _grouped_fp8_block_matmul(x, x_scales, weights, weight_scales, starts, F=dtype)
+
+
+def fp8_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    q_scales: Tensor | None = None,
+    k_scales: Tensor | None = None,
+    v_scales: Tensor | None = None,
+    *,
+    causal: bool = False,
+    window: int | None = None,
+    scale: float | None = None,
+    return_lse: bool = False,
+    dtype: torch.dtype = torch.bfloat16,
+    use_fast_accum: bool = False,
+) -> Any:
+    """As `attention`, on e4m3. Each head is multiplied by its float32 scale, from [batch, heads]."""
+    form = {"CAUSAL": causal, "WINDOW": bounded(window), "FAST_ACCUM": use_fast_accum}
+    o, lse = _fp8_attention(q, k, v, q_scales, k_scales, v_scales, scale, F=dtype, **form)
+    return (o, lse) if return_lse else o
 
 
 def mxfp8_quantize(x: Tensor) -> tuple[Tensor, Tensor]:
