@@ -72,6 +72,11 @@ Value *bandHeight(const GridContext &grid, Builder &b) {
   // If one whole operand stays in L2, rows are best, since they write memory in order.
   Value *small = b.elementwise(
       Le, {footprint(b, grid, Origins::variable(schedule.bandVariable)), l2Share(kResidentShare)});
+  // So they are if they are short. A wave then holds whole rows, where it would cut a band.
+  Value *columns = grid.variables()[schedule.bandVariable]->operand(0);
+  small = b.elementwise(
+      Or, {small, b.elementwise(Le, {columns, b.number(columns->type, static_cast<double>(
+                                                                          schedule.bandHeight))})});
   return b.elementwise(Select, {small, b.i32(1), b.i32(schedule.bandHeight)});
 }
 

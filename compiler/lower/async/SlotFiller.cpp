@@ -2,9 +2,11 @@
 
 #include "analysis/Effects.h"
 #include "analysis/GatheredRuns.h"
+#include "analysis/Occupancy.h"
 #include "analysis/Tma.h"
 #include "targets/TensorInstruction.h"
 #include "targets/Tma.h"
+#include "transform/Hoist.h"
 #include "transform/Staging.h"
 
 #include <numeric>
@@ -111,9 +113,7 @@ void SlotFiller::fillByTma(Builder &b, const Op &load, Value *to, bool alone) {
     issuer = Builder(branch->body(0).back());
   }
   issuer = inFirstWarps(issuer, 1);
-  // Neighbours read at the same time.
-  Value *once = alone ? grid_.host().constant(ElementType::Bool, 0)
-                      : readOnce(load, std::max<int64_t>(parts, 2));
+  Value *once = alone ? grid_.host().constant(ElementType::Bool, 0) : readOnce(load, parts);
   issueBoxes(issuer, load, tma, to, variable, rows, once);
 }
 
@@ -136,7 +136,7 @@ void SlotFiller::fillByRuns(Builder &b, const Op &load, Value *to) {
   Value *first =
       warps > 1 ? ahead.value(WarpIndex, {}, Type::scalar(ElementType::I32)) : ahead.i32(0);
   if (warps > 1) to = slot(issuer, to, first, runBytes, to->type);
-  Value *once = readOnce(load, 2);
+  Value *once = readOnce(load, 1);
   for (int64_t run = 0; run < runs; run += warps) {
     const Access access = accessOfRun(ahead, load, ahead.elementwise(Add, {first, ahead.i32(run)}));
     Op *plain = ahead.access(Load, access, Type::tile(to->type.element, ofRun.shape));
@@ -201,8 +201,18 @@ Value *SlotFiller::readOnce(const Op &load, int64_t sharers) {
   Value *bytes = host.number(number, bitWidth(load.operand(0)->type.element) / 8.0);
   for (Value *extent : load.operand(0)->def()->operands())
     bytes = host.elementwise(Mul, {bytes, real(extent)});
+  // Two neighbours read at the same time, but only in the first wave. Later they drift apart.
+  Value *together = host.number(number, static_cast<double>(sharers));
+  if (sharers == 1 && countsOnHost(grid_)) {
+    Value *items = host.number(number, 1);
+    for (const Op *variable : grid_.variables())
+      items = host.elementwise(Mul, {items, real(variable->operand(0))});
+    Value *resident = real(residentClusters(host, 1, grid_.schedule.ctas));
+    together = host.elementwise(
+        Select, {host.elementwise(Le, {items, resident}), host.number(number, 2), together});
+  }
   once = host.elementwise(
-      And, {host.elementwise(Le, {readers, host.number(number, static_cast<double>(sharers))}),
+      And, {host.elementwise(Le, {readers, together}),
             host.elementwise(
                 Gt, {bytes, host.number(number, static_cast<double>(grid_.target->l2Bytes) / 2)})});
   once->name = load.operand(0)->name + "_read_once";
