@@ -65,7 +65,7 @@ std::optional<std::vector<Binding>> differentiate(Derivation &derivation) {
   if (diagnostics.hasErrors()) return std::nullopt;
 
   dropOwnGradients(kernel.body); // Those in the ranges of grids are left.
-  tidy(kernel); // Only now is it known which savings, tapes and replays are read.
+  tidy(kernel);                  // Only now is it known which savings, tapes and replays are read.
   refuseLostReads(kernel, diagnostics);
   if (diagnostics.hasErrors()) return std::nullopt;
   giveTapesToWorkers(kernel);

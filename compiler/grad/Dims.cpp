@@ -13,6 +13,24 @@ void separateUses(Op &op) {
   }
 }
 
+void collectProducts(const Value *term, llvm::SmallVectorImpl<const Op *> &products) {
+  if (const Op *product = term->definedBy(Matmul)) products.push_back(product);
+  if (const Op *sum = term->uses().size() == 1 ? term->definedBy(Add) : nullptr)
+    for (const Value *operand : sum->operands()) collectProducts(operand, products);
+}
+
+/// Where the summed dim of a product starts in memory, if its left operand is loaded; else null.
+const Value *startOfDepth(const Op &product) {
+  const Value *left = product.operand(0);
+  int dim = left->type.rank() - 1;
+  for (; left->definedBy(Permute); left = left->def()->operand(0))
+    dim = static_cast<int>(left->def()->integers(Attr::Axes)[dim]);
+  if (!left->definedBy(Load)) return nullptr;
+  for (const ir::AxisIndex &axis : Access::of(*left->def()).axes)
+    if (axis.dim == dim && !ir::constantInt(axis.index)) return axis.index;
+  return nullptr;
+}
+
 } // namespace
 
 void separateSplats(const Op &grid) {
@@ -72,6 +90,7 @@ void Dims::visit(Op &op) {
     for (auto [from, to] : llvm::zip(op.operands(), op.results())) joinAll(from, to);
   } else if (op.has(ir::kElementwise) || op.is(Broadcast)) {
     for (const Value *operand : op.operands()) joinAll(operand, op.result());
+    if (op.is(Add)) joinDepths(op);
   } else if (op.is(Reshape)) {
     visitReshape(op.operand(0), op.result());
   } else if (op.is(Permute)) {
@@ -121,6 +140,18 @@ void Dims::visitReshape(const Value *from, const Value *to) {
       for (const Dim dim : llvm::concat<Dim>(groups[0], groups[1])) mix(dim);
     groups = {};
   }
+}
+
+/// In `a[m, k] @ b[k] + c[m, k] @ d[k]`, both products are parts of one sum over `k`.
+void Dims::joinDepths(const Op &sum) {
+  llvm::SmallVector<const Op *> products;
+  for (const Value *operand : sum.operands()) collectProducts(operand, products);
+  const auto depthOf = [](const Op *product) {
+    return Dim{product->operand(0), product->operand(0)->type.rank() - 1};
+  };
+  for (const Op *other : products)
+    if (startOfDepth(*other) && startOfDepth(*other) == startOfDepth(*products[0]))
+      join(depthOf(products[0]), depthOf(other));
 }
 
 /// A dim that is merged and later cut in the same way has its old parts again.

@@ -53,6 +53,7 @@ private:
   void visit(Op &op);
   void visitReshape(const Value *from, const Value *to);
   void visitShapeOp(const Op &op);
+  void joinDepths(const Op &sum);
   void joinMerges();
 
   const Op &grid_;

@@ -161,8 +161,11 @@ public:
     // Products of f32 keep their operands in registers too.
     const ElementType operands = products_[0]->operand(0)->type.element;
     const double room = operands == ElementType::F32 ? budget_.registers / 2 : budget_.registers;
+    // Two products that add to one sum make one longer step between them.
+    const int64_t steps = held_.size() == 1 && passing_.empty() && products_.size() > 1 ? 2 : 1;
     const auto isSmall = [&](const Knob &knob) {
-      return knob.size < (knob.isInner ? kFullStepBytes * 8 / bitWidth(operands) : kFullRows);
+      return knob.isInner ? knob.size * steps < kFullStepBytes * 8 / bitWidth(operands)
+                          : knob.size < kFullRows;
     };
     return std::tuple(
         std::max({1.0, registers(knobs) / room, bytes / budget_.bytes, rows / kMostRows}),

@@ -56,6 +56,8 @@ public:
       if (candidate.light && best && trial.tileRegisters <= kLightRegisters &&
           exchangesFarMore(trial, *best))
         return explained(withHintedCtas(*best), "more would pass far more through shared memory");
+      if (!candidate.light && best && meetsForLittle(trial, *best))
+        return explained(withHintedCtas(*best), "more would spend a loop's time on meeting");
       if (candidate.light ? trial.tileRegisters <= kLightRegisters : spilled(trial) <= 0)
         return explained(withHintedCtas(trial),
                          candidate.light
@@ -82,6 +84,13 @@ private:
     constexpr int64_t kLeastBytes = 4096;
     return fewer.tileRegisters <= kHeavyRegisters && more.schedule.spread == 1 &&
            more.sharedBytes >= std::max(kLeastBytes, 2 * fewer.sharedBytes);
+  }
+
+  /// A reduction across 16 warps costs a thread as much as the work on about ten elements.
+  bool meetsForLittle(const Trial &more, const Trial &fewer) const {
+    constexpr int64_t kFewElements = 8;
+    return fewer.tileRegisters <= kHeavyRegisters && more.sharedBytes > 0 && prefersOneCta() &&
+           product(largest_) <= kFewElements * kLanes * more.schedule.warps;
   }
 
   static int64_t spilled(const Trial &trial) {

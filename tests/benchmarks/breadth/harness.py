@@ -42,6 +42,7 @@ class Case:
         0  # A gradient is allowed the largest of this, `tolerance`, and its type's tolerance.
     )
     frozen: tuple[int, ...] = ()  # The positions of float inputs that need no gradient.
+    compiles_backward: bool = True  # If torch.compile takes minutes over it, only eager PyTorch races.
     tf32: bool = False  # Whether PyTorch may multiply f32 as tf32.
 
 

@@ -301,7 +301,9 @@ def cumsum_vector(n: int) -> Case:
 
 @problem("scan", small=(300, 40), large=(4096, 8192))
 def cumprod_columns(m: int, n: int) -> Case:
-    return Case((1 + 0.01 * f32(m, n),), lambda x: x.cumprod(0), tolerance=F32_TOLERANCE)
+    return Case(
+        (1 + 0.01 * f32(m, n),), lambda x: x.cumprod(0), tolerance=F32_TOLERANCE, compiles_backward=False
+    )
 
 
 @problem("scan", small=(1, 3, 304), large=(2, 1536, 2048))
@@ -328,7 +330,7 @@ def selective_scan(batch: int, d: int, length: int) -> Case:
 
     u, delta = bf16(batch, d, length), (0.1 * torch.rand(batch, d, length)).bfloat16()
     inputs = u, delta, -f32(d, 16).exp(), bf16(batch, 16, length), bf16(batch, 16, length), f32(d)
-    return Case(inputs, solved(by_doubling), compiled={"compile": solved(by_scan)})
+    return Case(inputs, solved(by_doubling), compiles_backward=False, compiled={"compile": solved(by_scan)})
 
 
 @problem("scan", small=(20, 256), large=(65536, 256))

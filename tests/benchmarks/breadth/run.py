@@ -96,7 +96,9 @@ def task_and_rivals(suite: Suite, name: str) -> tuple[Forward, dict[str, Functio
     """The task and its rivals. They stay in the worker from `prepare` to `measure`."""
     task = suite.task(name, "cuda")
     case = task.case
-    compiled = {"compile": case.reference, **case.compiled}
+    compiled = (
+        {"compile": case.reference, **case.compiled} if case.compiles_backward or not suite.grad else {}
+    )
     peers = {label: torch.compile(run, dynamic=False) for label, run in compiled.items()}
     return task, {"tkc": suite.ours(name, case), "eager": case.reference, **case.eager, **peers}
 
