@@ -1,5 +1,6 @@
 #include "explain/Explainer.h"
 
+#include "analysis/Peers.h"
 #include "explain/Survey.h"
 
 namespace tkc::explain {
@@ -75,6 +76,9 @@ passes::GridObserver Explainer::observer() {
     if (pass == "plan") {
       Survey &survey = *surveys_.emplace_back(std::make_unique<Survey>(grid, call_));
       survey.report.location = grid.op->location;
+      for (const passes::TensorUse &use : passes::tensorUsesIn(*grid.kernel, *grid.op))
+        if (use.writes && !llvm::is_contained(survey.report.written, nameOf(use.tensor)))
+          survey.report.written.push_back(nameOf(use.tensor));
       findWaste(survey);
       surveyTraffic(survey);
       return notePlan(survey);
@@ -138,6 +142,7 @@ std::vector<explain::Grid> Explainer::report(const ir::Kernel &kernel, const Dia
              std::pair(order(b.location.file, b.location.line()), std::string_view(b.text));
     });
   }
+  withholdDisputedHints(grids);
   return grids;
 }
 

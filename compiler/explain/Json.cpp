@@ -78,6 +78,7 @@ private:
   void members(const Grid &grid) {
     place(grid.location.file, grid.location.line());
     put("symbol", grid.symbol);
+    json_.attribute("written", llvm::json::Array(grid.written));
     put("threads", grid.threads);
     put("tile_registers", grid.tileRegisters);
     maybe("ptxas_registers", grid.assembledRegisters);

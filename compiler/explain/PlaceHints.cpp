@@ -150,4 +150,26 @@ private:
 
 void placeHints(Survey &survey) { Placer(survey).run(); }
 
+void withholdDisputedHints(llvm::MutableArrayRef<Grid> grids) {
+  const std::vector<Grid> all(grids.begin(), grids.end());
+  for (Grid &grid : grids)
+    for (Line &line : grid.lines)
+      llvm::erase_if(line.hints, [&](const Hint &hint) {
+        const auto disputes = [&](const Line &other) {
+          return other.file == line.file && other.number == line.number &&
+                 llvm::any_of(other.hints, [&](const Hint &own) {
+                   return own.name == hint.name && own.value != hint.value;
+                 });
+        };
+        if (llvm::none_of(all, [&](const Grid &twin) {
+              return samePlace(twin.location, grid.location) && llvm::any_of(twin.lines, disputes);
+            }))
+          return false;
+        line.actions.push_back({"note", "",
+                                fmt::format("`{}` is {}, but not in every grid of this statement",
+                                            hint.name, hint.value)});
+        return true;
+      });
+}
+
 } // namespace tkc::explain

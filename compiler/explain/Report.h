@@ -97,6 +97,8 @@ struct Timeline {
 struct Grid {
   Location location;
   std::string symbol;
+  std::vector<std::string>
+      written; ///< Its tensors, which tell the grids of a derived kernel apart.
   int64_t threads = 0;
   int64_t tileRegisters = 0; ///< At the peak, in each math thread.
   std::optional<int64_t> assembledRegisters;

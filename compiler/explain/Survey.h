@@ -75,6 +75,8 @@ void noteBands(Survey &survey);
 void noteFeatures(Survey &survey);
 /// Puts the hints on their statements, and gives each line of the grid an entry.
 void placeHints(Survey &survey);
+/// One statement may make several grids, as in an unrolled loop or a derived kernel.
+void withholdDisputedHints(llvm::MutableArrayRef<Grid> grids);
 
 // These read the item as it is planned.
 void findWaste(Survey &survey);

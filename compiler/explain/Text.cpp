@@ -52,7 +52,7 @@ private:
         line("");
       print(entry, commonIndent(grid, file));
     }
-    if (grid.findings.empty()) line("\nNo fast path was missed.");
+    if (grid.findings.empty()) line("\nThis grid misses no fast path.");
     for (const Diagnostic &finding : grid.findings) text += '\n' + render(finding, colour_);
   }
 

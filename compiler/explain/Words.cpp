@@ -165,6 +165,8 @@ Rows summarise(const Kernel &kernel) {
 
 Rows summarise(const Grid &grid) {
   Rows rows;
+  if (!grid.written.empty())
+    rows.emplace_back("writes", fmt::format("{}", fmt::join(grid.written, ", ")));
   addCosts(rows, grid);
   addResources(rows, grid);
   if (grid.microseconds)

@@ -33,6 +33,8 @@ bool samePlace(const Op &a, const Op &b) {
 constexpr std::array kManners = {HintKind::Bulk, HintKind::Prefetch, HintKind::Task};
 
 bool runsAsAsked(const Op &earlier, const Op &load) {
+  // A statement's hints are meant for its data, though they reach the loads of its indices too.
+  if (load.result()->type.element == ElementType::I32) return true;
   return llvm::all_of(kManners, [&](HintKind kind) {
     return !load.hint(kind) || (earlier.is(Load) && hinted(earlier, kind) == hinted(load, kind));
   });

@@ -142,7 +142,9 @@ def test_lowered_ir_runs_if_the_tensors_suit_it(cli: Cli) -> None:
     cli(f"gemm.tk --choice 1 --stop-after {last} -o gemm.tkir")
     sizes = "--on sim -D M=64 -D N=64 -D K="
     assert cli(f"run gemm.tkir {sizes}128") == cli(f"run gemm.tk --choice 1 {sizes}128")
-    assert "`a` lacks the layout" in cli(f"run gemm.tkir {sizes}127", status=1)
+    assert cli(f"run gemm.tkir {sizes}127") == cli(f"run gemm.tk --choice 1 {sizes}127")  # It repacks.
+    cli(f"axpy.tk --stop-after {last} -o axpy.tkir")
+    assert "`x` lacks the layout" in cli("run axpy.tkir --on sim -D M=4 -D N=127", status=1)
 
 
 @pytest.mark.parametrize(

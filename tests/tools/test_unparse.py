@@ -32,9 +32,8 @@ def as_printed(tkc, folder, case):
     command += [f"-D{name}={value}" for name, value in case.defines.items()]
     first = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[0]
     constants = dict(re.findall(r"(\w+)=(.*?)(?= \w+=|$)", first))
-    optional = [
-        name for name in case.inputs if re.search(rf"\b{name}: [^:]*\] = None", case.program.read_text())
-    ]
+    header = re.search(rf"^kernel {case.kernel or ''}.*?\{{$", case.program.read_text(), re.M | re.S)[0]
+    optional = [name for name in case.inputs if re.search(rf"\b{name}: [^:]*\] = None", header)]
     options = [f"-D{name}={value}" for name, value in (constants | dict.fromkeys(optional, "true")).items()]
     (folder / "printed.tk").write_text(emit(tkc, *source, *options))
     rest = {name: value for name, value in case.defines.items() if name not in constants}
