@@ -247,3 +247,13 @@ def test_a_compiled_function_tells_kernels_apart():
             f"kernel k(x: f32[4]) -> (y: f32[4]) {{ grid _ in range(1) {{ y[:] = {factor} * x[:] }} }}"
         )
         assert_close(call(fresh.k, torch.ones(4)), torch.full((4,), float(factor)))
+
+
+def test_wrong_arguments_are_refused_in_the_callers_terms():
+    source = "kernel f(x: f32[N], g: f32[N]) -> (y: f32[N]) { grid n in tiles(N, 64) { y[n] = x[n] * g[n] } }"
+    kernel, x = tkc.compile(source).f, torch.ones(3, requires_grad=True)
+    with pytest.raises(tkc.ArgumentError, match="`g` must be a tensor, but it has type `float`"):
+        kernel(x, 0.5)
+    with pytest.raises(tkc.ArgumentError, match="`g`") as missing:
+        kernel(x)
+    assert "f_forward" not in str(missing.value)

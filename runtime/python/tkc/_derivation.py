@@ -23,6 +23,10 @@ def describe(kernel: Kernel, values: Mapping[str, Any]) -> tuple[_native.Describ
         if tensor is None:
             described.append(None)
             continue
+        if not hasattr(tensor, "dtype"):
+            raise ArgumentError(
+                f"`{parameter.name}` must be a tensor, but it has type `{type(tensor).__name__}`"
+            )
         if not (element := element_named(str(tensor.dtype))):
             raise ArgumentError(
                 f"the tensor given for `{parameter.name}` holds {tensor.dtype}, which no kernel takes"

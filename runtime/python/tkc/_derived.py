@@ -7,6 +7,7 @@ turn, but only once it is asked for.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
@@ -213,7 +214,12 @@ class DerivedCalls:
         needs = [name for name in self._inputs if needs_gradient(values.get(name))]
         derivation = function.derive(values, needs) if needs else None
         # What cannot be derived still runs. Only a backward pass through it raises.
-        outputs = (derivation.forward if isinstance(derivation, _Derivation) else function)(values)
+        outputs = None
+        if isinstance(derivation, _Derivation):
+            with contextlib.suppress(ArgumentError):  # The kernel as written says it in the caller's terms.
+                outputs = derivation.forward(values)
+        if outputs is None:
+            outputs = function(values)
         for name, target in targets.items():
             _overwrite(target, outputs[name], name)
         results = [outputs[each.name] for each in signature.results if each.name not in self._written]
