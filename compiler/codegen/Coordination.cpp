@@ -114,6 +114,8 @@ void printChannelOp(Printer &p, const Op &op) {
   if ((op.is(Commit) || op.is(Release)) && !channel.hasBarriers()) return;
   switch (op.kind) {
   case Commit:
+    if (channel.paired() && channel.producer() == ir::Role::Math)
+      return p.line("{}.commit_to_pair({});", ring, slot);
     if (op.has(Attr::Async)) p.line("{}.expect_copies({});", ring, slot);
     return p.line("{}{}.{}({}{});", leads, ring, byIssuer ? "commit_after_products" : "commit",
                   slot, op.has(Attr::Bytes) ? fmt::format(", {}", op.integer(Attr::Bytes)) : "");

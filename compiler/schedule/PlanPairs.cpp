@@ -18,7 +18,8 @@ using ir::MmaOp;
 class PairPlanner {
 public:
   PairPlanner(const GridContext &grid, llvm::ArrayRef<Op *> products)
-      : grid_(grid), origins_(grid), prefetched_(loadsToRunAhead(grid)) {
+      : grid_(grid), origins_(grid), prefetched_(loadsToRunAhead(grid)),
+        takesChains_(asksForOnePair(grid)) {
     for (Op *op : products)
       if (!obstacle) obstacle = examine({*op});
   }
@@ -29,6 +30,18 @@ public:
   Origins::Set leftApart = 0; ///< The same for left operands.
 
 private:
+  /// In a chain of products, each CTA would also wait for the other's arithmetic. Whether that pays
+  /// has not been measured, so it takes a hint.
+  static bool asksForOnePair(const GridContext &grid) {
+    const ir::Hint *cluster = grid.op->hint(HintKind::Cluster);
+    return hinted(*grid.op, HintKind::Pair) == 1 && (!cluster || product(cluster->values) == 2);
+  }
+
+  /// Whether the math role makes it in registers, so that it reaches the issuer through a channel.
+  static bool isComputed(const Value &operand) {
+    return operand.def() && operand.def()->has(ir::kElementwise);
+  }
+
   Obstacle examine(const MmaOp &product) {
     constexpr int64_t kColumnUnit = 32;
     const Op &op = product.op;
@@ -43,7 +56,9 @@ private:
     for (auto [index, operand] : llvm::enumerate(op.operands())) {
       if (index == MmaOp::kAccumulator) continue;
       Op *load = operand->definedBy(Load);
-      if (!load || load->parent() != op.parent() || load->has(Attr::Windows) ||
+      const bool ownRows = index == MmaOp::kLeft && takesChains_;
+      if (ownRows && isComputed(*operand)) continue;
+      if (!load || (load->parent() != op.parent() && !ownRows) || load->has(Attr::Windows) ||
           !llvm::is_contained(prefetched_, load) ||
           !llvm::all_of(operand->uses(), [&, index = index](ir::Use use) {
             return use.op->is(Mma) && use.index == index &&
@@ -67,6 +82,7 @@ private:
   const GridContext &grid_;
   const Origins origins_;
   const std::vector<Op *> prefetched_;
+  const bool takesChains_; ///< Left operands may be computed, or loaded before a loop.
 };
 
 void planPair(const GridContext &grid, llvm::ArrayRef<Op *> products, Schedule &schedule) {

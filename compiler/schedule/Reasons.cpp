@@ -63,9 +63,11 @@ void explainRules(GridContext &grid) {
   if (schedule.oneRing)
     grid.explain(op, HintKind::OneRing, "nothing hides the waits of a lone group of warps");
   if (schedule.tensorMemory)
-    grid.explain(op, HintKind::Pair,
-                 schedule.pair ? "two neighbours have the same right operands"
-                               : "no two neighbours can share their right operands");
+    grid.explain(
+        op, HintKind::Pair,
+        schedule.pair
+            ? "two neighbours have the same right operands"
+            : "an operand is not loaded for its product, or no neighbours share the right ones");
 }
 
 } // namespace tkc::passes

@@ -126,7 +126,8 @@ private:
     if (channel.ctas() > 1 &&
         channel.ctas() != (channel.inTensorMemory() ? 2 : grid_.integer(Attr::Cluster)))
       return fail(channel.op, "is shared by other CTAs than those of its cluster");
-    if (producer->role == Role::Issuer && channel.paired() != grid_.has(Attr::Pair))
+    if (channel.hasEnd(Role::Issuer) && !channel.loads() && !channel.relays() &&
+        channel.paired() != grid_.has(Attr::Pair))
       return fail(channel.op, "disagrees with its grid on {pair}");
     if (channel.op.integer(Attr::Offset) % (ChannelOp::kBarrierBytes / 2) != 0)
       return fail(channel.op, "has an {offset} that is not aligned");
@@ -135,7 +136,8 @@ private:
         fail(channel.op, "joins two roles, so it needs {arrivals}");
       return;
     }
-    const int64_t commits = channel.hasLeader() ? 1 : warps(producer);
+    const int64_t senders = channel.paired() && channel.producer() == Role::Math ? 2 : 1;
+    const int64_t commits = channel.hasLeader() ? 1 : senders * warps(producer);
     if (channel.fullArrivals() != commits || channel.emptyArrivals() != releases)
       fail(channel.op,
            fmt::format("expects {} and {} arrivals, but {} commit and {} release",

@@ -306,12 +306,14 @@ void handOver(GridContext &grid) {
 
   int64_t spare = plan.limit() - plan.columns();
   for (Op *channel : ir::collect(grid.body(), Channel)) {
+    if (grid.schedule.pair && !ChannelOp{*channel}.loads() &&
+        ChannelOp{*channel}.hasEnd(Role::Issuer))
+      channel->set(Attr::Pair, 1).set(Attr::Multicast, 2);
     if (!ChannelOp{*channel}.inTensorMemory()) continue;
     if (ChannelOp{*channel}.producer() == Role::Math) {
       handOperand(*channel, Users(channel->result()->uses().front().op->result()));
       continue;
     }
-    if (grid.schedule.pair) channel->set(Attr::Pair, 1).set(Attr::Multicast, 2);
     ResultCycle cycle(*channel, fusion);
     cycle.run(grid.item());
     if (cycle.canAddSlot() && grid.schedule.persistent &&

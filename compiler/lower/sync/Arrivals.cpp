@@ -17,7 +17,8 @@ Ints arrivalsOf(const GridContext &grid, ChannelOp channel) {
     const bool servesPair = role == Role::Issuer && channel.paired();
     releases += warps(role) * channel.ctas() / (servesPair ? 2 : 1);
   }
-  return {channel.hasLeader() ? 1 : warps(channel.producer()), releases};
+  const int64_t senders = channel.paired() && channel.producer() == Role::Math ? 2 : 1;
+  return {channel.hasLeader() ? 1 : senders * warps(channel.producer()), releases};
 }
 
 Op *commitOf(const Value *slot) {

@@ -101,6 +101,16 @@ public:
   /// The barrier on which both CTAs' loads are counted.
   TK_DEVICE u32 full_of_pair(int slot) const { return of_pair(Base::full(slot)); }
 
+  /// By the math warps of both CTAs, for an operand that each has written to its own memory.
+  TK_DEVICE void commit_to_pair(int slot) const {
+    detail::fence_before();
+    __syncwarp();
+    if (elect_one())
+      asm volatile(
+          "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [%0];" ::"r"(full_of_pair(slot))
+          : "memory");
+  }
+
   TK_DEVICE void commit_after_products(int slot) const { after_products<false>(Base::full(slot)); }
   TK_DEVICE void release_after_products(int slot) const {
     after_products<false>(Base::empty(slot));
