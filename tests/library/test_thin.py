@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pytest
 
-from numerics import ROUND, bf16, e2m1, e4m3, e8m0, f32, f64, normal, sigmoid, uniform
+from numerics import bf16, e2m1, e4m3, e8m0, f32, f64, normal, sigmoid, uniform
 
 FP4 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 
@@ -16,6 +16,10 @@ def silu(x):
 
 def packed(codes):
     return np.uint8(codes[:, 0::2] + 16 * codes[:, 1::2])
+
+
+def in_int4_order(codes):
+    return packed(codes.reshape(-1, 4, 4, 2).transpose(0, 2, 3, 1).reshape(codes.shape))
 
 
 def spread(groups, size, width):
@@ -54,11 +58,14 @@ def test_weights_of_8_bits(check, rng, dtype, code):
 @pytest.mark.parametrize(("dtype", "group"), [("bf16", 128), ("f16", 32)])
 def test_int4_weights(check, rng, dtype, group):
     x, codes, groups = normal(rng, (3, 576), dtype), rng.integers(16, size=(72, 576)), (-(-576 // group), 72)
-    scales, zero_points = uniform(rng, groups, 0.01, 0.1, dtype), f32(rng.integers(16, size=groups))
-    w = ROUND[dtype]((codes - spread(zero_points, group, 576)) * spread(scales, group, 576))
+    scales, zero_points = (
+        uniform(rng, groups, 0.01, 0.1, dtype),
+        rng.integers(16, size=groups, dtype=np.uint8),
+    )
+    w = (codes - spread(zero_points, group, 576)) * spread(scales, group, 576)
     defines = {"F": dtype, "W": "u8", "S": dtype, "R": "f32", "CODE": "u4", "GROUP": group, "CONSTANT": True}
-    inputs = {"x": x, "w": packed(codes), "scales": scales, "zero_points": zero_points}
-    check("thin.tk", "thin_linear", defines, inputs, {"y": f64(x) @ w.T}, 3e-3)
+    inputs = {"x": x, "w": in_int4_order(codes), "scales": scales, "zero_points": zero_points}
+    check("thin.tk", "thin_linear", defines, inputs, {"y": f64(x) @ w.T}, 1e-5)
 
 
 def test_mxfp4_weights(check, rng):
@@ -77,13 +84,14 @@ def test_mxfp4_weights(check, rng):
 
 
 def test_int4_codes_that_fit_exactly_come_back(check, rng):
-    codes, zero_points = rng.integers(16, size=(35, 80)), f32(rng.integers(16, size=(3, 35)))
+    codes, zero_points = rng.integers(16, size=(35, 96)), rng.integers(16, size=(3, 35), dtype=np.uint8)
     codes[:, 0::16], codes[:, 1::16] = 0, 15
     scales = f32(2.0 ** rng.integers(-9, 9, (3, 35)))
-    w = bf16((codes - spread(zero_points, 32, 80)) * spread(scales, 32, 80))
+    w = bf16((codes - spread(zero_points, 32, 96)) * spread(scales, 32, 96))
     w[0] = codes[0] = scales[:, 0] = zero_points[:, 0] = 0
-    expected = {"codes": packed(codes), "scales": scales, "zero_points": zero_points}
+    expected = {"codes": in_int4_order(codes), "scales": scales, "zero_points": zero_points}
     check("quantized.tk", "int4_quantize", {"F": "bf16", "GROUP": 32}, {"w": w}, expected, 0)
+    check("quantized.tk", "int4_reorder", {}, {"bytes": packed(codes)}, {"codes": expected["codes"]}, 0)
 
 
 def test_the_mxfp4_quantiser(check, rng):

@@ -16,6 +16,7 @@ from ._quantized import quantize_rows
 _thin_linear = operator(library("thin").thin_linear)
 _matvec, matvec_swiglu = map(operator, (library("matvec").matvec, library("matvec").matvec_swiglu))
 _int4_quantize = operator(library("quantized").int4_quantize)
+_int4_reorder = operator(library("quantized").int4_reorder)
 _mxfp4_quantize = operator(library("quantized").mxfp4_quantize)
 
 WeightFormat = Literal["int4", "int8", "fp8", "mxfp4"]
@@ -50,18 +51,22 @@ def thin_linear(
     if is_one_row(rows):
         return _matvec(rows, weight, bias, residual, ACTIVATION=activation, CONSTANT=is_constant)
     height = tile_rows(rows.shape[0], 64)
-    return _thin_linear(
-        rows, weight, bias, residual, ACTIVATION=activation, CONSTANT=is_constant, ROWS=height
-    )
+    form = {"ACTIVATION": activation, "CONSTANT": is_constant, "MANY": bool(weight.shape[0] > 4096)}
+    return _thin_linear(rows, weight, bias, residual, ROWS=height, **form)
 
 
 class QuantizedWeight(NamedTuple):
     """Weight [n, k] is `(code - zero_points[k // group, n]) * scales[k // group, n]`."""
 
-    codes: Tensor  # [outputs, inputs] of int8 or FP8. A uint8 holds two neighbours, the low half first.
+    codes: Tensor  # [outputs, inputs] of int8 or FP8. A uint8 holds two codes, in its format's order.
     scales: Tensor  # If they are e8m0, the halves of a byte are FP4, and otherwise integers from 0 to 15.
     zero_points: Tensor | None = None
     group: int | None = None  # Codes of 8 bits have one scale for all their inputs.
+
+    @classmethod
+    def from_int4(cls, codes: Tensor, scales: Tensor, zero_points: Tensor, group: int) -> QuantizedWeight:
+        """For codes that were made elsewhere, with two neighbours in a byte and the low half first."""
+        return cls(_int4_reorder(codes), scales, zero_points, group)
 
 
 def quantize_weight(weight: Tensor, format: WeightFormat, *, group: int = 128) -> QuantizedWeight:
