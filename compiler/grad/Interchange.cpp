@@ -1,10 +1,9 @@
 // Puts outside the variables that decide where a gradient goes, so that the rest sum in registers.
 // Three rewrites first make those variables fewer.
 //
-//   A quotient   h in range(H): dk[h // c]         =>   g in range(HK), h in range(g * c, g * c +
-//   c): dk[g] A shift      l, r: dx[l + r] += f(dy[l])       =>   l, r: dx[l] += f(dy[l - r]) A
-//   bound      m, n in tiles(m.end, 64): dk[n]   =>   n, m from the first with m.end > n.start:
-//   dk[n]
+//   A quotient   h: dk[h // c]               =>   g, h in range(g * c, g * c + c): dk[g]
+//   A shift      l, r: dx[l + r] += dy[l]    =>   l, r: dx[l] += dy[l - r]
+//   A bound      m, n up to m.end: dk[n]     =>   n, m from n.start: dk[n]
 //
 // Where one does not apply, the variable concerned stays outside, and atomics add up its parts.
 #include "analysis/Ranges.h"
@@ -323,7 +322,12 @@ void interchange(Points &points, const Op &lead) {
     const ir::AxisIndex index = Access::of(lead).axes[axis];
     const std::optional<Owner> owner = ownerOf(lead, axis, points.inner);
     if (index.windowed()) deciding.append({index.offset, index.begin, index.end});
-    if (!owner) {
+    // A variable that also picks along another axis stays outside, so its quotient gains nothing.
+    const auto picksToo = [&](const ir::AxisIndex &other) {
+      return other.index != index.index &&
+             llvm::is_contained(argumentsBehind(other.index), owner->variable.index());
+    };
+    if (!owner || (owner->divisor && llvm::any_of(Access::of(lead).axes, picksToo))) {
       deciding.push_back(index.index);
     } else if (owner->divisor) {
       deciding.push_back(divide(points, *owner, extentOf(axis)).index());

@@ -111,7 +111,8 @@ private:
     Value *wanted = host_.mul(host_.value(SmCount, {}, items->type), multiplies_ ? 1
                                                                      : isWide    ? kWideItemsPerSm
                                                                                  : kItemsPerSm);
-    Value *most = multiplies_ ? host_.apply(FloorDiv, {steps_, kLeastSteps}) : steps_;
+    const bool hasShortSteps = multiplies_ && !containsOp(loops_.back().body(), For);
+    Value *most = hasShortSteps ? host_.apply(FloorDiv, {steps_, kLeastSteps}) : steps_;
     parts_ =
         named(host_.max(host_.min(host_.apply(FloorDiv, {wanted, host_.max(items, 1)}), most), 1),
               "parts");

@@ -145,7 +145,10 @@ private:
     for (const Op *load : loadsToRunAhead(grid_.reportingTo(discarded))) {
       const SharedLayout memory = ringLayout(grid_, *load);
       // One warp would be too slow to copy a large tile, or to issue a box for each of its runs.
-      const bool takesGroup = memory.bytes() > kSmallTileBytes &&
+      // It would wait for memory several times for an operand of half that size, too.
+      const bool isOperand =
+          llvm::any_of(load->result()->uses(), [](ir::Use use) { return use.op->is(OpKind::Mma); });
+      const bool takesGroup = memory.bytes() > kSmallTileBytes / (isOperand ? 2 : 1) &&
                               (Access::of(*load).gathers() || whyNoTma(grid_, *load, memory));
       warps = std::max<int64_t>(warps, takesGroup ? kWarpgroup : 1);
     }
