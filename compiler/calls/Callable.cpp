@@ -105,7 +105,10 @@ llvm::Expected<Callable::Instance &> Callable::instanceFor(const CallArguments &
         RunnerOptions{.lowering = {.target = &target, .debug = program_->debug, .concurrent = true},
                       .lineInfo = program_->debug,
                       .tuning = program_->tuning,
-                      .card = instance->gpu ? instance->gpu->card().name : ""});
+                      .card = instance->gpu ? instance->gpu->card().name : "",
+                      // The tiles of a derived backward kernel are not the caller's to change.
+                      .warnsOfSlowCode =
+                          !(program_->origin && signature_.name.ends_with("_backward"))});
   return *(instances_[key.bytes()] = std::move(instance));
 }
 
@@ -140,6 +143,7 @@ Callable::derive(const CallArguments &call, const grad::Request &wanted, Diagnos
       *program_->input, signature_, requestFor(call, *instance->target), wanted, diagnostics);
   if (!derived) return derived.takeError();
 
+  const std::optional<Ints> view = grad::axesOfView(*derived->backward.front());
   auto program = std::make_shared<LoadedProgram>();
   program->origin = program_;
   llvm::move(derived->backward, std::back_inserter(derived->forward));
@@ -147,7 +151,7 @@ Callable::derive(const CallArguments &call, const grad::Request &wanted, Diagnos
   program->debug = program_->debug;
   program->tuningPath = program_->tuningPath;
   program->tuning = program_->tuning;
-  return Derived{program, std::move(derived->bindings), derived->overridesDerivatives};
+  return Derived{program, std::move(derived->bindings), derived->overridesDerivatives, view};
 }
 
 llvm::Expected<PreparedCall> Callable::prepare(const CallArguments &call,

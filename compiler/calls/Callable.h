@@ -51,6 +51,7 @@ public:
     std::shared_ptr<LoadedProgram> program;
     std::vector<grad::Binding> bindings;
     bool overridesDerivatives = false;
+    std::optional<Ints> axesOfView;
   };
   /// Of `call`, only what `kernelFor` needs matters.
   llvm::Expected<Derived> derive(const CallArguments &call, const grad::Request &wanted,

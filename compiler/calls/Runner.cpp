@@ -105,7 +105,7 @@ llvm::Expected<std::shared_ptr<launch::Module>> Runner::compile(const program::V
   if (!code) return code.takeError();
   if (options_.onCode)
     if (llvm::Error error = options_.onCode(source, *code)) return error;
-  toolchain::warnOfSlowCode(code->log, kernel, diagnostics);
+  if (options_.warnsOfSlowCode) toolchain::warnOfSlowCode(code->log, kernel, diagnostics);
   return modules_[&variant] = std::make_shared<launch::Module>(launch::Module{std::move(*code)});
 }
 

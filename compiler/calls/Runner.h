@@ -23,6 +23,7 @@ struct RunnerOptions {
   std::vector<tune::TuningEntry> tuning;
   /// The card's name, which decides between entries from cards with as many SMs.
   std::string card;
+  bool warnsOfSlowCode = true;
 };
 
 /// It keeps what it lowers and compiles, so a later call with the same facts only records.

@@ -56,4 +56,9 @@ bool isDifferentiable(const ir::Parameter &parameter);
 std::optional<Derived> derive(const Kernels &choices, const Request &request,
                               Diagnostics &diagnostics);
 
+/// If its one result is its one parameter, cast, repeated and transposed: for each axis of the
+/// result, that of the parameter, or -1 where it repeats. The parameter's other axes have the
+/// extent 1.
+std::optional<Ints> axesOfView(const ir::Kernel &backward);
+
 } // namespace tkc::grad

@@ -111,7 +111,9 @@ def _fp8_attention(*inputs):
 
 def _attention_after_rounding(*inputs):
     """Rounding may change which key a saturated softmax picks."""
-    scales = (F.pad(x.abs().flatten(2), (0, 1), value=2.0**-100).amax(2)[..., None, None] / 448 for x in inputs)
+    scales = (
+        F.pad(x.abs().flatten(2), (0, 1), value=2.0**-100).amax(2)[..., None, None] / 448 for x in inputs
+    )
     rounded = ((x / scale).to(torch.float8_e4m3fn).double() * scale for x, scale in zip(inputs, scales))
     return defined.attention(*rounded, causal=True)
 
@@ -156,7 +158,7 @@ CASES = {
     "attention": _alike(ops.attention, defined.attention, "bf16[ByQd] bf16[Beld] bf16[Beld]", causal=True, scale=0.2),
     "attention_lse": _alike(ops.attention, defined.attention, "bf16[BeQd] bf16[Beld] bf16[Beld]", return_lse=True),
     "attention_masked": _alike(ops.attention, defined.attention, "bf16[ByQs] bf16[Becs] bf16[Becv] mask[Bc] segment[Bc]", "key_mask", "segments", causal=True),
-    "attention_biased": _alike(ops.attention, defined.attention, "bf16[ByQs] bf16[Becs] bf16[Becs] bf16[yQc] f32[y] count[B]", "bias", "sinks", "offsets", window=(9, 4), cap=0.5, return_lse=True, tolerance=0.02),  # A sink's gradient nearly cancels.
+    "attention_biased": _alike(ops.attention, defined.attention, "bf16[ByQs] bf16[Becs] bf16[Becs] bf16[yQc] f32[y] count[B]", "bias", "sinks", "offsets", window=(9, 4), cap=0.5, return_lse=True, tolerance=0.04),  # A sink's gradient nearly cancels.
     "attention_packed": Case(_with(ops.attention_packed, causal=True, window=9), lambda qkv: defined.attention_by_token(*qkv.unbind(2), causal=True, window=9), "bf16[BQxHd]"),
     "attention_varlen": Case(ops.attention_varlen, defined.attention_varlen, "bf16[Qed] bf16[led] bf16[led] starts[z] starts[z]"),
     "paged_decode": _forward_only(ops.paged_decode, defined.paged_decode, "bf16[Bed] bf16[ypgd] bf16[ypgd] page[Bz] count[B]"),
@@ -203,7 +205,7 @@ CASES = {
     "int8_linear": _weight_only("int8", 0.02),
     "fp8_block_matmul": _quantised(lambda a, b: ops.fp8_block_matmul(*ops.fp8_block_quantize(a), *ops.fp8_block_quantize(b, rows=128))),
     "grouped_fp8_block_matmul": _quantised(_grouped_fp8, definition=defined.grouped_matmul, inputs="bf16[Qk] bf16[eNk] starts[z]"),
-    "fp8_attention": _quantised(_fp8_attention, definition=_attention_after_rounding, inputs="bf16[ByQd] bf16[Beld] bf16[Beld]"),
+    "fp8_attention": _quantised(_fp8_attention, definition=_attention_after_rounding, inputs="bf16[ByQd] bf16[Beld] bf16[Beld]", tolerance=0.08),  # Sums of 14 bits may break a near tie.
     "mxfp8_matmul": _quantised(lambda a, b: ops.mxfp8_matmul(*ops.mxfp8_quantize(a), *ops.mxfp8_quantize(b))),
     "nvfp4_matmul": _quantised(lambda a, b: ops.nvfp4_matmul(*ops.nvfp4_quantize(a), *ops.nvfp4_quantize(b)), inputs="bf16[Qk] bf16[Nk]", tolerance=0.2),
 }

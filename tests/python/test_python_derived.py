@@ -257,3 +257,38 @@ def test_wrong_arguments_are_refused_in_the_callers_terms():
     with pytest.raises(tkc.ArgumentError, match="`g`") as missing:
         kernel(x)
     assert "f_forward" not in str(missing.value)
+
+
+@pytest.mark.parametrize(
+    ("result", "body", "theirs", "is_view"),
+    [
+        ("f32[N, M]", "y[n, m] = x[m, n].T", lambda x: x.T.float(), True),
+        ("f32[N] = 0", "atomic_add(y[None, n], colsum(x[m, n]))", lambda x: x.float().sum(0), True),
+        ("f32[M, 1] = 0", "atomic_add(y[m], rowsum(x[m, n]))", lambda x: x.float().sum(1, True), True),
+        ("f32[M, N]", "y[m, n] = 2 * x[m, n]", lambda x: 2 * x.float(), False),
+        (
+            "f32[M, N]",
+            "y[m, n] = x[m, n + 1]",
+            lambda x: torch.nn.functional.pad(x[:, 1:].float(), (0, 1)),
+            False,
+        ),
+        (
+            "f32[M, N]",
+            "y[m, n] = x[m, n].T",
+            lambda x: x.view(2, 4, 2, 4).transpose(1, 3).reshape(8, 8).float(),
+            False,
+        ),
+        ("f32[5, N]", "y[m, n] = x[m, n]", lambda x: x[:5].float(), False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::tkc.KernelWarning")
+def test_the_gradient_of_a_sum_or_a_transpose_is_a_view(result, body, theirs, is_view):
+    source = (
+        f"kernel f(x: bf16[M, N]) -> (y: {result}) {{ grid m in tiles(M, 4), n in tiles(N, 4) {{ {body} }} }}"
+    )
+    x = torch.randn(8, 8).bfloat16().requires_grad_()
+    y = tkc.compile(source).f(x)
+    dy = torch.randn(y.shape)
+    (found,), (expected,) = (torch.autograd.grad(each, x, dy) for each in (y, theirs(x)))
+    assert_close(found, expected)
+    assert found.is_contiguous() != is_view

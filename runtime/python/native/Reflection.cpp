@@ -118,7 +118,8 @@ Object Kernel::derive(PyObject *tensors, PyObject *settings, int ordinal,
                              return makeTuple(kKinds[static_cast<int>(binding.kind)],
                                               static_cast<int64_t>(binding.forwardParameter));
                            }),
-                   derived->overridesDerivatives);
+                   derived->overridesDerivatives,
+                   derived->axesOfView ? tupleOf(*derived->axesOfView) : Object::borrow(Py_None));
 }
 
 Object Kernel::impliedValues(PyObject *tensors, PyObject *settings, int ordinal) {

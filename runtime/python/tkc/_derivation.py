@@ -55,6 +55,7 @@ class DerivedKernels:
 
     `values`, `given` and `wanted` sort the backward kernel's parameters and results. Each maps their names to
     those in the forward kernel: of what it left, of an output whose gradient is given, or of an input.
+    If the one wanted gradient is a view of the one given, `axes_of_view` maps its axes to those.
     """
 
     def __init__(
@@ -65,7 +66,7 @@ class DerivedKernels:
         outputs: Sequence[str],
         deterministic: bool,
     ) -> None:
-        handles, bindings, self._overrides = _native.derive(
+        handles, bindings, self._overrides, self.axes_of_view = _native.derive(
             kernel._handle,
             *call,
             tuple(map(str.encode, inputs)),

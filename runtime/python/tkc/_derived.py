@@ -143,7 +143,8 @@ class _Function:
             if self._refusal:
                 return refuse(self._refusal, gradients, ctx.forms)
             derivation, last = other, other.keep(first | other.forward(first))
-        found = derivation.pull_back(last, given, ctx.output_forms)
+        found = derivation.view(given, dict(zip(self._inputs, ctx.forms)))
+        found = found or derivation.pull_back(last, given, ctx.output_forms)
         return tuple(found.get(name) if name in needs else None for name in self._inputs[: len(ctx.forms)])
 
 
@@ -174,6 +175,19 @@ class _Derivation:
         """What the backward kernel reads of the values that the forward one left."""
         kept = {name: values.get(source) for name, source in self._derived.values.items()}
         return kept | self._imply(values, self._extents) if self._extents else kept
+
+    def view(self, gradients: Mapping[str, Tensor], forms: Mapping[str, Form]) -> Values:
+        """The gradient of a sum or a transpose moves no data. This is empty for any other."""
+        axes = self._derived.axes_of_view
+        if axes is None or gradients.keys() != set(self._derived.given.values()):
+            return {}
+        (gradient,), (name,) = gradients.values(), self._derived.wanted.values()
+        shape, dtype, _ = forms[name]
+        kept = [axis for axis in axes if axis >= 0]
+        ordered = gradient.to(dtype).permute(*kept, *(set(range(gradient.dim())) - set(kept)))
+        return {
+            name: ordered.reshape([1 if axis < 0 else size for axis, size in zip(axes, shape)]).expand(shape)
+        }
 
     def pull_back(self, kept: Values, gradients: Mapping[str, Tensor], forms: Mapping[str, Form]) -> Values:
         arguments = dict(kept)

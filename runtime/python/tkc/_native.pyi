@@ -59,7 +59,7 @@ def derive(
     outputs: tuple[bytes, ...],
     deterministic: bool,
     /,
-) -> tuple[tuple[Handle, Handle], tuple[tuple[str, int], ...], bool]: ...
+) -> tuple[tuple[Handle, Handle], tuple[tuple[str, int], ...], bool, tuple[int, ...] | None]: ...
 
 # The tensors in `named` are placeholders. The first gives each result's element type and shape, and the
 # extents. The second gives XLA's target, the call's key, and the workspace's size in bytes.
