@@ -256,7 +256,7 @@ private:
     case Select:
       if (const std::optional<bool> holds = outcomeOf(first)) return of(op.operand(*holds ? 1 : 2));
       return a.is(Degree::Free) ? either(op.operand(1), last) : unknown;
-    default: return unknown;
+    default: return {Degree::Unknown};
     }
   }
 
@@ -267,7 +267,7 @@ private:
     const auto sharesAlong = [&](int64_t dim) { return isSingle || shape_[dim] == 1; };
     if (op.is(Broadcast) || op.is(Place) ||
         (isSingle && llvm::is_contained({Splat, Extract, Reshape, Permute}, op.kind)))
-      return a;
+      return of(op.operand(0));
     if (op.is(Reduce) && a.is(Degree::Scaled) && sharesAlong(op.integer(Attr::Axis)))
       return a.clothed();
     if (op.is(Matmul)) {

@@ -52,7 +52,7 @@ std::optional<Strided> stridedAccess(const GridContext &grid, Op &op) {
   if (!form || llvm::count(form->coordinates, 0) + 1 != std::ssize(form->coordinates))
     return std::nullopt;
   const auto *step = llvm::max_element(form->coordinates);
-  const Strided strided{&op, *form, static_cast<int>(step - form->coordinates.begin()), *step};
+  Strided strided{&op, *form, static_cast<int>(step - form->coordinates.begin()), *step};
   if (*step < 2 || *step > kLongestStep || product(strided.wideShape()) > kMostElements)
     return std::nullopt;
   // The other axes must pick the rows, and together walk every other dim.

@@ -45,7 +45,7 @@ std::string_view reductionName(std::string_view combine) {
   return combine == "max" ? "amax" : "amin";
 }
 
-Expression word(auto text) { return {fmt::to_string(text)}; }
+Expression word(const auto &text) { return {fmt::to_string(text)}; }
 
 Expression converted(const Expression &value, ElementType element) {
   return {fmt::format("{}({})", name(element), value.text), value.shape};
@@ -271,7 +271,7 @@ Expression Writer::spellExtract(const ir::Op &op) {
 }
 
 Expression Writer::spellPermute(const ir::Op &op) {
-  const Expression tile = loose(op.operand(0));
+  Expression tile = loose(op.operand(0));
   if (tile.shape.empty()) return tile;
   const llvm::ArrayRef<int64_t> axes = op.integers(Attr::Axes);
   Shape shape;

@@ -51,7 +51,7 @@ std::string Writer::index(const ir::Value *value) {
 
 /// Declares a view, if the access has windows that none in scope has.
 std::string Writer::tensorOf(const ir::Access &access) {
-  const std::string tensor = loose(access.tensor).text;
+  std::string tensor = loose(access.tensor).text;
   if (llvm::none_of(access.axes, [](const ir::AxisIndex &axis) { return axis.windowed(); }))
     return tensor;
   ir::Values windows = {access.tensor};

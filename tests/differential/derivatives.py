@@ -13,7 +13,7 @@ TOLERANCE = 0.02
 
 def check_gradients(tkc, folder, inputs, flags):
     """For program.tk in `folder`. `flags` say where the derived kernels run."""
-    trial = GradientTrial(tkc, folder, "program.tk", None, {}, inputs)
+    trial = GradientTrial(tkc, folder, "program.tk", "generated", {}, inputs)
     if not trial.is_differentiable:
         raise Unsupported("it has no input or no output of a type with gradients")
     found = trial.derived(*flags)

@@ -46,7 +46,6 @@ std::optional<Level> removedAt(OpKind kind) {
 bool mayHave(const Op &op, Attr attr) {
   if (attr == Attr::Role || attr == Attr::Site) return true;
   if (op.is(OpKind::Copy) && (attr == Attr::Guarded || attr == Attr::Shifted)) return true;
-  if (op.is(OpKind::Mma) && attr == Attr::First) return true;
   if (isLowered(op.kind)) return llvm::is_contained(loweredInfo(op.kind).attrs, attr);
   switch (attr) {
   case Attr::Exits: return op.is(OpKind::For);

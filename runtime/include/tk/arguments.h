@@ -32,7 +32,8 @@ Geometry geometry(const char *name, const View<T, Rank> &view, Storage storage =
 template <class T, int Rank>
 Geometry geometry(const char *name, const AcrossView<T, Rank> &view, int rank) {
   View<T, Rank + 1> own;
-  if (view.slices) own.data = static_cast<T *>(const_cast<void *>(view.slices[rank]));
+  void *slice = view.slices ? const_cast<void *>(view.slices[rank]) : nullptr;
+  own.data = static_cast<T *>(slice);
   own.shape[0] = 1;
   std::copy(view.shape.begin(), view.shape.end(), own.shape.begin() + 1);
   if (view.strides)

@@ -90,7 +90,9 @@ TEST(Gpus, AReleaseAndAnAcquireOrderThem) {
 TEST(Gpus, TheScopeMustBeTheSystem) {
   EXPECT_EQ(betweenGpus(kWrite + raise("st.release.gpu"), kAcquire + kRead), "global-race");
   EXPECT_EQ(betweenGpus(kWrite + kRelease, spin("ld.acquire.gpu") + kRead), "global-race");
-  const auto add = [](std::string scope) { return "red." + scope + ".global.add.u32 [out], 1;"; };
+  const auto add = [](const std::string &scope) {
+    return "red." + scope + ".global.add.u32 [out], 1;";
+  };
   EXPECT_EQ(betweenGpus(add("sys"), add("sys")), "");
   EXPECT_THAT(runQueued({{0, add("gpu")}, {1, add("sys")}}, 0).report(),
               testing::AllOf(HasSubstr("`.sys` scope"), HasSubstr("GPU 0"), HasSubstr("GPU 1")));
