@@ -59,7 +59,7 @@ def test_a_wrong_gradient_is_noticed(tkc, tmp_path):
     trial = fuzz.Trial(1, tmp_path, fuzz.parse_options(["1", "--tkc", str(tkc), "--on", "ref", "--grad"]))
     x = next(each for each in trial.tensors if each.role == "in" and each.dtype in ("f32", "f16", "bf16"))
     first = f"f32({x.name}[{', '.join('0' * len(x.shape))}])"
-    kernel = f"kernel k( {x.name}: {x.dtype}{list(x.shape)}) -> (y: f32[1])"
+    kernel = f"kernel generated( {x.name}: {x.dtype}{list(x.shape)}) -> (y: f32[1])"
     kernel += " { grid i in range(1) { y[0] = VALUE } }"
     assert trial.judge(kernel.replace("VALUE", f"{first} + {first}")).kind == "agrees"
     assert trial.judge(kernel.replace("VALUE", f"{first} + detach({first})")).kind == "differs"
