@@ -18,16 +18,34 @@ print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], s
   python -m pip install --quiet --no-compile --requirement "$WHEEL_DIR/requires.txt" --group wheel
 }
 
+# The programs hold code from these packages, whose licences must travel with it.
+collect_licenses() {
+  local package folder
+  rm -rf "$WHEEL_DIR/licenses"
+  mkdir "$WHEEL_DIR/licenses"
+  for package in llvmdev clangdev fmt cli11 zlib zstd; do
+    folder=$(python -c 'import json, sys
+print(json.load(open(sys.argv[1]))["link"]["source"])' "$WHEEL_TOOLS/conda-meta/$package"-[0-9]*.json)
+    cp -r "$folder/info/licenses" "$WHEEL_DIR/licenses/$package" ||
+      fail "conda's cache no longer has the licence of $package" "delete $WHEEL_TOOLS, and run this again"
+  done
+  for package in apache_tvm_ffi jaxlib; do
+    cp -r "$WHEEL_TOOLS"/lib/python3.??/site-packages/"$package"-*.dist-info/licenses "$WHEEL_DIR/licenses/$package"
+  done
+}
+
 make_wheel() {
   [[ $(uname -m) == x86_64 ]] || fail "./dev wheel needs an x86-64 machine" "elsewhere, run \`pip wheel .\`"
   export PATH=$WHEEL_TOOLS/bin:$PATH PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
   unset PYTHONPATH
   install_wheel_tools
+  collect_licenses
 
   # Clang's default configuration would make the programs look for libraries in the toolchain.
   local flags="--no-default-config --sysroot=$WHEEL_TOOLS/x86_64-conda-linux-gnu/sysroot"
   local settings=(
     "build-dir=$WHEEL_DIR/build"
+    'wheel.force-include.build-wheel/licenses=${SKBUILD_METADATA_DIR}/licenses'
     cmake.define.TKC_UNITY=ON
     "cmake.define.LLVM_DIR=$WHEEL_TOOLS/lib/cmake/llvm"
     # LLVM names these as shared libraries, which tkc-cuh would then need.

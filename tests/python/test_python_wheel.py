@@ -73,6 +73,15 @@ def test_contents(wheel):
     assert b"Requires-Dist: nvidia-cuda-nvrtc" in contents.read(f"tkc-{version}.dist-info/METADATA")
 
 
+def test_the_licences_of_the_code_that_it_holds(pytestconfig, wheel):
+    if not pytestconfig.getoption("--wheel"):
+        pytest.skip("only the wheel of ./dev wheel is for others")
+    paths = (name.partition(".dist-info/licenses/")[2] for name in zipfile.ZipFile(wheel).namelist())
+    assert {"llvmdev", "fmt", "cli11", "jaxlib"} <= {
+        each.split("/")[0] for each in paths if "LICENSE" in each
+    }
+
+
 def test_the_python_of_the_readme(run, programs, wheel, source_dir):
     script = python_in(source_dir / "README.md") + "print(tkc.__version__, tkc.__file__)"
     shape, place = run(programs / "python", "-I", "-c", script).splitlines()
