@@ -14,12 +14,3 @@ tkc_fuzzer(tensor TensorFile.cpp tkc_support)
 set(tuning_sources tune/TuningFile.cpp tune/HintSettings.cpp)
 list(TRANSFORM tuning_sources PREPEND ${PROJECT_SOURCE_DIR}/compiler/)
 tkc_fuzzer(tuning "TuningFile.cpp;${tuning_sources}" tkc_ir)
-
-# Most of a file's time goes to these headers, and a second build gets nothing from ccache.
-target_precompile_headers(tkc_support PRIVATE <algorithm> <deque> <functional> <map> <memory>
-                          <variant> <fmt/format.h> <fmt/ranges.h> <llvm/ADT/DenseMap.h>
-                          <llvm/ADT/STLExtras.h> <llvm/ADT/StringExtras.h> <llvm/ADT/StringMap.h>
-                          <llvm/Support/Error.h>)
-foreach(library syntax layout ir check sim)
-  target_precompile_headers(tkc_${library} REUSE_FROM tkc_support)
-endforeach()

@@ -12,12 +12,15 @@ from pathlib import Path
 from seeds import ROOT, SEEDS, dictionary
 
 
-def build(main: Path, folder: Path, names: list[str]) -> None:
-    """With the compiler and the LLVM of the main build."""
-    if not (folder / "CMakeCache.txt").exists():
-        wanted = r"(?m)^((?:CMAKE_(?:C|CXX)_COMPILER|CMAKE_EXE_LINKER_FLAGS|CMAKE_PREFIX_PATH|LLVM_DIR):.*)$"
-        settings = [f"-D{line}" for line in re.findall(wanted, (main / "CMakeCache.txt").read_text())]
-        subprocess.run(["cmake", "-GNinja", "-S", ROOT, "-B", folder, "-DTKC_FUZZ=ON", *settings], check=True)
+def configure(main: Path, folder: Path) -> None:
+    """With the compiler, the LLVM and the CUDA headers of the main build."""
+    wanted = "CMAKE_(?:(?:C|CXX)_COMPILER|EXE_LINKER_FLAGS|PREFIX_PATH)|LLVM_DIR|TKC_(?:CUDA_INCLUDE|UNITY)"
+    lines = re.findall(rf"(?m)^((?:{wanted}):.*)$", (main / "CMakeCache.txt").read_text())
+    settings = [f"-D{line}" for line in lines]
+    subprocess.run(["cmake", "-GNinja", "-S", ROOT, "-B", folder, "-DTKC_FUZZ=ON", *settings], check=True)
+
+
+def build(folder: Path, names: list[str]) -> None:
     jobs = os.environ.get("TKC_JOBS", str(os.cpu_count()))
     targets = [f"fuzz_{name}" for name in names]
     subprocess.run(["cmake", "--build", folder, "-j", jobs, "--target", *targets], check=True)
@@ -64,7 +67,8 @@ def main() -> int:
     if unknown := set(names) - set(SEEDS):
         parser.error(f"there is no fuzzer {min(unknown)}")
     folder = options.build_dir / "fuzz"
-    build(options.build_dir, folder, names)
+    configure(options.build_dir, folder)
+    build(folder, names)
     clean = [fuzz(name, options.build_dir / "bin" / "tkc", folder, options.seconds) for name in names]
     return 0 if all(clean) else 1
 
