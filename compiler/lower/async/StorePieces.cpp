@@ -67,9 +67,11 @@ std::optional<Pieces> cutIntoPieces(const GridContext &grid, const Op &store) {
   for (int dim = rank - 1; dim >= 0; --dim)
     if (dim != inner) rows /= shape[dim] = std::gcd(block[dim], rows);
   const std::optional<Layout> piece = sliced(share, Ints(rank, 0), Ints(rank, 1), shape);
+  // A marked store has passed the test of its edges, while its indices still showed their ranges.
+  const bool marked = store.has(Attr::Tma) || store.has(Attr::Staged);
   if (!piece || llvm::any_of(llvm::seq(rank), [&](int dim) {
         return piece->covered(dim) != shape[dim] ||
-               (tile.shape[dim] % shape[dim] != 0 && !endsAtEdge(store, dim));
+               (tile.shape[dim] % shape[dim] != 0 && !marked && !endsAtEdge(store, dim));
       }))
     return std::nullopt;
 
