@@ -160,6 +160,17 @@ private:
     });
   }
 
+  bool fits(size_t index) const { return growth(index) <= 0 || live_ + growth(index) <= limit_; }
+
+  /// Whether it frees registers for which an MMA waits. The MMAs then start in the order of their
+  /// heights, and not of what happens to fit.
+  bool makesRoom(size_t index) const {
+    return op(index).is(Cast) && growth(index) < 0 &&
+           llvm::any_of(
+               waiting_,
+               [&](size_t other) { return op(other).is(Mma) && ready(other) && !fits(other); });
+  }
+
   std::optional<size_t> pick() const {
     constexpr int kWindow = 64;
     std::optional<size_t> best;
@@ -169,7 +180,7 @@ private:
         return std::pair(-1, 0);
       // Issuing MMAs holds the warp up, and a scalar can arrive meanwhile.
       if (candidate.is(Load) && candidate.result()->type.isScalar()) return std::pair(-1, 0);
-      if (isOverdueRounding(index)) return std::pair(-1, 0);
+      if (isOverdueRounding(index) || makesRoom(index)) return std::pair(-1, 0);
       if (candidate.is(Mma)) return std::pair(0, -nodes_[index].height);
       if (candidate.is(Release) || candidate.is(Commit) || candidate.is(Load))
         return std::pair(1, 0);
@@ -181,9 +192,7 @@ private:
     int seen = 0;
     for (const size_t index : waiting_) {
       if (++seen > kWindow) break;
-      if (ready(index) && (growth(index) <= 0 || live_ + growth(index) <= limit_) &&
-          (!best || rank(index) < rank(*best)))
-        best = index;
+      if (ready(index) && fits(index) && (!best || rank(index) < rank(*best))) best = index;
       if (nodes_[index].boundary) break;
     }
     return best || !running_.empty() ? best : waiting_.front();
