@@ -37,23 +37,16 @@ std::optional<int64_t> startInVector(const GridContext &grid, const Op &access, 
   return llvm::mod(start->constant, width);
 }
 
-bool haveSameRows(const GridContext &grid, const Op &a, const Op &b) {
-  const Access first = Access::of(a), second = Access::of(b);
-  if (first.tensor != second.tensor || first.mask != second.mask ||
-      ir::accessShape(a) != ir::accessShape(b))
-    return false;
-  const int unit = grid.facts(first.tensor).unitAxis;
-  for (auto [axis, x, y] : llvm::enumerate(first.axes, second.axes))
-    if (std::tie(x.dim, x.offset, x.begin, x.end) != std::tie(y.dim, y.offset, y.begin, y.end) ||
-        (x.index != y.index && static_cast<int>(axis) != unit))
-      return false;
-  return true;
-}
-
-std::optional<int64_t> shiftBetween(const GridContext &grid, const Op &a, const Op &b) {
-  if (!haveSameRows(grid, a, b)) return std::nullopt;
-  const std::optional<Affine> from = startOfSpan(grid, a), to = startOfSpan(grid, b);
-  return from && to ? to->distanceFrom(*from) : std::nullopt;
+bool startsAnywhere(const Op &access, size_t axis, int64_t width) {
+  const Affine start = *AffineForms().of(Access::of(access).axes[axis].index);
+  Ranges ranges;
+  return start.constant % width != 0 || llvm::any_of(start.terms, [&](const auto &term) {
+           // The start of a share is a multiple of a length, which is mostly a round number.
+           const Op *share = term.first->definedBy(OpKind::Mul);
+           return ranges.of(term.first).divisor * term.second % width != 0 &&
+                  access.enclosing(OpKind::Grid)->defines(term.first) &&
+                  !term.first->definedBy(OpKind::Load) && (!share || enclosingLoop(*share));
+         });
 }
 
 } // namespace tkc::passes

@@ -21,12 +21,8 @@ bool mergesAxes(const Op &access);
 /// that is a constant.
 std::optional<int64_t> startInVector(const GridContext &grid, const Op &access, int64_t width);
 
-/// Whether two accesses have the same tensor, shape and mask, and the same index on every axis but
-/// the contiguous one.
-bool haveSameRows(const GridContext &grid, const Op &a, const Op &b);
-
-/// How much further along the same rows the span of `b` starts than that of `a`, if that is a
-/// constant.
-std::optional<int64_t> shiftBetween(const GridContext &grid, const Op &a, const Op &b);
+/// Whether its start along `axis` moves by single elements, as a convolution's taps do, so that it
+/// is seldom a multiple of `width`.
+bool startsAnywhere(const Op &access, size_t axis, int64_t width);
 
 } // namespace tkc::passes

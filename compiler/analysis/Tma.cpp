@@ -2,6 +2,7 @@
 
 #include "analysis/GatheredRuns.h"
 #include "analysis/Ranges.h"
+#include "analysis/Walks.h"
 #include "targets/Tma.h"
 
 namespace tkc::passes {
@@ -44,6 +45,18 @@ bool mayStartUnaligned(const GridContext &grid, const Op &load, const SharedLayo
   return along.windowed() || Ranges().of(along.index).divisor % unit != 0;
 }
 
+bool stepsOverRows(const Op &load) {
+  const Access access = Access::of(load);
+  const std::optional<Walks> walks =
+      load.is(Load) && access.gathers() ? walksOf(load) : std::nullopt;
+  return walks && llvm::all_of(llvm::zip(access.axes, *walks), [](const auto &pair) {
+           const auto &[axis, walk] = pair;
+           return !axis.gathers() ||
+                  (!axis.windowed() && axis.index->type.element == ElementType::I32 &&
+                   walk.step <= tma::kMaxStep && walk.reach() <= tma::kMaxBoxSide);
+         });
+}
+
 /// A box starts where the swizzle does, and the loader's code grows with their number.
 static bool hasBoxesForRuns(const SharedLayout &memory) {
   constexpr int64_t kMostRuns = 32, kSwizzleRows = 8;
@@ -58,12 +71,13 @@ Obstacle whyNoTma(const GridContext &grid, const Op &op, const SharedLayout &mem
   if (!grid.target->hasTma) return "this GPU has no TMA";
   if (op.has(Attr::Packed)) return {}; // It was made so only after this test.
   if (hinted(op, HintKind::Bulk) == 0) return {"a hint says not to", "remove `bulk = False`"};
-  if (access.mask || (access.gathers() && !gathersRuns(op)))
+  const bool inRuns = access.gathers() && !stepsOverRows(op);
+  if (access.mask || (inRuns && !gathersRuns(op)))
     return {"it is masked or gathered", "index with spans, and cut the tensor with a `view`"};
   if (grid.kernel->reachesPeers(access.tensor) &&
       (access.axes.front().dim >= 0 || access.axes.front().gathers()))
     return {"the tile spans several ranks", "index the first axis with an integer"};
-  if (access.gathers() && !hasBoxesForRuns(memory))
+  if (inRuns && !hasBoxesForRuns(memory))
     return {"the runs of rows that it gathers do not suit boxes",
             "gather up to 32 runs, each of a multiple of 8 rows"};
   if (bits != memory.elementBits)

@@ -55,7 +55,16 @@ void addPreparation(Survey &survey, const Op &access) {
   const double bytes = bytesOf(survey, tensor).value_or(0);
   survey.preparingMicroseconds +=
       kLaunchMicroseconds + microsecondsToMove(*survey.grid.target, copied ? 2 * bytes : bytes);
-  if (copied)
+  if (!copied) return;
+  if (parameter->facts.unitAxis != tensor->type.rank() - 1)
+    survey
+        .find(
+            access.location, "repacked",
+            fmt::format("`{}` is first copied to the workspace with axis {} contiguous, since TMA "
+                        "and cp.async cannot load its tiles along the last axis",
+                        tensor->name, parameter->facts.unitAxis))
+        .help("pass a tensor that is stored so, as one with its channels last is");
+  else
     survey
         .find(access.location, "repacked",
               fmt::format("`{}` is first copied to the workspace, since TMA and cp.async need its "

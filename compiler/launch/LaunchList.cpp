@@ -42,6 +42,7 @@ step::MakeMap describeMap(const ir::Op &op) {
                        .ragged = static_cast<int>(op.integer(Attr::Ragged, -1))};
   llvm::copy(axes, layout.axes);
   llvm::copy(box, layout.box);
+  llvm::copy(op.integers(Attr::Steps), layout.steps);
   return {op.result(), op.operand(0), layout, elementName};
 }
 

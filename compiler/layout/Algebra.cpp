@@ -346,6 +346,14 @@ Layout forLines(const Shape &shape, int dim, int inner, int64_t run, int64_t war
   return crossesWarps(wide, dim) && !crossesWarps(narrow, dim) ? narrow : wide;
 }
 
+Layout inRuns(const Layout &layout, int dim, int64_t length) {
+  Digits reg = layout.reg(), lane = layout.lane(), warp = layout.warp();
+  for (Digit &digit : llvm::concat<Digit>(reg, lane, warp))
+    if (digit.dim == dim) digit.stride *= length;
+  reg.push_back({length, dim, 1});
+  return {layout.rank(), reg, lane, warp};
+}
+
 Layout withRunFirst(const Layout &layout, int dim) {
   Digits rest = layout.reg(), reg;
   for (;;) {

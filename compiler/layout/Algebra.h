@@ -27,7 +27,10 @@ std::optional<Layout> sliced(const Layout &layout, llvm::ArrayRef<int64_t> start
 /// With more registers, so as to cover `extent` along `dim`.
 Layout grown(const Layout &layout, int dim, int64_t extent);
 
-/// The same for a dim of extent 1, but threads that hold copies share it out first.
+/// Each element becomes `length` neighbours along `dim`, in the same thread. Their registers come
+/// last.
+Layout inRuns(const Layout &layout, int dim, int64_t length);
+/// As `grown`, for a dim of extent 1, but threads that hold copies share it out first.
 Layout dealtOut(const Layout &layout, int dim, int64_t extent);
 
 /// Each element is held by one thread only: copies become padding.

@@ -34,8 +34,9 @@ constexpr Pass kPasses[] = {
     {"narrow-arithmetic", narrowArithmetic, Canonical}, // The passes above look for f32.
     {"merge-axes", mergeAxes, Canonical},
     {"hoist", hoist, Canonical},
+    {"repack-operands", repackOperands,
+     Canonical}, // While the counters of loops show their ranges.
     {"collapse-loops", collapseLoops, Canonical},
-    {"repack-operands", repackOperands, Canonical},
     {"pad-operands", padOperands, Canonical},
     {"place-meetings", placeMeetings, Canonical},
     {"overlap-grids", overlapGrids, Canonical},

@@ -1,6 +1,7 @@
 // In a grid without MMAs, which loads start before their iteration or item, and how.
 #include "analysis/Effects.h"
 #include "analysis/RegisterPressure.h"
+#include "analysis/Walks.h"
 #include "lower/pipeline/Opportunities.h"
 #include "lower/pipeline/Pipeliner.h"
 #include "schedule/Choices.h"
@@ -28,6 +29,8 @@ void chooseForLoop(GridContext &grid, const Op &loop, int64_t tileRegisters) {
     if (!op.is(Load) || hinted(op, HintKind::Prefetch) == 0 ||
         !movingPlace(op, loop.body().argument(0)))
       continue;
+    // Most of a sliding window is in L1 already.
+    if (slides(op) && !op.hint(HintKind::Prefetch)) continue;
     loads.push_back(&op);
     asked |= op.hint(HintKind::Prefetch) != nullptr;
     bytes += tileBytes(op.result()->type);

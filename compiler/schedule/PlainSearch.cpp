@@ -56,8 +56,9 @@ public:
       if (candidate.light && best && trial.tileRegisters <= kLightRegisters &&
           exchangesFarMore(trial, *best))
         return explained(withHintedCtas(*best), "more would pass far more through shared memory");
-      if (!candidate.light && best && meetsForLittle(trial, *best))
-        return explained(withHintedCtas(*best), "more would spend a loop's time on meeting");
+      if (!candidate.light && best && leaveLittleWork(trial, *best))
+        return explained(withHintedCtas(*best),
+                         "more would leave each thread too little of a loop's work");
       if (candidate.light ? trial.tileRegisters <= kLightRegisters : spilled(trial) <= 0)
         return explained(withHintedCtas(trial),
                          candidate.light
@@ -86,10 +87,11 @@ private:
            more.sharedBytes >= std::max(kLeastBytes, 2 * fewer.sharedBytes);
   }
 
-  /// A reduction across 16 warps costs a thread as much as the work on about ten elements.
-  bool meetsForLittle(const Trial &more, const Trial &fewer) const {
+  /// An iteration's addresses, or a reduction across 16 warps, cost a thread as much as the work on
+  /// about ten elements.
+  bool leaveLittleWork(const Trial &more, const Trial &fewer) const {
     constexpr int64_t kFewElements = 8;
-    return fewer.tileRegisters <= kHeavyRegisters && more.sharedBytes > 0 && prefersOneCta() &&
+    return fewer.tileRegisters <= kHeavyRegisters && prefersOneCta() &&
            product(largest_) <= kFewElements * kLanes * more.schedule.warps;
   }
 

@@ -64,6 +64,15 @@ bool variesMuch(const Origins &origins, const Op &op) {
   return origins.control(even ? *loop : op) & Origins::kVariables;
 }
 
+/// An item with no neighbour leaves half of its cluster idle. People choose short tiles for an
+/// outer variable where its extent is short too.
+bool mayLackNeighbours(const GridContext &grid, const Op &variable) {
+  constexpr int64_t kShortSpan = 64;
+  if (const std::optional<int64_t> count = ir::constantInt(variable.operand(0))) return *count == 1;
+  return variable.has(Attr::Span) && variable.integer(Attr::Span) <= kShortSpan &&
+         &variable != grid.variables().back();
+}
+
 void planCluster(const GridContext &grid, const Origins &origins, Schedule &schedule) {
   const ir::Hint *hint = grid.op->hint(HintKind::Cluster);
   if (!grid.target->hasClusters || (hint && product(hint->values) == 1)) return;
@@ -80,7 +89,7 @@ void planCluster(const GridContext &grid, const Origins &origins, Schedule &sche
     reason = "no two neighbours load the same tile";
     Ints bytes = sharedBytes(grid, origins, 2);
     for (auto [sum, variable] : llvm::zip_equal(bytes, grid.variables()))
-      if (ir::constantInt(variable->operand(0)) == 1) sum = 0; // Its item has no neighbour.
+      if (mayLackNeighbours(grid, *variable)) sum = 0;
     if (const auto *most = llvm::max_element(bytes); *most > 0) {
       reason = fmt::format("two neighbours share {} bytes in each iteration", *most);
       schedule.cluster = 2;

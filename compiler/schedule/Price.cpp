@@ -1,6 +1,6 @@
 #include "schedule/Price.h"
 
-#include "analysis/Affine.h"
+#include "analysis/Runs.h"
 #include "ir/Mma.h"
 #include "layout/Algebra.h"
 #include "lower/async/SharedMemory.h"
@@ -73,17 +73,11 @@ std::pair<double, double> weightOn(const Target &target, const Op &op) {
           special * (1 - kPolynomialShare)};
 }
 
-/// Whether a copy's start along its rows moves by single elements, as a convolution's taps do.
-bool startsAnywhere(const Op &copy) {
+bool isSeldomAligned(const Op &copy) {
   if (!copy.has(Attr::Shifted)) return false;
   const Access access = Access::of(copy);
-  const int64_t width = copy.integer(Attr::Vector);
-  const Affine start =
-      *AffineForms().of(access.axes[access.axisOf(access.data->type.sharedLayout->inner)].index);
-  return start.constant % width != 0 || llvm::any_of(start.terms, [&](const auto &term) {
-           return term.second % width != 0 && copy.enclosing(Grid)->defines(term.first) &&
-                  !term.first->definedBy(Load);
-         });
+  return startsAnywhere(copy, access.axisOf(access.data->type.sharedLayout->inner),
+                        copy.integer(Attr::Vector));
 }
 
 bool multiplies(const Block &block) { return containsOp(block, Mma) || containsOp(block, Issue); }
@@ -140,7 +134,7 @@ private:
         add(op.body(0), share);
       } else if (op.is(If)) {
         // Of a branch that chooses TMA where it can, only the likely side is priced.
-        if (llvm::any_of(op.body(1), startsAnywhere)) {
+        if (llvm::any_of(op.body(1), isSeldomAligned)) {
           add(op.body(1), share);
           continue;
         }

@@ -9,6 +9,8 @@ namespace tkc::tma {
 constexpr int64_t kMaxRank = 5;
 /// In elements, along each axis.
 constexpr int64_t kMaxBoxSide = 256;
+/// How far apart the rows of a box may lie.
+constexpr int64_t kMaxStep = 8;
 /// Of a tensor's address and strides, and of the start and length of a box's rows.
 constexpr int64_t kAlignmentBits = 128;
 

@@ -6,10 +6,17 @@
 // The launcher copies a repacked parameter to the workspace if its layout does not suit. That moves
 // the tensor twice more, but loading it element by element is seven times slower than memory.
 //
-// Needs: mmas, and loads marked read-only. Ensures: the grid itself does not change.
+// TMA cannot start within 16 bytes, as the taps of a convolution over rows do. Such a tensor is
+// laid out with another axis contiguous, and its taps then move across rows.
+//
+// Needs: mmas, and loads marked read-only. Ensures: only the order of a temp's axes may change.
+#include "analysis/Affine.h"
 #include "analysis/AsyncLoads.h"
 #include "analysis/Ranges.h"
+#include "analysis/Runs.h"
 #include "transform/Transforms.h"
+
+#include "llvm/ADT/Sequence.h"
 
 namespace tkc::passes {
 namespace {
@@ -38,17 +45,95 @@ bool sweepsTensor(const Origins &origins, const Op &load) {
   return true;
 }
 
-void repackParameter(GridContext &grid, const Op &load) {
+/// Null if the launcher cannot copy it.
+ir::Parameter *repackable(const GridContext &grid, const Value *tensor) {
+  const Op *op = tensor->definedBy(Parameter);
+  if (!op) return nullptr;
+  ir::Parameter &parameter = grid.kernel->parameters[op->integer(Attr::Parameter)];
+  const int bits = bitWidth(parameter.type.element);
+  return parameter.direction == ir::Parameter::Direction::In && !parameter.blocked &&
+                 !parameter.across && bits >= 8 && bits <= 32
+             ? &parameter
+             : nullptr;
+}
+
+void repackParameter(const GridContext &grid, const Op &load) {
+  ir::Parameter *parameter = repackable(grid, load.operand(0));
+  const int unit = Access::of(load).axisOf(grid.contiguousDim(load));
+  if (!parameter || parameter->repacked || unit < 0) return;
+  if (parameter->facts.unitAxis != unit || !parameter->facts.aligned)
+    parameter->facts = {.unitAxis = unit, .pitched = true};
+  parameter->repacked = true;
+}
+
+/// Whether the access would move whole, aligned sectors if `axis` were contiguous.
+bool runsAlong(const Op &op, size_t axis) {
+  constexpr int64_t kSectorBits = 256;
+  const Access access = Access::of(op);
+  const ir::AxisIndex &along = access.axes[axis];
+  const ElementType element = access.tensor->type.element;
+  if (along.dim < 0 || along.windowed() || access.gathers() || mergesAxes(op) ||
+      ir::accessShape(op)[along.dim] * bitWidth(element) % kSectorBits != 0 ||
+      Ranges().of(along.index).divisor % vectorOf(element) != 0)
+    return false;
+  // Matrix instructions read only 16-bit operands across their depth.
+  return !op.is(Load) || bitWidth(element) == 16 ||
+         llvm::all_of(op.result()->uses(), [&](ir::Use use) {
+           return !use.op->is(Mma) || use.index > ir::MmaOp::kRight ||
+                  ir::MmaOp{*use.op}.depthDim(use.index) == along.dim;
+         });
+}
+
+void moveAxisLast(Value *temp, size_t axis) {
+  const auto moveLast = [&](auto &list) {
+    std::rotate(list.begin() + axis, list.begin() + axis + 1, list.end());
+  };
+  for (const ir::Use use : llvm::to_vector(temp->uses())) {
+    Access access = Access::of(*use.op);
+    moveLast(access.axes);
+    access.applyTo(*use.op);
+  }
+  Values extents(temp->def()->operands());
+  moveLast(extents);
+  temp->def()->setOperands(extents);
+  moveLast(temp->type.shape);
+}
+
+/// Whether the span has at most three starts within a vector. Loading each by threads then costs
+/// less than a copy of the tensor.
+bool hasFewTaps(const Op &load, size_t axis, int64_t width) {
+  constexpr Wide kFewTaps = 3;
+  Ranges ranges;
+  Wide taps = 1;
+  const Affine start = *AffineForms().of(Access::of(load).axes[axis].index);
+  for (const auto &[term, factor] : start.terms)
+    if (const Range range = ranges.of(term); range.divisor * factor % width != 0)
+      taps += range.most - range.least;
+  return taps <= kFewTaps;
+}
+
+void transposeForTaps(const GridContext &grid, const Op &load) {
+  Value *tensor = load.operand(0);
   const Access access = Access::of(load);
-  ir::Parameter &parameter =
-      grid.kernel->parameters[access.tensor->def()->integer(Attr::Parameter)];
-  const int bits = bitWidth(parameter.type.element), unit = access.axisOf(grid.contiguousDim(load));
-  if (parameter.repacked || parameter.direction != ir::Parameter::Direction::In ||
-      parameter.blocked || parameter.across || bits < 8 || bits > 32 || unit < 0)
+  const int unit = access.axisOf(grid.contiguousDim(load));
+  ir::Parameter *parameter = repackable(grid, tensor);
+  if (unit < 0 || !wantedInShared(load.result()) || bitWidth(tensor->type.element) < 8 ||
+      (!parameter && (!tensor->definedBy(Temp) || tensor->def()->has(Attr::Across))))
     return;
-  if (parameter.facts.unitAxis != unit || !parameter.facts.aligned)
-    parameter.facts = {.unitAxis = unit, .pitched = true};
-  parameter.repacked = true;
+  const int64_t width = vectorOf(tensor->type.element);
+  if (!startsAnywhere(load, unit, width) ||
+      (parameter && parameter->facts.aligned && hasFewTaps(load, unit, width)))
+    return;
+  for (const size_t axis : llvm::reverse(llvm::seq(access.axes.size()))) {
+    if (!llvm::all_of(tensor->uses(), [&](ir::Use use) {
+          return ir::isAccess(*use.op) && runsAlong(*use.op, axis);
+        }))
+      continue;
+    if (!parameter) return moveAxisLast(tensor, axis);
+    parameter->facts = {.unitAxis = static_cast<int>(axis), .pitched = true};
+    parameter->repacked = true;
+    return;
+  }
 }
 
 } // namespace
@@ -58,9 +143,10 @@ void repackOperands(GridContext &grid) {
   const Origins origins(grid);
   Diagnostics discarded;
   for (const Op *load : loadsToRunAhead(grid.reportingTo(discarded)))
-    if (load->operand(0)->definedBy(Parameter) && movesRows(grid, *load) &&
-        sweepsTensor(origins, *load))
+    if (movesRows(grid, *load) && sweepsTensor(origins, *load)) {
+      transposeForTaps(grid, *load);
       repackParameter(grid, *load);
+    }
   for (const Op *op : ir::collect(grid.body())) {
     Op *temp = ir::isAccess(*op) ? op->operand(0)->definedBy(Temp) : nullptr;
     if (temp && !temp->has(Attr::Across) && bitWidth(temp->result()->type.element) >= 8 &&

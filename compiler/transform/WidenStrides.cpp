@@ -5,9 +5,9 @@
 //   b = x[2 * j.index + 1]      =>     a, b = both[0::2], both[1::2]
 //
 // Needs: simplified indices. Ensures: loads of the same span are equal, for `reuse-loads`.
-#include "analysis/Affine.h"
 #include "analysis/Effects.h"
 #include "analysis/Runs.h"
+#include "analysis/Walks.h"
 #include "transform/Transforms.h"
 
 #include "llvm/ADT/SmallSet.h"
@@ -91,7 +91,8 @@ using Siblings = llvm::SmallVector<Strided, 2>;
 
 bool isSibling(const GridContext &grid, const Strided &a, const Strided &b) {
   return a.op->kind == b.op->kind && a.dim == b.dim && a.step == b.step &&
-         haveSameRows(grid, *a.op, *b.op) && b.start.distanceFrom(a.start);
+         differOnlyAlong(*a.op, *b.op, grid.facts(a.op->operand(0)).unitAxis) &&
+         b.start.distanceFrom(a.start);
 }
 
 /// It pays if at least half of each vector is wanted, and each thread holds whole periods.

@@ -223,12 +223,15 @@ private:
 
   bool tensorMap() {
     if (!takes(0, Kind::Tensor, "takes a tensor")) return false;
-    const llvm::ArrayRef<int64_t> axes = op_.integers(Attr::Axes), box = op_.integers(Attr::Box);
+    const llvm::ArrayRef<int64_t> axes = op_.integers(Attr::Axes), box = op_.integers(Attr::Box),
+                                  steps = op_.integers(Attr::Steps);
     bool listsAll = std::ssize(axes) == in().rank() && box.size() == axes.size();
     for (int64_t axis = 0; axis < in().rank(); ++axis) listsAll &= llvm::is_contained(axes, axis);
     const int64_t ragged = op_.integer(Attr::Ragged);
     return need(listsAll && *llvm::min_element(box) > 0 && ragged >= 0 && ragged < in().rank(),
                 "needs each axis once in {axes}, with a side in {box}") &&
+           need(steps.empty() || (steps.size() == box.size() && *llvm::min_element(steps) > 0),
+                "needs a positive one of {steps} for each axis") &&
            need(out().kind == Kind::TensorMap, "gives a tensor map");
   }
 

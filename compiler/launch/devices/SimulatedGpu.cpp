@@ -126,6 +126,7 @@ private:
     llvm::copy(map.extents, spec.extents.begin());
     llvm::copy(map.stride_bytes, spec.strideBytes.begin());
     llvm::copy(map.box, spec.box.begin());
+    llvm::copy(map.element_strides, spec.elementStrides.begin());
     spec.swizzle = static_cast<sim::TensorMapSpec::Swizzle>(map.swizzle);
     sim::Result<sim::TensorMap> encoded = sim::encodeTensorMap(spec);
     if (!encoded) return errorFor(encoded.fault());

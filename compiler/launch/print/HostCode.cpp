@@ -259,7 +259,7 @@ private:
     tryCall("launch.clear_padding", text(clear.tensor));
   }
 
-  void print(const step::MakeMap &map, const ir::Op &) {
+  void print(const step::MakeMap &map, const ir::Op &op) {
     const tk::MapLayout &layout = map.layout;
     const std::string name = declare(map.map, text(map.tensor) + "_map");
     const bool forEachRank = kernel_.reachesPeers(map.tensor);
@@ -270,12 +270,15 @@ private:
     const auto list = [&](const int *values) {
       return fmt::join(values, values + layout.rank, ", ");
     };
+    std::string rest;
+    if (layout.ragged >= 0 || op.has(ir::Attr::Steps))
+      rest = fmt::format(", /*ragged=*/{}", layout.ragged);
+    if (op.has(ir::Attr::Steps)) rest += fmt::format(", /*steps=*/{{{}}}", list(layout.steps));
     tryCall(forEachRank ? "launch.map_each" : "launch.map",
             {name, text(map.tensor),
              fmt::format("{{{}, {}, /*axes=*/{{{}}}, /*box=*/{{{}}}, /*swizzle=*/{}{}}}",
                          map.elementName, layout.rank, list(layout.axes), list(layout.box),
-                         layout.swizzle_bytes,
-                         layout.ragged < 0 ? "" : fmt::format(", /*ragged=*/{}", layout.ragged))});
+                         layout.swizzle_bytes, rest)});
   }
 
   void print(const step::Launch &launch, const ir::Op &op) {

@@ -1,8 +1,11 @@
 #include "lower/async/TmaAccess.h"
 
 #include "analysis/Tma.h"
+#include "analysis/Walks.h"
 #include "targets/TensorInstruction.h"
 #include "targets/Tma.h"
+
+#include "llvm/ADT/SmallVectorExtras.h"
 
 namespace tkc::passes {
 
@@ -46,6 +49,13 @@ Value *TmaAccess::pointIndex(Builder &b, size_t axis, bool stores) {
 TmaAccess::TmaAccess(const GridContext &grid, Builder &b, const Op &op, const SharedLayout &memory,
                      int64_t rows)
     : access_(Access::of(op)), scales_(isScales(grid, op)) {
+  for (auto [axis, at] : llvm::enumerate(access_.axes)) {
+    steps_.push_back(1);
+    if (!at.gathers()) continue;
+    const Walk walk = *walkOf(op, axis);
+    at = {firstElement(b, at.index), walk.dim};
+    steps_.back() = walk.step;
+  }
   for (size_t axis = access_.axes.size(); axis-- > 0;) axes_.push_back(static_cast<int64_t>(axis));
   // A box is stored innermost axis first, so the axes go in the order of the tile's dims in memory.
   std::ranges::stable_sort(axes_, [&](int64_t x, int64_t y) {
@@ -79,6 +89,9 @@ TmaAccess::TmaAccess(const GridContext &grid, Builder &b, const Op &op, const Sh
              .set(Attr::Box, box)
              .set(Attr::Swizzle, memory.panelBytes)
              .result();
+  if (*llvm::max_element(steps_) > 1)
+    map->set(Attr::Steps,
+             llvm::map_to_vector<4>(axes_, [&](int64_t axis) { return steps_[axis]; }));
   map_->name = access_.tensor->name + "_map";
 
   // An empty tensor's map describes some other memory, which must not be touched.
@@ -104,7 +117,8 @@ Values TmaAccess::inUnitsOfMap(Builder &b, Values coordinates) const {
 Values TmaAccess::shifted(Builder &b, Values coordinates, int dim, Value *distance) const {
   for (auto [axis, coordinate] : llvm::zip(axes_, coordinates))
     if (dim >= 0 && access_.axes[axis].dim == dim)
-      coordinate = b.elementwise(Add, {coordinate, distance});
+      coordinate =
+          b.elementwise(Add, {coordinate, b.elementwise(Mul, {distance, b.i32(steps_[axis])})});
   return coordinates;
 }
 

@@ -32,6 +32,7 @@ private:
   bool scales_;
   Ranges ranges_;
   Ints axes_;
+  Ints steps_; ///< For each axis of the tensor.
   Values origin_;
   Value *map_ = nullptr, *guard_ = nullptr;
 };

@@ -45,7 +45,7 @@ void defer(const Carried &carried) {
   const Value *kept = scale ? scale->result() : carried.argument();
   const Op *add = soleUser(kept, Add);
   if (!add || add->result() != carried.next() || !soleUser(add->result(), Yield)) return;
-  const Op *sum = add->operand(otherOperand(*add, kept))->definedBy(Reduce);
+  Op *sum = add->operand(otherOperand(*add, kept))->definedBy(Reduce);
   if (!sum || ir::combineOf(*sum) != Add || soleUser(sum->result(), Add) != add) return;
 
   const int axis = static_cast<int>(sum->integer(Attr::Axis));
@@ -65,6 +65,10 @@ void defer(const Carried &carried) {
   total->attrs = sum->attrs;
   total->result()->name = carried.result()->name;
   carried.result()->replaceUsesIf(total->result(), [&](ir::Use use) { return use.op != total; });
+  if (sum->operand(0)->type != parts) return;
+  // Each thread had done its own work already, as it does before a sum over several axes.
+  sum->replaceWith(sum->operand(0));
+  defer(carried);
 }
 
 } // namespace

@@ -28,15 +28,13 @@ Layout copyLayout(const GridContext &grid, const Op &load) {
   const int inner = grid.contiguousDim(load);
   Shape runs = ir::accessShape(load);
   runs[inner] /= width;
-  const Layout layout = exclusive(coalesced(runs, inner, 1, warps));
-  Digits reg = layout.reg(), lane = layout.lane(), warp = layout.warp();
-  for (Digit &digit : llvm::concat<Digit>(reg, lane, warp))
-    if (digit.dim == inner) digit.stride *= width;
-  reg.insert(reg.begin(), {width, inner, 1});
+  const Layout layout =
+      withRunFirst(inRuns(exclusive(coalesced(runs, inner, 1, warps)), inner, width), inner);
+  Digits warp = layout.warp();
   // A loader's warps are numbered after the others.
   if (grid.schedule.hasLoader())
     warp.push_back(Digit::copies(ceilDiv(grid.target->maxWarpsPerCta, warps)));
-  return {layout.rank(), reg, lane, warp};
+  return {layout.rank(), layout.reg(), layout.lane(), warp};
 }
 
 } // namespace

@@ -259,8 +259,7 @@ private:
     for (const Value *operand : op.operands())
       if (isFree(tile) && operand->type.isTile()) tile = operand;
     if (!isFree(tile)) {
-      Layout own = *tile->type.layout;
-      if (!grid_.schedule.multiplies()) own = withRunFirst(own, grid_.contiguousDim(op));
+      const Layout own = withRunFirst(*tile->type.layout, grid_.contiguousDim(op));
       if (!scatters(op, own, layout)) layout = own;
     }
     // Copies of memory that changes might differ, and threads must never disagree on a branch.

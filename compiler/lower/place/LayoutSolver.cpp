@@ -1,13 +1,14 @@
 #include "lower/place/LayoutSolver.h"
 
-#include "analysis/Affine.h"
 #include "analysis/Runs.h"
+#include "analysis/Walks.h"
 #include "layout/Algebra.h"
 #include "lower/place/RunLengths.h"
 #include "lower/place/Sorts.h"
 #include "targets/Fragments.h"
 
 #include <deque>
+#include <numeric>
 
 namespace tkc::passes {
 namespace {
@@ -73,6 +74,45 @@ std::optional<Layout> layoutForColumns(const GridContext &grid, const Op &access
                  layout.registers() <= usual.registers()
              ? std::optional(layout)
              : std::nullopt;
+}
+
+/// A load that three or more of `accesses` overlap, as the taps of a filter do, and the dim across
+/// whose rows they lie apart.
+std::pair<const Op *, int> findWindow(const GridContext &grid,
+                                      llvm::ArrayRef<const Op *> accesses) {
+  constexpr int64_t kLeastTaps = 3;
+  std::pair<const Op *, int> window = {nullptr, -1};
+  int64_t mostTaps = kLeastTaps - 1;
+  llvm::SmallPtrSet<const Value *, 4> tensors;
+  for (const Op *load : accesses) {
+    if (!load->is(Load) || !tensors.insert(load->operand(0)).second) continue;
+    for (auto [axis, dim] : llvm::enumerate(load->integers(Attr::Dims))) {
+      if (dim < 0 || dim == grid.contiguousDim(*load)) continue;
+      const int64_t taps = llvm::count_if(accesses, [&](const Op *other) {
+        const std::optional<int64_t> shift = shiftAlong(*load, *other, axis);
+        return shift && std::abs(*shift) < ir::accessShape(*load)[dim];
+      });
+      if (taps > mostTaps) window = {load, static_cast<int>(dim)}, mostTaps = taps;
+    }
+  }
+  return window;
+}
+
+/// Each thread takes several neighbouring rows of a window, which `share-vectors` then loads once.
+std::optional<Layout> layoutForWindows(const GridContext &grid, int64_t run,
+                                       llvm::ArrayRef<const Op *> accesses) {
+  constexpr int64_t kEnoughRows = 4, kLeastRunBits = 64;
+  if (grid.schedule.multiplies()) return std::nullopt;
+  const auto [load, dim] = findWindow(grid, accesses);
+  if (!load) return std::nullopt;
+  Shape shape = ir::accessShape(*load);
+  const int64_t held = layoutForMemory(grid, *load, shape, run).registers();
+  if (held < kEnoughRows * run && run * bitWidth(load->result()->type.element) > kLeastRunBits)
+    run /= 2;
+  const int64_t rows = std::gcd(held / run, shape[dim]);
+  shape[dim] /= rows;
+  const Layout layout = inRuns(layoutForMemory(grid, *load, shape, run), dim, rows);
+  return rows > 1 && layout.registers() <= held ? std::optional(layout) : std::nullopt;
 }
 
 /// If one of `changes` cuts the tile's rows into long parts, each thread takes the same columns of
@@ -360,7 +400,9 @@ void LayoutSolver::anchor(const Value *tile, const Layout &layout) {
 
 Layout LayoutSolver::layoutForSeed(const Value *tile, const Op &access) const {
   const llvm::SmallVector<const Op *, 2> changes = edges_.lookup(classes_.leader(tile));
-  const int64_t run = bestRun(grid_, accesses_.lookup(classes_.leader(tile)));
+  const auto accesses = accesses_.lookup(classes_.leader(tile));
+  const int64_t run = bestRun(grid_, accesses);
+  if (const std::optional<Layout> layout = layoutForWindows(grid_, run, accesses)) return *layout;
   return layoutForColumns(grid_, access, run, changes)
       .value_or(layoutForParts(grid_, access, run, changes));
 }

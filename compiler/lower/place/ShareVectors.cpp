@@ -5,10 +5,13 @@
 //   c = x[j + 2]             b = in each run of four, the last three of a, then the first of next
 //                            c = the last two of a, then the first two of next
 //
+// Across rows, a thread that holds several neighbouring rows shares those in the same way. The
+// assembler drops the loads of the rows that no window takes.
+//
 // Needs: exchanges, and the grid's variables, whose ranges show divisors. Ensures: nothing more.
-#include "analysis/Affine.h"
 #include "analysis/Effects.h"
 #include "analysis/Runs.h"
+#include "analysis/Walks.h"
 #include "layout/Algebra.h"
 #include "lower/Lowerings.h"
 #include "transform/Staging.h"
@@ -20,59 +23,69 @@ namespace {
 
 using enum OpKind;
 
-/// Loads of the same rows, into the same registers.
+/// Of a tile. Cutting a dim into runs takes one more.
+constexpr int kMostDims = 4;
+
+/// Loads into the same registers, whose places differ only along one axis.
 struct Windows {
+  size_t axis;
   int dim;
   int64_t width;
-  Type runs;          ///< Their type, with `dim` cut into runs of `width`.
-  int64_t firstStart; ///< Within its vector.
+  Type runs; ///< Their type, with `dim` cut into runs of `width`.
+  /// Within its vector. None across rows, where a run may start anywhere.
+  std::optional<int64_t> firstStart;
   llvm::SmallVector<Op *> loads;
   Ints shifts; ///< From the first.
 };
 
-std::optional<Windows> windowsFrom(const GridContext &grid, Op &load) {
-  constexpr int kMostDims = 4;
+std::optional<Windows> windowsFrom(const GridContext &grid, Op &load, int dim) {
   const Type &tile = load.result()->type;
-  const Value *tensor = load.operand(0);
-  if (!tile.isTile() || tile.rank() == kMostDims || !isReadOnly(load) || load.has(Attr::Masked) ||
-      bitWidth(tile.element) < 8 || !(grid.facts(tensor).aligned || tensor->type.rank() == 1))
+  if (!tile.isTile() || tile.rank() == kMostDims || dim >= tile.rank() || !isReadOnly(load) ||
+      load.has(Attr::Masked) || bitWidth(tile.element) < 8 || mergesAxes(load))
     return std::nullopt;
-  const int dim = grid.contiguousDim(load);
-  const int64_t width =
-      std::gcd(std::gcd(registerRun(*tile.layout, dim), tile.shape[dim]), vectorOf(tile.element));
-  const std::optional<int64_t> start = startInVector(grid, load, width);
   const Access access = Access::of(load);
-  const auto variesAlongRows = [&](const ir::AxisIndex &axis) {
-    return !constantAlong(axis.index, dim);
-  };
-  if (width == 1 || !start || access.axes[grid.facts(tensor).unitAxis].dim != dim ||
-      llvm::any_of(access.axes, variesAlongRows))
-    return std::nullopt;
+  const int axis = access.axisOf(dim);
+  const auto varies = [&](const ir::AxisIndex &each) { return !constantAlong(each.index, dim); };
+  if (axis < 0 || llvm::any_of(access.axes, varies)) return std::nullopt;
+
+  int64_t width = std::gcd(registerRun(withRunFirst(*tile.layout, dim), dim), tile.shape[dim]);
+  std::optional<int64_t> start;
+  if (const ir::TensorFacts facts = grid.facts(access.tensor); axis == facts.unitAxis) {
+    width = std::gcd(std::gcd(registerRun(*tile.layout, dim), width), vectorOf(tile.element));
+    start = startInVector(grid, load, width);
+    if (!start || !(facts.aligned || access.axes.size() == 1)) return std::nullopt;
+  }
   Shape shape = tile.shape;
   shape[dim] /= width;
   shape.insert(shape.begin() + dim + 1, width);
   const std::optional<Layout> layout = reshaped(*tile.layout, tile.shape, shape);
-  if (!layout) return std::nullopt;
-  return Windows{dim,    width,   Type::tile(tile.element, shape).withLayout(*layout),
-                 *start, {&load}, {0}};
+  if (width == 1 || !layout) return std::nullopt;
+  const Type runs = Type::tile(tile.element, shape).withLayout(*layout);
+  return Windows{static_cast<size_t>(axis), dim, width, runs, start, {&load}, {0}};
 }
 
-bool joinWindows(const GridContext &grid, Windows &windows, Op &load) {
+bool joinWindows(Windows &windows, Op &load) {
   const Op &first = *windows.loads.front();
   if (first.parent() != load.parent() || first.result()->type != load.result()->type ||
       !isReadOnly(load) || Access::of(first).data != Access::of(load).data)
     return false;
-  const std::optional<int64_t> shift = shiftBetween(grid, first, load);
+  const std::optional<int64_t> shift = shiftAlong(first, load, windows.axis);
   if (!shift) return false;
   windows.loads.push_back(&load);
   windows.shifts.push_back(*shift);
   return true;
 }
 
-Value *loadFurther(const GridContext &grid, Op &load, int64_t distance) {
+bool gainBySharing(const Windows &windows) {
+  return llvm::any_of(windows.shifts, [&](int64_t shift) {
+    return shift % windows.width != 0 && (windows.firstStart || std::abs(shift) < windows.width);
+  });
+}
+
+Value *loadFurther(Op &load, size_t axis, int64_t distance) {
   Builder b(&load);
   Access access = Access::of(load);
-  Value *&start = access.axes[grid.facts(access.tensor).unitAxis].index;
+  Value *&start = access.axes[axis].index;
   start = b.elementwise(Add, {start, b.i32(distance)})->def()->set(Attr::Wrap, 1).result();
   ir::ValueMap map;
   Op *copy = b.clone(load, map);
@@ -80,8 +93,9 @@ Value *loadFurther(const GridContext &grid, Op &load, int64_t distance) {
   return copy->result();
 }
 
-void cutFromVectors(const GridContext &grid, const Windows &windows) {
-  const int64_t width = windows.width;
+void cutFromRuns(const Windows &windows) {
+  const int64_t width = windows.width,
+                firstStart = windows.firstStart.value_or(-*llvm::min_element(windows.shifts));
   const Ints ones(windows.runs.rank(), 1);
   const auto placeInRun = [&](int64_t place) {
     Ints starts(windows.runs.rank(), 0);
@@ -92,10 +106,10 @@ void cutFromVectors(const GridContext &grid, const Windows &windows) {
   for (auto [load, shift] : llvm::zip(windows.loads, windows.shifts)) {
     const auto aligned = [&](int64_t distance) {
       Value *&tile = vectors[shift + distance];
-      if (!tile) tile = loadFurther(grid, *load, distance);
+      if (!tile) tile = loadFurther(*load, windows.axis, distance);
       return tile;
     };
-    const int64_t start = llvm::mod(windows.firstStart + shift, width);
+    const int64_t start = llvm::mod(firstStart + shift, width);
     if (start == 0) {
       load->replaceWith(aligned(0));
       continue;
@@ -116,20 +130,27 @@ void cutFromVectors(const GridContext &grid, const Windows &windows) {
   }
 }
 
+/// Along `dim`, of the loads for which that is contiguous, or of the others.
+void shareAlong(const GridContext &grid, int dim, bool contiguous) {
+  constexpr size_t kMostOpen = 32; // Bounds the work.
+  llvm::SmallVector<Windows, 0> all;
+  for (Op *load : ir::collect(grid.body(), Load)) {
+    const auto joins = [&](Windows &windows) { return joinWindows(windows, *load); };
+    if ((grid.contiguousDim(*load) == dim) != contiguous ||
+        llvm::any_of(llvm::MutableArrayRef(all).take_back(kMostOpen), joins))
+      continue;
+    if (std::optional<Windows> windows = windowsFrom(grid, *load, dim)) all.push_back(*windows);
+  }
+  for (const Windows &windows : all)
+    if (gainBySharing(windows)) cutFromRuns(windows);
+}
+
 } // namespace
 
 void shareVectors(GridContext &grid) {
   if (grid.schedule.multiplies()) return;
-  constexpr size_t kMostOpen = 32; // Bounds the work.
-  llvm::SmallVector<Windows, 0> all;
-  for (Op *load : ir::collect(grid.body(), Load)) {
-    const auto joins = [&](Windows &windows) { return joinWindows(grid, windows, *load); };
-    if (llvm::any_of(llvm::MutableArrayRef(all).take_back(kMostOpen), joins)) continue;
-    if (std::optional<Windows> windows = windowsFrom(grid, *load)) all.push_back(*windows);
-  }
-  for (const Windows &windows : all)
-    if (llvm::any_of(windows.shifts, [&](int64_t shift) { return shift % windows.width != 0; }))
-      cutFromVectors(grid, windows);
+  for (const bool contiguous : {true, false})
+    for (int dim = 0; dim + 1 < kMostDims; ++dim) shareAlong(grid, dim, contiguous);
 }
 
 } // namespace tkc::passes

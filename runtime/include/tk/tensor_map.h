@@ -19,6 +19,7 @@ struct MapLayout {
   int swizzle_bytes;
   /// The position in `axes` that the kernel cuts at run time, or -1.
   int ragged = -1;
+  int steps[kMaxMapRank] = {1, 1, 1, 1, 1}; ///< How far apart the elements of a box lie.
 };
 
 /// The encoder's arguments. Two 4-bit elements count as one byte.
@@ -86,7 +87,8 @@ inline MapDescription describe_map(const Geometry &tensor, const MapLayout &layo
   for (int i = 0; i < layout.rank; ++i) {
     const int packing = i == 0 && tensor.bits < 8 ? 2 : 1;
     map.extents[i] = empty ? 1 : tensor.shape[layout.axes[i]] / packing;
-    map.box[i] = layout.box[i] / packing;
+    map.box[i] = (layout.box[i] / packing - 1) * layout.steps[i] + 1;
+    map.element_strides[i] = layout.steps[i];
     if (i > 0) map.stride_bytes[i - 1] = stride_bytes(layout.axes[i]);
   }
 
