@@ -86,6 +86,7 @@ Kernels optimise(ir::Kernel &general, bool deterministic) {
     tidy(kernel);
   };
   run(general, liftLoops);
+  run(general, splitPhases);
   run(general, fuseAdditions);
   Kernels choices;
   for (const Budget &budget : kBudgets) {

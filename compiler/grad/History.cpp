@@ -29,7 +29,8 @@ bool mayPrecede(Op &first, Op &second) {
   const bool repeats = ir::isLoop(*common) || enclosingLoop(*common);
   const bool staysApart = enclosingLoop(first) == enclosingLoop(second) &&
                           hasSamePlace(first, second) && neverReturns(first);
-  return (isEarlier || (repeats && !staysApart)) && mayConflict(first, second);
+  return (isEarlier || (repeats && !staysApart)) && mayConflict(first, second) &&
+         !areApart(first, second);
 }
 
 /// Marks a read whose value the backward kernel cannot have, with the reason.

@@ -88,12 +88,9 @@ bool boundsAnother(const Points &points, Variable variable) {
   });
 }
 
-/// The points that this adds and removes must all add zeros, or add outside the tensor.
 bool absorbShift(Points &points, const Op &write, const Owner &owner, Value *extent) {
   const Variable variable = owner.variable;
-  if (writesIn(*points.body).size() > 1 || !vanishesOutside(movedTile(write), variable, true) ||
-      boundsAnother(points, variable) || !isElementwise(points, variable))
-    return false;
+  if (!mayShift(points, write, variable)) return false;
   Maths b = points.builder();
   movePosition(b, variable, emit(b, plus({}, owner.shift, -1)));
   setRange(b, variable, 0, extent);
@@ -292,6 +289,11 @@ Variables variablesBehind(Values values, llvm::ArrayRef<Variable> variables) {
 }
 
 } // namespace
+
+bool mayShift(const Points &points, const Op &write, Variable variable) {
+  return writesIn(*points.body).size() == 1 && vanishesOutside(movedTile(write), variable, true) &&
+         !boundsAnother(points, variable) && isElementwise(points, variable);
+}
 
 std::optional<Owner> ownerOf(const Op &write, size_t axis, llvm::ArrayRef<Variable> variables) {
   const ir::AxisIndex index = Access::of(write).axes[axis];

@@ -61,12 +61,19 @@ struct LiftedTape {
 };
 
 /// Rounds each tile where it is made, so that an inner loop's operand is taped in its narrow type.
+/// That is before any reshape, since a tape can then be indexed by the tile's positions.
 void hoistCasts(const Op &grid) {
-  for (Op *cast : ir::collect(grid.body(), Cast))
-    if (Op *source = cast->operand(0)->def(); source && cast->result()->type.isTile() &&
-                                              source->parent() != cast->parent() &&
-                                              cast->result()->type.element != ElementType::F32)
-      cast->moveAfter(source);
+  for (Op *cast : ir::collect(grid.body(), Cast)) {
+    Op *source = cast->operand(0)->def();
+    const Type rounded = cast->result()->type;
+    if (!source || !rounded.isTile() || source->parent() == cast->parent() ||
+        rounded.element == ElementType::F32)
+      continue;
+    cast->moveAfter(source);
+    if (!source->is(Reshape) || !source->operand(0)->type.isTile()) continue;
+    Builder b(cast);
+    cast->replaceWith(b.reshape(b.cast(source->operand(0), rounded.element), rounded.shape));
+  }
 }
 
 /// `a @ b + row` as `a @ b - (-row)`, where the row will be taped anyway. An addend would be copied

@@ -20,6 +20,8 @@ std::optional<Partition> partitionOf(Variable inner, llvm::ArrayRef<Variable> va
 bool staysInside(const Op &write);
 /// Whether it writes no element twice.
 bool isExclusive(const Op &write);
+/// The same over only these of the variables round it. Its place may depend on no other.
+bool isExclusive(const Op &write, llvm::ArrayRef<Variable> variables);
 /// Whether no element is reached by both, which write the same tensor.
 bool areApart(const Op &a, const Op &b);
 /// Whether these writes, which are exclusive, together reach every element of their tensor.

@@ -23,6 +23,7 @@ void tidy(ir::Kernel &kernel);
 void giveTapesToWorkers(ir::Kernel &kernel);
 void liftLoops(ir::Kernel &kernel);
 void cutIntoStages(ir::Kernel &kernel, int64_t mostProducts);
+void splitPhases(ir::Kernel &kernel);
 void fuseAdditions(ir::Kernel &kernel);
 void regroup(ir::Kernel &kernel, const Budget &budget, bool deterministic);
 void accumulate(ir::Kernel &kernel);

@@ -1,6 +1,19 @@
 #include "grad/Points.h"
 
+#include "analysis/Liveness.h"
+
 namespace tkc::grad {
+
+std::pair<Points, std::vector<Op *>> Points::copyOf(Op &grid, llvm::ArrayRef<size_t> numbers) {
+  ValueMap map;
+  Op *copy = Builder(&grid).clone(grid, map);
+  std::vector<Op *> all = writesIn(copy->body()), kept;
+  for (const size_t number : numbers) kept.push_back(std::exchange(all[number], nullptr));
+  for (Op *write : all)
+    if (write) write->erase();
+  removeDeadCode(copy->body());
+  return {{copy, {}, variablesOf(*copy), &itemOf(*copy)}, kept};
+}
 
 void Points::cancelTerms() const {
   for (Op *op : ir::collect(*body)) {

@@ -17,6 +17,10 @@ struct Points {
   /// The innermost block.
   Block *body;
 
+  /// A copy of `grid`, before it, with only the writes that have these numbers. Gives those too.
+  /// All its variables are inner ones.
+  static std::pair<Points, std::vector<Op *>> copyOf(Op &grid, llvm::ArrayRef<size_t> numbers);
+
   /// Inserts anywhere in the graph.
   Maths builder() const { return Builder(body->front()); }
   /// Writes each scalar index as its affine form, without what was added and taken away again.
@@ -56,6 +60,9 @@ struct Owner {
   Value *divisor = nullptr;
 };
 std::optional<Owner> ownerOf(const Op &write, size_t axis, llvm::ArrayRef<Variable> variables);
+/// Whether the variable may run over other positions. The points that this adds and removes must
+/// all add zeros, or add outside the tensor.
+bool mayShift(const Points &points, const Op &write, Variable variable);
 /// Rewrites the variables so that as few as possible decide the place of `lead`, and puts those
 /// outside.
 void interchange(Points &points, const Op &lead);
@@ -66,5 +73,8 @@ void putOwnDimsInRows(const Points &points);
 // Retile.cpp
 void retileProducts(Points &points, Budget budget);
 void shrinkTiles(Points &points);
+/// Gives a variable to each wide dim of a product that has none, so that its tiles can be chosen.
+/// Returns the grid that then stands for this one.
+Op *cutWideDims(Op &grid);
 
 } // namespace tkc::grad

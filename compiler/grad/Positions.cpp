@@ -1,5 +1,7 @@
 #include "grad/Positions.h"
 
+#include "analysis/Ranges.h"
+
 namespace tkc::grad {
 
 Affine plus(Affine a, const Affine &b, int64_t factor) {
@@ -55,19 +57,30 @@ std::optional<Affine> shiftOf(const Op &access, size_t axis, Variable variable) 
   return shift;
 }
 
+bool isNeverNegative(const Affine &form) {
+  Ranges ranges;
+  return form.constant >= 0 && llvm::all_of(form.terms, [&](const auto &term) {
+           return term.second > 0 && ranges.of(term.first).least >= 0;
+         });
+}
+
 bool isAtLeast(Value *a, Value *b) {
   return llvm::any_of(termsOf(a, Max), [&](Value *term) {
-    const Affine excess = plus(formOf(term), formOf(b), -1);
-    return excess.terms.empty() && excess.constant >= 0;
+    return isNeverNegative(plus(formOf(term), formOf(b), -1));
   });
+}
+
+bool spansInSteps(Value *count, int64_t step, Value *extent) {
+  const Op *quotient = count->definedBy(CeilDiv);
+  if (quotient && ir::constantInt(quotient->operand(1)) == step)
+    return isAtLeast(quotient->operand(0), extent);
+  return isNeverNegative(plus(plus({}, formOf(count), step), formOf(extent), -1));
 }
 
 bool spansExtent(Variable variable, Value *extent) {
   if (const Op *range = variable.range())
     return isZero(range->operand(0)) && isAtLeast(range->operand(1), extent);
-  const Affine excess =
-      plus(plus({}, formOf(variable.count()), variable.size()), formOf(extent), -1);
-  return excess.terms.empty() && excess.constant >= 0;
+  return spansInSteps(variable.count(), variable.size(), extent);
 }
 
 bool tilesSpanExtent(Variable variable, Value *extent) {
@@ -90,8 +103,11 @@ void movePosition(Maths &b, Variable variable, Value *distance) {
   };
   llvm::SmallVector<ir::Use> others;
   for (const ir::Use use : llvm::to_vector(variable.index()->uses())) {
-    if (use.op->is(Mul) && ir::constantInt(use.op->operand(1)) == variable.size())
-      move(use.op->result(), llvm::to_vector(use.op->result()->uses()), distance);
+    const int64_t stride = use.op->is(Mul) ? ir::constantInt(use.op->operand(1)).value_or(0) : 0;
+    const int64_t step = stride % variable.size() == 0 ? stride / variable.size() : 0;
+    if (step > 0)
+      move(use.op->result(), llvm::to_vector(use.op->result()->uses()),
+           step == 1 ? distance : b.mul(distance, step));
     else
       others.push_back(use);
   }

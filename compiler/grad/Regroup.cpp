@@ -17,20 +17,10 @@ namespace {
 
 /// Atomics on fewer elements than this cost less than a loop round them would.
 constexpr int64_t kFewElements = 32;
+/// A sum of up to this many terms, such as the taps of a filter, is not cut into shares.
+constexpr double kFewSteps = 64;
 /// A grid with more writes is left as it is, since each is tried out on a copy.
 constexpr size_t kMostWrites = 48;
-
-/// A copy of `grid` with only the writes that have these numbers. Gives those too.
-std::pair<Points, std::vector<Op *>> copyWith(Op &grid, llvm::ArrayRef<size_t> numbers) {
-  ValueMap map;
-  Op *copy = Builder(&grid).clone(grid, map);
-  std::vector<Op *> all = writesIn(copy->body()), kept;
-  for (const size_t number : numbers) kept.push_back(std::exchange(all[number], nullptr));
-  for (Op *write : all)
-    if (write) write->erase();
-  removeDeadCode(copy->body());
-  return {{copy, {}, variablesOf(*copy), &itemOf(*copy)}, kept};
-}
 
 /// What one write would like.
 struct Wish {
@@ -56,7 +46,7 @@ bool endsInProduct(const Value *value) {
 
 /// Whether it is worth a grid of its own to turn its shift round, so that it gathers instead.
 bool wantsOwnShift(const Op &write, llvm::ArrayRef<Op *> writes, const Variables &variables) {
-  bool byVariable = false, mayShift = true, isStencil = false;
+  bool byVariable = false, vanishes = true, isStencil = false;
   for (size_t axis = 0; axis < Access::of(write).axes.size(); ++axis) {
     const std::optional<Owner> owner = ownerOf(write, axis, variables);
     if (!owner || owner->divisor) continue;
@@ -67,10 +57,10 @@ bool wantsOwnShift(const Op &write, llvm::ArrayRef<Op *> writes, const Variables
                                               : std::nullopt;
       if (!shift || isZero(plus(*shift, owner->shift, -1))) continue;
       isStencil = true;
-      mayShift &= vanishesOutside(movedTile(write), owner->variable, true);
+      vanishes &= vanishesOutside(movedTile(write), owner->variable, true);
     }
   }
-  return byVariable || (isStencil && mayShift && !holdsProduct(*write.enclosing(Grid)));
+  return byVariable || (isStencil && vanishes && !holdsProduct(*write.enclosing(Grid)));
 }
 
 Wish wishOf(Op &grid, llvm::ArrayRef<Op *> writes, size_t number, bool deterministic) {
@@ -79,7 +69,7 @@ Wish wishOf(Op &grid, llvm::ArrayRef<Op *> writes, size_t number, bool determini
   wish.products = productsBehind(inputsOf(*ancestorIn(itemOf(grid), writes[number])), grid);
   if (!write.is(Atomic) || write.parent() != &itemOf(grid)) return wish;
 
-  auto [trial, kept] = copyWith(grid, number);
+  auto [trial, kept] = Points::copyOf(grid, number);
   interchange(trial, *kept[0]);
   wish.sums = !trial.inner.empty();
   wish.divides = trial.outer.size() + trial.inner.size() > variablesOf(grid).size();
@@ -141,8 +131,8 @@ std::vector<Wish> takeGroup(std::vector<Wish> &wishes, bool deterministic) {
 }
 
 void emitGroup(Op &grid, llvm::ArrayRef<Wish> group, const Budget &budget) {
-  auto [points, writes] =
-      copyWith(grid, llvm::map_to_vector(group, [](const Wish &wish) { return wish.number; }));
+  auto [points, writes] = Points::copyOf(
+      grid, llvm::map_to_vector(group, [](const Wish &wish) { return wish.number; }));
   const bool hasLead = !group[0].order.empty(), multiplies = holdsProduct(*points.grid);
   if (hasLead)
     interchange(points, *writes[0]);
@@ -158,7 +148,10 @@ void emitGroup(Op &grid, llvm::ArrayRef<Wish> group, const Budget &budget) {
   // Riders come with batches of small problems, whose many outer variables give work to every SM.
   const bool hasRiders =
       llvm::any_of(group, [&](const Wish &wish) { return wish.order != group[0].order; });
-  if (!points.inner.empty() &&
+  double steps = 1;
+  for (const Variable variable : points.inner)
+    steps *= static_cast<double>(ir::constantInt(variable.count()).value_or(INT32_MAX));
+  if (steps > (multiplies ? 1 : kFewSteps) &&
       (!multiplies || (hasRiders ? points.outer.size() < 3 : budget.usesShares)))
     markForShares(*points.inner.front().op);
 }
@@ -167,8 +160,9 @@ void emitGroup(Op &grid, llvm::ArrayRef<Wish> group, const Budget &budget) {
 
 void regroup(ir::Kernel &kernel, const Budget &budget, bool deterministic) {
   for (Op *grid : gridsOf(kernel)) {
+    if (!isFreeToReorder(*grid) || writesIn(grid->body()).size() > kMostWrites) continue;
+    grid = cutWideDims(*grid);
     const std::vector<Op *> writes = writesIn(grid->body());
-    if (!isFreeToReorder(*grid) || writes.size() > kMostWrites) continue;
     std::vector<Wish> wishes;
     for (size_t number = 0; number < writes.size(); ++number)
       wishes.push_back(wishOf(*grid, writes, number, deterministic));

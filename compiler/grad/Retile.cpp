@@ -13,6 +13,8 @@ namespace {
 
 /// More rows than this would need more than two groups of warps.
 constexpr int64_t kMostRows = 128;
+/// The widest matrix instruction.
+constexpr int64_t kMostColumns = 256;
 /// Below these, a product leaves the tensor cores or the memory system partly idle.
 constexpr int64_t kFullRows = 64, kFullStepBytes = 128;
 /// A grid without products keeps several such tiles of `f32` at once. With no loop, twice this
@@ -53,18 +55,11 @@ std::vector<Knob> findKnobs(const Points &points, const Dims &dims) {
   return knobs;
 }
 
-/// The program goes on seeing the tile that each part was cut from, but for the elements'
-/// positions.
-void cutWithin(const Points &points, const Dims &dims, const Knob &knob) {
-  const Variable variable = knob.variable;
-  const llvm::SmallVector<ir::Use> uses(variable.index()->uses());
-  Maths b(variable.body().front());
-  Value *whole = b.apply(FloorDiv, {variable.index(), variable.size() / knob.size});
-  for (const ir::Use use : uses) use.op->setOperand(use.index, whole);
-  Value *offset = b.sub(b.mul(variable.index(), knob.size), b.mul(whole, variable.size()));
+/// Moves every access and every coordinate along the class by `offset`.
+void moveAlong(const Points &points, const Dims &dims, Dims::Class walked, Value *offset) {
   for (Op *op : ir::collect(*points.body)) {
     if (op->is(Iota) &&
-        dims.of(op->result(), static_cast<int>(op->integer(Attr::Axis))) == knob.walked) {
+        dims.of(op->result(), static_cast<int>(op->integer(Attr::Axis))) == walked) {
       Maths after = Builder::after(op);
       const llvm::SmallVector<ir::Use> readers(op->result()->uses());
       Value *moved = after.add(offset, op->result());
@@ -73,21 +68,48 @@ void cutWithin(const Points &points, const Dims &dims, const Knob &knob) {
     if (!ir::isAccess(*op)) continue;
     Access access = Access::of(*op);
     for (ir::AxisIndex &axis : access.axes)
-      if (axis.dim >= 0 && dims.of(movedTile(*op), axis.dim) == knob.walked)
+      if (axis.dim >= 0 && dims.of(movedTile(*op), axis.dim) == walked)
         axis.index = Maths(op).add(axis.index, offset);
     access.applyTo(*op);
   }
 }
 
-void resize(Points &points, const Dims &dims, llvm::ArrayRef<Knob> knobs) {
+/// The program goes on seeing the tile that each part was cut from, but for the elements'
+/// positions.
+void cutWithin(const Points &points, const Dims &dims, const Knob &knob) {
+  const Variable variable = knob.variable;
+  const llvm::SmallVector<ir::Use> uses(variable.index()->uses());
+  Maths b(variable.body().front());
+  Value *whole = b.apply(FloorDiv, {variable.index(), variable.size() / knob.size});
+  for (const ir::Use use : uses) use.op->setOperand(use.index, whole);
+  moveAlong(points, dims, knob.walked,
+            b.sub(b.mul(variable.index(), knob.size), b.mul(whole, variable.size())));
+}
+
+void setExtents(const Points &points, const Dims &dims, Dims::Class walked, int64_t extent) {
   for (const Op *op : ir::collect(*points.body)) {
     Values values(op->results());
     for (const Block *block : op->blocks()) llvm::append_range(values, block->arguments());
     for (Value *value : values)
-      for (const Knob &knob : knobs)
-        if (const int dim = dims.find(value, knob.walked); dim >= 0)
-          value->type.shape[dim] = knob.size;
+      if (const int dim = dims.find(value, walked); dim >= 0) value->type.shape[dim] = extent;
   }
+}
+
+/// A class that is too wide for a tile of sums, that no variable walks, and that may be cut.
+std::optional<std::pair<Dims::Class, int64_t>> findWideDim(const Points &points, const Dims &dims) {
+  for (const Op *product : ir::collect(*points.body, Matmul))
+    for (auto [dim, extent] : llvm::enumerate(product->result()->type.shape)) {
+      const std::optional<Dims::Class> walked = dims.of(product->result(), static_cast<int>(dim));
+      const auto walks = [&](Variable variable) { return dims.walkedBy(variable) == walked; };
+      if (extent > kMostColumns && extent % kFullRows == 0 && !dims.isMerged(*walked) &&
+          llvm::none_of(points.outer, walks) && isSumOverElements(points, dims, *walked))
+        return std::pair(*walked, extent);
+    }
+  return std::nullopt;
+}
+
+void resize(Points &points, const Dims &dims, llvm::ArrayRef<Knob> knobs) {
+  for (const Knob &knob : knobs) setExtents(points, dims, knob.walked, knob.size);
   for (const Knob &knob : knobs) {
     const Variable variable = knob.variable;
     if (knob.size == variable.size()) continue;
@@ -236,6 +258,30 @@ void retileProducts(Points &points, Budget budget) {
   };
   search(search, 0);
   resize(points, dims, best);
+}
+
+Op *cutWideDims(Op &grid) {
+  if (!holdsProduct(grid) || containsOp(itemOf(grid), For) || containsOp(itemOf(grid), While))
+    return &grid;
+  Points points{&grid, variablesOf(grid), {}, &itemOf(grid)};
+  const Dims dims(grid);
+  const auto wide = findWideDim(points, dims);
+  if (!wide) return &grid;
+  const auto [walked, extent] = *wide;
+  Maths b = points.builder();
+  std::string name = "piece";
+  while (llvm::any_of(points.outer, [&](Variable each) { return each.name() == name; }))
+    name = "sub" + name;
+  Op *parts = b.create(Parallel, b.apply(TripCount, {b.i32(0), extent, kFullRows}));
+  parts->set(Attr::Variable, name).set(Attr::Span, kFullRows);
+  Value *index = parts->body().addArgument(Type::scalar(ElementType::I32));
+  Builder(parts->body()).yield();
+  setExtents(points, dims, walked, kFullRows);
+  moveAlong(points, dims, walked, b.mul(index, kFullRows));
+  points.outer.push_back({parts});
+  points.cancelTerms();
+  points.rebuild();
+  return cutWideDims(*points.grid);
 }
 
 void shrinkTiles(Points &points) {

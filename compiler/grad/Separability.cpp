@@ -2,6 +2,8 @@
 //
 //   atomic_add(db[n, k], dc[m, n].T @ a[m, k])      any tiles of m, n and k give the same sums
 //   atomic_add(dx[m, n], softmax(x[m, n], 1))       those of m do, but not those of n
+#include "analysis/Ranges.h"
+#include "analysis/Walks.h"
 #include "grad/Points.h"
 
 namespace tkc::grad {
@@ -23,11 +25,33 @@ bool isLinearIn(const Op &op, llvm::function_ref<bool(const Value *)> isPartial)
   }
 }
 
+/// Whether each position has a period of the axis to itself, in which the access takes one place,
+/// and those periods span the tensor.
+bool stepsThroughAxis(const Op &access, size_t axis, Variable variable) {
+  const std::optional<Walk> walk = walkOf(access, axis);
+  const Op *range = variable.range();
+  if (!walk || walk->step == 1 || !range || !isZero(range->operand(0)) ||
+      walk->length != variable.size() ||
+      walk->start.terms.lookup(variable.index()) != walk->step * walk->length)
+    return false;
+  Wide least = walk->start.constant, most = least;
+  for (const auto &[scalar, factor] : walk->start.terms) {
+    if (scalar == variable.index()) continue;
+    const Range own = Ranges().of(scalar);
+    least += std::min(own.least * factor, own.most * factor);
+    most += std::max(own.least * factor, own.most * factor);
+  }
+  return least >= 0 && most < walk->step &&
+         spansInSteps(range->operand(1), walk->step, Access::of(access).extent(axis));
+}
+
 bool endsWithVariable(const Op &access, Variable variable, bool padded) {
   const Access place = Access::of(access);
   return llvm::any_of(llvm::seq(place.axes.size()), [&](size_t axis) {
+    if (place.axes[axis].windowed()) return false;
+    if (place.axes[axis].gathers()) return stepsThroughAxis(access, axis, variable);
     const std::optional<Affine> shift = shiftOf(access, axis, variable);
-    return shift && isZero(*shift) && !place.axes[axis].windowed() &&
+    return shift && isZero(*shift) &&
            (padded ? tilesSpanExtent : spansExtent)(variable, place.extent(axis));
   });
 }

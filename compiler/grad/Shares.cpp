@@ -15,6 +15,8 @@ namespace {
 
 /// A share of products takes at least this many iterations, or its result would cost more than it.
 constexpr int64_t kLeastSteps = 8;
+/// Shares of this many iterations may fill several waves.
+constexpr int64_t kLongShare = 64, kWaves = 4;
 /// Without products, an SM needs several items to keep memory busy. Wide sums get fewer, since each
 /// part is written and read again.
 constexpr int64_t kItemsPerSm = 8, kWideItemsPerSm = 2, kWideSum = 2048;
@@ -112,10 +114,19 @@ private:
                                                                      : isWide    ? kWideItemsPerSm
                                                                                  : kItemsPerSm);
     const bool hasShortSteps = multiplies_ && !containsOp(loops_.back().body(), For);
-    Value *most = hasShortSteps ? host_.apply(FloorDiv, {steps_, kLeastSteps}) : steps_;
-    parts_ =
-        named(host_.max(host_.min(host_.apply(FloorDiv, {wanted, host_.max(items, 1)}), most), 1),
-              "parts");
+    const auto partsFor = [&](Value *wanted, int64_t leastSteps) {
+      return host_.min(host_.apply(FloorDiv, {wanted, host_.max(items, 1)}),
+                       host_.apply(FloorDiv, {steps_, hasShortSteps ? leastSteps : 1}));
+    };
+    parts_ = host_.max(partsFor(wanted, kLeastSteps), 1);
+    if (hasShortSteps) {
+      // If one wave would leave a fifth of the SMs idle, a long sum is cut for several.
+      Value *isShort = host_.apply(
+          Lt, {host_.mul(host_.min(items, wanted), host_.mul(parts_, 5)), host_.mul(wanted, 4)});
+      Value *more = partsFor(host_.mul(wanted, kWaves), kLongShare);
+      parts_ = host_.where(isShort, host_.max(more, parts_), parts_);
+    }
+    named(parts_, "parts");
     return true;
   }
 
@@ -143,8 +154,11 @@ private:
     Value *tensor = stores[0]->operand(0);
     Op *grid = stores[0]->enclosing(Grid);
     Maths before(grid), after = Builder::after(grid);
-    // Products often need no shares, and then go straight to the tensor.
-    Value *isShared = multiplies_ ? named(before.apply(Gt, {parts_, 1}), "is_shared") : nullptr;
+    // Products, and sums for each of many rows, often need no shares. They then go straight to the
+    // tensor.
+    Value *isShared = multiplies_ || tensor->type.rank() > 1
+                          ? named(before.apply(Gt, {parts_, 1}), "is_shared")
+                          : nullptr;
     Values extents = {isShared ? before.where(isShared, parts_, 0) : parts_};
     llvm::append_range(extents, extentsOf(tensor));
     Value *parts = before.temp(tensor->name + "_parts", kGradientType, extents,

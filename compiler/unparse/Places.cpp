@@ -1,4 +1,5 @@
 // Spans, views, and the ops that touch tensors.
+#include "ir/Lowered.h"
 #include "unparse/Raise.h"
 #include "unparse/Writer.h"
 
@@ -96,7 +97,7 @@ std::vector<std::string> Writer::indexTiles(const ir::Access &access, const Shap
 
 Expression Writer::place(const ir::Op &op) {
   const ir::Access access = ir::Access::of(op);
-  const Shape &shape = accessShape(op);
+  const Shape &shape = ir::accessShape(op);
   const int rank = static_cast<int>(shape.size());
   const std::vector<std::string> tiles =
       access.gathers() ? indexTiles(access, shape) : std::vector<std::string>();
@@ -116,7 +117,9 @@ Expression Writer::place(const ir::Op &op) {
     indices.insert(indices.end(), axis.dim - dim, "None");
     dim = axis.dim + 1;
     const int64_t size = shape[axis.dim], start = ir::constantInt(axis.index).value_or(-1);
-    if (start == 0 && !axis.windowed() && access.tensor->type.shape[number] == size)
+    if (const int64_t step = op.has(Attr::Steps) ? op.integers(Attr::Steps)[number] : 1; step > 1)
+      indices.push_back(fmt::format("span({}, {}, step = {})", loose(axis.index).text, size, step));
+    else if (start == 0 && !axis.windowed() && access.tensor->type.shape[number] == size)
       indices.emplace_back(":");
     else
       indices.push_back(start < 0 ? span(axis.index, size).text

@@ -1,5 +1,6 @@
 #include "unparse/Raise.h"
 
+#include "analysis/Walks.h"
 #include "ir/Builder.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -186,6 +187,22 @@ bool canSpellGather(const ir::Access &access, int rank) {
   });
 }
 
+/// Turns evenly spaced indices into spans, whose steps the op then lists.
+void raiseSteps(ir::Builder &builder, ir::Op &op, ir::Access &access) {
+  const std::optional<passes::Walks> walks = passes::walksOf(op);
+  if (!walks || llvm::any_of(access.axes, [](const ir::AxisIndex &axis) {
+        return axis.index->type.element != ElementType::I32;
+      }))
+    return;
+  Ints steps;
+  for (auto [axis, walk] : llvm::zip(access.axes, *walks)) {
+    if (axis.gathers()) axis.index = passes::firstElement(builder, axis.index);
+    axis.dim = walk.dim;
+    steps.push_back(walk.step);
+  }
+  op.set(Attr::Steps, steps);
+}
+
 void gatherEveryAxis(ir::Builder &builder, ir::Access &access, const Shape &shape) {
   for (ir::AxisIndex &axis : access.axes) {
     axis.index = builder.broadcast(axis.index, shape);
@@ -200,7 +217,7 @@ void gatherEveryAxis(ir::Builder &builder, ir::Access &access, const Shape &shap
 /// Permutes what is read or written instead.
 void sortDims(ir::Op &op, ir::Access &access) {
   const Ints walked = walkedDims(access);
-  Ints sorted = walked, toPlace(accessShape(op).size()), fromPlace = toPlace;
+  Ints sorted = walked, toPlace(ir::accessShape(op).size()), fromPlace = toPlace;
   llvm::sort(sorted);
   std::iota(toPlace.begin(), toPlace.end(), 0);
   for (const auto [from, to] : llvm::zip(walked, sorted)) toPlace[to] = from;
@@ -229,11 +246,12 @@ Value *neutralOf(ir::Builder &builder, const ir::Op &atomic, const ir::Type &typ
 void raiseAccess(ir::Op &op) {
   ir::Access access = ir::Access::of(op);
   ir::Builder builder(&op);
-  const Shape shape = accessShape(op);
+  const Shape shape = ir::accessShape(op);
   if (op.is(OpKind::Atomic) && access.mask)
     access.data =
         builder.elementwise(OpKind::Select, {std::exchange(access.mask, nullptr), access.data,
                                              neutralOf(builder, op, access.data->type)});
+  if (access.gathers()) raiseSteps(builder, op, access);
   for (auto [number, axis] : llvm::enumerate(access.axes))
     if (axis.windowed()) raiseWindow(builder, axis, access.extent(number));
   if (access.gathers() && !canSpellGather(access, static_cast<int>(shape.size())))
@@ -297,10 +315,6 @@ void dropUnused(ir::Block &block) {
 ir::Value *unstretched(ir::Value *value) {
   const ir::Op *broadcast = value->definedBy(OpKind::Broadcast);
   return broadcast ? unstretched(broadcast->operand(0)) : value;
-}
-
-const Shape &accessShape(const ir::Op &op) {
-  return (op.is(OpKind::Load) ? op.result() : op.operands().back())->type.shape;
 }
 
 std::pair<int, int> gatheredDims(const ir::Access &access, int rank) {

@@ -21,6 +21,4 @@ std::pair<int, int> gatheredDims(const ir::Access &access, int rank);
 /// The tile that `value` is a broadcast of, or else `value`.
 ir::Value *unstretched(ir::Value *value);
 
-const Shape &accessShape(const ir::Op &op);
-
 } // namespace tkc::unparse

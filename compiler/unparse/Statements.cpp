@@ -1,4 +1,5 @@
 // Statements, and the variables that stand for what blocks take and yield.
+#include "ir/Lowered.h"
 #include "unparse/Raise.h"
 #include "unparse/Writer.h"
 
@@ -29,7 +30,7 @@ int64_t walkedSize(const ir::Value *value) {
   for (const ir::Use use : value->uses()) {
     if (use.op->is(OpKind::Load) || use.op->has(ir::kWrites))
       for (const ir::AxisIndex &axis : ir::Access::of(*use.op).axes)
-        if (axis.index == value && axis.dim >= 0) return accessShape(*use.op)[axis.dim];
+        if (axis.index == value && axis.dim >= 0) return ir::accessShape(*use.op)[axis.dim];
     if (use.op->is(OpKind::Splat))
       for (const ir::Use sum : use.op->result()->uses())
         if (sum.op->is(OpKind::Add) && isRepeated(*sum.op))
