@@ -111,7 +111,7 @@ def linear_recurrence(batch: int, length: int, d: int) -> Case:
 # ---- Statistics ----
 
 
-@problem("statistics", small=(700, 32, 10), large=(1 << 20, 32, 64))
+@problem("statistics", small=(700, 32, 10), large=(1 << 20, 32, 64), differentiable=False)
 def segment_sum(n: int, d: int, k: int) -> Case:
     def reference(x: Tensor, labels: Tensor) -> Result:
         return x.new_zeros(k, d).index_add_(0, labels, x), x.new_zeros(k).index_add_(0, labels, x.new_ones(n))
