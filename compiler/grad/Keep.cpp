@@ -1,5 +1,6 @@
 #include "grad/Keep.h"
 
+#include "analysis/Slice.h"
 #include "grad/Ownership.h"
 #include "grad/Points.h"
 #include "grad/Signature.h"
@@ -30,6 +31,26 @@ bool isClippedAtStop(const Op &grid, Variable variable, const Dims &dims) {
   });
 }
 
+/// Whether an integer is made of it, or a test for equality, which the gradient of an atomic's
+/// maximum is too. Rounding would change those by far more than its own error.
+bool mustBeExact(const Value *value) {
+  Values exact;
+  const Op &grid = *value->def()->enclosing(Grid);
+  for (const Op *op : ir::collect(grid.body()))
+    if (op->is(Atomic) && ir::combineOf(*op) != Add)
+      exact.push_back(movedTile(*op));
+    else if (llvm::is_contained({Bitcast, Eq, Ne}, op->kind) ||
+             (op->is(Cast) && isInteger(op->result()->type.element)))
+      llvm::append_range(exact, op->operands());
+  bool isReached = false;
+  const auto follows = [&](const Value *each) {
+    isReached |= each == value;
+    return grid.defines(each) && isFloat(each->type.element) && !isReached;
+  };
+  backwardSlice(exact, follows, [](const Op &) { return true; });
+  return isReached;
+}
+
 /// A sum of 16-bit products is saved in the 16-bit type of the item's results, as PyTorch would
 /// have it.
 ElementType typeToSave(const Value *value, const Op &loop, const Op &largestWrite) {
@@ -40,7 +61,7 @@ ElementType typeToSave(const Value *value, const Op &loop, const Op &largestWrit
                        value->type.elements() == movedTile(largestWrite)->type.elements() &&
                        bitWidth(stored) == 16 && isFloat(stored) && !products.empty() &&
                        products.back()->operand(0)->type.element == stored;
-  return narrows ? stored : value->type.element;
+  return narrows && !mustBeExact(value) ? stored : value->type.element;
 }
 
 /// To find it again, the threads of an item would have to meet. A maximum is not saved, since its
