@@ -56,9 +56,8 @@ public:
       if (candidate.light && best && trial.tileRegisters <= kLightRegisters &&
           exchangesFarMore(trial, *best))
         return explained(withHintedCtas(*best), "more would pass far more through shared memory");
-      if (!candidate.light && best && leaveLittleWork(trial, *best))
-        return explained(withHintedCtas(*best),
-                         "more would leave each thread too little of a loop's work");
+      if ((!candidate.light || candidate.spread > 1) && best && leaveLittleWork(trial, *best))
+        return explained(withHintedCtas(*best), "more would leave each thread too little work");
       if (candidate.light ? trial.tileRegisters <= kLightRegisters : spilled(trial) <= 0)
         return explained(withHintedCtas(trial),
                          candidate.light
@@ -87,11 +86,11 @@ private:
            more.sharedBytes >= std::max(kLeastBytes, 2 * fewer.sharedBytes);
   }
 
-  /// An iteration's addresses, or a reduction across 16 warps, cost a thread as much as the work on
-  /// about ten elements.
+  /// Addresses, work on a row that all share, or a reduction across 16 warps, cost a thread as much
+  /// as the work on about ten elements.
   bool leaveLittleWork(const Trial &more, const Trial &fewer) const {
     constexpr int64_t kFewElements = 8;
-    return fewer.tileRegisters <= kHeavyRegisters && prefersOneCta() &&
+    return fewer.tileRegisters <= kHeavyRegisters &&
            product(largest_) <= kFewElements * kLanes * more.schedule.warps;
   }
 

@@ -5,6 +5,7 @@
 //   a product of rank 3        one of rank 2 for each batch, unless they are tiny
 //   a product of f32           six products of bf16, or multiply-adds
 //   acc + a @ b                mma(a, b, acc), with transposes folded in
+//   acc + (a @ b + c @ d)      (acc + a @ b) + c @ d
 //   acc -= a @ b, in a loop    acc += a @ b, between two changes of sign
 //   a scalar that is written,  a tile of one element, so that one thread does it and all agree
 //   or read where it is
@@ -160,6 +161,27 @@ void sumByProduct(Op &op) {
   op.replaceWith(b.reduce(sums, 0, Max)); // Its rows are all alike.
 }
 
+bool isSumOfProducts(const Value *value, const Block *block) {
+  const Op *op = value->def();
+  return op && op->parent() == block && value->uses().size() == 1 &&
+         (op->is(Matmul) || ((op->is(Add) || op->is(Sub)) && op->operand(1)->definedBy(Matmul) &&
+                             llvm::all_of(op->operands(), [&](const Value *term) {
+                               return isSumOfProducts(term, block);
+                             })));
+}
+
+/// Adds the products of `acc + (p + q)` to `acc` one by one, so that they need no tile of their
+/// own.
+void chainProducts(Op &sum) {
+  Op *terms = sum.operand(1)->def();
+  if (!isSumOfProducts(sum.operand(1), sum.parent()) || terms->is(Matmul)) return;
+  Builder b(&sum);
+  Op *first = b.create(Add, {sum.operand(0), terms->operand(0)}, sum.result()->type);
+  sum.replaceWith(b.elementwise(terms->kind, {first->result(), terms->operand(1)}));
+  terms->erase();
+  chainProducts(*first);
+}
+
 /// Products only add, so a loop that subtracts one from its sum carries the sum's negative instead.
 void carryNegated(Op &loop) {
   const auto negative = [](Builder b, Value *sum) {
@@ -260,6 +282,7 @@ void expandDebugging(Op &op) {
 } // namespace
 
 void legalize(GridContext &grid) {
+  for (Op *sum : ir::collect(grid.body(), Add)) chainProducts(*sum);
   for (Op *loop : ir::collect(grid.body(), For)) carryNegated(*loop);
   if (grid.target->mma.async)
     for (Op *op : ir::collect(grid.body(), Reduce)) sumByProduct(*op);

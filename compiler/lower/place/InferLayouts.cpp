@@ -30,6 +30,17 @@ double identityOf(OpKind combine) {
   return combine == Max ? -INFINITY : combine == Min ? INFINITY : combine == And ? 1 : 0;
 }
 
+/// The contiguous dim of the shared tile that `tile` is computed from, element by element.
+std::optional<int> sourceDim(const Value *tile, int depth = 0) {
+  constexpr int kDeepest = 6;
+  const Op *op = tile->def();
+  if (op && op->is(Read)) return op->operand(0)->type.sharedLayout->inner;
+  if (op && op->has(ir::kElementwise) && depth < kDeepest)
+    for (const Value *operand : op->operands())
+      if (const std::optional<int> dim = sourceDim(operand, depth + 1)) return dim;
+  return std::nullopt;
+}
+
 class Assigner {
 public:
   explicit Assigner(const GridContext &grid) : grid_(grid) {
@@ -313,14 +324,18 @@ private:
     Builder b = afterDefinition(tile);
     b.location = mma.op.location;
     const ElementType element = tile->type.element;
-    Value *shared = allocShared(
-        b, element, SharedLayout::forTile(shape, bitWidth(element), depthDim), describe(tile));
+    // It keeps the order of its source, if the instruction can read that.
+    SharedLayout memory =
+        SharedLayout::forTile(shape, bitWidth(element), sourceDim(tile).value_or(depthDim));
+    if (!isFree(tile) || !readsInPlace(memory, depthDim, mma.instructionExtent(side)))
+      memory = SharedLayout::forTile(shape, bitWidth(element), depthDim);
+    Value *shared = allocShared(b, element, memory, describe(tile));
     if (shape != tile->type.shape) {
       const Type padded =
-          Type::tile(element, shape).withLayout(memoryLayout(grid_, shape, element, depthDim));
+          Type::tile(element, shape).withLayout(memoryLayout(grid_, shape, element, memory.inner));
       writeShared(b, shared, b.number(padded, 0));
     }
-    writeShared(b, shared, settle(tile, depthDim));
+    writeShared(b, shared, settle(tile, memory.inner));
     copies_[tile].push_back(shared);
     return shared;
   }

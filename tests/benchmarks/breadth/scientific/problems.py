@@ -147,7 +147,9 @@ def edge_messages(nodes: int, edges: int) -> Case:
 
 @problem("reduce", small=(200, 70), large=(8192, 8192))
 def sinkhorn_step(m: int, n: int) -> Case:
-    return Case((f32(m, n), f32(m)), lambda cost, u: -(u[:, None] - cost).logsumexp(0), tolerance=F32_TOLERANCE)
+    return Case(
+        (f32(m, n), f32(m)), lambda cost, u: -(u[:, None] - cost).logsumexp(0), tolerance=F32_TOLERANCE
+    )
 
 
 @problem("reduce", small=(200, 72), large=(4096, 16384))
