@@ -137,8 +137,8 @@ Code spellTwo(Printer &p, const Op &op, std::vector<std::string> &locals) {
   const std::string_view name = ir::info(op.kind).spelling;
   const std::string first = p.element(op.operand(0)).text;
   if (op.has(Attr::Polynomial))
-    return makeTwo(p, op.result(), fmt::format("shared_{}", name), fmt::format("return {};", first),
-                   locals);
+    return makeTwo(p, op.result(), fmt::format("shared_{}<{}>", name, op.integer(Attr::Polynomial)),
+                   fmt::format("return {};", first), locals);
   return makeTwo(
       p, op.result(), fmt::format("packed<tk::Packed::{}>", name),
       fmt::format("return tk::Terms<float>{{{}, {}}};", first, p.element(op.operand(1)).text),

@@ -195,7 +195,8 @@ private:
                      [&](int64_t, int64_t step) { return slab * stride + step * stepColumns; });
     }
     return fmt::format("{}.at({})", name, byInstruction([&](int64_t strip, int64_t step) {
-                         return operandBytes(mma_, side, side == MmaOp::kLeft ? slab : strip, step);
+                         return operandBytes(mma_, side, side == MmaOp::kLeft ? slab : strip,
+                                             mma_.firstStep() + step);
                        }));
   }
 
@@ -287,9 +288,10 @@ bool printTensorMemory(Printer &p, Op &op) {
   switch (op.kind) {
   case Tmem: {
     const bool moves = op.operands().size() > 1;
+    const llvm::ArrayRef<int64_t> part = ir::partOf(op.result());
     p.define(
         op.result(),
-        {sum({"tmem", std::to_string(op.integer(Attr::Offset)),
+        {sum({"tmem", std::to_string(op.integer(Attr::Offset) + (part.empty() ? 0 : part.front())),
               moves ? times(p(op.operand(1)), op.operand(0)->def()->integer(Attr::Columns)) : "0"}),
          Code::Sum});
     return true;

@@ -52,6 +52,7 @@ void decideGrid(Survey &survey) {
   decideIf(schedule.multiplies() && grid.target->tensorMemory.columns > 0, HintKind::TensorMemory,
            flag(schedule.tensorMemory));
   decideIf(schedule.tensorMemory, HintKind::Pair, flag(schedule.pair));
+  decideIf(schedule.operandsInParts, HintKind::Parts, flag(true));
   decideIf(!schedule.tensorMemory && schedule.multiplies() && grid.target->hasTma, HintKind::Loader,
            flag(schedule.hasLoader()));
   decideIf(grid.target->hasClusters && (schedule.hasLoader() || schedule.clusterVariable >= 0),

@@ -38,6 +38,8 @@ struct ChannelOp {
   /// Whether the first CTA of a pair has the issuer, and the barriers, for both.
   bool paired() const { return op.has(Attr::Pair); }
   bool inTensorMemory() const { return op.has(Attr::Columns); }
+  /// The channel whose columns it uses: the one that it borrows them from, or else itself.
+  const Op &columnsOwner() const { return op.operands().empty() ? op : *op.operand(0)->def(); }
   /// The groups of math warps that each have barriers of their own; 1 if they share them.
   int64_t groups() const { return op.integer(Attr::Groups, 1); }
   /// What each stage's mbarriers take, for all groups.

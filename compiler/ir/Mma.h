@@ -7,6 +7,15 @@
 
 namespace tkc::ir {
 
+/// What one column of tensor memory holds of a row.
+constexpr int64_t kColumnBits = 32;
+
+/// The range of each slab's columns that a part of an operand has. Empty for any other address.
+inline llvm::ArrayRef<int64_t> partOf(const Value *address) {
+  const Op *tmem = address->definedBy(OpKind::Tmem);
+  return tmem ? tmem->integers(Attr::Part) : llvm::ArrayRef<int64_t>();
+}
+
 inline MmaTiling tilingOf(const Op &op) {
   const llvm::ArrayRef<int64_t> t = op.integers(Attr::Tiling);
   return {t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7]};
@@ -39,6 +48,11 @@ struct MmaOp {
     return op.integer(Attr::StepBytes, kMmaStepBytes) * 8 / bitWidth(operand(kLeft)->type.element);
   }
   int64_t steps() const { return ceilDiv(depth(kLeft), stepDepth()); }
+  /// The right operand's step at which it starts, if the left one is a part.
+  int64_t firstStep() const {
+    const llvm::ArrayRef<int64_t> part = partOf(operand(kLeft));
+    return part.empty() ? 0 : part.front() * kColumnBits / 8 / kMmaStepBytes;
+  }
 
   MmaTiling tiling() const { return tilingOf(op); }
   void setTiling(const MmaTiling &t) const {

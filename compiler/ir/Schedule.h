@@ -107,7 +107,8 @@ struct Schedule {
   bool operandsInColumns = false;   ///< Computed left operands go to tensor memory, not shared.
   bool operandsOverResults = false; ///< There they overwrite the results that they are made from.
   bool staggers = false;            ///< Each group's rows have MMAs and barriers of their own.
-  bool polynomials = false;         ///< Multiply-adds do some of the exponentials of loops.
+  bool operandsInParts = false;     ///< A product starts on the first part of such an operand.
+  int64_t polynomialEighths = 0;    ///< The share of loops' exponentials that multiply-adds do.
   bool wideSteps = false, collector = false, earlyRelease = false;
   bool mayExclude = false; ///< It may have the columns of a CTA that shuts all others out,
   bool exclusive = false;  ///< and it does.

@@ -48,7 +48,8 @@ void forEachField(const Schedule &, auto field) {
   field("operands_in_columns", &S::operandsInColumns, 0, 1);
   field("operands_over_results", &S::operandsOverResults, 0, 1);
   field("staggers", &S::staggers, 0, 1);
-  field("polynomials", &S::polynomials, 0, 1);
+  field("operands_in_parts", &S::operandsInParts, 0, 1);
+  field("polynomial_eighths", &S::polynomialEighths, 0, 8);
   field("wide_steps", &S::wideSteps, 0, 1);
   field("collector", &S::collector, 0, 1);
   field("early_release", &S::earlyRelease, 0, 1);

@@ -36,6 +36,7 @@ void spreadItems(GridContext &grid);
 
 // pipeline/: the order of work, within and across iterations.
 void issueAhead(GridContext &grid);
+void sendParts(GridContext &grid);
 void staggerGroups(GridContext &grid);
 void rotate(GridContext &grid);
 void order(GridContext &grid);

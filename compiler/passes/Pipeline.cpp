@@ -56,6 +56,7 @@ constexpr Pass kPasses[] = {
     {"place-mmas", placeMmas, Async, locateRings, kPriced},
     {"hand-over", handOver, Async, nullptr, kPriced},
     {"issue-ahead", issueAhead, Async, chooseLookahead, kPriced},
+    {"send-parts", sendParts, Async, chooseParts, kPriced},
     {"stagger-groups", staggerGroups, Async, chooseStagger, kPriced},
     {"pack-arithmetic", packArithmetic, Async, nullptr, kPriced},
     {"split-tasks", splitTasks, Async, nullptr, kPriced},

@@ -18,6 +18,7 @@ void estimate(GridContext &grid);
 void chooseTransports(GridContext &grid);
 void locateRings(GridContext &grid);
 void chooseLookahead(GridContext &grid);
+void chooseParts(GridContext &grid);
 void chooseStagger(GridContext &grid);
 void checkRotations(GridContext &grid);
 void choosePingPong(GridContext &grid);

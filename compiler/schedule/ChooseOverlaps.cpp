@@ -24,6 +24,19 @@ void chooseLookahead(GridContext &grid) {
   }
 }
 
+void chooseParts(GridContext &grid) {
+  if (!grid.schedule.tensorMemory) return;
+  constexpr const char *kNothingToSend =
+      "no loop computes a left operand into tensor memory, with four steps of K and a row for each "
+      "thread";
+  const ir::Hint *hint = grid.op->hint(HintKind::Parts);
+  const bool wanted = hint ? hint->values.front() != 0 : grid.schedule.operandsInParts,
+             possible = canSendParts(grid);
+  grid.schedule.operandsInParts = wanted && possible;
+  grid.explain(*grid.op, HintKind::Parts, possible ? "it was priced both ways" : kNothingToSend);
+  if (wanted && !possible && hint) grid.refuse(*hint, kNothingToSend);
+}
+
 /// The barriers are the grid's, so a hint on any of its loops speaks for all.
 void chooseStagger(GridContext &grid) {
   if (!grid.schedule.tensorMemory) return;

@@ -336,10 +336,13 @@ private:
       if (groupsOf(grid_, best.schedule) > 1)
         attempt(best, [](Schedule &schedule) { schedule.staggers = true; });
       overlayOperands(best);
+      attempt(best, [](Schedule &schedule) { schedule.operandsInParts = true; });
     }
     if (best.schedule.tensorMemory &&
         (containsOp(grid_.body(), OpKind::Exp) || containsOp(grid_.body(), OpKind::Exp2)))
-      attempt(best, [](Schedule &schedule) { schedule.polynomials = true; });
+      for (const int64_t eighths : {1, 2, 3})
+        if (best.schedule.polynomialEighths == eighths - 1)
+          attempt(best, [&](Schedule &schedule) { schedule.polynomialEighths = eighths; });
     for (const Op *op : mmas_) {
       const Op *loop = best.schedule.tensorMemory ? nullptr : enclosingLoop(*op);
       const Value *left = op->operand(best.schedule.mma(*op).swap);

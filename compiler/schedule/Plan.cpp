@@ -89,7 +89,8 @@ std::string summary(const Trial &trial, const Schedule &schedule) {
                                        {schedule.pair, "in pairs"},
                                        {schedule.issuesAhead, "issued ahead"},
                                        {schedule.staggers, "staggered"},
-                                       {schedule.polynomials, "with polynomials"}})
+                                       {schedule.operandsInParts, "operands in parts"},
+                                       {schedule.polynomialEighths > 0, "with polynomials"}})
     if (taken) text += fmt::format(", {}", feature);
   if (schedule.spread > 1) text += fmt::format("; spread = {}", schedule.spread);
   for (const auto &[site, choice] : schedule.mmas)

@@ -63,14 +63,13 @@ std::pair<double, double> weightOf(const Op &op) {
 
 /// The same, by the instructions that the op has been given.
 std::pair<double, double> weightOn(const Target &target, const Op &op) {
-  // What tk/packed_f32.cuh takes for each element that it does by a polynomial, and their share.
-  constexpr double kPolynomialInstructions = 7.5, kPolynomialShare = 0.25;
+  // What tk/packed_f32.cuh takes for each element that it does by a polynomial.
+  constexpr double kPolynomialInstructions = 7.5;
   auto [instructions, special] = weightOf(op);
   if (op.is(Exp) || op.is(Exp2)) special /= target.rates.exponentialSpeedup;
   if (op.has(Attr::Packed)) instructions /= 2;
-  if (!op.has(Attr::Polynomial)) return {instructions, special};
-  return {instructions + kPolynomialShare * (kPolynomialInstructions - 1),
-          special * (1 - kPolynomialShare)};
+  const double share = static_cast<double>(op.integer(Attr::Polynomial)) / 8;
+  return {instructions + share * (kPolynomialInstructions - 1), special * (1 - share)};
 }
 
 bool isSeldomAligned(const Op &copy) {
@@ -221,9 +220,23 @@ private:
             latency::kLoad;
       return;
     }
-    case Receive: return receive(op, share);
+    case Acquire:
+    case Commit:
+    case Release: return handOver(op);
+    case Receive: return handOver(op), receive(op, share);
     default: return;
     }
+  }
+
+  /// The issuer waits for a slot that the math role has given up earlier in the block.
+  void handOver(const Op &step) {
+    const ChannelOp channel = ChannelOp::of(step);
+    const bool takes = step.is(Acquire) || step.is(Receive);
+    if (channel.loads() || takes != ir::isMarked(step, Role::Issuer)) return;
+    if (!takes)
+      handedOver_[&channel.op] = chain_;
+    else if (channel.stages() == 1)
+      issuer_ = std::max(issuer_, handedOver_.lookup(&channel.op));
   }
 
   void receive(const Op &op, double share) {
@@ -280,11 +293,7 @@ private:
     tensor_ += cycles;
     if (!mma.op.has(Attr::StepBytes))
       shared_ += slabSteps * lines * kMmaStepBytes / rates.sharedBytes;
-    // The issuer is not held up by the math role's chain unless it reads what that role wrote.
-    const bool waits = llvm::any_of(mma.op.operands().take_front(2), [](const Value *operand) {
-      return operand->type.isTmem() || !ir::channelOf(operand);
-    });
-    issuer_ = std::max(issuer_, waits ? chain_ : 0) + cycles;
+    issuer_ += cycles;
     // The chain is the first group's.
     if (mma.op.integer(Attr::Group) == 0) results_[ir::channelOf(mma.op.operand(2))] = issuer_;
   }
@@ -359,9 +368,10 @@ private:
   double copying_ = 0;   ///< What the threads that fill rings spend waiting for memory.
   bool loads_ = false;
   bool inStep_ = false; ///< The groups meet at a barrier, so none works under another's MMAs.
-  std::deque<double> running_;                 ///< When each MMA ends.
-  double issuer_ = 0;                          ///< When the MMAs issued so far end.
-  llvm::DenseMap<const Op *, double> results_; ///< When each buffer's last MMA ends.
+  std::deque<double> running_;                    ///< When each MMA ends.
+  double issuer_ = 0;                             ///< When the MMAs issued so far end.
+  llvm::DenseMap<const Op *, double> results_;    ///< When each buffer's last MMA ends.
+  llvm::DenseMap<const Op *, double> handedOver_; ///< When the math role gives each buffer up.
   /// When the math role takes each result that an earlier iteration issued.
   llvm::DenseMap<const Op *, double> receivedEarly_;
   bool awaitsOwnIssue_ = false; ///< It takes one that this iteration issued.

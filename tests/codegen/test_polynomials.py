@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 
 import numpy as np
@@ -43,9 +44,11 @@ def simulate(tkc, folder, function, x):
         [tkc, "powers.tk", target, "--variant=aligned", "--stop-after=plan"], cwd=folder, text=True
     )
     (folder / "powers.tkir").write_text(
-        planned.replace(", polynomials", "").replace("grid {", "grid {polynomials, ", 1)
+        re.sub(r", polynomial_eighths = \d", "", planned).replace(
+            "grid {", "grid {polynomial_eighths = 2, ", 1
+        )
     )
-    assert f"tk::shared_{function}(" in subprocess.check_output(
+    assert f"tk::shared_{function}<2>(" in subprocess.check_output(
         [tkc, "powers.tkir", target], cwd=folder, text=True
     )
     np.save(folder / "x.npy", np.repeat(x.reshape(-1, 128, 1), 64, 2))

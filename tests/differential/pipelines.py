@@ -23,7 +23,9 @@ class PipelineWriter(GridWriter):
         draft.quirks = draft.pick(0, 0, 0.2)
         ranges = [self.grid_range(), self.grid_range()]
         clusters = ((2, 1), (1, 2), (2, 1), (1, 2), (4, 1), (1, 4), (2, 2), (2, 4))
-        hints = draft.hints(0.4, warps=(8, 8, 8, 12), cluster=clusters, ctas=(1,), early_release=(True,))
+        hints = draft.hints(
+            0.4, warps=(8, 8, 8, 12), cluster=clusters, ctas=(1,), early_release=(True,), parts=(True,)
+        )
         hints = hints or draft.hints(0.15, **dict.fromkeys(FLAGS, (True, False)))
         with draft.block(f"grid {', '.join(ranges)}{hints}", *self.variables):
             self.recurrence()

@@ -1,5 +1,6 @@
 #include "ir/verify/Hazards.h"
 
+#include "ir/Mma.h"
 #include "layout/Algebra.h"
 
 #include "llvm/ADT/STLExtras.h"
@@ -19,6 +20,14 @@ const Layout &layoutOfAccess(const Op &access) {
 
 bool addsBlindly(const Op &op) {
   return op.is(OpKind::Atomic) && op.results().empty() && combineOf(op) == OpKind::Add;
+}
+
+/// Whether both are parts of operands, in different columns of each slab.
+bool areOtherParts(const Footprint &a, const Footprint &b) {
+  const llvm::ArrayRef<int64_t> x = partOf(a.address), y = partOf(b.address);
+  return !x.empty() && !y.empty() && a.begin == b.begin &&
+         a.address->def()->integer(Attr::Stride) == b.address->def()->integer(Attr::Stride) &&
+         (x[1] <= y[0] || y[1] <= x[0]);
 }
 
 bool needsBarrier(const Event &earlier, const Event &later) {
@@ -50,7 +59,7 @@ void Knowledge::learn(const Knowledge &other) {
 const char *Hazards::conflict(const Actor &actor, const Use &earlier, const Use &later) {
   const Footprint &a = earlier.footprint, &b = later.footprint;
   if (!(earlier.writes || later.writes) || a.address->type.kind != b.address->type.kind ||
-      a.end <= b.begin || b.end <= a.begin)
+      a.end <= b.begin || b.end <= a.begin || areOtherParts(a, b))
     return nullptr;
   if (earlier.op->is(OpKind::Accumulate) && later.op->is(OpKind::Accumulate) &&
       a.address == b.address)
@@ -92,7 +101,8 @@ const char *Hazards::touch(const Actor &actor, const Op &op, const Footprint &fo
   llvm::erase_if(uses_, [&](const Use &earlier) {
     const Footprint &old = earlier.footprint;
     if (earlier.queue || old.address->type.kind != footprint.address->type.kind ||
-        old.begin < footprint.begin || old.end > footprint.end)
+        old.begin < footprint.begin || old.end > footprint.end ||
+        (!partOf(footprint.address).empty() && old.address != footprint.address))
       return false;
     if (!writes) return !earlier.writes && earlier.role == actor.role;
     return !earlier.writes || earlier.op == &op || old.slot != footprint.slot ||

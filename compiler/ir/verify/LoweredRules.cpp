@@ -94,7 +94,8 @@ private:
              match("results", op_.results(), op_.operands().take_front(op_.results().size()));
     case Tmem:
       return counts(0, 2) && need(out().isTmem(), "gives tensor memory") &&
-             (count() == 0 || (takesChannel() && namesSlot(count() == 2 && in(1).isSlot())));
+             (count() == 0 || (takesChannel() && namesSlot(count() == 2 && in(1).isSlot()))) &&
+             (!op_.has(Attr::Part) || part());
     case TmemRead: return inColumns(out()) && reaches(0, false);
     case TmemWrite: return counts(2, 3) && inColumns(in(1));
     case Issue:
@@ -104,6 +105,7 @@ private:
                   "takes no operand from registers") &&
              fitsColumns(MmaOp::kAccumulator) && namesGroup(channelOf(op_.operand(2))) &&
              (!in(MmaOp::kLeft).isTmem() || namesGroup(channelOf(op_.operand(MmaOp::kLeft)))) &&
+             fillsPart(MmaOp::kLeft, depthOf(MmaOp::kLeft)) &&
              is("a flag", in(MmaOp::kFilled), kBool);
     case Channel: return channel();
     case Acquire: return takesSlot(Kind::EmptySlot);
@@ -273,15 +275,34 @@ private:
             is("an accumulator", in(MmaOp::kAccumulator), out().element, out().shape));
   }
 
+  bool part() {
+    const llvm::ArrayRef<int64_t> part = op_.integers(Attr::Part);
+    return need(count() == 1 && part.size() == 2 && 0 <= part[0] && part[0] < part[1] &&
+                    part[1] <= op_.integer(Attr::Stride) &&
+                    part[0] * kColumnBits / 8 % kMmaStepBytes == 0,
+                "needs a {part} that starts at a step along K, and ends within its {stride}");
+  }
+
+  /// A part has the columns that it says, and an MMA finds as much of K in its right operand.
+  bool fillsPart(size_t index, int64_t depth) {
+    const llvm::ArrayRef<int64_t> part = partOf(op_.operand(index));
+    if (part.size() != 2) return true;
+    const int64_t inColumn = kColumnBits / bitWidth(in(index).element);
+    return need((part[1] - part[0]) * inColumn == depth, "has other columns than its {part}") &&
+           need(!op_.is(OpKind::Issue) || part[1] * inColumn <= depthOf(MmaOp::kRight),
+                "takes a {part} that lies beyond its right operand");
+  }
+
+  int64_t depthOf(size_t side) const { return in(side).shape[op_.integers(Attr::Dims)[side]]; }
+
   bool inColumns(const Type &tile) {
     return need(in().isTmem() && tile.isTile() && in().element == tile.element &&
                     in().shape == tile.shape,
                 "moves a tile of the type of its tensor memory") &&
-           hasTiling() && fitsColumns(0);
+           hasTiling() && fitsColumns(0) && fillsPart(0, tilingOf(op_).allColumns());
   }
 
   bool fitsColumns(size_t index) {
-    constexpr int64_t kColumnBits = 32;
     const Op *channel = channelOf(op_.operand(index));
     const MmaTiling tiling = tilingOf(op_);
     const int64_t slab = tiling.allColumns() * bitWidth(in(index).element) / kColumnBits;
@@ -311,6 +332,7 @@ private:
     constexpr int64_t kMostGroups = 8;
     const llvm::ArrayRef<int64_t> arrivals = op_.integers(Attr::Arrivals);
     return need(out().kind == Kind::Channel, "gives a channel") && positive(Attr::Stages) &&
+           counts(0, 1) && (count() == 0 || borrowsColumns()) &&
            need(RoleSet(op_.integer(Attr::From)).members().size() == 1 &&
                     op_.integer(Attr::To) != 0,
                 "needs one role {from} which it goes {to} others") &&
@@ -320,6 +342,15 @@ private:
             (positive(Attr::Groups) &&
              need(op_.integer(Attr::Groups) <= kMostGroups && op_.has(Attr::Columns),
                   "may have up to 8 {groups}, in tensor memory")));
+  }
+
+  bool borrowsColumns() {
+    if (!takesChannel()) return false;
+    const Op &lender = *op_.operand(0)->def();
+    return need(lender.operands().empty() && lender.has(Attr::Columns) &&
+                    lender.integer(Attr::Columns) == op_.integer(Attr::Columns) &&
+                    op_.integer(Attr::Stages) == 1,
+                "may borrow only one slot's {columns}, from a channel that has its own");
   }
 
   bool namesSlot(bool named) {

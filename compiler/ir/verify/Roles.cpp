@@ -181,7 +181,7 @@ private:
           0)
         fail(op, "has an {offset} that is not aligned");
       if (op.is(OpKind::Tmem))
-        columns.push_back({channel ? channel : &grid_, begin,
+        columns.push_back({channel ? &ChannelOp{*channel}.columnsOwner() : &grid_, begin,
                            begin + stages * (channel ? *channel : op).integer(Attr::Columns)});
       else
         (channel && ChannelOp{*channel}.hasBarriers() ? lasting : buffers)

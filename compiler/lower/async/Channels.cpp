@@ -38,6 +38,13 @@ Value *ChannelDeclarer::buffer(Op &channel, const Type &type, const std::string 
   return buffer;
 }
 
+void lendColumns(Op &lender, Op &borrower) {
+  borrower.moveAfter(&lender);
+  borrower.addOperand(lender.result());
+  for (const Attr attr : {Attr::Columns, Attr::Pair, Attr::Multicast})
+    if (lender.has(attr)) borrower.set(attr, lender.integer(attr));
+}
+
 std::string stemOf(const Value &value) {
   return llvm::StringRef(value.name).rsplit('_').first.str();
 }

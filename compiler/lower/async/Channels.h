@@ -32,6 +32,9 @@ private:
   Site lastSite_ = ir::kGridSite;
 };
 
+/// Lets `borrower` hand over a part of `lender`'s columns of tensor memory, at another time.
+void lendColumns(Op &lender, Op &borrower);
+
 /// The name that a channel, or a buffer, was declared with.
 std::string stemOf(const Value &value);
 

@@ -3,7 +3,7 @@
 // polynomial made of those does some of the exponentials.
 //
 //   %x = mul %s, %g          %x = mul %s, %g {packed}
-//   %p = exp2 %x        =>   %p = exp2 %x {polynomial}
+//   %p = exp2 %x        =>   %p = exp2 %x {polynomial = 2}
 //
 // Needs: placed tiles. Ensures: nothing more.
 #include "lower/Lowerings.h"
@@ -36,8 +36,9 @@ void packArithmetic(GridContext &grid) {
     if (op.is(Reduce) ? sumsWholePairs(op)
                       : llvm::is_contained({Add, Sub, Mul}, op.kind) && isWorthPacking(op.result()))
       op.set(Attr::Packed, 1);
-    if (grid.schedule.polynomials && (op.is(Exp) || op.is(Exp2)) && isWorthPacking(op.result()))
-      op.set(Attr::Polynomial, 1);
+    if (grid.schedule.polynomialEighths > 0 && (op.is(Exp) || op.is(Exp2)) &&
+        isWorthPacking(op.result()))
+      op.set(Attr::Polynomial, grid.schedule.polynomialEighths);
   });
 }
 

@@ -11,7 +11,7 @@ TensorMemoryPlan::TensorMemoryPlan(const GridContext &grid) {
   ir::walk(grid.body(), [&](const Op &op) {
     if (op.is(OpKind::Tmem) && op.operands().empty())
       scales = std::max(scales, op.integer(Attr::Columns));
-    if (!op.is(OpKind::Channel) || !op.has(Attr::Columns)) return;
+    if (!op.is(OpKind::Channel) || !op.has(Attr::Columns) || !op.operands().empty()) return;
     offsets_[&op] = columns_;
     columns_ += op.integer(Attr::Stages) * op.integer(Attr::Columns);
   });
@@ -33,7 +33,7 @@ int64_t TensorMemoryPlan::allocated() const {
 }
 
 int64_t TensorMemoryPlan::offset(const Op &tmem) const {
-  return offsets_.at(tmem.operands().empty() ? nullptr : tmem.operand(0)->def());
+  return offsets_.at(tmem.operands().empty() ? nullptr : &ChannelOp::of(tmem).columnsOwner());
 }
 
 } // namespace tkc::passes

@@ -8,6 +8,8 @@ namespace tkc::passes {
 
 /// Whether the loop's first MMAs can be issued an iteration ahead.
 bool canIssueAhead(Op &loop);
+/// Whether some computed operand can go to the issuer in parts.
+bool canSendParts(const GridContext &grid);
 /// What keeps each group of math warps from having MMAs and barriers of its own in tensor memory.
 Obstacle whyNotStagger(const GridContext &grid);
 

@@ -76,16 +76,17 @@ template <Packed Op, class F> TK_DEVICE Two<f32> packed(int i, F terms) {
                                   : mul_two(a, b));
 }
 
-/// The special function unit does three pairs in four, which leaves it and the multiply-adds about
-/// equally busy in a softmax.
-template <class F> TK_DEVICE Two<f32> shared_exp2(int i, F exponent) {
+/// The polynomial does so many `Eighths` of the pairs, evenly spread, and the special function unit
+/// the rest.
+template <int Eighths, class F> TK_DEVICE Two<f32> shared_exp2(int i, F exponent) {
   const Two<f32> x = both(i, exponent);
-  return i % 8 == 0 ? detail::exp2_by_polynomial(x) : Two<f32>{tk::exp2(x.low), tk::exp2(x.high)};
+  return i / 2 * Eighths % 8 < Eighths ? detail::exp2_by_polynomial(x)
+                                       : Two<f32>{tk::exp2(x.low), tk::exp2(x.high)};
 }
-template <class F> TK_DEVICE Two<f32> shared_exp(int i, F exponent) {
+template <int Eighths, class F> TK_DEVICE Two<f32> shared_exp(int i, F exponent) {
   const Two<f32> x =
       packed<Packed::mul>(i, [&](int each) { return Terms<f32>{exponent(each), detail::kLog2E}; });
-  return shared_exp2(i, [&](int each) { return x[each]; });
+  return shared_exp2<Eighths>(i, [&](int each) { return x[each]; });
 }
 
 /// Results `2 * r` and `2 * r + 1` add up to the sum of elements `r * Each` to `(r + 1) * Each`.
