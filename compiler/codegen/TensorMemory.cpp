@@ -21,7 +21,8 @@ public:
         bits_(bitWidth(tile_->type.element)),
         rowEach_(tiling_.rows == p.target.tensorMemory.mma.rows) {
     constexpr int64_t kMostWords = 32;
-    const int64_t inSlab = words() / tiling_.slabs,
+    const bool edge = op.has(Attr::Overlap);
+    const int64_t inSlab = edge ? words() : words() / tiling_.slabs,
                   stride = op.operand(0)->def()->integer(Attr::Stride,
                                                          slabColumns(tiling_, tile_->type.element));
     chunk = std::gcd(inSlab, kMostWords);
@@ -31,9 +32,12 @@ public:
     for (int64_t &group : groups)
       group = group % tiling_.rowParts * tiling_.slabs * stride +
               group / tiling_.rowParts * tiling_.columns * bits_ / 32;
+    const int64_t lastEdge =
+        (tiling_.slabs - 1) * stride + tiling_.strips * tiling_.columns - words();
     at_ = p.fresh("at");
     p.line("const tk::u32 {} = tk::warp_lanes({}, warp);", at_,
-           sum({p.code(op.operand(0)).at(Code::Sum), formula(groups, "warp / 4")}));
+           sum({p.code(op.operand(0)).at(Code::Sum), formula(groups, "warp / 4"),
+                edge ? fmt::format("({} == 0 ? {} : 0)", slot(), lastEdge) : "0"}));
   }
 
   int64_t chunk;
@@ -41,12 +45,19 @@ public:
 
   /// Moves the chunk that holds word `i`, to or from `registers`.
   std::string move(const std::string &registers) const {
+    const std::string unlessInEdge =
+        op_.is(TmemRead) && op_.operands().size() > 1
+            ? fmt::format("if (!tk::take_from_edge<{}, {}>({}, {}, i, {})) ", words(), chunk,
+                          registers, p_(op_.operand(1)), slot())
+            : "";
     return fmt::format(
-        "{}({}, {});", define(), registers,
+        "{}{}({}, {});", unlessInEdge, define(), registers,
         sum({at_, formula(offsets_, chunk == 1 ? "i" : fmt::format("i / {}", chunk))}));
   }
 
 private:
+  std::string slot() const { return p_(ir::slotOf(op_.operand(0))); }
+
   std::string define() const {
     const bool loads = op_.is(TmemRead), floats = tile_->type.element == ElementType::F32;
     const std::string word = floats ? "float" : loads ? "int" : "tk::u32";
@@ -292,7 +303,7 @@ bool printTensorMemory(Printer &p, Op &op) {
     p.define(
         op.result(),
         {sum({"tmem", std::to_string(op.integer(Attr::Offset) + (part.empty() ? 0 : part.front())),
-              moves ? times(p(op.operand(1)), op.operand(0)->def()->integer(Attr::Columns)) : "0"}),
+              moves ? times(p(op.operand(1)), ir::ChannelOp::of(op).slotStep()) : "0"}),
          Code::Sum});
     return true;
   }

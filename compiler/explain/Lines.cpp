@@ -223,7 +223,9 @@ private:
              fmt::format("{} registers of `{}` {} tensor memory{}",
                          tile.layout->registers() * bitWidth(tile.element) / 32,
                          nameOf(op.operand(0)), op.is(TmemRead) ? "from" : "to",
-                         op.operands().size() > 2 ? ", unless every factor is 1" : "")});
+                         op.has(Attr::Overlap)      ? ", first, since the next item needs them"
+                         : op.operands().size() > 2 ? ", unless every factor is 1"
+                                                    : "")});
   }
 
   void noteTma(const Op &op) {

@@ -38,6 +38,11 @@ struct ChannelOp {
   /// Whether the first CTA of a pair has the issuer, and the barriers, for both.
   bool paired() const { return op.has(Attr::Pair); }
   bool inTensorMemory() const { return op.has(Attr::Columns); }
+  /// The columns that its two slots have in common, from the start of one slot to the next, and in
+  /// all.
+  int64_t overlap() const { return op.integer(Attr::Overlap); }
+  int64_t slotStep() const { return op.integer(Attr::Columns) - overlap(); }
+  int64_t allColumns() const { return stages() * slotStep() + overlap(); }
   /// The channel whose columns it uses: the one that it borrows them from, or else itself.
   const Op &columnsOwner() const { return op.operands().empty() ? op : *op.operand(0)->def(); }
   /// The groups of math warps that each have barriers of their own; 1 if they share them.

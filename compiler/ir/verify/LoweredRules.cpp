@@ -96,7 +96,9 @@ private:
       return counts(0, 2) && need(out().isTmem(), "gives tensor memory") &&
              (count() == 0 || (takesChannel() && namesSlot(count() == 2 && in(1).isSlot()))) &&
              (!op_.has(Attr::Part) || part());
-    case TmemRead: return inColumns(out()) && reaches(0, false);
+    case TmemRead:
+      return counts(1, 2) && (op_.has(Attr::Overlap) ? edge() : inColumns(out())) &&
+             reaches(0, false) && (count() == 1 || takesEdge());
     case TmemWrite: return counts(2, 3) && inColumns(in(1));
     case Issue:
       return need(count() == 4 || count() == 7, "takes 4 operands, or 7 with scales") &&
@@ -295,6 +297,24 @@ private:
 
   int64_t depthOf(size_t side) const { return in(side).shape[op_.integers(Attr::Dims)[side]]; }
 
+  bool edge() {
+    const Op *channel = in().isTmem() ? channelOf(op_.operand(0)) : nullptr;
+    const int64_t overlap = op_.integer(Attr::Overlap);
+    return need(count() == 1 && channel && ChannelOp{*channel}.overlap() == overlap && overlap > 0,
+                "needs the {overlap} of its channel") &&
+           hasTiling() &&
+           need(out().isTile() && out().element == in().element && out().layout &&
+                    out().layout->registers() == overlap &&
+                    overlap <= tilingOf(op_).strips * tilingOf(op_).columns,
+                "gives each thread so many of its own columns");
+  }
+
+  bool takesEdge() {
+    const Op *edge = op_.operand(1)->definedBy(OpKind::TmemRead);
+    return need(edge && edge->has(Attr::Overlap) && edge->operand(0) == op_.operand(0),
+                "takes the edge of the slot that it reads");
+  }
+
   bool inColumns(const Type &tile) {
     return need(in().isTmem() && tile.isTile() && in().element == tile.element &&
                     in().shape == tile.shape,
@@ -333,6 +353,10 @@ private:
     const llvm::ArrayRef<int64_t> arrivals = op_.integers(Attr::Arrivals);
     return need(out().kind == Kind::Channel, "gives a channel") && positive(Attr::Stages) &&
            counts(0, 1) && (count() == 0 || borrowsColumns()) &&
+           need(!op_.has(Attr::Overlap) ||
+                    (op_.integer(Attr::Stages) == 2 && op_.integer(Attr::Overlap) > 0 &&
+                     op_.integer(Attr::Overlap) < op_.integer(Attr::Columns)),
+                "may {overlap} only two slots, by a part of their {columns}") &&
            need(RoleSet(op_.integer(Attr::From)).members().size() == 1 &&
                     op_.integer(Attr::To) != 0,
                 "needs one role {from} which it goes {to} others") &&

@@ -181,8 +181,9 @@ private:
           0)
         fail(op, "has an {offset} that is not aligned");
       if (op.is(OpKind::Tmem))
-        columns.push_back({channel ? &ChannelOp{*channel}.columnsOwner() : &grid_, begin,
-                           begin + stages * (channel ? *channel : op).integer(Attr::Columns)});
+        columns.push_back(
+            {channel ? &ChannelOp{*channel}.columnsOwner() : &grid_, begin,
+             begin + (channel ? ChannelOp{*channel}.allColumns() : op.integer(Attr::Columns))});
       else
         (channel && ChannelOp{*channel}.hasBarriers() ? lasting : buffers)
             .push_back({&op, begin, begin + stages * slotBytes(op.result())});

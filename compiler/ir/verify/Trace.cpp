@@ -168,6 +168,7 @@ private:
       for (const Value *operand : op.operands())
         if (operand->type.isShared() || operand->type.isTmem())
           event.footprints.push_back(footprintOf(operand));
+      if (op.is(OpKind::TmemRead)) narrowToRead(op, event.footprints.front());
     }
     // One player stands for all the groups of math warps, so it takes each one's step.
     const bool forAll = (isChannelStep(op) || op.is(OpKind::Drain)) && !op.has(Attr::Group);
@@ -185,7 +186,8 @@ private:
     int64_t size = address->type.isTmem() ? (channel ? *channel : owner).integer(Attr::Columns)
                                           : slotBytes(owner.result());
     if (slot && channel)
-      footprint.begin += std::max<int64_t>(footprint.slot, 0) % ChannelOp{*channel}.stages() * size;
+      footprint.begin += std::max<int64_t>(footprint.slot, 0) % ChannelOp{*channel}.stages() *
+                         (size - channel->integer(Attr::Overlap));
     if (owner.has(Attr::Outgoing)) {
       size = slotBytes(address);
       if (const Op *part = address->definedBy(OpKind::Subview))
@@ -193,6 +195,16 @@ private:
     }
     footprint.end = footprint.begin + size;
     return footprint;
+  }
+
+  /// A read that is given the edge leaves out the columns that its slot shares with the other.
+  static void narrowToRead(const Op &read, Footprint &footprint) {
+    if (read.operands().size() == 1) return;
+    const int64_t overlap = read.operand(1)->def()->integer(Attr::Overlap);
+    if (footprint.slot % 2 == 0)
+      footprint.end -= overlap;
+    else
+      footprint.begin += overlap;
   }
 
   /// Empty for a gather, whose elements are not known.

@@ -17,6 +17,7 @@
 #include "ir/Mma.h"
 #include "lower/Lowerings.h"
 #include "lower/async/Channels.h"
+#include "lower/async/OverlappedSlots.h"
 #include "lower/async/TensorMemory.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -316,11 +317,12 @@ void handOver(GridContext &grid) {
     }
     ResultCycle cycle(*channel, fusion);
     cycle.run(grid.item());
-    if (cycle.canAddSlot() && grid.schedule.persistent &&
-        channel->integer(Attr::Columns) <= spare) {
-      spare -= channel->integer(Attr::Columns);
-      cycle.addSlot();
-    }
+    if (!cycle.canAddSlot() || !grid.schedule.persistent) continue;
+    const std::optional<int64_t> overlap = overlapToFit(grid, *channel, spare);
+    if (!overlap) continue;
+    spare -= channel->integer(Attr::Columns) - *overlap;
+    cycle.addSlot();
+    if (*overlap > 0) overlapSlots(grid, *channel, *overlap);
   }
   for (const Op *loop : ir::collect(grid.body(), For))
     if (containsOp(loop->body(), Issue)) reduceLast(grid, loop->body());

@@ -13,7 +13,7 @@ TensorMemoryPlan::TensorMemoryPlan(const GridContext &grid) {
       scales = std::max(scales, op.integer(Attr::Columns));
     if (!op.is(OpKind::Channel) || !op.has(Attr::Columns) || !op.operands().empty()) return;
     offsets_[&op] = columns_;
-    columns_ += op.integer(Attr::Stages) * op.integer(Attr::Columns);
+    columns_ += ChannelOp{op}.allColumns();
   });
   offsets_[nullptr] = columns_;
   columns_ += scales;

@@ -61,6 +61,21 @@ TK_DEVICE u32 warp_lanes(u32 column, int warp) { return column + (warp % 4 * 32 
 TK_DEVICE void tmem_wait_reads() { asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory"); }
 TK_DEVICE void tmem_wait_writes() { asm volatile("tcgen05.wait::st.sync.aligned;" ::: "memory"); }
 
+/// Where two slots overlap, a thread reads the `edge` of its `Words` early: the last ones of slot
+/// 0, or the first of slot 1. Copies the `Chunk` from word `i` if it lies there, and says whether
+/// it does.
+template <int Words, int Chunk, class T, int Edge>
+TK_DEVICE bool take_from_edge(T *to, const Tile<T, Edge> &edge, int i, int slot) {
+  // Each side has constant indices, or the tile would leave its registers.
+  const auto take = [&](int first) {
+    TK_UNROLL
+    for (int word = 0; word < Chunk; ++word) to[word] = edge[first + word];
+    return true;
+  };
+  if (i < Edge && slot == 1) return take(i);
+  return i >= Words - Edge && slot == 0 && take(i - (Words - Edge));
+}
+
 /// An operand in shared memory, in panels `Span` bytes wide, swizzled unless that is 16. They are
 /// `PanelBytes` apart if K runs down them (PTX ISA, "Shared memory descriptor").
 template <int Span, int PanelBytes = 16> class TensorDescriptor {
