@@ -34,4 +34,13 @@ inline Value *residentClusters(Builder &host, int64_t size, int64_t ctas) {
   return host.elementwise(OpKind::Mul, {host.value(OpKind::SmCount, {}, count), host.i32(ctas)});
 }
 
+/// The same for a schedule's clusters. Those that fall back to pairs can use any two SMs that a
+/// pair can.
+inline Value *residentClusters(Builder &host, const Schedule &schedule, int64_t ctas) {
+  if (!schedule.fallsBackToPairs()) return residentClusters(host, schedule.cluster, ctas);
+  Value *whole = host.elementwise(
+      OpKind::FloorDiv, {residentClusters(host, 2, ctas), host.i32(schedule.cluster / 2)});
+  return host.elementwise(OpKind::Max, {whole, host.i32(1)});
+}
+
 } // namespace tkc::passes

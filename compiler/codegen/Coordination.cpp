@@ -153,6 +153,7 @@ bool printCoordination(Printer &p, const Op &op) {
   switch (op.kind) {
   case CtaIndex: p.bind(op.result(), {"int(blockIdx.x)"}); return true;
   case CtaCount: p.bind(op.result(), {"int(gridDim.x)"}); return true;
+  case ClusterCtas: p.bind(op.result(), {"int(tk::ctas_in_cluster())"}); return true;
   case WarpIndex:
     p.bind(op.result(), {p.firstWarp ? fmt::format("(warp - {})", p.firstWarp) : "warp"});
     return true;

@@ -147,6 +147,9 @@ struct Schedule {
   }
   /// How far apart the ranks of neighbours along a grid variable are.
   int64_t rankStep(int64_t variable) const { return variable == pairsVariable ? 2 : 1; }
+  /// Whether a cluster of several pairs may run as separate pairs, on the SMs that are left over.
+  /// One that cancels others would have to find one of its own size.
+  bool fallsBackToPairs() const { return pairsVariable >= 0 && !cancels; }
   bool hasLoader() const { return loaderWarps > 0; }
   /// The warps that fill rings; 0 if loads go straight to registers.
   int64_t fillingWarps() const { return loadsAhead ? warps : loaderWarps; }

@@ -51,7 +51,8 @@ step::Launch describeLaunch(const ir::Op &grid) {
   const tk::LaunchShape shape{static_cast<unsigned>(grid.integer(Attr::Threads)),
                               static_cast<unsigned>(grid.integer(Attr::SharedBytes)),
                               static_cast<unsigned>(grid.integer(Attr::Cluster, 1)),
-                              grid.integer(Attr::Early) != 0};
+                              grid.integer(Attr::Early) != 0,
+                              static_cast<unsigned>(grid.integer(Attr::LeastCluster))};
   return {std::string(grid.text(Attr::Symbol)), shape, grid.operand(0), ir::deviceArguments(grid)};
 }
 

@@ -31,8 +31,7 @@ public:
       }
       items = apply(Mul, items, count);
     }
-    Value *clusters =
-        b_.cast(residentClusters(b_, schedule.cluster, schedule.ctas), ElementType::F32);
+    Value *clusters = b_.cast(residentClusters(b_, schedule, schedule.ctas), ElementType::F32);
     Value *waves =
         apply(Div, items, apply(Mul, clusters, real(static_cast<double>(schedule.cluster))));
     waves = schedule.dynamic ? apply(Max, waves, real(1)) : b_.elementwise(Ceil, waves);

@@ -85,12 +85,24 @@ private:
   const bool takesChains_; ///< Left operands may be computed, or loaded before a loop.
 };
 
+/// The pairs of a cluster that no hint asks for. Loads set the pace if operands have 8 bits or
+/// fewer, and a larger tile is no remedy once its results fill tensor memory.
+int64_t usualPairs(const GridContext &grid, llvm::ArrayRef<Op *> products,
+                   const Schedule &schedule) {
+  const Target::TensorMemory &memory = grid.target->tensorMemory;
+  const bool boundByLoads = llvm::all_of(products, [&](const Op *op) {
+    return bitWidth(op->operand(0)->type.element) <= 8 &&
+           op->result()->type.elements() >= int64_t{memory.mma.rows} * memory.columns;
+  });
+  return boundByLoads && !schedule.dynamic ? memory.sharingPairs : 1;
+}
+
 void planPair(const GridContext &grid, llvm::ArrayRef<Op *> products, Schedule &schedule) {
   const ir::Hint *hint = grid.op->hint(HintKind::Pair), *cluster = grid.op->hint(HintKind::Cluster);
   if (hint ? !hint->values.front() : !cluster && schedule.dynamic && !schedule.cancels) return;
   const PairPlanner planner(grid, products);
   // A hint may ask for two or four pairs, along a variable on which they share left operands.
-  const int64_t pairs = cluster ? product(cluster->values) / 2 : 1;
+  int64_t pairs = cluster ? product(cluster->values) / 2 : usualPairs(grid, products, schedule);
   const auto find = [&](Origins::Set apart, int64_t items, int other) {
     int found = -1;
     for (size_t v = 0; v < grid.variables().size(); ++v)
@@ -100,8 +112,12 @@ void planPair(const GridContext &grid, llvm::ArrayRef<Op *> products, Schedule &
     return found;
   };
   int variable = find(planner.apart, 2, -1);
-  const int pairsVariable =
-      pairs == 2 || pairs == 4 ? find(planner.leftApart, pairs, variable) : -1;
+  int pairsVariable = pairs == 2 || pairs == 4 ? find(planner.leftApart, pairs, variable) : -1;
+  // Pairs that are known to have no item would only repeat another's.
+  if (!cluster &&
+      (pairsVariable < 0 ||
+       ir::constantInt(grid.variables()[pairsVariable]->operand(0)).value_or(0) % pairs != 0))
+    pairs = 1, pairsVariable = -1;
   if (pairs != 1 && pairsVariable < 0) variable = -1;
 
   const char *why = planner.obstacle ? planner.obstacle.why : whyNoCluster(grid, schedule);

@@ -152,6 +152,9 @@ struct Launch {
   bool overlapsPrevious = false;
   /// The shared-memory mode that lets a Rubin block take most of the L1 cache.
   bool allowsOversizedShared = false;
+  /// A multiple of `cluster` along x. The card runs some aligned groups of clusters as one of
+  /// these.
+  std::optional<Dim3> preferredCluster;
 };
 
 template <typename T> std::vector<uint8_t> bytesOf(const T &value) {

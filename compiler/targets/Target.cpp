@@ -133,6 +133,7 @@ Target rubin() {
   target.tensorMemory.hasWideSteps = true;
   target.tensorMemory.hasRightCollector = true;
   target.tensorMemory.releasesLeftEarly = true;
+  target.tensorMemory.sharingPairs = 4; // As in the published kernels, at their largest sizes.
   target.rates.cyclesPerMicrosecond = 2200;
   target.rates.l2Bytes = 64;
   target.rates.memoryBytes = 36;

@@ -74,6 +74,8 @@ struct Target {
     bool hasWideSteps = false; ///< 64 bytes of K, for operands of 8 bits or fewer.
     bool hasRightCollector = false;
     bool releasesLeftEarly = false;
+    /// How many pairs should share their left operands, where MMAs take those fastest.
+    int sharingPairs = 1;
   } tensorMemory;
 
   Rates rates;

@@ -120,6 +120,7 @@ private:
     case Relay: return relay();
     case CtaIndex:
     case CtaCount:
+    case ClusterCtas:
     case WarpIndex: return gives(kI32);
     case Claim: return takes(0, Kind::Tensor, "takes a counter") && gives(kI32);
     case Meet:

@@ -68,6 +68,9 @@ private:
   void checkWarps() {
     const int64_t threads = grid_.integer(Attr::Threads);
     if (threads <= 0 || threads % kLanes != 0) return fail(grid_, "needs whole warps as {threads}");
+    if (grid_.has(Attr::LeastCluster) &&
+        (grid_.integer(Attr::LeastCluster) != 2 || !grid_.has(Attr::Pair)))
+      return fail(grid_, "may have only a pair as its {least_cluster}");
     checkShares(grid_, 0, threads / kLanes);
     for (const Actor &actor : actors_)
       if (find(actor.role) != &actor) fail(*actor.program->parent(), "repeats another role");
@@ -88,6 +91,9 @@ private:
       fail(op, "gives its warps more than their buffer holds");
     if (op.is(OpKind::Peek) && ChannelOp::of(op).hasBarriers())
       fail(op, "looks at a slot without waiting for it");
+    if (op.is(OpKind::TmaLoad) && grid_.has(Attr::LeastCluster) && op.integer(Attr::RankStep) > 1 &&
+        !isForWholeCluster(op))
+      fail(op, "sends a box to other pairs, which its cluster may lack");
     if (op.is(OpKind::Issue) && actor.role != Role::Issuer) fail(op, "is not run by the issuer");
     if (op.is(OpKind::Write) && op.integer(Attr::Spread) != grid_.integer(Attr::Spread))
       fail(op, "must write to each CTA of its item");
@@ -96,6 +102,18 @@ private:
         (op.is(OpKind::Stop) && !op.has(Attr::Threads)))
       fail(op, fmt::format("counts {} threads, but {} run it", op.integer(Attr::Threads), threads));
     if (op.is(OpKind::Barrier) && op.has(Attr::Threads)) checkBarrier(op, actor);
+  }
+
+  /// Whether `op` runs only if `cluster_ctas` equals the grid's {cluster}.
+  bool isForWholeCluster(const Op &op) const {
+    for (const Op *inner = &op; const Op *outer = inner->parentOp(); inner = outer) {
+      const Op *test = outer->is(OpKind::If) ? outer->operand(0)->definedBy(OpKind::Eq) : nullptr;
+      if (test && inner->parent() == &outer->body(0) &&
+          test->operand(0)->definedBy(OpKind::ClusterCtas) &&
+          constantInt(test->operand(1)) == grid_.integer(Attr::Cluster))
+        return true;
+    }
+    return false;
   }
 
   /// Number 0 is the whole CTA's, and ping-pong takes those from 2.
@@ -126,6 +144,9 @@ private:
     if (channel.ctas() > 1 &&
         channel.ctas() != (channel.inTensorMemory() ? 2 : grid_.integer(Attr::Cluster)))
       return fail(channel.op, "is shared by other CTAs than those of its cluster");
+    if (grid_.has(Attr::LeastCluster) && channel.ctas() > 2 &&
+        (!channel.paired() || !channel.loads()))
+      return fail(channel.op, "counts on a whole cluster, but its grid may run as pairs");
     if (channel.hasEnd(Role::Issuer) && !channel.loads() && !channel.relays() &&
         channel.paired() != grid_.has(Attr::Pair))
       return fail(channel.op, "disagrees with its grid on {pair}");

@@ -118,6 +118,9 @@ private:
     case OpKind::Const: return *constantBits(op.result());
     case OpKind::CtaIndex: return ctaIndex();
     case OpKind::CtaCount: return std::max<int64_t>(grid_.integer(Attr::Cluster), 1);
+    case OpKind::ClusterCtas:
+      return grid_.integer(inputs_.scenario.seed % 2 == 0 ? Attr::Cluster : Attr::LeastCluster,
+                           grid_.integer(Attr::Cluster, 1));
     case OpKind::Extract: return inputs_.madeUp(type, place_);
     case OpKind::Load: {
       uint64_t key = op.operand(0)->def()->integer(Attr::Parameter), position = 0;

@@ -26,14 +26,19 @@ auto fieldsOf(const tk::MapDescription &map) {
 
 /// One launch, as the driver wants it.
 struct Configuration {
-  CUlaunchAttribute attributes[2] = {};
+  CUlaunchAttribute attributes[3] = {};
   CUlaunchConfig config;
 
   Configuration(const tk::LaunchShape &shape, unsigned ctas, bool early, CUstream stream)
       : config{ctas, 1, 1, shape.threads, 1, 1, shape.shared_bytes, stream, attributes, 0} {
     if (shape.cluster > 1) {
       attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-      attributes[config.numAttrs++].value.clusterDim = {shape.cluster, 1, 1};
+      attributes[config.numAttrs++].value.clusterDim = {
+          shape.least_cluster > 0 ? shape.least_cluster : shape.cluster, 1, 1};
+    }
+    if (shape.least_cluster > 0) {
+      attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION;
+      attributes[config.numAttrs++].value.preferredClusterDim = {shape.cluster, 1, 1};
     }
     if (early) {
       attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;

@@ -152,6 +152,8 @@ private:
                        .dynamicSharedBytes = function.shape.shared_bytes,
                        .overlapsPrevious = early,
                        .allowsOversizedShared = true};
+    if (function.shape.least_cluster > 0)
+      launch.preferredCluster = std::exchange(launch.cluster, {function.shape.least_cluster});
     const std::vector<size_t> sizes =
         module.parameterSizes(function.symbol).value_or(std::vector<size_t>());
     for (const auto [argument, size] : llvm::zip(arguments, sizes)) {

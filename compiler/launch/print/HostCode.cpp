@@ -283,13 +283,14 @@ private:
 
   void print(const step::Launch &launch, const ir::Op &op) {
     const std::string grid = names_.fresh("grid");
-    const auto [threads, sharedBytes, cluster, early] = launch.shape;
+    const auto [threads, sharedBytes, cluster, early, leastCluster] = launch.shape;
     if (op.location.known()) line("// {}", codegen::commentText(placeOf(op.location)));
     out_ += printList(
         fmt::format("{}static tk::DeviceFunction {}{{", indent_, grid),
         {fmt::format("reinterpret_cast<const void *>(::{})", launch.symbol),
-         fmt::format("{{/*threads=*/{}, /*shared_bytes=*/{}, /*cluster=*/{}, /*early=*/{}}}",
-                     threads, sharedBytes, cluster, early)},
+         fmt::format("{{/*threads=*/{}, /*shared_bytes=*/{}, /*cluster=*/{}, /*early=*/{}{}}}",
+                     threads, sharedBytes, cluster, early,
+                     leastCluster > 0 ? fmt::format(", /*least_cluster=*/{}", leastCluster) : "")},
         "};");
     std::vector<std::string> arguments = {grid, text(launch.ctas)};
     for (const ir::Value *value : launch.arguments) arguments.push_back(deviceArgument(value));

@@ -99,7 +99,7 @@ private:
                              : schedule_.ctas;
     // It launches even with no items, since the grid beside it relies on its wait.
     if (countsItems(grid_)) return copyingSms(b);
-    Value *slots = residentClusters(b, schedule_.cluster, each);
+    Value *slots = residentClusters(b, schedule_, each);
     if (awaitsCounts(grid_) && !schedule_.dynamic) slots = withoutCopyingSms(b, slots);
     if (!known_) return b.elementwise(Mul, {slots, b.i32(schedule_.cluster)});
     // Even items take the fewest CTAs that need no more waves, which leaves more power for each.

@@ -114,6 +114,16 @@ void SlotFiller::fillByTma(Builder &b, const Op &load, Value *to, bool alone) {
   }
   issuer = inFirstWarps(issuer, 1);
   Value *once = alone ? grid_.host().constant(ElementType::Bool, 0) : readOnce(load, parts);
+  if (grid_.schedule.fallsBackToPairs() && variable == grid_.schedule.pairsVariable) {
+    // A pair that runs by itself loads the other pairs' shares too.
+    Value *ctas = issuer.value(ClusterCtas, {}, Type::scalar(ElementType::I32));
+    Value *whole = issuer.elementwise(Eq, {ctas, issuer.i32(grid_.schedule.cluster)});
+    whole->name = "whole_cluster";
+    Op *branch = branchOn(issuer, whole);
+    Builder apart(branch->body(1).back());
+    issueBoxes(apart, load, tma, to, std::nullopt, rows, once);
+    issuer = Builder(branch->body(0).back());
+  }
   issueBoxes(issuer, load, tma, to, variable, rows, once);
 }
 

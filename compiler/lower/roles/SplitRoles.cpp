@@ -113,6 +113,7 @@ void splitRoles(GridContext &grid) {
       .set(Attr::Ctas, schedule.ctas)
       .set(Attr::Cluster, schedule.cluster * schedule.spread);
   if (schedule.pair) grid.op->set(Attr::Pair, 1);
+  if (schedule.fallsBackToPairs()) grid.op->set(Attr::LeastCluster, 2);
   if (schedule.hasRoles()) RoleSplitter(grid, std::move(program)).run(helperWarps);
 }
 

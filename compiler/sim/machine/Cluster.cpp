@@ -5,19 +5,19 @@
 
 namespace tkc::sim {
 
-Cluster::Cluster(Grid &grid, unsigned slot) : grid(grid), slot(slot) {
-  blocks.reserve(grid.clusterExtent.count());
-  for (unsigned rank = 0; rank < grid.clusterExtent.count(); ++rank)
-    blocks.emplace_back(*this, rank);
+Cluster::Cluster(Grid &grid, unsigned firstSm, Dim3 extent)
+    : grid(grid), firstSm(firstSm), extent(extent),
+      count{grid.launch.grid.x / extent.x, grid.clusterCount.y, grid.clusterCount.z} {
+  blocks.reserve(extent.count());
+  for (unsigned rank = 0; rank < extent.count(); ++rank) blocks.emplace_back(*this, rank);
 }
 
 void Cluster::start(uint64_t clusterNumber) {
-  index = unflatten(clusterNumber, grid.clusterCount);
+  index = unflatten(clusterNumber / (extent.x / grid.clusterExtent.x), count);
   log.reset();
   id = {grid.operation.gpu, grid.operation.number, clusterNumber};
   signals.clear();
   order.clear();
-  const Dim3 extent = grid.clusterExtent;
   for (Block &block : blocks) {
     const Dim3 within = unflatten(block.rank, extent);
     block.start({index.x * extent.x + within.x, index.y * extent.y + within.y,

@@ -103,7 +103,8 @@ struct Signal {
 /// Room for one cluster on the card. It runs one cluster of the grid after another.
 class Cluster {
 public:
-  Cluster(Grid &grid, unsigned slot);
+  Cluster(Grid &grid, unsigned firstSm, Dim3 extent);
+  /// The number counts regular clusters. A preferred one takes that of the first that it replaces.
   void start(uint64_t clusterNumber);
   /// Runs for a while. Among other launches, it stops and gives false once it only waits for them.
   bool run();
@@ -118,7 +119,10 @@ public:
   Agent newAgent() { return agents++; }
 
   Grid &grid;
-  const unsigned slot;
+  const unsigned firstSm;
+  const Dim3 extent;
+  /// How many clusters of this extent the grid would have, and which of them this is.
+  const Dim3 count;
   Dim3 index;
   ClusterId id;
   std::vector<Block> blocks;
@@ -206,9 +210,16 @@ public:
 
 private:
   Status checkLaunch() const;
+  void makeResident(uint64_t room);
+  /// How many regular clusters one of this extent stands for.
+  uint64_t regularIn(Dim3 extent) const { return extent.count() / clusterExtent.count(); }
+  void startNext(Cluster &cluster);
 
   uint64_t randomState;
+  /// These count regular clusters. All that a preferred one could replace count as started
+  /// together.
   uint64_t clustersStarted = 0, clustersDone = 0;
+  std::deque<uint64_t> leftOver; ///< Those of them that still wait for a regular cluster's SMs.
 };
 
 /// SplitMix64, so that a seed means the same on every host.

@@ -2,6 +2,8 @@
 #include "sim/machine/Cluster.h"
 #include "support/Cancellation.h"
 
+#include "llvm/ADT/Sequence.h"
+
 #include <chrono>
 #include <fmt/format.h>
 
@@ -84,6 +86,13 @@ Status Grid::checkLaunch() const {
       launch.grid.z % clusterExtent.z)
     return refuse(fmt::format("the grid {} is not a multiple of the cluster {}", show(launch.grid),
                               show(clusterExtent)));
+  if (const std::optional<Dim3> preferred = launch.preferredCluster;
+      preferred &&
+      (kernel.module->architecture < 100 || clusterExtent.count() == 1 || preferred->x == 0 ||
+       *preferred != Dim3{preferred->x, clusterExtent.y, clusterExtent.z} ||
+       preferred->count() > 16 || preferred->x % clusterExtent.x || launch.grid.x % preferred->x))
+    return refuse(fmt::format("a cluster of {} cannot stand for those of {} in the grid {}",
+                              show(*preferred), show(clusterExtent), show(launch.grid)));
   const uint64_t sharedBytes =
       uint64_t{kernel.dynamicSharedBase} + launch.dynamicSharedBytes - sharedBase;
   const uint32_t most =
@@ -121,13 +130,37 @@ Status Grid::start() {
                                            std::max(function.minBlocksPerSm, 1U)) /
                     8 * 8;
 
-  const uint64_t total = clusterCount.count();
-  const uint64_t room = uint64_t{options.smCount} *
-                        blocksPerSm(kernel, launch.block.count(), launch.dynamicSharedBytes);
-  for (; clustersStarted < std::clamp<uint64_t>(room / clusterExtent.count(), 1, total);
-       ++clustersStarted)
-    resident.emplace_back(*this, clustersStarted).start(clustersStarted);
+  makeResident(uint64_t{options.smCount} *
+               blocksPerSm(kernel, launch.block.count(), launch.dynamicSharedBytes));
   return std::nullopt;
+}
+
+/// Which SMs can form a preferred cluster differs from card to card. Here every other place has
+/// room for one, and the seed says which.
+void Grid::makeResident(uint64_t room) {
+  const Dim3 preferred = launch.preferredCluster.value_or(clusterExtent);
+  uint64_t taken = 0;
+  for (uint64_t place = options.seed;
+       clustersStarted < clusterCount.count() || !leftOver.empty();) {
+    const bool whole = leftOver.empty() && place++ % 2 == 0 && taken + preferred.count() <= room;
+    const Dim3 extent = whole ? preferred : clusterExtent;
+    if (taken > 0 && taken + extent.count() > room) return;
+    startNext(resident.emplace_back(*this, taken, extent));
+    taken += extent.count();
+  }
+}
+
+void Grid::startNext(Cluster &cluster) {
+  const uint64_t group = regularIn(launch.preferredCluster.value_or(clusterExtent));
+  const bool whole = regularIn(cluster.extent) == group;
+  if (whole || leftOver.empty()) {
+    if (clustersStarted == clusterCount.count()) return;
+    const uint64_t first = std::exchange(clustersStarted, clustersStarted + group);
+    if (whole) return cluster.start(first);
+    llvm::append_range(leftOver, llvm::seq(first, clustersStarted));
+  }
+  cluster.start(leftOver.front());
+  leftOver.pop_front();
 }
 
 bool Grid::takeTurn(Cluster &cluster) {
@@ -136,8 +169,8 @@ bool Grid::takeTurn(Cluster &cluster) {
   if (Cancellation::requested()) {
     fault = Fault{Cancellation::kId, Cancellation::kText};
   } else if (cluster.finished()) {
-    ++clustersDone;
-    if (clustersStarted < clusterCount.count()) cluster.start(clustersStarted++);
+    clustersDone += regularIn(cluster.extent);
+    startNext(cluster);
   } else if (options.instructionLimit && instructions > options.instructionLimit) {
     fault = explainDeadlock(cluster);
     fault->name = "instruction-limit";
@@ -148,6 +181,11 @@ bool Grid::takeTurn(Cluster &cluster) {
 }
 
 std::optional<Dim3> Grid::cancelCluster() {
+  if (launch.preferredCluster) {
+    fault = Fault{"unsupported",
+                  "what a cancelled cluster stands for is not known where clusters differ in size"};
+    return std::nullopt;
+  }
   // The card may also refuse while clusters are left, as for a kernel of a higher priority.
   if (clustersStarted == clusterCount.count() || (timing() == Timing::Random && random(8) == 0))
     return std::nullopt;

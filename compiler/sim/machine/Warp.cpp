@@ -24,15 +24,14 @@ uint64_t Warp::presetValue(const Preset &preset, unsigned lane) const {
   case Preset::BlockIndex: return axis(block.index);
   case Preset::GridExtent: return axis(grid.launch.grid);
   case Preset::ClusterIndex: return axis(cluster.index);
-  case Preset::ClusterCount: return axis(grid.clusterCount);
-  case Preset::IndexInCluster: return axis(unflatten(block.rank, grid.clusterExtent));
-  case Preset::ClusterExtent: return axis(grid.clusterExtent);
+  case Preset::ClusterCount: return axis(cluster.count);
+  case Preset::IndexInCluster: return axis(unflatten(block.rank, cluster.extent));
+  case Preset::ClusterExtent: return axis(cluster.extent);
   case Preset::Rank: return block.rank;
   case Preset::ClusterSize: return cluster.blocks.size();
   case Preset::Lane: return lane;
   case Preset::WarpIndex: return index;
-  case Preset::Sm:
-    return (cluster.slot * cluster.blocks.size() + block.rank) % grid.options.smCount;
+  case Preset::Sm: return (cluster.firstSm + block.rank) % grid.options.smCount;
   case Preset::SmCount: return grid.options.smCount;
   case Preset::LanesEqual: return self;
   case Preset::LanesBelow: return self - 1;

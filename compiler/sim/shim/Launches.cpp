@@ -24,6 +24,8 @@ Launch describeLaunch(const Function &function, const cudaLaunchConfig_t &config
     const cudaLaunchAttribute &attribute = config.attrs[i];
     if (attribute.id == cudaLaunchAttributeClusterDimension)
       launch.cluster = convert(attribute.val.clusterDim);
+    if (attribute.id == cudaLaunchAttributePreferredClusterDimension)
+      launch.preferredCluster = convert(attribute.val.preferredClusterDim);
     if (attribute.id == cudaLaunchAttributeProgrammaticStreamSerialization)
       launch.overlapsPrevious = attribute.val.programmaticStreamSerializationAllowed != 0;
   }
@@ -76,7 +78,8 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *fu
         int64_t{launch.dynamicSharedBytes} > function.maxDynamicSharedBytes)
       return refuse("so much shared memory", "cudaFuncAttributeMaxDynamicSharedMemorySize",
                     cudaErrorInvalidValue);
-    if (launch.cluster.count() > 8 && !function.allowsLargeClusters)
+    if (launch.preferredCluster.value_or(launch.cluster).count() > 8 &&
+        !function.allowsLargeClusters)
       return refuse("so large a cluster", "cudaFuncAttributeNonPortableClusterSizeAllowed",
                     cudaErrorInvalidClusterSize);
     for (const size_t bytes :

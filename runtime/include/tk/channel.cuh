@@ -113,11 +113,11 @@ public:
     return consumer_.advance();
   }
 
-  TK_DEVICE void release(int slot) const {
+  TK_DEVICE void release(int slot, u32 ctas = Cluster) const {
     __syncwarp();
     if constexpr (Cluster == 1) {
       if (elect_one()) detail::arrive(empty(slot));
-    } else if (const u32 rank = threadIdx.x % 32; rank < Cluster) {
+    } else if (const u32 rank = threadIdx.x % 32; rank < ctas) {
       detail::arrive_in_cluster(detail::in_cta(rank, empty(slot)));
     }
   }

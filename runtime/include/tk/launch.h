@@ -148,15 +148,22 @@ inline cudaError_t allow(const void *symbol, const LaunchShape &shape) {
 
 /// One launch, as the runtime wants it.
 struct Configuration {
-  cudaLaunchAttribute attributes[2] = {};
+  cudaLaunchAttribute attributes[3] = {};
   cudaLaunchConfig_t config;
 
   Configuration(const LaunchShape &shape, unsigned ctas, bool early, Stream stream)
       : config{dim3(ctas), dim3(shape.threads), shape.shared_bytes, stream, attributes, 0} {
     if (shape.cluster > 1) {
       attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
-      attributes[config.numAttrs++].val.clusterDim = {shape.cluster, 1, 1};
+      attributes[config.numAttrs++].val.clusterDim = {
+          shape.least_cluster > 0 ? shape.least_cluster : shape.cluster, 1, 1};
     }
+#if CUDART_VERSION >= 12080 // The targets that ask for this need a later toolkit anyway.
+    if (shape.least_cluster > 0) {
+      attributes[config.numAttrs].id = cudaLaunchAttributePreferredClusterDimension;
+      attributes[config.numAttrs++].val.preferredClusterDim = {shape.cluster, 1, 1};
+    }
+#endif
     if (early) {
       attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
       attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;

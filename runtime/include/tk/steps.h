@@ -20,6 +20,8 @@ namespace tk {
 struct LaunchShape {
   unsigned threads, shared_bytes, cluster;
   bool early; ///< It may start before the kernel ahead of it ends.
+  /// If not 0, a cluster that finds no room may run as several of this size.
+  unsigned least_cluster = 0;
 };
 
 inline constexpr size_t kWorkspaceAlignment = 256;

@@ -101,7 +101,7 @@ template <int Ctas> TK_DEVICE void copy_scales(u32 columns, u64 from) {
 }
 
 /// A channel with the issuer of products at one end. In a pair only the first CTA has an issuer,
-/// so its barriers stand for both.
+/// so its barriers stand for both. A `Cluster` of several pairs may have been launched as just one.
 template <int Stages, int Cluster = 1, int Ctas = 1>
 class ProductChannel : public Channel<Stages, Cluster> {
   using Base = Channel<Stages, Cluster>;
@@ -109,9 +109,18 @@ class ProductChannel : public Channel<Stages, Cluster> {
 public:
   using Base::Base;
 
-  TK_DEVICE void commit(int slot, u32 bytes = 0) const {
-    if (Ctas == 1 || blockIdx.x % Ctas == 0) Base::commit(slot, Ctas * bytes);
+  /// The `consumers` are those of a whole cluster.
+  TK_DEVICE void init(u32 producers, u32 consumers) const {
+    Base::init(producers, consumers * sharers() / Cluster);
   }
+
+  TK_DEVICE void expect(int slot, u32 bytes) const {
+    if (leads()) Base::expect(slot, Ctas * bytes);
+  }
+  TK_DEVICE void commit(int slot, u32 bytes = 0) const {
+    if (leads()) Base::commit(slot, Ctas * bytes);
+  }
+  TK_DEVICE void release(int slot) const { Base::release(slot, sharers()); }
 
   /// The barrier on which both CTAs' loads are counted.
   TK_DEVICE u32 full_of_pair(int slot) const { return of_pair(Base::full(slot)); }
@@ -140,6 +149,15 @@ protected:
   }
 
 private:
+  static constexpr bool kSeveralPairs = Ctas == 2 && Cluster > 2;
+
+  TK_DEVICE static bool leads() { return Ctas == 1 || blockIdx.x % Ctas == 0; }
+  /// How many CTAs fill each other's slots, and their mask.
+  TK_DEVICE static u32 sharers() { return kSeveralPairs ? ctas_in_cluster() : Cluster; }
+  TK_DEVICE static u16 sharer_mask() {
+    return kSeveralPairs ? (1 << sharers()) - 1 : neighbours<Cluster, Ctas == Cluster>();
+  }
+
 #define TK_ARRIVE(restriction)                                                                     \
   if constexpr (Cluster == 1)                                                                      \
     asm volatile("tcgen05.commit.cta_group::1.mbarrier::arrive::one" restriction                   \
@@ -148,7 +166,7 @@ private:
   else                                                                                             \
     asm volatile("tcgen05.commit.cta_group::%2.mbarrier::arrive::one" restriction                  \
                  ".shared::cluster.multicast::cluster.b64 [%0], %1;" ::"r"(barrier),               \
-                 "h"(neighbours<Cluster, Ctas == Cluster>()), "n"(Ctas)                            \
+                 "h"(sharer_mask()), "n"(Ctas)                                                     \
                  : "memory")
 
   /// A commit follows only its own thread's products, so the same lane is elected for both.

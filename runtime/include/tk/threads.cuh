@@ -24,6 +24,12 @@ TK_DEVICE u32 rank_in_cluster() {
   return rank;
 }
 
+TK_DEVICE u32 ctas_in_cluster() {
+  u32 ctas;
+  asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(ctas));
+  return ctas;
+}
+
 /// A mask of `Count` CTAs: the whole cluster or, if it has `More`, this one and those `Step` apart.
 template <int Count, bool More, int Step = 1> TK_DEVICE u16 neighbours() {
   constexpr u32 kFirst = ((1 << Count * Step) - 1) / ((1 << Step) - 1);

@@ -20,6 +20,7 @@ struct Snippet {
   std::string target = "sm_90a";
   uint32_t sharedBytes = 8192;
   bool oversized = false, overlapsPrevious = false;
+  std::optional<Dim3> preferredCluster;
 };
 
 struct Outcome {
@@ -69,7 +70,8 @@ inline Outcome run(const Snippet &snippet) {
                                           .dynamicSharedBytes = snippet.sharedBytes,
                                           .parameters = {bytesOf(out)},
                                           .overlapsPrevious = snippet.overlapsPrevious,
-                                          .allowsOversizedShared = snippet.oversized});
+                                          .allowsOversizedShared = snippet.oversized,
+                                          .preferredCluster = snippet.preferredCluster});
   EXPECT_FALSE(device.copyOut(outcome.words.data(), out, bytes));
   return outcome;
 }

@@ -1,4 +1,5 @@
-// Cluster launch control, on the smallest programs that keep or break each rule.
+// Cluster launch control and preferred clusters, on the smallest programs that keep or break each
+// rule.
 #include "Harness.h"
 
 #include <algorithm>
@@ -41,6 +42,30 @@ TEST(LaunchControl, EachItemRunsOnceAndFewBlocksStart) {
     EXPECT_THAT(outcome.words, ::testing::Each(::testing::AnyOf(1, 257)));
     EXPECT_LT(std::ranges::count(outcome.words, 257), 20);
   }
+}
+
+TEST(PreferredClusters, EachGroupOfBlocksRunsOnceAtOneOfTheTwoSizes) {
+  // Each block adds its cluster's size, and 256 times its rank.
+  Snippet snippet{.code = " mov.u32 r1, %cluster_nctarank; mov.u32 r2, %cluster_ctarank;"
+                          " mad.lo.u32 r1, r2, 256, r1; red.global.add.u32 [slot], r1; ret;",
+                  .threads = 1,
+                  .blocks = 64,
+                  .cluster = 2,
+                  .options = {.smCount = 10},
+                  .target = "sm_100a",
+                  .preferredCluster = Dim3{8}};
+  for (; snippet.options.seed < 4; ++snippet.options.seed) {
+    const Outcome outcome = run(snippet);
+    ASSERT_EQ(outcome.report(), "");
+    EXPECT_THAT(outcome.words, ::testing::IsSupersetOf({2, 8}));
+    for (uint32_t block = 0; block < snippet.blocks; ++block) {
+      const uint32_t size = outcome.words[block - block % 8];
+      ASSERT_THAT(size, ::testing::AnyOf(2, 8));
+      EXPECT_EQ(outcome.words[block], size + block % size * 256);
+    }
+  }
+  snippet.blocks = 12;
+  EXPECT_EQ(run(snippet).faultName(), "bad-launch");
 }
 
 TEST(LaunchControl, WhatIsUndefinedIsAFault) {
