@@ -65,6 +65,7 @@ std::pair<double, double> weightOf(const Op &op) {
 std::pair<double, double> weightOn(const Target &target, const Op &op) {
   // What tk/packed_f32.cuh takes for each element that it does by a polynomial.
   constexpr double kPolynomialInstructions = 7.5;
+  if (op.is(Bitcast) && op.operand(0)->type == op.result()->type) return {0, 0};
   auto [instructions, special] = weightOf(op);
   if (op.is(Exp) || op.is(Exp2)) special /= target.rates.exponentialSpeedup;
   if (op.has(Attr::Packed)) instructions /= 2;
@@ -77,6 +78,16 @@ bool isSeldomAligned(const Op &copy) {
   const Access access = Access::of(copy);
   return startsAnywhere(copy, access.axisOf(access.data->type.sharedLayout->inner),
                         copy.integer(Attr::Vector));
+}
+
+/// Whether `op` is done only for a write to tensor memory that a warp may skip.
+bool isForSkippedWrite(const Op &op) {
+  if (op.is(TmemWrite)) return op.operands().size() > 2;
+  if (!op.is(TmemRead) && !op.has(ir::kElementwise)) return false;
+  const llvm::ArrayRef<ir::Use> uses = op.result()->uses();
+  return uses.size() == 1 && uses.front().op->parent() == op.parent() &&
+         (!uses.front().op->is(TmemWrite) || uses.front().index == 1) &&
+         isForSkippedWrite(*uses.front().op);
 }
 
 bool multiplies(const Block &block) { return containsOp(block, Mma) || containsOp(block, Issue); }
@@ -100,13 +111,13 @@ public:
         {"shared memory", shared_ * ctas},
         {"L2", l2Bytes_ / rates.l2Bytes * ctas},
         {"dependent work", chain_}};
+    if (!unreleased_.empty()) starved_ = std::max(starved_, latency::kLoad);
     // Other CTAs work while one stalls, but other tasks wait for it.
     const double stalls = starved_ / (grid_.schedule.tasks > 1 ? 1 : ctas);
-    double cubes = 0;
-    for (const Price::Unit &unit : result_.units) cubes += std::pow(unit.cycles, 3);
     ringBound_ = std::max(ringBound_, copying_);
     // A shallow ring leaves part of each load's latency exposed.
-    result_.cycles = std::max(std::cbrt(cubes) + stalls, ringBound_);
+    result_.cycles =
+        std::max(softMaximum(result_.units, grid_.schedule.tensorMemory) + stalls, ringBound_);
     result_.units.push_back({"latency", std::max(stalls, ringBound_)});
     if (overlaps_ && !result_.loops.empty()) result_.cycles *= kExposedEnd;
     return result_;
@@ -143,7 +154,7 @@ private:
         if (!choosesTma) add(op.body(1), multiplies(op.body(1)) ? share : share * kRareBranch);
       } else {
         const double begin = chain_, tensor = tensor_, l2Bytes = l2Bytes_;
-        add(op, share);
+        add(op, grid_.schedule.tensorMemory && isForSkippedWrite(op) ? share * kRareBranch : share);
         if (!op.has(ir::kPure) || chain_ > begin)
           result_.steps.push_back({&op, begin, chain_, tensor_ - tensor,
                                    (l2Bytes_ - l2Bytes) / grid_.target->rates.l2Bytes});
@@ -155,6 +166,16 @@ private:
     issued_ += instructions;
     special_ += special;
     chain_ += std::max(instructions * kChainedCycles, special * latency::kSpecialFunction);
+  }
+
+  /// A scheduler goes on issuing while its special function unit is busy. So a run of elementwise
+  /// work, whose elements do not depend on each other, takes only as long as the busier of the two.
+  void issueInRun(double instructions, double special) {
+    if (chain_ != run_.end) run_ = {.begin = chain_};
+    issue(instructions, special);
+    run_.issuing += instructions * kChainedCycles;
+    run_.special += special * latency::kSpecialFunction;
+    chain_ = run_.end = run_.begin + std::max(run_.issuing, run_.special);
   }
 
   /// The cards that add two f32 at once also take the extremum of three.
@@ -172,14 +193,15 @@ private:
     if (op.has(ir::kElementwise) && op.result()->type.isTile()) {
       const auto [instructions, special] = weightOn(*grid_.target, op);
       const double count = held(op.result()) * share * (op.has(Attr::Vote) ? 0.5 : 1);
-      return issue(instructions * count, special * count);
+      return grid_.schedule.tensorMemory ? issueInRun(instructions * count, special * count)
+                                         : issue(instructions * count, special * count);
     }
     switch (op.kind) {
     case Mma: return multiply({op});
     case Issue: return issueMma({op}, share);
     case TmemRead:
     case TmemWrite: {
-      const double moved = share * held(ir::tileOf(op)) * (op.operands().size() > 2 ? 0.25 : 1);
+      const double moved = share * held(ir::tileOf(op));
       const auto apart = static_cast<double>(ChannelOp{*ir::channelOf(op.operand(0))}.groups());
       chain_ += moved * warps_ / apart / kSchedulers + share * latency::kShuffle;
       return;
@@ -193,7 +215,9 @@ private:
     case Reduce:
     case Scan:
       issue(share * (held(op.operand(0)) / (combinesTwo(op) ? 2 : 1) + 4 * held(op.result())));
-      chain_ += share * 2 * latency::kShuffle;
+      if (!grid_.schedule.tensorMemory ||
+          crossesLanes(*op.operand(0)->type.layout, static_cast<int>(op.integer(Attr::Axis))))
+        chain_ += share * 2 * latency::kShuffle;
       return;
     case Bitonic: // A key of 64 bits takes three times the instructions.
       return issue(share * held(op.result()) *
@@ -221,8 +245,8 @@ private:
       return;
     }
     case Acquire:
-    case Commit:
-    case Release: return handOver(op);
+    case Commit: return handOver(op);
+    case Release: return handOver(op), refill(op);
     case Receive: return handOver(op), receive(op, share);
     default: return;
     }
@@ -239,6 +263,15 @@ private:
       issuer_ = std::max(issuer_, handedOver_.lookup(&channel.op));
   }
 
+  /// A ring with no slot to spare is refilled while the issuer has other work. That bounds an
+  /// iteration by the load, and the time for which MMAs hold the slot.
+  void refill(const Op &release) {
+    const auto ring = unreleased_.find(release.operand(0)->def());
+    if (ring == unreleased_.end() || !ring->second) return;
+    ringBound_ = std::max(ringBound_, issuer_ - *ring->second + latency::kLoad);
+    unreleased_.erase(ring);
+  }
+
   void receive(const Op &op, double share) {
     const ChannelOp channel = ChannelOp::of(op);
     if (!ir::isMarked(op, Role::Issuer)) issue(kReceiveInstructions);
@@ -251,7 +284,9 @@ private:
     overlaps_ |= channel.inTensorMemory() && channel.stages() > 1 && !enclosingLoop(op);
     if (!channel.loads()) return;
     const auto ahead = static_cast<double>(memory_.stages(channel.op) - channel.stages());
-    if (ahead == 0)
+    if (ahead == 0 && !channel.perItem() && channel.consumers() == Role::Issuer)
+      unreleased_[&channel.op] = std::nullopt;
+    else if (ahead == 0)
       starved_ = std::max(starved_, channel.perItem() ? 2 * latency::kLoad : latency::kLoad);
     else
       ringBound_ =
@@ -293,6 +328,9 @@ private:
     tensor_ += cycles;
     if (!mma.op.has(Attr::StepBytes))
       shared_ += slabSteps * lines * kMmaStepBytes / rates.sharedBytes;
+    for (const Value *operand : mma.op.operands().take_front(2))
+      if (const auto ring = unreleased_.find(ir::channelOf(operand)); ring != unreleased_.end())
+        ring->second = ring->second.value_or(issuer_);
     issuer_ += cycles;
     // The chain is the first group's.
     if (mma.op.integer(Attr::Group) == 0) results_[ir::channelOf(mma.op.operand(2))] = issuer_;
@@ -366,12 +404,17 @@ private:
   double starved_ = 0;   ///< While every warp of the CTA waits.
   double ringBound_ = 0; ///< The least that an iteration can take, given how far ahead loads run.
   double copying_ = 0;   ///< What the threads that fill rings spend waiting for memory.
+  struct {
+    double begin = 0, end = 0, issuing = 0, special = 0;
+  } run_; ///< The latest run of elementwise work on the chain.
   bool loads_ = false;
   bool inStep_ = false; ///< The groups meet at a barrier, so none works under another's MMAs.
   std::deque<double> running_;                    ///< When each MMA ends.
   double issuer_ = 0;                             ///< When the MMAs issued so far end.
   llvm::DenseMap<const Op *, double> results_;    ///< When each buffer's last MMA ends.
   llvm::DenseMap<const Op *, double> handedOver_; ///< When the math role gives each buffer up.
+  /// The issuer's rings that have no slot to spare, and when an MMA first read each.
+  llvm::DenseMap<const Op *, std::optional<double>> unreleased_;
   /// When the math role takes each result that an earlier iteration issued.
   llvm::DenseMap<const Op *, double> receivedEarly_;
   bool awaitsOwnIssue_ = false; ///< It takes one that this iteration issued.
@@ -392,6 +435,15 @@ double Price::typical() const {
     total += (count ? static_cast<double>(*count) : kTypicalIterations) * iteration.typical();
   }
   return total;
+}
+
+/// With tensor memory, the warps that compute neither start MMAs nor hold their results, so the
+/// units get in each other's way less. The power is the least at which FlashAttention-4's loop is
+/// priced no slower than its whole kernel was measured to run; see docs/blackwell.md.
+double softMaximum(llvm::ArrayRef<Price::Unit> units, bool inTensorMemory) {
+  double powers = 0;
+  for (const Price::Unit &unit : units) powers += std::pow(unit.cycles, inTensorMemory ? 4 : 3);
+  return inTensorMemory ? std::sqrt(std::sqrt(powers)) : std::cbrt(powers);
 }
 
 Price priceItem(const GridContext &grid) {

@@ -38,6 +38,9 @@ struct Price {
 /// The iterations of a loop whose count is not known.
 constexpr double kTypicalIterations = 24;
 
+/// The cycles of a block whose units are busy for so long each.
+double softMaximum(llvm::ArrayRef<Price::Unit> units, bool inTensorMemory);
+
 Price priceItem(const GridContext &grid);
 
 } // namespace tkc::passes
