@@ -275,12 +275,14 @@ private:
   /// These pay only together. An operand over a result saves columns, but the next result must then
   /// wait for the operand's product, and the tensor cores need another group's work meanwhile.
   void overlayOperands(Trial &best) {
-    if (best.schedule.tensorMemory && mmas_.size() > 1)
-      attempt(best, [](Schedule &schedule) {
-        schedule.operandsInColumns = schedule.operandsOverResults = true;
-        schedule.issuesAhead = schedule.staggers = true;
-        schedule.sharesColumns = false;
-      });
+    if (!best.schedule.tensorMemory || mmas_.size() == 1) return;
+    for (const bool shares : {false, true})
+      if (!shares || (mmas_.size() > 2 && (best.schedule.sharesColumns || best.lacksColumns)))
+        attempt(best, [&](Schedule &schedule) {
+          schedule.operandsInColumns = schedule.operandsOverResults = true;
+          schedule.issuesAhead = schedule.staggers = true;
+          schedule.sharesColumns = shares;
+        });
   }
 
   /// Descends from the MMAs as they are written, and from the best way to treat them all alike.
@@ -293,7 +295,8 @@ private:
     Trial written = tryToRun(start);
     relieveRegisters(written);
     relieveColumns(written);
-    if (written.lacksColumns || !written.fitsShared) overlayOperands(written);
+    if (written.lacksColumns || !written.fitsShared || !written.schedule.operandsInColumns)
+      overlayOperands(written);
     if (!written.fitsShared)
       attempt(written, [](Schedule &schedule) { schedule.stagedStores = false; });
     Trial alike = written;

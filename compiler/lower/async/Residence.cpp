@@ -1,6 +1,7 @@
 #include "lower/async/Residence.h"
 
 #include "ir/Mma.h"
+#include "targets/Fragments.h"
 
 namespace tkc::passes {
 
@@ -33,7 +34,7 @@ Residence::Residence(const GridContext &grid) {
       chain.last = std::max(chain.last, last);
     }
   }
-  assignBuffers(grid.schedule.sharesColumns);
+  assignBuffers(grid);
 }
 
 std::optional<size_t> Residence::chainOf(const Op &op, size_t result) const {
@@ -71,16 +72,29 @@ void Residence::linkAll(llvm::ArrayRef<Op *> ops) {
   }
 }
 
-void Residence::assignBuffers(bool shared) {
+/// Where operands lie over results, the results may have all the columns. They then share only when
+/// those run out, and the latest buffer first, so that a loop's first product keeps its own.
+void Residence::assignBuffers(const GridContext &grid) {
+  const Schedule &schedule = grid.schedule;
+  const int64_t room =
+      schedule.operandsOverResults ? grid.target->tensorMemory.columns / schedule.ctas : 0;
   auto ordered = llvm::to_vector(llvm::make_pointer_range(chains_));
   std::ranges::stable_sort(ordered, {}, &Chain::first);
-  Ints busyUntil;
+  std::vector<const Chain *> latest; // In each buffer.
+  int64_t taken = 0;
   for (Chain *chain : ordered) {
-    const auto *free =
-        llvm::find_if(busyUntil, [&](int64_t last) { return shared && last < chain->first; });
-    chain->buffer = free - busyUntil.begin();
-    busyUntil.resize(std::max(busyUntil.size(), chain->buffer + 1));
-    busyUntil[chain->buffer] = chain->last;
+    const MmaTiling tiling = ir::tilingOf(*chain->product);
+    const int64_t columns = tiling.rowParts * tiling.slabs * slabColumns(tiling, ElementType::F32);
+    const bool shares = schedule.sharesColumns && taken + columns > room;
+    chain->buffer = latest.size();
+    for (auto [buffer, other] : llvm::enumerate(latest))
+      if (shares && other->last < chain->first && (room > 0 || chain->buffer == latest.size()))
+        chain->buffer = buffer;
+    if (chain->buffer == latest.size()) {
+      latest.emplace_back();
+      taken += columns;
+    }
+    latest[chain->buffer] = chain;
   }
 }
 

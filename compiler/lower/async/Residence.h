@@ -29,7 +29,7 @@ private:
   void link(const Value *value, const Value *source);
   bool carriesSums(const Value *value) const;
   void linkAll(llvm::ArrayRef<Op *> ops);
-  void assignBuffers(bool shared);
+  void assignBuffers(const GridContext &grid);
 
   llvm::SmallPtrSet<const Op *, 16> multiplying_;
   llvm::DenseMap<const Value *, const Value *> parents_;
