@@ -59,6 +59,14 @@ void printStart(Printer &p) {
            p.grid.integer(Attr::Offset));
 }
 
+/// Each task has a barrier of its own, and counts its warps from 0.
+void printStop(Printer &p, const Op &op) {
+  const bool inTask = ir::isTask(ir::roleOf(op));
+  p.line("tk::free_columns<{}, {}{}>(tmem, {});", columnsOf(p.grid), op.integer(Attr::Threads),
+         inTask ? fmt::format(", {}", 1 + ir::kMaxTasks) : "",
+         inTask ? "threadIdx.x / 32" : "warp");
+}
+
 void printTmaLoad(Printer &p, const Op &op) {
   const ir::TmaOp box{op};
   const std::string channel = p(box.channel()), slot = p(box.slot());
@@ -158,9 +166,7 @@ bool printCoordination(Printer &p, const Op &op) {
     p.bind(op.result(), {p.firstWarp ? fmt::format("(warp - {})", p.firstWarp) : "warp"});
     return true;
   case Start: printStart(p); return true;
-  case Stop:
-    p.line("tk::free_columns<{}, {}>(tmem, warp);", columnsOf(p.grid), op.integer(Attr::Threads));
-    return true;
+  case Stop: printStop(p, op); return true;
   case Barrier:
     if (op.has(Attr::Spread))
       p.line("tk::cluster_barrier();");

@@ -1,6 +1,7 @@
 #include "schedule/MmaSearch.h"
 
 #include "analysis/AsyncLoads.h"
+#include "analysis/Origins.h"
 #include "analysis/RegisterPressure.h"
 #include "analysis/TensorCores.h"
 #include "analysis/Tma.h"
@@ -53,7 +54,9 @@ public:
     const int64_t loaderWarps = neededLoaderWarps();
     if (grid_.target->tensorMemory.columns > 0) best = searchInTensorMemory(loaderWarps);
     std::optional<Trial> cut;
-    if (const int64_t tasks = tasksToTry(loaderWarps); tasks > 1)
+    if (const int64_t tasks = tasksToTry(loaderWarps); tasks > 1 && best)
+      cut = searchInTensorMemory(loaderWarps, tasks);
+    else if (tasks > 1)
       search(loaderWarps, false, cut, tasks);
     if (cut && cut_.hint && shortage(grid_, *cut).empty())
       best = cut;
@@ -100,10 +103,10 @@ private:
     return why.empty() && (asked || !llvm::is_contained(joined.ringDepths, 1)) ? joined : apart;
   }
 
-  std::optional<Trial> searchInTensorMemory(int64_t loaderWarps) {
+  std::optional<Trial> searchInTensorMemory(int64_t loaderWarps, int64_t tasks = 1) {
     std::optional<Trial> best;
     // The issuer is the last warp of the loader's group.
-    if (!whyNoTensorMemory(grid_)) search(std::min(loaderWarps, kWarpgroup - 1), true, best);
+    if (!whyNoTensorMemory(grid_)) search(std::min(loaderWarps, kWarpgroup - 1), true, best, tasks);
     return best;
   }
 
@@ -124,17 +127,28 @@ private:
     return grid_.target->movesRegisters && hinted(*grid_.op, HintKind::Loader).value_or(1);
   }
 
+  /// Only the math role can tell the issuer of such a condition.
+  bool isSteeredByTiles() const {
+    const Origins origins(grid_);
+    return llvm::any_of(mmas_, [&](const Op *op) {
+      return origins.control(*op) & (Origins::kData | Origins::kDataExit);
+    });
+  }
+
   int64_t tasksToTry(int64_t loaderWarps) {
-    if (!grid_.target->mma.async) return 1;
+    const bool inTensorMemory = !whyNoTensorMemory(grid_);
+    if (!grid_.target->mma.async && !inTensorMemory) return 1;
     cut_ = proposeTasks(grid_);
-    const int64_t group = grid_.target->mma.groupWarps;
     if (cut_.tasks == 1 || cut_.obstacle) return 1;
+    if (inTensorMemory && isSteeredByTiles())
+      cut_.obstacle = "whether a product runs depends on a tile";
     if (loaderWarps == 0 || !wantsRole()) cut_.obstacle = "tasks need a loader role";
     if (const std::optional<int64_t> warps = hinted(*grid_.op, HintKind::Warps);
-        warps && (warps != group || !cut_.hint))
+        warps && (warps != kWarpgroup || !cut_.hint))
       cut_.obstacle = "each task is one group, but `warps` asks for more";
     if (const ir::Hint *cluster = grid_.op->hint(HintKind::Cluster);
-        cluster && product(cluster->values) > 1)
+        (cluster && product(cluster->values) > 1) ||
+        (inTensorMemory && hinted(*grid_.op, HintKind::Pair) == 1))
       cut_.obstacle = "tasks do not share loads in a cluster";
     return cut_.obstacle ? 1 : cut_.tasks;
   }

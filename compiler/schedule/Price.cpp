@@ -7,9 +7,12 @@
 #include "lower/async/StorePieces.h"
 #include "lower/async/TensorMemory.h"
 #include "lower/place/Tasks.h"
+#include "schedule/Pace.h"
 #include "targets/Latencies.h"
 #include "transform/Induction.h"
 #include "transform/MultiplyAdds.h"
+
+#include "llvm/ADT/MapVector.h"
 
 #include <cmath>
 #include <deque>
@@ -118,6 +121,7 @@ public:
     // A shallow ring leaves part of each load's latency exposed.
     result_.cycles =
         std::max(softMaximum(result_.units, grid_.schedule.tensorMemory) + stalls, ringBound_);
+    result_.stalls = stalls;
     result_.units.push_back({"latency", std::max(stalls, ringBound_)});
     if (overlaps_ && !result_.loops.empty()) result_.cycles *= kExposedEnd;
     return result_;
@@ -422,6 +426,34 @@ private:
   Price result_;
 };
 
+/// One block, from the price of each role's copy of it: the issuer's, and then the tasks'. They
+/// share the SM's units, and wait for each other. The steps are those of the busiest task.
+Price priceTogether(llvm::ArrayRef<const Price *> roles, const SharedMemoryPlan &memory) {
+  constexpr size_t kChain = 5, kLatency = 6; // Among the units.
+  Price all = **llvm::max_element(roles, [](const Price *a, const Price *b) {
+    return a->units[kChain].cycles < b->units[kChain].cycles;
+  });
+  for (auto [index, unit] : llvm::enumerate(all.units)) {
+    unit.cycles = 0;
+    for (const Price *role : roles) {
+      const double own = role->units[index].cycles;
+      unit.cycles = index < kChain ? unit.cycles + own : std::max(unit.cycles, own);
+    }
+  }
+  if (all.loop)
+    all.units[kChain].cycles = std::max(all.units[kChain].cycles, paceOf(roles, memory));
+  const double busy = softMaximum(llvm::ArrayRef(all.units).take_front(kLatency), true);
+  llvm::MapVector<Site, llvm::SmallVector<const Price *>> loops;
+  for (const Price *role : roles) {
+    all.cycles = std::max({all.cycles, role->cycles, busy + role->stalls});
+    for (const Price &iteration : role->loops)
+      loops[ir::siteOf(*iteration.loop)].push_back(&iteration);
+  }
+  all.loops.clear();
+  for (const auto &[site, copies] : loops) all.loops.push_back(priceTogether(copies, memory));
+  return all;
+}
+
 } // namespace
 
 double Price::typical() const {
@@ -449,6 +481,13 @@ double softMaximum(llvm::ArrayRef<Price::Unit> units, bool inTensorMemory) {
 Price priceItem(const GridContext &grid) {
   const SharedMemoryPlan memory(grid);
   if (grid.schedule.tasks == 1) return Pricer(grid, memory).price(grid.item());
+  if (grid.schedule.tensorMemory) {
+    std::vector<Price> roles = {Pricer(grid, memory).price(grid.item())};
+    for (const Op *task : tasksIn(grid.item()))
+      roles.push_back(Pricer(grid, memory).price(task->body()));
+    return priceTogether(llvm::to_vector_of<const Price *>(llvm::make_pointer_range(roles)),
+                         memory);
+  }
   // The slowest task sets the pace, and the others crowd it as more CTAs would.
   const Block *slowest = nullptr;
   double most = 0, total = 0, ends = 0;

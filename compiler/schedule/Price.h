@@ -27,6 +27,8 @@ struct Price {
   std::vector<Price> loops;
   /// The loop whose body the block is, if any.
   const Op *loop = nullptr;
+  /// The part of `cycles` in which every warp waits.
+  double stalls = 0;
   /// What `cycles` was made from, for `tkc explain`.
   std::vector<Unit> units;
   std::vector<Step> steps;

@@ -323,7 +323,7 @@ private:
       fail(*op, "may still be running when its role ends");
     if (player.holdsTurn) fail(role, "ends while it holds the turn");
     if (player.wroteToCluster) fail(role, "may end while another CTA still writes to it");
-    if (grid_.has(Attr::Columns) && player.actor.role == Role::Math && !player.stopped)
+    if (grid_.has(Attr::Columns) && computes(player.actor.role) && !player.stopped)
       fail(role, "ends without a `stop` to free tensor memory");
   }
 

@@ -97,7 +97,10 @@ private:
     if (op.is(OpKind::Issue) && actor.role != Role::Issuer) fail(op, "is not run by the issuer");
     if (op.is(OpKind::Write) && op.integer(Attr::Spread) != grid_.integer(Attr::Spread))
       fail(op, "must write to each CTA of its item");
-    const int64_t threads = actor.warps * kLanes * grid_.integer(Attr::Spread, 1);
+    int64_t threads = actor.warps * kLanes * grid_.integer(Attr::Spread, 1);
+    for (const Actor &other : actors_) // Tasks stop together.
+      if (op.is(OpKind::Stop) && isTask(other.role) && &other != &actor)
+        threads += other.warps * kLanes;
     if (op.integer(Attr::Threads, threads) != threads ||
         (op.is(OpKind::Stop) && !op.has(Attr::Threads)))
       fail(op, fmt::format("counts {} threads, but {} run it", op.integer(Attr::Threads), threads));

@@ -38,6 +38,11 @@ Value *ChannelDeclarer::buffer(Op &channel, const Type &type, const std::string 
   return buffer;
 }
 
+Role mathEnd(ChannelOp channel) {
+  return channel.producer() == Role::Issuer ? channel.consumers().members().front()
+                                            : channel.producer();
+}
+
 void lendColumns(Op &lender, Op &borrower) {
   borrower.moveAfter(&lender);
   borrower.addOperand(lender.result());

@@ -32,6 +32,9 @@ private:
   Site lastSite_ = ir::kGridSite;
 };
 
+/// The end of a channel of the issuer's that is the math role, or a task.
+Role mathEnd(ChannelOp channel);
+
 /// Lets `borrower` hand over a part of `lender`'s columns of tensor memory, at another time.
 void lendColumns(Op &lender, Op &borrower);
 

@@ -19,6 +19,7 @@
 #include "lower/async/Channels.h"
 #include "lower/async/OverlappedSlots.h"
 #include "lower/async/TensorMemory.h"
+#include "lower/place/Tasks.h"
 
 #include "llvm/ADT/SetVector.h"
 
@@ -224,29 +225,35 @@ void handSharedOperand(const GridContext &grid, Op &alloc, std::vector<SharedOpe
       if (op == &alloc || llvm::is_contained(users.writes, op)) op->moveBefore(front);
   }
   const bool shares = grid.schedule.sharesColumns && users.reads.empty();
-  const auto over = llvm::find_if(
-      earlier, [&](const SharedOperand &other) { return shares && other.isOverBefore(alloc); });
+  const Role sender = ownerOfMma(grid.schedule, *users.issues.front());
+  const auto over = llvm::find_if(earlier, [&](const SharedOperand &other) {
+    return shares && ChannelOp{*other.channel}.producer() == sender && other.isOverBefore(alloc);
+  });
   Op *lastIssue = extentIn(*alloc.parent(), users.issues).second;
   if (over != earlier.end()) {
     over->lastIssue = lastIssue;
     alloc.replaceWith(over->alloc->result());
     return handOperand(*over->channel, users);
   }
-  Op *channel = ChannelDeclarer(grid).channel(stemOf(*alloc.result()), Role::Math, Role::Issuer,
-                                              alloc.location);
+  Op *channel =
+      ChannelDeclarer(grid).channel(stemOf(*alloc.result()), sender, Role::Issuer, alloc.location);
   alloc.set(Attr::ForIssuer, 1);
+  if (ir::isTask(sender)) alloc.set(Attr::From, ir::RoleSet(sender).bits);
   if (shares) earlier.push_back({&alloc, channel, lastIssue});
   handOperand(*channel, users);
 }
 
-/// Makes the issuer a consumer of a loader's slot: the only one, or beside the math role.
+/// Makes the issuer a consumer of a loader's or a task's slot: the only one, or beside the math
+/// role.
 void handLoaded(Op &receive) {
   const Users users(receive.result());
-  if (users.issues.empty()) return;
   Op &channel = *receive.operand(0)->def();
   Op *release =
       llvm::find_if(receive.result()->uses(), [](ir::Use use) { return use.op->is(Release); })->op;
   const bool alone = users.reads.empty();
+  if (joinsTasks({channel}) && !(alone && users.issues.empty()))
+    release->moveAfter(extentIn(*receive.parent(), alone ? users.issues : users.reads).second);
+  if (users.issues.empty()) return;
   channel.set(Attr::To, (alone ? Role::Issuer : ir::RoleSet(Role::Issuer) | Role::Math).bits);
   if (alone) {
     for (Op *step : {&receive, release}) ir::setRole(*step, Role::Issuer);
@@ -299,6 +306,7 @@ void handOver(GridContext &grid) {
   if (!grid.schedule.tensorMemory) return;
   const TensorMemoryPlan plan(grid);
   if (!plan.fits()) return;
+  if (grid.schedule.tasks > 1) linkTasks(grid);
   const ir::Fusion fusion(grid.body());
   for (Op *receive : ir::collect(grid.body(), Receive)) handLoaded(*receive);
   std::vector<SharedOperand> operands;
@@ -311,7 +319,7 @@ void handOver(GridContext &grid) {
         ChannelOp{*channel}.hasEnd(Role::Issuer))
       channel->set(Attr::Pair, 1).set(Attr::Multicast, 2);
     if (!ChannelOp{*channel}.inTensorMemory()) continue;
-    if (ChannelOp{*channel}.producer() == Role::Math) {
+    if (ChannelOp{*channel}.producer() != Role::Issuer) {
       handOperand(*channel, Users(channel->result()->uses().front().op->result()));
       continue;
     }

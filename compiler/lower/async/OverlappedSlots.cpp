@@ -58,7 +58,8 @@ void overlapSlots(const GridContext &grid, Op &channel, int64_t overlap) {
   channel.set(Attr::Overlap, overlap);
   Op *read = onlyRead(channel);
   const std::string name = stemOf(*channel.result()) + "_edge";
-  Op *ring = ChannelDeclarer(grid).channel(name, Role::Issuer, Role::Math, channel.location);
+  Op *ring =
+      ChannelDeclarer(grid).channel(name, Role::Issuer, mathEnd({channel}), channel.location);
   lendColumns(channel, *ring);
   for (const OpKind kind : {Acquire, Commit})
     ir::setRole(*Builder::after(stepOn(channel, kind)).create(kind, ring->result()), Role::Issuer);

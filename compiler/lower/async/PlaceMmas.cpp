@@ -21,6 +21,7 @@
 #include "lower/async/Residence.h"
 #include "lower/async/StreamVectors.h"
 #include "lower/place/LayoutSolver.h"
+#include "lower/place/Tasks.h"
 #include "targets/Fragments.h"
 #include "targets/TensorInstruction.h"
 
@@ -43,7 +44,8 @@ public:
       const std::string name = result->name.empty() ? "product" : result->name;
       Op *&channel = channels[chain.buffer];
       if (!channel)
-        channel = declarer_.channel(name, Role::Issuer, Role::Math, chain.product->location);
+        channel = declarer_.channel(name, Role::Issuer, ownerOfMma(grid.schedule, *chain.product),
+                                    chain.product->location);
       homes_.push_back(newHome(*channel, result->type, MmaOp{*chain.product}.tiling(), name));
     }
   }
@@ -184,7 +186,8 @@ private:
     const std::string name = describe(tile);
     const Home *under = resultUnder(*tile, *tiling);
     Op *channel = under ? under->channel()
-                        : declarer_.channel(name, Role::Math, Role::Issuer, mma.op.location);
+                        : declarer_.channel(name, ownerOfMma(grid_.schedule, mma.op), Role::Issuer,
+                                            mma.op.location);
     const Home home = newHome(*channel, tile->type, *tiling, name);
     if (under)
       home.tmem->def()->set(Attr::Stride, slabColumns(under->tiling, under->tmem->type.element));

@@ -1,13 +1,31 @@
 #include "lower/async/Residence.h"
 
 #include "ir/Mma.h"
+#include "lower/place/Tasks.h"
 #include "targets/Fragments.h"
+
+#include "llvm/ADT/SetVector.h"
 
 namespace tkc::passes {
 
 using enum OpKind;
 
-Residence::Residence(const GridContext &grid) {
+namespace {
+
+/// Whether `value` is an MMA's result on some path, as loops and branches pass it on.
+bool mayBeResult(Value *value) {
+  llvm::SetVector<Value *> sources;
+  sources.insert(value);
+  for (size_t next = 0; next < sources.size(); ++next) {
+    if (sources[next]->definedBy(Mma)) return true;
+    sources.insert_range(sourcesOf(sources[next]));
+  }
+  return false;
+}
+
+} // namespace
+
+Residence::Residence(const GridContext &grid) : hasTasks_(grid.schedule.tasks > 1) {
   const std::vector<Op *> ops = ir::collect(grid.item());
   for (const Op *op : ops)
     if (op->is(Mma))
@@ -52,7 +70,9 @@ bool Residence::carriesSums(const Value *value) const {
   return value->type.isTile() && multiplies(*owner) && !owner->is(While);
 }
 
-void Residence::link(const Value *value, const Value *source) {
+void Residence::link(const Value *value, Value *source) {
+  // Any other tile may belong to no task, and so be wanted by several.
+  if (source && hasTasks_ && !mayBeResult(source)) return;
   if (source && carriesSums(source) && leader(value) != leader(source))
     parents_[leader(value)] = leader(source);
 }
@@ -63,7 +83,7 @@ void Residence::linkAll(llvm::ArrayRef<Op *> ops) {
     if (op->is(Mma)) link(op->result(), ir::MmaOp{*op}.accumulator());
     if (op->is(For))
       for (const Carried carried : Carried::all(*op))
-        for (const Value *source : {carried.initial(), carried.argument(), carried.next()})
+        for (Value *source : {carried.initial(), carried.argument(), carried.next()})
           link(carried.result(), source);
     if (op->is(If))
       for (const Block *branch : op->blocks())
@@ -88,7 +108,9 @@ void Residence::assignBuffers(const GridContext &grid) {
     const bool shares = schedule.sharesColumns && taken + columns > room;
     chain->buffer = latest.size();
     for (auto [buffer, other] : llvm::enumerate(latest))
-      if (shares && other->last < chain->first && (room > 0 || chain->buffer == latest.size()))
+      if (shares && other->last < chain->first &&
+          ownerOfMma(schedule, *other->product) == ownerOfMma(schedule, *chain->product) &&
+          (room > 0 || chain->buffer == latest.size()))
         chain->buffer = buffer;
     if (chain->buffer == latest.size()) {
       latest.emplace_back();

@@ -26,11 +26,12 @@ public:
 
 private:
   const Value *leader(const Value *value) const;
-  void link(const Value *value, const Value *source);
+  void link(const Value *value, Value *source);
   bool carriesSums(const Value *value) const;
   void linkAll(llvm::ArrayRef<Op *> ops);
   void assignBuffers(const GridContext &grid);
 
+  bool hasTasks_;
   llvm::SmallPtrSet<const Op *, 16> multiplying_;
   llvm::DenseMap<const Value *, const Value *> parents_;
   llvm::DenseMap<std::pair<const Op *, size_t>, size_t> members_;

@@ -1,5 +1,6 @@
 // Gives each task its own copy of the item, reduced to its writes and what they need. A buffer that
-// one task fills for others becomes a channel. What is left of the item itself is the loader's.
+// one task fills for others becomes a channel. What is left of the item itself is the loader's,
+// and the issuer's.
 //
 //   for n { load; o = q @ s; s += k @ v }   =>   for n { load }
 //                                                task 0 { for n { receive s; o = q @ s } }
@@ -59,24 +60,13 @@ void merge(Op &channel, Op &later) {
   later.erase();
 }
 
-class TaskSplitter {
+class TaskLinker {
 public:
-  explicit TaskSplitter(GridContext &grid) : grid_(grid), declarer_(grid) {}
+  explicit TaskLinker(const GridContext &grid) : grid_(grid), declarer_(grid) {}
 
-  void run() {
-    Block &item = grid_.item();
-    formChannels(item);
-    const std::vector<Op *> program = item.snapshot();
-    for (int64_t task = 0; task < grid_.schedule.tasks; ++task)
-      copyTask(llvm::ArrayRef(program).drop_back(), task);
-    keepOnly(item, [](const Op &op) {
-      return ir::isMarked(op, Role::Loader) || op.is(AwaitCount) || op.is(Task) ||
-             op.enclosing(Task);
-    });
-    for (const std::vector<Op *> &channels : neighbours_) mergeAlike(channels);
-    for (Op *channel : ir::collect(grid_.body(), Channel))
-      channel->set(Attr::To, receiversOf(*channel).bits);
-    shareRegisters();
+  std::vector<std::vector<Op *>> run() {
+    formChannels(grid_.item());
+    return std::move(neighbours_);
   }
 
 private:
@@ -86,7 +76,7 @@ private:
       if (ir::isLoop(*op) || op->is(If)) {
         for (const Block *inner : op->blocks()) formChannels(*inner);
         neighbours_.emplace_back();
-      } else if (op->is(Alloc) && op->has(Attr::From)) {
+      } else if (op->is(Alloc) && op->has(Attr::From) && !op->has(Attr::ForIssuer)) {
         const bool small = tileBytes(op->result()->type) <= kSmallTileBytes;
         neighbours_.back().push_back(formChannel(*op, small ? kDeepestSmall : kDeepestLarge));
       }
@@ -113,6 +103,35 @@ private:
     return channel;
   }
 
+  const GridContext &grid_;
+  ChannelDeclarer declarer_;
+  std::vector<std::vector<Op *>> neighbours_;
+};
+
+class TaskSplitter {
+public:
+  explicit TaskSplitter(GridContext &grid) : grid_(grid) {}
+
+  void run() {
+    Block &item = grid_.item();
+    // With tensor memory `hand-over` has linked them, and a merged channel could block the issuer.
+    const std::vector<std::vector<Op *>> neighbours = linkTasks(grid_);
+    for (Op *alloc : ir::collect(item, Alloc))
+      if (alloc->has(Attr::ForIssuer) && alloc != item.front()) alloc->moveBefore(item.front());
+    const std::vector<Op *> program = item.snapshot();
+    for (int64_t task = 0; task < grid_.schedule.tasks; ++task)
+      copyTask(llvm::ArrayRef(program).drop_back(), task);
+    keepOnly(item, [](const Op &op) {
+      return ir::isMarked(op, Role::Loader) || ir::isMarked(op, Role::Issuer) ||
+             op.is(AwaitCount) || op.is(Task) || op.enclosing(Task);
+    });
+    for (const std::vector<Op *> &channels : neighbours) mergeAlike(channels);
+    for (Op *channel : ir::collect(grid_.body(), Channel))
+      channel->set(Attr::To, receiversOf(*channel).bits);
+    shareRegisters();
+  }
+
+private:
   /// Each channel costs waits, so those with the same ends become one.
   void mergeAlike(llvm::ArrayRef<Op *> channels) const {
     llvm::SmallVector<Op *> kept;
@@ -131,6 +150,10 @@ private:
 
   static bool isWorkOf(const Op &op, Role task) {
     if (op.is(Store) || op.is(Atomic)) return ir::isMarked(op, task);
+    if (op.is(Write) && ir::allocOf(op.operand(0))->has(Attr::ForIssuer)) return true;
+    if (op.is(TmemWrite)) return ChannelOp{*ir::channelOf(op.operand(0))}.hasEnd(task);
+    if ((op.is(Receive) || op.is(Release)) && ChannelOp::of(op).producer() == Role::Issuer)
+      return ChannelOp::of(op).hasEnd(task);
     const Op *channel = op.is(Acquire) || op.is(Commit) ? op.operand(0)->def()
                         : op.is(Write)                  ? ir::channelOf(op.operand(0))
                                                         : nullptr;
@@ -146,7 +169,14 @@ private:
     ir::WarpRange{task * warps, warps, warps}.applyTo(ir::setRole(*copy, role));
     Builder inside(copy->body(), b.location);
     ir::ValueMap map;
-    for (const Op *op : program) inside.clone(*op, map);
+    // Only the task that sends an operand writes to the issuer's buffer. Others that read the same
+    // tile make it for themselves.
+    for (const Op *op : program) {
+      if (!op->has(Attr::ForIssuer))
+        inside.clone(*op, map);
+      else if (op->integer(Attr::From) != ir::RoleSet(role).bits)
+        inside.clone(*op, map)->attrs.clear();
+    }
     inside.yield();
     keepOnly(copy->body(), [&](const Op &op) { return isWorkOf(op, role); });
   }
@@ -176,12 +206,11 @@ private:
   }
 
   GridContext &grid_;
-  ChannelDeclarer declarer_;
-  /// The channels that are filled with no loop or branch between.
-  std::vector<std::vector<Op *>> neighbours_;
 };
 
 } // namespace
+
+std::vector<std::vector<Op *>> linkTasks(const GridContext &grid) { return TaskLinker(grid).run(); }
 
 int64_t taskPressure(const GridContext &grid) {
   const ir::Fusion fusion(grid.item());

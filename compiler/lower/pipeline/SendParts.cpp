@@ -54,8 +54,8 @@ public:
 
   void run() {
     findWork();
-    Op *first = ChannelDeclarer(grid_).channel(stemOf(*whole_) + "_head", Role::Math, Role::Issuer,
-                                               issue_.location);
+    Op *first = ChannelDeclarer(grid_).channel(stemOf(*whole_) + "_head", mathEnd({ring_}),
+                                               Role::Issuer, issue_.location);
     lendColumns(ring_, *first);
     Part head{0, cut_, address(*first, 0, cut_, "_head")},
         tail{cut_, depth_, address(ring_, cut_, depth_, "_tail")};

@@ -18,6 +18,15 @@ Obstacle whyNoTasks(const GridContext &grid, GivenTasks given, int64_t tasks);
 /// What `value` may be, if it is carried by a loop or given by a branch.
 Values sourcesOf(const Value *value);
 
+/// The role that reads an MMA's result, and computes its operands.
+inline Role ownerOfMma(const Schedule &schedule, const Op &mma) {
+  return schedule.tasks > 1 ? ir::taskRole(schedule.mma(mma).task) : Role::Math;
+}
+
+/// Turns each buffer that one task fills for others into a channel. Gives those that are filled
+/// with no loop or branch between as one list.
+std::vector<std::vector<Op *>> linkTasks(const GridContext &grid);
+
 /// From task 0; none if the item is not cut.
 inline std::vector<Op *> tasksIn(const Block &block) { return ir::collect(block, OpKind::Task); }
 

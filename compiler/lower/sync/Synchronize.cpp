@@ -4,6 +4,7 @@
 // Needs: one sequential program with its memory allocated, whose order no later pass changes.
 // Ensures: once roles are split, no two accesses race. The verifier checks that by itself.
 #include "lower/Lowerings.h"
+#include "lower/async/Channels.h"
 #include "lower/place/Tasks.h"
 #include "lower/sync/Derivations.h"
 
@@ -31,8 +32,10 @@ void startAndStop(const GridContext &grid) {
         return write->has(Attr::Spread) && !ir::channelOf(write->operand(0));
       }))
     for (const Builder &b : {top, end}) roleBarrier(grid, b, Role::Math);
-  if (grid.schedule.tensorMemory)
-    end.create(Stop)->set(Attr::Threads, grid.schedule.warps * kLanes);
+  if (!grid.schedule.tensorMemory) return;
+  int64_t warps = 0;
+  for (const Role role : mathRoles(grid.schedule).members()) warps += warpsOf(grid, role);
+  end.create(Stop)->set(Attr::Threads, warps * kLanes);
 }
 
 } // namespace

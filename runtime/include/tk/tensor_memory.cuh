@@ -35,14 +35,14 @@ template <int Columns, int Ctas, bool Exclusive> TK_DEVICE u32 take_columns(u32 
   return uniform(read_one<u32>(note));
 }
 
-/// By the CTA's first `Threads`, once they have received every product.
-template <int Columns, int Ctas, bool Exclusive, int Threads>
+/// By the `Threads` that compute, once they have received every product. They meet at `Barrier`.
+template <int Columns, int Ctas, bool Exclusive, int Threads, int Barrier = 1>
 TK_DEVICE void free_columns(u32 first, int warp) {
   detail::fence_before();
   if constexpr (Ctas > 1)
     asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
   else
-    barrier<Threads>();
+    barrier<Threads, Barrier>();
   detail::fence_after();
   if (warp != 0) return;
   if constexpr (Exclusive)
