@@ -136,7 +136,8 @@ void notePlan(Survey &survey) {
   addSubject(*grid.op);
   decideGrid(survey);
   const bool showsTasks =
-      grid.schedule.tasks > 1 || (rotates(grid) && passes::proposeTasks(grid).tasks > 1);
+      grid.schedule.tasks > 1 ||
+      ((rotates(grid) || grid.schedule.tensorMemory) && passes::proposeTasks(grid).tasks > 1);
   const std::vector<Op *> ops = ir::collect(grid.body());
   for (const Op *op : ops) {
     survey.asksForShared |= op->is(Place) && op->integer(Attr::Shared) == 1;

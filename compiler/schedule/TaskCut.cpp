@@ -1,5 +1,7 @@
 #include "schedule/TaskCut.h"
 
+#include "ir/Mma.h"
+
 #include "llvm/ADT/DenseSet.h"
 
 namespace tkc::passes {
@@ -64,6 +66,30 @@ GivenTasks cutByDataflow(const GridContext &grid) {
   return tasks;
 }
 
+/// The cut that takes the end of a chain off the warps that compute its operands. Task 0 gets the
+/// products whose results a loop rescales or stores, and that feed no other.
+GivenTasks cutOffEnds(const GridContext &grid) {
+  const std::vector<Op *> products = ir::collect(grid.item(), Mma);
+  Values operands, stored;
+  for (const Op *mma : products) llvm::append_range(operands, mma->operands().take_front(2));
+  ir::walk(grid.item(), [&](const Op &op) {
+    if ((op.is(Store) || op.is(Atomic)) && enclosingLoop(op))
+      stored.push_back(op.operands().back());
+  });
+  const llvm::DenseSet<const Op *> feeding = upstreamOf(grid, operands),
+                                   storing = upstreamOf(grid, stored);
+  const auto isEnd = [&](Op *mma) {
+    const Value *sum = ir::MmaOp{*mma}.accumulator();
+    return enclosingLoop(*mma) && !feeding.contains(mma) &&
+           (storing.contains(mma) || (sum && sum->definedBy(Mul)));
+  };
+  GivenTasks tasks;
+  if (llvm::any_of(products, isEnd) &&
+      llvm::any_of(products, [&](const Op *mma) { return feeding.contains(mma); }))
+    for (Op *mma : products) tasks[mma] = isEnd(mma) ? 0 : 1;
+  return tasks;
+}
+
 } // namespace
 
 TaskCut proposeTasks(const GridContext &grid) {
@@ -75,6 +101,8 @@ TaskCut proposeTasks(const GridContext &grid) {
     if (!cut.hint || hint->values.front() > cut.hint->values.front()) cut.hint = hint;
   });
   if (!cut.hint) cut.given = cutByDataflow(grid);
+  // A sum in registers is rescaled and stored by the warps that multiply, whatever the cut.
+  if (cut.given.empty() && grid.target->tensorMemory.columns > 0) cut.given = cutOffEnds(grid);
   for (const auto &[op, task] : cut.given)
     cut.tasks = std::max(cut.tasks, std::min<int64_t>(task, ir::kMaxTasks) + 1);
   if (cut.tasks > 1) cut.obstacle = whyNoTasks(grid, cut.given, cut.tasks).why;
