@@ -6,7 +6,7 @@
 // branch. So there the loop is cut in two, and its first part has no such mask.
 //
 // The condition must join comparisons of index arithmetic, whose extremes over the tile are then
-// scalars. An index that overflows is a fault, so wrapping need not agree.
+// scalars. So are those of bounds that are loaded before the loop. An index that overflows is a fault, so wrapping need not agree.
 //
 // Needs: masks as selects, and mmas. Ensures: nothing more.
 #include "analysis/AsyncLoads.h"
@@ -22,7 +22,8 @@ using enum OpKind;
 
 class Extremes {
 public:
-  explicit Extremes(Op &select) : b_(&select) {}
+  /// Bounds that are loaded before `loop`, if that is given, are reduced there.
+  explicit Extremes(Op &select, const Op *loop = nullptr) : b_(&select), loop_(loop) {}
 
   /// A scalar that is true only if every element of `condition` is `wanted`; or null.
   Value *always(Value *condition, bool wanted) {
@@ -73,6 +74,12 @@ private:
     const Op *op = index->def();
     if (keepsElements(*op)) return extreme(op->operand(0), greatest);
     if (op->is(Splat)) return op->operand(0);
+    if (op->is(Load) && loop_ && !loop_->defines(index)) {
+      Builder loaded = afterDefinition(index);
+      for (int dim = 0; dim < index->type.rank(); ++dim)
+        if (index->type.shape[dim] > 1) index = loaded.reduce(index, dim, greatest ? Max : Min);
+      return loaded.reshape(index, {});
+    }
     if (op->is(Iota)) return b_.i32(greatest ? index->type.shape[op->integer(Attr::Axis)] - 1 : 0);
     if (op->is(Add) || op->is(Min) || op->is(Max) || op->is(Sub))
       return both(op->kind, extreme(op->operand(0), greatest),
@@ -84,6 +91,7 @@ private:
   }
 
   Builder b_;
+  const Op *loop_;
   llvm::DenseMap<std::pair<const Value *, int>, Value *> known_;
   int depth_ = 0;
 };
@@ -139,7 +147,7 @@ void guard(const GridContext &grid, Op &select) {
   const std::optional<size_t> kept = keptOperand(select);
   if (!kept || select.result()->unused()) return;
   const bool keptIfTrue = kept == 1;
-  Value *keepsAll = Extremes(select).always(select.operand(0), keptIfTrue);
+  Value *keepsAll = Extremes(select, enclosingLoop(select)).always(select.operand(0), keptIfTrue);
   if (!keepsAll && followsFromIndices(select.operand(0)))
     grid.remark(select, "not-skipped",
                 "this mask is applied in every iteration, since the compiler cannot tell which "
