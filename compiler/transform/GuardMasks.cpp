@@ -74,7 +74,8 @@ private:
     const Op *op = index->def();
     if (keepsElements(*op)) return extreme(op->operand(0), greatest);
     if (op->is(Splat)) return op->operand(0);
-    if (op->is(Load) && loop_ && !loop_->defines(index)) {
+    const bool isLoaded = op->is(Load) || (op->is(Cast) && op->operand(0)->definedBy(Load));
+    if (isLoaded && loop_ && !loop_->defines(index)) {
       Builder loaded = afterDefinition(index);
       for (int dim = 0; dim < index->type.rank(); ++dim)
         if (index->type.shape[dim] > 1) index = loaded.reduce(index, dim, greatest ? Max : Min);
