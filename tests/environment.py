@@ -12,6 +12,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 DEFAULT_BUILD_DIR = Path(os.environ.get("TKC_BUILD_DIR", ROOT / "build"))
+# glibc then overwrites what is freed, so that a use of an erased op crashes every time.
+POISONED_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"}
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,6 @@ bool inlineVariable(Op &op) {
 }
 
 bool rewrite(Op &op) {
-  if (op.is(Parallel)) return inlineVariable(op);
   if (isBlindAddition(op) && (isZero(op.operands().back()) || mergeAddition(op))) {
     op.erase();
     return true;
@@ -154,8 +153,11 @@ void tidy(ir::Kernel &kernel) {
   for (bool changed = true; changed;) {
     simplifyKernel(kernel);
     changed = false;
-    for (const Op *grid : gridsOf(kernel))
+    for (const Op *grid : gridsOf(kernel)) {
+      // Apart, since it erases a terminator that the other list would hold.
+      for (Op *variable : ir::collect(grid->body(), Parallel)) changed |= inlineVariable(*variable);
       for (Op *op : ir::collect(grid->body())) changed |= rewrite(*op);
+    }
     changed |= dropUnreadTemps(kernel);
   }
 }

@@ -6,6 +6,7 @@ from __future__ import annotations
 import argparse
 import collections
 import functools
+import os
 import random
 import re
 import shlex
@@ -21,6 +22,7 @@ import numpy as np
 
 sys.path += [str(Path(__file__).resolve().parents[1] / folder) for folder in ("", "conformance")]
 
+import environment
 from across import generate_across
 from draft import Tensor
 from generator import generate
@@ -181,6 +183,7 @@ def parse_options(arguments: list[str]) -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options(sys.argv[1:])
+    os.environ.update(environment.POISONED_HEAP)
     ranges = (text.partition(":") for text in options.seeds)
     seeds = [seed for first, _, stop in ranges for seed in range(int(first), int(stop or int(first) + 1))]
     counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)

@@ -30,6 +30,7 @@ if environment.has_gpu():
     config.available_features.add("gpu")
 config.environment["PATH"] = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
 config.environment["XDG_CACHE_HOME"] = str(build_dir / "tests" / "cache")
+config.environment.update(environment.POISONED_HEAP)
 for name in "CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES", "HOME":
     if name in os.environ:
         config.environment[name] = os.environ[name]
