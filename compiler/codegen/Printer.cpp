@@ -126,23 +126,32 @@ Code Printer::code(const Value *value) const {
   return value->definedBy(NoSlot) ? Code{"-1", Code::Unary} : codes_.lookup(value);
 }
 
-Code Printer::element(const Value *tile, const Table &registers, int64_t step) const {
+std::pair<const Value *, Table> Printer::behindViews(const Value *tile, Table registers) const {
+  while (tile->type.isTile() && !fusion.fused(tile) && !fusion.stored(tile) &&
+         !tile->definedBy(Splat) && !tile->definedBy(Iota)) {
+    const Table sources = sourceRegisters(*tile->def());
+    for (int64_t &index : registers) index = sources[index];
+    tile = tile->def()->operand(0);
+  }
+  return {tile, registers};
+}
+
+Table Printer::registerParts(const Op &iota, Table registers) {
+  const Layout &layout = *iota.result()->type.layout;
+  for (int64_t &index : registers)
+    index = evaluate(layout.reg(), index, layout.rank())[iota.integer(Attr::Axis)];
+  return registers;
+}
+
+Code Printer::element(const Value *view, const Table &wanted, int64_t step) const {
+  const auto [tile, registers] = behindViews(view, wanted);
   if (!tile->type.isTile() || fusion.fused(tile)) return code(tile);
   if (fusion.stored(tile))
     return {fmt::format("{}[{}]", code(tile).text, formula(registers, "i", step))};
-  const Op &view = *tile->def();
-  if (view.is(Splat)) return code(view.operand(0));
-  Table mapped;
-  if (view.is(Iota)) {
-    const Layout &layout = *tile->type.layout;
-    const int axis = static_cast<int>(view.integer(Attr::Axis));
-    for (const int64_t index : registers)
-      mapped.push_back(evaluate(layout.reg(), index, layout.rank())[axis]);
-    return {grouped(sum({threadPart(layout, axis), formula(mapped, "i", step)}))};
-  }
-  const Table sources = sourceRegisters(view);
-  for (const int64_t index : registers) mapped.push_back(sources[index]);
-  return element(view.operand(0), mapped, step);
+  const Op &op = *tile->def();
+  if (op.is(Splat)) return code(op.operand(0));
+  return {grouped(sum({threadPart(*tile->type.layout, static_cast<int>(op.integer(Attr::Axis))),
+                       formula(registerParts(op, registers), "i", step)}))};
 }
 
 const Value *Printer::underlying(const Value *tile) const {

@@ -92,6 +92,10 @@ public:
   /// The arguments of `tk::Tile` for a tile that is made in runs of `run` elements. If those fill
   /// no register and are taken apart again nearby, each keeps a register of its own.
   static std::string tileArguments(const Value *tile, int64_t run);
+  /// The tile that a chain of views starts from, and which of its registers these are.
+  std::pair<const Value *, Table> behindViews(const Value *tile, Table registers) const;
+  /// What each of these registers adds to the coordinate that `iota` gives.
+  static Table registerParts(const Op &iota, Table registers);
   /// What this thread's lane and warp add to a coordinate.
   static std::string threadPart(const Layout &layout, int dim);
   /// Whether register `i` of this thread is an element of `tile`, and not padding.

@@ -36,7 +36,35 @@ const Op *maskBeforeFlip(const Printer &p, const Op &op) {
   return joins ? masked : nullptr;
 }
 
+/// The quotient or remainder of a coordinate, by what divides each thread's part of it. Registers
+/// with one quotient then have one expression, so the C++ compiler does their work once, as for
+/// four draws of `rand`.
+std::optional<Code> dividedCoordinate(const Printer &p, const Op &op) {
+  constexpr int64_t kMostBits = 16;
+  if (!llvm::is_contained({Shr, And, FloorDiv, Mod}, op.kind)) return std::nullopt;
+  const int64_t constant = ir::constantInt(op.operand(1)).value_or(0);
+  if (constant <= 0 || (op.is(Shr) && constant > kMostBits) || constant >= INT32_MAX ||
+      (op.is(And) && !llvm::isMask_64(constant)))
+    return std::nullopt;
+  const int64_t divisor = op.is(Shr) ? int64_t{1} << constant : constant + op.is(And);
+  const auto [source, registers] =
+      p.behindViews(op.operand(0), identityTable(Printer::registersOf(op.result())));
+  const Op *iota = source->definedBy(Iota);
+  if (!iota) return std::nullopt;
+  const Layout &layout = *source->type.layout;
+  const int axis = static_cast<int>(iota->integer(Attr::Axis));
+  for (const Digit &digit : llvm::concat<const Digit>(layout.lane(), layout.warp()))
+    if (digit.dim == axis && digit.stride % divisor != 0) return std::nullopt;
+  const bool divides = op.is(Shr) || op.is(FloorDiv);
+  Table parts = Printer::registerParts(*iota, registers);
+  for (int64_t &part : parts) part = divides ? part / divisor : part % divisor;
+  const std::string thread =
+      fmt::format("{} / {}", grouped(Printer::threadPart(layout, axis)), divisor);
+  return Code{grouped(sum({divides ? thread : "0", formula(parts, "i")}))};
+}
+
 Code spell(const Printer &p, const Op &op) {
+  if (const std::optional<Code> divided = dividedCoordinate(p, op)) return *divided;
   if (const Op *masked = maskBeforeFlip(p, op)) {
     const Bits mask = *ir::constantBits(masked->operand(1)),
                bits = *ir::constantBits(op.operand(1));

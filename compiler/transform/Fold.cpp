@@ -181,6 +181,19 @@ Value *splitAtLowBits(Op &op) {
   return nullptr;
 }
 
+/// `i64(x) >> 2` as `i64(x >> 2)`, and the same for `&`, which leaves a coordinate in plain sight.
+Value *widenAfterwards(Op &op) {
+  const Op *cast =
+      op.is(OpKind::Shr) || op.is(OpKind::And) ? op.operand(0)->definedBy(OpKind::Cast) : nullptr;
+  const int64_t constant = cast ? ir::constantInt(op.operand(1)).value_or(0) : 0;
+  if (constant <= 0 || constant >= 32 || op.result()->type.element != ElementType::I64 ||
+      cast->operand(0)->type.element != ElementType::I32)
+    return nullptr;
+  Builder b(&op);
+  Value *narrow = b.number(cast->operand(0)->type, static_cast<double>(constant));
+  return b.cast(b.elementwise(op.kind, {cast->operand(0), narrow}), ElementType::I64);
+}
+
 /// Moves `not` into a scalar condition, which shows a loop's exit as the comparisons that it needs.
 Value *foldNegation(Op &op) {
   using enum OpKind;
@@ -238,6 +251,7 @@ Value *fold(Op &op) {
     return Builder(&op).value(Splat, splat->operand(0), op.result()->type);
   if (!op.has(ir::kElementwise)) return nullptr;
   if (Value *split = splitAtLowBits(op)) return split;
+  if (Value *narrow = widenAfterwards(op)) return narrow;
   if (Value *constant = foldConstants(op)) return constant;
   if (Value *simpler = foldIdentity(op)) return simpler;
   if (Value *opposite = foldNegation(op)) return opposite;

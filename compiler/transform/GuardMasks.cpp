@@ -6,7 +6,8 @@
 // branch. So there the loop is cut in two, and its first part has no such mask.
 //
 // The condition must join comparisons of index arithmetic, whose extremes over the tile are then
-// scalars. So are those of bounds that are loaded before the loop. An index that overflows is a fault, so wrapping need not agree.
+// scalars. So are those of bounds that are loaded before the loop. An index that overflows is a
+// fault, so wrapping need not agree.
 //
 // Needs: masks as selects, and mmas. Ensures: nothing more.
 #include "analysis/AsyncLoads.h"
