@@ -61,7 +61,7 @@ struct LiftedTape {
 };
 
 /// Rounds each tile where it is made, so that an inner loop's operand is taped in its narrow type.
-/// That is before any reshape, since a tape can then be indexed by the tile's positions.
+/// A loaded tile is rounded before its reshape, so that its tape has the tensor's positions.
 void hoistCasts(const Op &grid) {
   for (Op *cast : ir::collect(grid.body(), Cast)) {
     Op *source = cast->operand(0)->def();
@@ -70,7 +70,7 @@ void hoistCasts(const Op &grid) {
         rounded.element == ElementType::F32)
       continue;
     cast->moveAfter(source);
-    if (!source->is(Reshape) || !source->operand(0)->type.isTile()) continue;
+    if (!source->is(Reshape) || !source->operand(0)->definedBy(Load)) continue;
     Builder b(cast);
     cast->replaceWith(b.reshape(b.cast(source->operand(0), rounded.element), rounded.shape));
   }
