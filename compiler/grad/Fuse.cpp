@@ -8,8 +8,10 @@
 //
 //   dx[m.rows, label[m, None]] += a
 //   dx[m, n] += b                        =>   dx[m, n] += b + where(n.cols == label[m, None], a, 0)
+#include "analysis/Effects.h"
 #include "analysis/Slice.h"
 #include "analysis/Walks.h"
+#include "grad/Dims.h"
 #include "grad/Ownership.h"
 #include "grad/Passes.h"
 #include "grad/Positions.h"

@@ -50,8 +50,9 @@ llvm::SmallVector<SteppedAxis> steppedAxes(Op &grid, size_t number) {
   for (auto [axis, index] : llvm::enumerate(Access::of(*kept[0]).axes)) {
     if (!index.gathers()) continue;
     const std::optional<SteppedAxis> stepped = steppedAxis(trial, *kept[0], axis);
-    if (!stepped || (phases *= stepped->step) > kMostPhases ||
-        !taken.insert(stepped->position).second || !taken.insert(stepped->tap).second) {
+    if (stepped) phases *= stepped->step;
+    if (!stepped || phases > kMostPhases || !taken.insert(stepped->position).second ||
+        !taken.insert(stepped->tap).second) {
       axes.clear();
       break;
     }

@@ -14,6 +14,7 @@
 #include "analysis/AsyncLoads.h"
 #include "analysis/Ranges.h"
 #include "analysis/Runs.h"
+#include "ir/Mma.h"
 #include "transform/Transforms.h"
 
 #include "llvm/ADT/Sequence.h"
