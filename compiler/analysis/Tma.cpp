@@ -45,16 +45,16 @@ bool mayStartUnaligned(const GridContext &grid, const Op &load, const SharedLayo
   return along.windowed() || Ranges().of(along.index).divisor % unit != 0;
 }
 
-bool stepsOverRows(const Op &load) {
-  const Access access = Access::of(load);
-  const std::optional<Walks> walks =
-      load.is(Load) && access.gathers() ? walksOf(load) : std::nullopt;
-  return walks && llvm::all_of(llvm::zip(access.axes, *walks), [](const auto &pair) {
-           const auto &[axis, walk] = pair;
-           return !axis.gathers() ||
-                  (!axis.windowed() && axis.index->type.element == ElementType::I32 &&
-                   walk.step <= tma::kMaxStep && walk.reach() <= tma::kMaxBoxSide);
-         });
+bool gathersBeyondBox(const Op &op) {
+  const Access access = Access::of(op);
+  if (!access.gathers()) return false;
+  const std::optional<Walks> walks = op.is(Load) ? walksOf(op) : std::nullopt;
+  const auto fitsBox = [](const auto &pair) {
+    const auto &[axis, walk] = pair;
+    return !axis.gathers() || (!axis.windowed() && axis.index->type.element == ElementType::I32 &&
+                               walk.step <= tma::kMaxStep && walk.reach() <= tma::kMaxBoxSide);
+  };
+  return !walks || !llvm::all_of(llvm::zip(access.axes, *walks), fitsBox);
 }
 
 /// A box starts where the swizzle does, and the loader's code grows with their number.
@@ -71,7 +71,7 @@ Obstacle whyNoTma(const GridContext &grid, const Op &op, const SharedLayout &mem
   if (!grid.target->hasTma) return "this GPU has no TMA";
   if (op.has(Attr::Packed)) return {}; // It was made so only after this test.
   if (hinted(op, HintKind::Bulk) == 0) return {"a hint says not to", "remove `bulk = False`"};
-  const bool inRuns = access.gathers() && !stepsOverRows(op);
+  const bool inRuns = gathersBeyondBox(op);
   if (access.mask || (inRuns && !gathersRuns(op)))
     return {"it is masked or gathered", "index with spans, and cut the tensor with a `view`"};
   if (grid.kernel->reachesPeers(access.tensor) &&

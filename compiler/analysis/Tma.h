@@ -16,8 +16,8 @@ Obstacle whyNoTma(const GridContext &grid, const Op &access, const SharedLayout 
 /// A test at run time then finds the tiles that can still move fast.
 bool mayStartUnaligned(const GridContext &grid, const Op &load, const SharedLayout &memory);
 
-/// Whether a load's gathers only take every few rows, which one box can do.
-bool stepsOverRows(const Op &load);
+/// Whether it gathers in a way that no single box can, as one can take every few rows of a load.
+bool gathersBeyondBox(const Op &op);
 
 /// Whether a window cuts an axis that the tile walks.
 inline bool isRagged(const ir::AxisIndex &axis) { return axis.windowed() && axis.dim >= 0; }

@@ -43,6 +43,18 @@ std::optional<Walks> walksOf(const Op &access) {
   return walks;
 }
 
+Ints turnGathersIntoSpans(Builder &builder, const Op &access, Access &place) {
+  Ints steps(place.axes.size(), 1);
+  for (auto [number, axis] : llvm::enumerate(place.axes)) {
+    if (!axis.gathers()) continue;
+    const Walk walk = *walkOf(access, number);
+    axis.index = firstElement(builder, axis.index);
+    axis.dim = walk.dim;
+    steps[number] = walk.step;
+  }
+  return steps;
+}
+
 bool differOnlyAlong(const Op &a, const Op &b, int axis) {
   if (a.operand(0) != b.operand(0) || ir::accessShape(a) != ir::accessShape(b)) return false;
   const Access first = Access::of(a), second = Access::of(b);

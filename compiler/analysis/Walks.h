@@ -23,6 +23,10 @@ std::optional<Walk> walkOf(const Op &access, size_t axis);
 /// One for each axis, if no two elements of the tile then share a place.
 std::optional<Walks> walksOf(const Op &access);
 
+/// Turns each gather of `place`, which is that of `access` and has walks, into a span from its
+/// first index. Gives the step along each axis.
+Ints turnGathersIntoSpans(Builder &builder, const Op &access, Access &place);
+
 /// How much further along `axis` the span of `b` starts than that of `a`, if that is a constant and
 /// their places are otherwise the same.
 std::optional<int64_t> shiftAlong(const Op &a, const Op &b, size_t axis);

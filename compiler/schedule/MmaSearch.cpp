@@ -163,8 +163,7 @@ private:
       const bool isOperand =
           llvm::any_of(load->result()->uses(), [](ir::Use use) { return use.op->is(OpKind::Mma); });
       const bool takesGroup = memory.bytes() > kSmallTileBytes / (isOperand ? 2 : 1) &&
-                              ((Access::of(*load).gathers() && !stepsOverRows(*load)) ||
-                               whyNoTma(grid_, *load, memory));
+                              (gathersBeyondBox(*load) || whyNoTma(grid_, *load, memory));
       warps = std::max<int64_t>(warps, takesGroup ? kWarpgroup : 1);
     }
     return warps;

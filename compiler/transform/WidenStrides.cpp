@@ -45,16 +45,12 @@ std::optional<Strided> stridedAccess(const GridContext &grid, Op &op) {
   const int unit = grid.facts(access.tensor).unitAxis;
   if (unit < 0 || bitWidth(access.tensor->type.element) < 8) return std::nullopt;
   const ir::AxisIndex &inner = access.axes[unit];
-  const std::optional<Affine> form =
-      inner.gathers() && inner.index->type.element == ElementType::I32
-          ? AffineForms().of(inner.index)
-          : std::nullopt;
-  if (!form || llvm::count(form->coordinates, 0) + 1 != std::ssize(form->coordinates))
-    return std::nullopt;
-  const auto *step = llvm::max_element(form->coordinates);
-  Strided strided{&op, *form, static_cast<int>(step - form->coordinates.begin()), *step};
-  if (*step < 2 || *step > kLongestStep || product(strided.wideShape()) > kMostElements)
-    return std::nullopt;
+  const std::optional<Walk> walk = inner.gathers() && inner.index->type.element == ElementType::I32
+                                       ? walkOf(op, unit)
+                                       : std::nullopt;
+  if (!walk || walk->step < 2 || walk->step > kLongestStep) return std::nullopt;
+  Strided strided{&op, walk->start, walk->dim, walk->step};
+  if (product(strided.wideShape()) > kMostElements) return std::nullopt;
   // The other axes must pick the rows, and together walk every other dim.
   bool gathersRows = false;
   for (const ir::AxisIndex &axis : access.axes) {

@@ -189,18 +189,11 @@ bool canSpellGather(const ir::Access &access, int rank) {
 
 /// Turns evenly spaced indices into spans, whose steps the op then lists.
 void raiseSteps(ir::Builder &builder, ir::Op &op, ir::Access &access) {
-  const std::optional<passes::Walks> walks = passes::walksOf(op);
-  if (!walks || llvm::any_of(access.axes, [](const ir::AxisIndex &axis) {
-        return axis.index->type.element != ElementType::I32;
-      }))
-    return;
-  Ints steps;
-  for (auto [axis, walk] : llvm::zip(access.axes, *walks)) {
-    if (axis.gathers()) axis.index = passes::firstElement(builder, axis.index);
-    axis.dim = walk.dim;
-    steps.push_back(walk.step);
-  }
-  op.set(Attr::Steps, steps);
+  const auto isI32 = [](const ir::AxisIndex &axis) {
+    return axis.index->type.element == ElementType::I32;
+  };
+  if (passes::walksOf(op) && llvm::all_of(access.axes, isI32))
+    op.set(Attr::Steps, passes::turnGathersIntoSpans(builder, op, access));
 }
 
 void gatherEveryAxis(ir::Builder &builder, ir::Access &access, const Shape &shape) {

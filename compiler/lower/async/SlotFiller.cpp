@@ -61,7 +61,7 @@ std::optional<int64_t> SlotFiller::multicastVariable(const Op &load) const {
 
 void SlotFiller::fill(Builder &b, const Op &load, Value *to) {
   const Transport transport = grid_.schedule.access(load).transport;
-  if (transport == Transport::Tma && Access::of(load).gathers() && !stepsOverRows(load))
+  if (transport == Transport::Tma && gathersBeyondBox(load))
     fillByRuns(b, load, to);
   else if (transport == Transport::Tma)
     fillByTma(b, load, to, false);

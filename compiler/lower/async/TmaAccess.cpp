@@ -49,13 +49,7 @@ Value *TmaAccess::pointIndex(Builder &b, size_t axis, bool stores) {
 TmaAccess::TmaAccess(const GridContext &grid, Builder &b, const Op &op, const SharedLayout &memory,
                      int64_t rows)
     : access_(Access::of(op)), scales_(isScales(grid, op)) {
-  for (auto [axis, at] : llvm::enumerate(access_.axes)) {
-    steps_.push_back(1);
-    if (!at.gathers()) continue;
-    const Walk walk = *walkOf(op, axis);
-    at = {firstElement(b, at.index), walk.dim};
-    steps_.back() = walk.step;
-  }
+  steps_ = turnGathersIntoSpans(b, op, access_);
   for (size_t axis = access_.axes.size(); axis-- > 0;) axes_.push_back(static_cast<int64_t>(axis));
   // A box is stored innermost axis first, so the axes go in the order of the tile's dims in memory.
   std::ranges::stable_sort(axes_, [&](int64_t x, int64_t y) {
