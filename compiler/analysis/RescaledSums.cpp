@@ -64,7 +64,8 @@ bool onlyRises(Carried carried) {
 
 class DegreeFinder {
 public:
-  explicit DegreeFinder(Carried reference) : shape_(reference.argument()->type.shape) {
+  DegreeFinder(Carried reference, bool ignoresHuge)
+      : shape_(reference.argument()->type.shape), ignoresHuge_(ignoresHuge) {
     found_.references = {reference};
   }
 
@@ -194,13 +195,21 @@ private:
     found_.references.push_back(reference);
   }
 
-  /// Of a choice between two values. Zero has every scale, and an infinity every shift.
+  /// Of a choice between two values. Zero has every scale, an infinity every shift, and NaN both.
   Degree either(const Value *a, const Value *b) const {
     for (auto [fixed, other] : {std::pair(a, b), {b, a}})
       if (const std::optional<double> number = constantOf(fixed))
-        if (of(other).is(Degree::Scaled) ? *number == 0 : std::isinf(*number))
+        if (std::isnan(*number) ||
+            (of(other).is(Degree::Scaled) ? *number == 0 : std::isinf(*number)))
           return of(other).clothed();
     return of(a).equals(of(b)) ? of(a).clothed() : Degree{Degree::Unknown};
+  }
+
+  bool asksIfHuge(const Op &test) const {
+    constexpr double kHuge = 0x1p27;
+    const Op *size = test.is(Gt) ? test.operand(0)->definedBy(Abs) : nullptr;
+    return size && of(size->operand(0)).is(Degree::Shifted) && of(size->operand(0)).isBare &&
+           constantOf(test.operand(1)) >= kHuge;
   }
 
   /// Whether `test` holds, if it compares a shifted value with an infinity. A reference that is not
@@ -208,6 +217,7 @@ private:
   std::optional<bool> outcomeOf(const Value *test) const {
     const Op *op = test->def();
     if (op && (op->is(Broadcast) || op->is(Splat))) return outcomeOf(op->operand(0));
+    if (ignoresHuge_ && op && asksIfHuge(*op)) return false;
     if (!op || op->kind < Lt || op->kind > Ne || !of(op->operand(0)).is(Degree::Shifted) ||
         constantOf(op->operand(1)) != -INFINITY)
       return std::nullopt;
@@ -281,6 +291,7 @@ private:
   }
 
   Shape shape_;
+  bool ignoresHuge_;
   RescaledSums found_;
   llvm::DenseMap<const Value *, Degree> degrees_;
   bool holds_ = true;
@@ -307,10 +318,11 @@ Value *updatedValue(Carried carried) {
                                     : update.back()->operand(carried.next()->index());
 }
 
-std::optional<RescaledSums> findRescaledSums(Op &loop) {
+std::optional<RescaledSums> findRescaledSums(Op &loop, bool ignoresHuge) {
   for (const Carried carried : Carried::all(loop))
     if (onlyRises(carried))
-      if (std::optional<RescaledSums> found = DegreeFinder(carried).run()) return found;
+      if (std::optional<RescaledSums> found = DegreeFinder(carried, ignoresHuge).run())
+        return found;
   return std::nullopt;
 }
 

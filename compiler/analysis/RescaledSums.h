@@ -36,7 +36,8 @@ Block &updateOf(Op &loop);
 /// What that block gives `carried`.
 Value *updatedValue(Carried carried);
 
-/// None unless `loop` is the first of such loops.
-std::optional<RescaledSums> findRescaledSums(Op &loop);
+/// None unless `loop` is the first of such loops. With `ignoresHuge`, results may depend on whether
+/// the reference is past 2^27, where a lag is as small as a rounding.
+std::optional<RescaledSums> findRescaledSums(Op &loop, bool ignoresHuge = false);
 
 } // namespace tkc::passes

@@ -17,7 +17,7 @@ constexpr std::string_view kPace = "tk::settle(i % 64 == 0 && i > 0);";
 /// Those share some of the work.
 bool widensWords(const Printer &p, const Op &op) {
   if (!op.is(Cast) || op.result()->type.element != ElementType::F32 ||
-      !p.fusion.stored(op.operand(0)))
+      !op.result()->type.isTile() || p.fusion.fused(op.operand(0)) || !p.underlying(op.operand(0)))
     return false;
   const ir::Type &from = op.operand(0)->type;
   const int64_t least = isFloat(from.element) ? 2 : 32 / bitWidth(from.element);
@@ -71,7 +71,8 @@ Code spell(const Printer &p, const Op &op) {
     return {fmt::format("tk::detail::mask_and_flip({}, {:#x}u, {:#x}u)",
                         p.element(masked->operand(0)).text, op.is(Or) ? mask & ~bits : mask, bits)};
   }
-  if (widensWords(p, op)) return {fmt::format("tk::widened({}, i)", p(op.operand(0)))};
+  if (widensWords(p, op))
+    return {fmt::format("tk::widened({}, i)", p(p.underlying(op.operand(0))))};
   return spellElementwise(
       op, llvm::map_to_vector(op.operands(), [&](const Value *value) { return p.element(value); }));
 }
@@ -432,6 +433,11 @@ bool printRegisterOp(Printer &p, const Op &op) {
     p.line("const {} {} = {};", Printer::typeOf(op.result()), p.declare(op.result()),
            p.element(op.operand(0), {0}).text);
     return true;
+  case AnyInWarp: {
+    const std::string bools = p.whole(op.operand(0));
+    p.line("const bool {} = tk::any_in_warp({});", p.declare(op.result(), "any"), bools);
+    return true;
+  }
   case Repack: {
     const std::string tile = p.whole(op.operand(0));
     p.line("auto {} = tk::repacked<{}>({});", p.declare(op.result()),

@@ -1,5 +1,6 @@
 // Prints the addresses of shared memory, and the moves between it and registers.
 #include "codegen/Printer.h"
+#include "layout/Algebra.h"
 
 #include "llvm/ADT/Sequence.h"
 
@@ -18,6 +19,12 @@ struct Stagger {
   int64_t cycles; ///< Of the banks, for one instruction.
 };
 
+/// The tile of a read or a write, with its registers in the order in which they move.
+ir::Type movedType(const Op &op, const SharedAccess &access) {
+  const ir::Type &tile = ir::tileOf(op)->type;
+  return tile.withLayout({tile.rank(), access.order, tile.layout->lane(), tile.layout->warp()});
+}
+
 class TileAddresses {
 public:
   TileAddresses(const Op &op, const SharedAccess &access)
@@ -27,7 +34,7 @@ public:
     for (int64_t warp = 0; warp < layout.warps(); ++warp)
       warps_.push_back(evaluate(layout.warp(), warp, layout.rank()));
     for (int64_t i = 0; i < layout.registers(); i += width_)
-      steps_.push_back(evaluate(layout.reg(), i, layout.rank()));
+      steps_.push_back(evaluate(access.order, i, layout.rank()));
     for (Offsets *offsets : {&lanes_, &warps_, &steps_})
       for (Ints &at : *offsets)
         for (int dim = 0; dim < layout.rank(); ++dim)
@@ -115,19 +122,25 @@ private:
   Offsets lanes_, warps_, steps_;
 };
 
-void printMove(Printer &p, const Op &op) {
-  const Value *shared = op.operand(0), *tile = ir::tileOf(op);
-  const Layout &layout = *tile->type.layout;
-  const SharedAccess access =
-      planSharedAccess(layout, *shared->type.sharedLayout, ir::regionOf(op),
-                       op.is(Read) || (p.target.hasStoreMatrix && !op.has(Attr::Spread)));
-  const std::string registers = op.is(Read) ? p.declare(tile, "tile") : p.whole(tile);
-  if (op.is(Read))
-    p.line("tk::Tile<{}> {}{{}};", Printer::tileArguments(tile, access.width), registers);
+/// A variable that holds the registers of `tile`, which are in the order `from`, in the order `to`.
+void reorder(Printer &p, const std::string &name, const std::string &tile, const Layout &from,
+             const Layout &to) {
+  Table sources = identityTable(to.registers());
+  for (int64_t &entry : sources) entry = *registerAt(from, evaluate(to.reg(), entry, to.rank()));
+  p.line("auto {} = tk::reordered({}, [](int i) {{ return {}; }});", name, tile,
+         formula(sources, "i"));
+}
+
+/// Moves `registers`, which lie in the order of `access`.
+void printInstructions(Printer &p, const Op &op, const SharedAccess &access,
+                       const std::string &registers) {
+  const Value *shared = op.operand(0);
+  const ir::Type tile = movedType(op, access);
+  const Layout &layout = *tile.layout;
   const TileAddresses addresses(op, access);
   const std::string address = addresses.print(p, shared);
-  const std::string on = conjunction(
-      {Printer::isReal(tile->type), op.is(Read) ? "true" : Printer::holdsFirstCopy(layout)});
+  const std::string on =
+      conjunction({Printer::isReal(tile), op.is(Read) ? "true" : Printer::holdsFirstCopy(layout)});
   if (op.has(Attr::Spread)) {
     const Op *channel = ir::channelOf(shared);
     const std::string barrier =
@@ -153,6 +166,23 @@ void printMove(Printer &p, const Op &op) {
                          access.width, registers, address, on == "true" ? "" : ", " + on));
 }
 
+void printMove(Printer &p, const Op &op) {
+  const Value *tile = ir::tileOf(op);
+  const SharedAccess access =
+      planReorderedAccess(*tile->type.layout, *op.operand(0)->type.sharedLayout, ir::regionOf(op),
+                          op.is(Read) || (p.target.hasStoreMatrix && !op.has(Attr::Spread)));
+  const Layout own = *tile->type.layout, moved = *movedType(op, access).layout;
+  const std::string registers = op.is(Read) ? p.declare(tile, "tile") : p.whole(tile);
+  const std::string runs = own == moved ? registers : p.fresh("runs");
+  if (op.is(Read))
+    p.line("tk::Tile<{}> {}{{}};",
+           Printer::tileArguments(tile, own == moved ? access.width : own.registers()), runs);
+  else if (own != moved)
+    reorder(p, runs, registers, own, moved);
+  printInstructions(p, op, access, runs);
+  if (op.is(Read) && own != moved) reorder(p, registers, runs, moved, own);
+}
+
 void printAccumulate(Printer &p, const Op &op) {
   const ir::Type &tile = op.operand(2)->type;
   p.unrolled(
@@ -170,7 +200,7 @@ SharedMove describeMove(const Op &op, const Target &target) {
   const SharedLayout &memory = *op.operand(0)->type.sharedLayout;
   const SharedRegion region = ir::regionOf(op);
   const SharedAccess access =
-      planSharedAccess(*tile.layout, memory, region, op.is(Read) || target.hasStoreMatrix);
+      planReorderedAccess(*tile.layout, memory, region, op.is(Read) || target.hasStoreMatrix);
   std::optional<Stagger> stagger;
   if (op.is(Write) && Printer::isReal(tile) == "true" &&
       Printer::holdsFirstCopy(*tile.layout) == "true")

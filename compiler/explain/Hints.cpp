@@ -60,6 +60,8 @@ void decideGrid(Survey &survey) {
   decideIf(schedule.spread > 1, HintKind::Spread, std::to_string(schedule.spread));
   decideIf(true, HintKind::Persistent, flag(schedule.persistent));
   decideIf(schedule.persistent && schedule.hasLoader(), HintKind::Dynamic, flag(schedule.dynamic));
+  decideIf(schedule.guesses || grid.op->hint(HintKind::Guess), HintKind::Guess,
+           flag(schedule.guesses));
   decideIf(schedule.oneRing || grid.op->hint(HintKind::OneRing), HintKind::OneRing,
            flag(schedule.oneRing));
 }

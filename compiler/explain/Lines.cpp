@@ -117,6 +117,10 @@ private:
         return;
       return add(op, {"move", "shfl", "one line of a tile, to the other lanes",
                       op.result()->type.layout->registers()});
+    case AnyInWarp:
+      return add(op, {"note", "vote",
+                      "the old maximum is tried first, and a warp looks for a new one only if a "
+                      "weight is too large"});
     case Accumulate:
       return add(op, {"store", "red.shared",
                       fmt::format("into `{}`, the CTA's own copy", nameOf(op.operand(0))),
@@ -321,8 +325,8 @@ private:
                 fmt::format("{} is {} shared memory a byte at a time: no thread holds neighbours "
                             "along its contiguous axis",
                             subject, moved))
-          .help(
-              "store the tensor transposed, so that the axis that the product sums is contiguous");
+          .help("multiply it as bf16 or f16, or else store the tensor transposed, so that the axis "
+                "that the product sums is contiguous");
   }
 
   /// Empty if the program has no say in it.

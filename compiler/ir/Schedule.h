@@ -28,6 +28,8 @@ struct Schedule {
     int64_t rowParts = 1, columnParts = 1; ///< How groups of warps share the result as written.
     bool late = false;      ///< It, and all that depends on it, runs one iteration late.
     bool holdsLeft = false; ///< Its loop-invariant left operand is read into registers once.
+    /// Its left operand is widened from bytes, and is reordered so that threads read whole words.
+    bool readsWords = false;
     int64_t task = 0;
 
     bool operator==(const MmaChoice &) const = default;
@@ -81,6 +83,8 @@ struct Schedule {
   int64_t registers = 0, loaderRegisters = 0;
   /// Work may run out of source order while live tiles stay within this many registers.
   int64_t overlapRegisters = 0;
+  bool sharesRows = false; ///< Without MMAs, warps take parts of each row before other rows.
+  bool guesses = false;    ///< An online softmax first tries its old maximum.
 
   // ---- Items. ----
   bool persistent = false;

@@ -28,6 +28,8 @@ void forEachField(const Schedule &, auto field) {
   field("registers", &S::registers, 0, kMaxRegisters);
   field("loader_registers", &S::loaderRegisters, 0, kMaxRegisters);
   field("overlap_registers", &S::overlapRegisters, -kMaxCount, kMaxRegisters);
+  field("shares_rows", &S::sharesRows, 0, 1);
+  field("guesses", &S::guesses, 0, 1);
   field("persistent", &S::persistent, 0, 1);
   field("dynamic", &S::dynamic, 0, 1);
   field("cancels", &S::cancels, 0, 1);
@@ -68,6 +70,7 @@ void forEachField(const Schedule::MmaChoice &, auto field) {
   field("column_parts", &C::columnParts, 1, kMaxWarps);
   field("late", &C::late, 0, 1);
   field("holds_left", &C::holdsLeft, 0, 1);
+  field("reads_words", &C::readsWords, 0, 1);
   field("task", &C::task, 0, kMaxTasks - 1);
 }
 

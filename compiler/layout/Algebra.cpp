@@ -322,7 +322,7 @@ Layout replicated(const Shape &shape, int64_t warps) {
   return draft.done();
 }
 
-Layout coalesced(const Shape &shape, int inner, int64_t run, int64_t warps) {
+Layout coalesced(const Shape &shape, int inner, int64_t run, int64_t warps, bool sharesRows) {
   Draft draft(static_cast<int>(shape.size()));
   run = fittedRun(shape, inner, run, warps);
   draft.append(kReg, inner, run);
@@ -330,7 +330,8 @@ Layout coalesced(const Shape &shape, int inner, int64_t run, int64_t warps) {
   left[inner] /= run;
   const llvm::SmallVector<int> order = fastestFirst(draft.rank, inner);
   spread(draft, kLane, kLanes, order, deal(kLanes, order, left));
-  spread(draft, kWarp, warps, order, deal(warps, llvm::to_vector(llvm::reverse(order)), left));
+  spread(draft, kWarp, warps, order,
+         deal(warps, sharesRows ? order : llvm::SmallVector<int>(llvm::reverse(order)), left));
   for (const int dim : order) draft.append(kReg, dim, left[dim]);
   return draft.done();
 }

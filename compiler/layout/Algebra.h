@@ -41,7 +41,9 @@ Layout replicated(const Shape &shape, int64_t warps);
 
 /// Suits memory in which `inner` is contiguous: each thread holds runs of up to `run` elements,
 /// neighbouring lanes hold neighbouring runs, and warps take different rows if there are enough.
-Layout coalesced(const Shape &shape, int inner, int64_t run, int64_t warps);
+/// With `sharesRows`, they take different parts of a row if it is long enough.
+Layout coalesced(const Shape &shape, int inner, int64_t run, int64_t warps,
+                 bool sharesRows = false);
 
 /// Suits a scan or a reduction along `dim`, of a tile that moves as in `coalesced`. Warps take
 /// different lines if there are enough. The digits of `dim` are at most a run of registers, lanes,

@@ -22,11 +22,17 @@ struct SharedAccess {
   int64_t width = 1;
   /// For each lane, the tile coordinate whose address it gives in the first instruction of warp 0.
   std::vector<Ints> lanes;
+  /// The registers, in the order in which the instructions take them.
+  Digits order;
 };
 
 /// The widest instructions that fit. `matrices` allows ldmatrix or stmatrix.
 SharedAccess planSharedAccess(const Layout &layout, const SharedLayout &memory,
                               const SharedRegion &region, bool matrices);
+
+/// The same, if the registers need not move in their own order.
+SharedAccess planReorderedAccess(const Layout &layout, const SharedLayout &memory,
+                                 const SharedRegion &region, bool matrices);
 
 /// The cycles that one instruction keeps the 32 banks busy, conflicts included.
 int64_t bankCycles(const SharedAccess &access, const SharedLayout &memory,

@@ -12,6 +12,7 @@ void orient(GridContext &grid);
 void inferLayouts(GridContext &grid);
 void deferSums(GridContext &grid);
 void skipRescales(GridContext &grid);
+void guessMaxima(GridContext &grid);
 void exchange(GridContext &grid);
 void shareVectors(GridContext &grid);
 

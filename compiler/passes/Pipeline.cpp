@@ -49,6 +49,7 @@ constexpr Pass kPasses[] = {
     {"infer-layouts", inferLayouts, Placed, nullptr, kPriced},
     {"defer-sums", deferSums, Placed, nullptr, kPriced}, // Precedes the exchanges that it saves.
     {"skip-rescales", skipRescales, Placed, nullptr, kPriced},
+    {"guess-maxima", guessMaxima, Placed, nullptr, kPriced},
     {"exchange", exchange, Placed, nullptr, kPriced},
     {"share-vectors", shareVectors, Placed, nullptr, kPriced},
     // Before rotation, so that no buffer need be carried.
@@ -192,7 +193,8 @@ bool lowerKernel(ir::Kernel &kernel, const Target &target, const LowerOptions &o
   if (!canResume(kernel, target, diagnostics)) return false;
   ir::Kernel::Lowering &state = kernel.lowering;
   const bool resumed = !state.lastPass.empty();
-  Diagnostics own; // The caller's may already hold errors.
+  Diagnostics own;                    // The caller's may already hold errors.
+  if (!resumed) simplifyHost(kernel); // A grid that can never run must not get a schedule.
   std::vector<GridContext> grids;
   for (Op *op : ir::collect(kernel.body, OpKind::Grid)) {
     const size_t index = grids.size();

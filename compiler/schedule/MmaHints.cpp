@@ -1,6 +1,7 @@
 #include "schedule/MmaHints.h"
 
 #include "analysis/TensorCores.h"
+#include "analysis/WidenedBytes.h"
 #include "ir/Mma.h"
 #include "schedule/PlanPairs.h"
 
@@ -51,6 +52,7 @@ void chooseFor(const GridContext &grid, Op &op, Schedule &schedule, Schedule::Mm
   if ((schedule.pair || isScaled(op)) &&
       !(schedule.tensorMemory ? fillsInstructions : fillsFragments)(grid, op, choice))
     choice = {false, 1, groupsOf(grid, schedule)};
+  choice.readsWords &= !schedule.tensorMemory && widenedBytes(op.operand(choice.swap));
   choice.task = schedule.mma(op).task;
   schedule.mmas[ir::siteOf(op)] = choice;
 }

@@ -5,6 +5,7 @@
 #include "analysis/RegisterPressure.h"
 #include "analysis/TensorCores.h"
 #include "analysis/Tma.h"
+#include "analysis/WidenedBytes.h"
 #include "ir/Mma.h"
 #include "lower/place/LayoutSolver.h"
 #include "schedule/MmaHints.h"
@@ -44,6 +45,9 @@ public:
       classes[tiles.leader(op->result())].push_back(index);
     for (auto &[leader, members] : classes) classes_.push_back(members);
     scaled_ = llvm::any_of(mmas_, [](Op *op) { return isScaled(*op); });
+    widens_ = llvm::any_of(mmas_, [](const Op *op) {
+      return llvm::any_of(op->operands().take_front(2), widenedBytes);
+    });
     // A long program gets fewer trials, so that planning it takes no longer.
     constexpr int64_t kOpsToLower = 150'000;
     trialsLeft_ = kOpsToLower / static_cast<int64_t>(ir::collect(grid.body()).size());
@@ -74,12 +78,32 @@ public:
     if (cut_.hint && cut_.tasks > best->schedule.tasks)
       grid_.refuse(*cut_.hint, cut_.obstacle ? cut_.obstacle : "the tasks do not fit on an SM");
 
-    Trial chosen = withOneRing(*best);
+    Trial chosen = withOneRing(withGuesses(*best));
     giveReasons(grid_, chosen, finalists_);
     return chosen;
   }
 
 private:
+  /// The model overrates the work that a guess keeps from running under the warp's own MMA. On an
+  /// H200, guessing gains 4 to 14% in attention.
+  Trial withGuesses(const Trial &exact) const {
+    constexpr double kGuessMargin = 1.1;
+    const std::optional<int64_t> asked = hinted(*grid_.op, HintKind::Guess);
+    Schedule schedule = exact.schedule;
+    const char *why = llvm::none_of(ir::collect(grid_.body()),
+                                    [](const Op *op) { return op->has(Attr::Headroom); })
+                          ? "no loop has a running maximum that may lag"
+                      : schedule.tensorMemory ? "the products are in tensor memory"
+                      : schedule.tasks > 1    ? "the item is cut into tasks"
+                                              : nullptr;
+    schedule.guesses = !why && asked != 0;
+    const Trial trial = schedule.guesses ? tryOut(grid_, schedule) : exact;
+    if (!why && !trial.guessed) why = "the weights are not summed along rows that lie in one warp";
+    if (!why && !shortage(grid_, trial).empty()) why = "the scores take too many registers";
+    if (why && asked == 1) grid_.refuse(*grid_.op->hint(HintKind::Guess), why);
+    return !why && (asked || trial.cycles < exact.cycles * kGuessMargin) ? trial : exact;
+  }
+
   /// Nothing hides the waits of a lone group, so it gains by having one for all of an iteration's
   /// tiles. So do groups that must wait for each MMA of loaded tiles (5% for FP8 on an H200).
   /// But a slot is then held for the whole iteration, which a late MMA or a single slot makes
@@ -244,6 +268,9 @@ private:
       for (int64_t rows = groups; rows > 0; --rows)
         if (groups % rows == 0)
           all.push_back({swap, swap ? groups / rows : rows, swap ? rows : groups / rows});
+    // `chooseFor` drops this from the MMAs that widen no bytes, and no schedule is tried twice.
+    for (size_t index = 0, count = all.size(); index < count && widens_; ++index)
+      all.emplace_back(Schedule::MmaChoice(all[index])).readsWords = true;
     return all;
   }
 
@@ -380,6 +407,7 @@ private:
   std::vector<llvm::SmallVector<size_t>> classes_;
   int64_t trialsLeft_ = 0;
   bool scaled_ = false; ///< Some MMA is block-scaled, and so has no general form.
+  bool widens_ = false; ///< Some operand is made from bytes.
   TaskCut cut_;
   std::vector<Trial> tried_;     ///< Descents from different starts meet the same schedules.
   std::vector<Trial> finalists_; ///< The best for each number of warps and CTAs.

@@ -19,6 +19,7 @@ constexpr int64_t kSmallCtaWarps = 8, kLargestSpread = 8;
 struct Candidate {
   int64_t warps, spread; ///< The warps are those of all the CTAs.
   bool light;            ///< Taken only if the tiles are within kLightRegisters, not if they fit.
+  bool sharesRows = false;
 
   bool operator==(const Candidate &) const = default;
 };
@@ -153,6 +154,13 @@ private:
     });
   }
 
+  bool stretchesRow() const {
+    return llvm::any_of(ir::collect(grid_.body(), OpKind::Broadcast), [&](const Op *op) {
+      const Type &row = op->operand(0)->type, &tile = op->result()->type;
+      return tile.elements() == product(largest_) && row.shape.back() == tile.shape.back();
+    });
+  }
+
   /// In order of preference.
   std::vector<Candidate> candidates() const {
     if (warps_) return {{*warps_, spread_.value_or(1), false}};
@@ -160,6 +168,9 @@ private:
     const int64_t mostCtas = spreads_ && !spread_ ? kLargestSpread : 1;
     std::vector<Candidate> all;
     for (const int64_t warps : smallCtas()) all.push_back({warps * spread, spread, true});
+    // A row that is stretched over a tile is otherwise held whole by each warp.
+    if (stretchesRow())
+      for (const int64_t warps : smallCtas()) all.push_back({warps * spread, spread, true, true});
     if (!prefersOneCta())
       for (int64_t ctas = 2; ctas <= mostCtas; ctas *= 2)
         all.push_back({kSmallCtaWarps * ctas, ctas, true});
@@ -174,6 +185,7 @@ private:
     Schedule schedule;
     schedule.warps = candidate.warps;
     schedule.spread = candidate.spread;
+    schedule.sharesRows = candidate.sharesRows;
     budgetRegisters(*grid_.target, schedule, 0);
     return tryOut(grid_, schedule);
   }

@@ -68,6 +68,8 @@ void checkIdleHints(const GridContext &grid) {
            "products in tensor memory keep their rings apart");
   refuseIf(schedule.multiplies() && hinted(*grid.op, HintKind::Spread) > 1, *grid.op,
            HintKind::Spread, "only an item without products can be spread");
+  refuseIf(!schedule.multiplies(), *grid.op, HintKind::Guess,
+           "only a grid with products guesses a maximum");
   refuseIf(grid.variables().size() < 2, *grid.op, HintKind::Group, "bands need two grid variables");
   ir::walk(grid.body(), [&](const Op &op) {
     refuseIf(!fillsChannels && hinted(op, HintKind::Stages) > 1, op, HintKind::Stages,
@@ -87,6 +89,8 @@ std::string summary(const Trial &trial, const Schedule &schedule) {
                   trial.sharedBytes, trial.fitsShared ? trial.cycles : 0);
   for (const auto &[taken, feature] : {std::pair(schedule.tensorMemory, "in tensor memory"),
                                        {schedule.pair, "in pairs"},
+                                       {schedule.guesses, "guessing maxima"},
+                                       {schedule.sharesRows, "warps share rows"},
                                        {schedule.issuesAhead, "issued ahead"},
                                        {schedule.staggers, "staggered"},
                                        {schedule.operandsInParts, "operands in parts"},
@@ -94,9 +98,10 @@ std::string summary(const Trial &trial, const Schedule &schedule) {
     if (taken) text += fmt::format(", {}", feature);
   if (schedule.spread > 1) text += fmt::format("; spread = {}", schedule.spread);
   for (const auto &[site, choice] : schedule.mmas)
-    text += fmt::format("; swap = {}, split = ({}, {}){}{}", choice.swap, choice.rowParts,
+    text += fmt::format("; swap = {}, split = ({}, {}){}{}{}", choice.swap, choice.rowParts,
                         choice.columnParts, choice.late ? ", late" : "",
-                        choice.holdsLeft ? ", left operand held" : "");
+                        choice.holdsLeft ? ", left operand held" : "",
+                        choice.readsWords ? ", bytes read as words" : "");
   return text;
 }
 

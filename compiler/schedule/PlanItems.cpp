@@ -23,13 +23,23 @@ Ints sharedBytes(const GridContext &grid, const Origins &origins, int64_t cluste
   Ints bytes(grid.variables().size(), 0);
   for (const Op *load : loadsToRunAhead(grid)) {
     const SharedLayout memory = ringLayout(grid, *load);
-    if (!enclosingLoop(*load) || load->has(Attr::Windows) || whyNoTma(grid, *load, memory) ||
-        boxRows(memory, cluster) == 0)
+    if (!enclosingLoop(*load) || whyNoTma(grid, *load, memory) || boxRows(memory, cluster) == 0)
       continue;
     for (auto [index, sum] : llvm::enumerate(bytes))
       if (!((origins.inputs(*load) | origins.control(*load)) & Origins::variable(index)))
         sum += memory.bytes();
   }
+  // Every CTA walks the outer variables of a ragged grid, and the device's counts are often odd.
+  for (auto [index, variable] : llvm::enumerate(grid.variables()))
+    if (index < raggedVariables(grid) || !grid.onHost(variable->operand(0))) bytes[index] = 0;
+  return bytes;
+}
+
+int64_t iterationBytes(const GridContext &grid) {
+  int64_t bytes = 0;
+  for (const Op *load : loadsToRunAhead(grid))
+    if (const Op *loop = enclosingLoop(*load); loop && !isRemainder(*loop))
+      bytes += tileBytes(load->result()->type);
   return bytes;
 }
 
@@ -37,11 +47,7 @@ Ints sharedBytes(const GridContext &grid, const Origins &origins, int64_t cluste
 /// take 6% (measured at 1024^3).
 bool loadsMuch(const GridContext &grid) {
   constexpr int64_t kLeastIterationBytes = 32 << 10;
-  int64_t bytes = 0;
-  for (const Op *load : loadsToRunAhead(grid))
-    if (const Op *loop = enclosingLoop(*load); loop && !isRemainder(*loop))
-      bytes += tileBytes(load->result()->type);
-  return bytes >= kLeastIterationBytes;
+  return iterationBytes(grid) >= kLeastIterationBytes;
 }
 
 /// Whether it walks a piece of fixed length, which only the end of the data can cut short.
@@ -90,7 +96,9 @@ void planCluster(const GridContext &grid, const Origins &origins, Schedule &sche
     Ints bytes = sharedBytes(grid, origins, 2);
     for (auto [sum, variable] : llvm::zip_equal(bytes, grid.variables()))
       if (mayLackNeighbours(grid, *variable)) sum = 0;
-    if (const auto *most = llvm::max_element(bytes); *most > 0) {
+    // In a ragged grid, sharing only the smaller operand was measured to lose.
+    const int64_t tooFew = countsOnHost(grid) ? 0 : iterationBytes(grid) / 2;
+    if (const auto *most = llvm::max_element(bytes); *most > tooFew) {
       reason = fmt::format("two neighbours share {} bytes in each iteration", *most);
       schedule.cluster = 2;
       schedule.clusterVariable = static_cast<int>(most - bytes.begin());
@@ -102,6 +110,8 @@ void planCluster(const GridContext &grid, const Origins &origins, Schedule &sche
   if (*size > kLargestCluster || *size != product(hint->values) ||
       variable >= grid.variables().size())
     why = "a cluster is up to 8 items along one grid variable";
+  else if (!why && !grid.onHost(grid.variables()[variable]->operand(0)))
+    why = "the number of items is known only on the device";
   else if (!why && sharedBytes(grid, origins, *size)[variable] == 0)
     why = "those items share no load that TMA can cut into that many parts";
   if (why) return grid.refuse(*hint, why);
@@ -125,7 +135,6 @@ bool multipliesOnlyLoads(const GridContext &grid) {
 const char *whyNoCluster(const GridContext &grid, const Schedule &schedule) {
   if (!schedule.hasLoader()) return "no load is shared without a loader";
   if (schedule.tasks > 1) return "the item is cut into tasks";
-  if (!countsOnHost(grid)) return "the number of items is known only on the device";
   const Origins origins(grid);
   for (const Op *op : ir::collect(grid.body())) {
     // The CTAs of a cluster wait for each other's slots, so none may leave a loop by itself.

@@ -121,6 +121,7 @@ void planPair(const GridContext &grid, llvm::ArrayRef<Op *> products, Schedule &
   if (pairs != 1 && pairsVariable < 0) variable = -1;
 
   const char *why = planner.obstacle ? planner.obstacle.why : whyNoCluster(grid, schedule);
+  if (!why && !countsOnHost(grid)) why = "the number of items is known only on the device";
   if (!why && variable < 0) why = "no two neighbours in a cluster have the same right operands";
   if (!why && (schedule.loaderWarps != 1 || !std::has_single_bit(static_cast<uint64_t>(
                                                 hinted(*grid.op, HintKind::Warps).value_or(4)))))

@@ -6,6 +6,7 @@
 #include "lower/async/SharedMemory.h"
 #include "lower/async/StorePieces.h"
 #include "lower/async/TensorMemory.h"
+#include "lower/place/GuessMaxima.h"
 #include "lower/place/Tasks.h"
 #include "schedule/Pace.h"
 #include "targets/Latencies.h"
@@ -25,6 +26,8 @@ using enum OpKind;
 constexpr double kSchedulers = 4;
 /// How often a branch without MMAs is taken to run.
 constexpr double kRareBranch = 0.25;
+/// How often a guessed maximum is taken to be too small.
+constexpr double kMissedGuess = 1 / kTypicalIterations;
 /// What shows of an item's end if the next item's MMAs run under it.
 constexpr double kExposedEnd = 0.25;
 /// The cycles that an instruction adds to a chain of dependent work.
@@ -146,6 +149,8 @@ private:
           result_.loops.push_back(std::move(iteration)); // Else it only counts.
       } else if (op.is(If) && fallsBackFromParts(op)) {
         add(op.body(0), share);
+      } else if (op.is(If) && isSecondTry(op)) {
+        add(op.body(0), share * kMissedGuess);
       } else if (op.is(If)) {
         // Of a branch that chooses TMA where it can, only the likely side is priced.
         if (llvm::any_of(op.body(1), isSeldomAligned)) {
@@ -362,8 +367,8 @@ private:
     const SharedLayout &memory = *op.operand(0)->type.sharedLayout;
     const Value *tile = ir::tileOf(op);
     const SharedRegion region = ir::regionOf(op);
-    const SharedAccess access = planSharedAccess(*tile->type.layout, memory, region,
-                                                 op.is(Read) || grid_.target->hasStoreMatrix);
+    const SharedAccess access = planReorderedAccess(*tile->type.layout, memory, region,
+                                                    op.is(Read) || grid_.target->hasStoreMatrix);
     const double count = share * held(tile) / static_cast<double>(access.width);
     issue(2 * count);
     shared_ += count * warps_ * static_cast<double>(bankCycles(access, memory, region));

@@ -60,6 +60,8 @@ void explainRules(GridContext &grid) {
         schedule.dynamic
             ? (awaitsCounts(grid) ? "items wait for the earlier grid" : "items differ in length")
             : "items are of one length, or no lone loader warp can claim them");
+  if (schedule.guesses)
+    grid.explain(op, HintKind::Guess, "a running maximum seldom has to rise after the first tile");
   if (schedule.oneRing)
     grid.explain(op, HintKind::OneRing, "nothing hides the waits of a lone group of warps");
   if (schedule.tensorMemory)

@@ -90,6 +90,7 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
               .sharedBytes = memory.bytes(),
               .fitsShared = memory.fits(),
               .lacksColumns = schedule.tensorMemory && !TensorMemoryPlan(copy).fits()};
+  trial.guessed = schedule.guesses && containsOp(copy.body(), OpKind::AnyInWarp);
   trial.copiesThroughRegisters = llvm::any_of(ir::collect(copy.body(), OpKind::Copy),
                                               [](const Op *op) { return !op->has(Attr::Async); });
   for (const Op *channel : ir::collect(copy.body(), OpKind::Channel))

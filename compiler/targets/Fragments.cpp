@@ -1,5 +1,7 @@
 #include "targets/Fragments.h"
 
+#include "llvm/ADT/STLExtras.h"
+
 namespace tkc {
 namespace {
 
@@ -85,6 +87,17 @@ Layout rightOperandLayout(const Target::Mma &mma, const MmaTiling &tiling, Eleme
            {tiling.strips * tiling.columns / 8, kColumn, 8}},
           {{4, kRow, perWord}, {8, kColumn, 1}},
           warpDigits(mma, tiling, false, true)};
+}
+
+Layout withRowsInterleaved(const Layout &layout) {
+  Digits reg = layout.reg(), lane = layout.lane();
+  auto *rows = llvm::find_if(reg, [](const Digit &digit) { return digit.dim == kRow; });
+  // The rows of later instructions may have merged with the first's.
+  const Digit later{rows->size / 2, kRow, 2 * rows->stride};
+  *rows = {2, kRow, 1};
+  if (later.size > 1) reg.insert(rows + 1, later);
+  lane.back().stride = 2;
+  return {2, reg, lane, layout.warp()};
 }
 
 int64_t slabColumns(const MmaTiling &tiling, ElementType element) {

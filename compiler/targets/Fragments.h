@@ -24,6 +24,9 @@ Layout leftOperandLayout(const Target::Mma &mma, const MmaTiling &tiling, Elemen
 Layout rightOperandLayout(const Target::Mma &mma, const MmaTiling &tiling, ElementType operand,
                           int64_t depth);
 
+/// An accumulator's or a left operand's layout, with a thread's two rows as neighbours.
+Layout withRowsInterleaved(const Layout &layout);
+
 /// Each buffer in tensor memory, and each of its slabs, starts on a multiple of this.
 constexpr int64_t kColumnAlignment = 32;
 

@@ -159,6 +159,20 @@ llvm::SmallVector<Cut> cutsOf(const Shape &shape, int64_t room) {
   return cuts;
 }
 
+/// A range of a line that `factor-scales` stretched, if one scale covers it all; else null.
+Value *loneScale(Builder &b, const Op &scaled, const Cut &range) {
+  Shape shape = scaled.result()->type.shape;
+  Value *scales = scaled.operand(1);
+  const int64_t block = shape[range.dim] / scales->type.shape[range.dim];
+  if (scaled.operand(0)->type.element != ElementType::F32 ||
+      ir::constantBits(scaled.operand(0)) != fromDouble(1, ElementType::F32) ||
+      scales->type.shape[1 - range.dim] != 1 || range.start % block + range.extent > block)
+    return nullptr;
+  shape[range.dim] = range.extent;
+  return b.broadcast(
+      b.cast(sliceOf(b, scales, {range.dim, range.start / block, 1}), ElementType::F32), shape);
+}
+
 class Cutter {
 public:
   explicit Cutter(const Target &target) : target_(target) {}
@@ -207,6 +221,10 @@ private:
       if (op.is(Matmul) ? std::cmp_not_equal(index, range.dim)
                         : op.is(Splat) || operand->type.shape[range.dim] == 1)
         continue;
+      if (Value *scale = def && def->is(Scaled) ? loneScale(b, *def, range) : nullptr) {
+        operand = scale;
+        continue;
+      }
       const bool stretches = def && (def->is(Splat) || def->is(Broadcast));
       // A vector of scales is made again too: a part of it would have to cross threads.
       const bool owned = def && !op.is(Matmul) &&

@@ -74,12 +74,15 @@ class PipelineWriter(GridWriter):
         for side, (variable, extent) in enumerate(zip(self.variables, shape)):
             order = draft.pick(1, 1, -1)
             axes = [(variable, extent), (draft.scope.counters[-1], inner)][::order]
+            widens = kind in ("bf16", "f16") and draft.chance(0.15)
+            stored = draft.pick("e4m3", "i8") if widens else kind
             tensor = draft.tensor(
-                kind, [size * counter.count - draft.pick(0, 16) for counter, size in axes], "in"
+                stored, [size * counter.count - draft.pick(0, 16) for counter, size in axes], "in"
             )
             name = window(draft, tensor.name, tensor.shape) if draft.chance(0.08) else tensor.name
             shift = f" + {integer(draft)} * {draft.pick(1, 4, -4)}" if draft.chance(0.08) else ""
             text = f"{name}[{', '.join(counter.span(size) for counter, size in axes)}{shift}]"
+            text = f"{kind}({text})" if widens else text
             wanted = (inner, extent) if side else (extent, inner)
             names.append(draft.let(text + ".T" * (side == (order > 0)), kind, wanted, SMALL).name)
         text = f"fast_matmul({', '.join(names)})" if draft.chance(0.2) else " @ ".join(names)

@@ -17,8 +17,14 @@ class SoftmaxWriter(PipelineWriter):
         states = [Tile(draft.name("a"), "f32", shape, TOTAL, mutable=True) for shape in shapes]
         for x in states:
             draft.line(f"var {x.name} = zeros(f32{list(x.shape)})")
+        # If no result shows the maximum, it may be guessed. Some rows then leap far above the past.
+        self.leap = draft.pick(None, "0.0", f"where(span(0, {rows}).rows % 3 == 0, 60.0, 0.0)")
         self.loops(states)
         top, total, weighted = (x.name for x in states)
+        if self.leap:
+            for x in states[1:]:
+                self.store(draft.let(f"round({x.name} * exp2({top} - {self.leap}))", "f32", x.shape, TOTAL))
+            return
         self.store(draft.let(f"{weighted} * 8 + {top}", "f32", shapes[2], TOTAL))
         self.store(draft.let(f"{total} * 8", "f32", shapes[1], TOTAL))
 
@@ -31,6 +37,8 @@ class SoftmaxWriter(PipelineWriter):
         (rows, columns), keys, kind = variables[2].shape, draft.extents[1], self.held.dtype
         other = tile(draft, (draft.extents[2], keys), kind, 0)
         scores = f"f32(i32({self.held.name} @ {convert(draft, other, kind, 3).name}) % 4)"
+        if self.leap:
+            scores = f"({scores} + {self.leap} * f32({condition(draft)}))"
         if draft.chance(0.7):
             scores = f"where({index_mask(draft, (rows, keys))}, {scores}, -inf)"
         s = draft.let(scores + draft.hints(0.1, swap=(True, False)), "f32", (rows, keys), 3).name

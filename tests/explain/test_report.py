@@ -108,10 +108,10 @@ SHIFTED = """kernel f<STEP = 8>(x: bf16[M, N]) -> (y: bf16[M, N]) {
     y[m, n] = acc
   }
 }"""
-WEIGHTS = """kernel f<ALONG_K = True>(x: bf16[M, K], w: i8[K, K]) -> (y: f32[M, K]) {
+WEIGHTS = """kernel f<F = bf16>(x: F[M, K], w: i8[K, K]) -> (y: f32[M, K]) {
   grid m in tiles(M, 16), n in tiles(K, 64) {
     var acc = zeros(f32[16, 64])
-    for k in tiles(K, 128) { acc += x[m, k] @ bf16(w[n, k].T if ALONG_K else w[k, n]) }
+    for k in tiles(K, 128) { acc += x[m, k] @ F(w[k, n]) }
     y[m, n] = acc
   }
 }"""
@@ -138,7 +138,7 @@ BANDED = """kernel f<EXACT = True, WINDOW = 4096, ONCE = True>(
         ("narrow-access", COLUMN, "ALONG=false", ""),
         ("narrow-access", MOVED, "START=1", ""),
         ("narrow-access", SHIFTED, "M=4096 N=4095", "M=4096 N=4096"),
-        ("narrow-access", WEIGHTS, "ALONG_K=false", ""),
+        ("narrow-access", WEIGHTS, "F=tf32", ""),
         ("repeated-load", BANDED, "ONCE=false", ""),
         ("masked-trips", BANDED, "N=4096 EXACT=false", "N=4096"),
         ("masked-trips", BANDED, "N=4096 EXACT=false WINDOW=5", "N=4096 WINDOW=5"),

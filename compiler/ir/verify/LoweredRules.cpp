@@ -61,6 +61,10 @@ private:
     case Bitonic: return bitonic();
     case Convert: return need(in().isTile(), "takes a tile") && gives(in().element, in().shape);
     case Shuffle: return shuffle();
+    case AnyInWarp:
+      return need(in().isTile() && in().element == ElementType::Bool &&
+                      out() == Type::scalar(kBool),
+                  "takes a tile of bools, and gives one");
     case Piece:
       return need(in().isTile() && out().isTile() && in().element == out().element &&
                       std::ssize(op_.integers(Attr::Starts)) == in().rank(),
@@ -88,7 +92,10 @@ private:
     case TmaWait: return natural(Attr::Pending);
     case TmaLoad:
     case TmaStore: return tma();
-    case Mma: return counts(2, 5) && matrixOperands() && mmaResult();
+    case Mma:
+      return counts(2, 5) && matrixOperands() && mmaResult() &&
+             need(!op_.has(Attr::Interleaved) || in(MmaOp::kLeft).isTile(),
+                  "interleaves only rows that lie in registers");
     case Await:
       return natural(Attr::Pending) && counts(op_.results().size(), SIZE_MAX) &&
              match("results", op_.results(), op_.operands().take_front(op_.results().size()));

@@ -121,6 +121,7 @@ private:
     case OpKind::ClusterCtas:
       return grid_.integer(inputs_.scenario.seed % 2 == 0 ? Attr::Cluster : Attr::LeastCluster,
                            grid_.integer(Attr::Cluster, 1));
+    case OpKind::AnyInWarp:
     case OpKind::Extract: return inputs_.madeUp(type, place_);
     case OpKind::Load: {
       uint64_t key = op.operand(0)->def()->integer(Attr::Parameter), position = 0;

@@ -6,8 +6,8 @@
 
 namespace tkc::passes {
 
-/// The most stages that help a ring: in a loop that only multiplies, in any other loop, and outside
-/// loops, where the second is for the next item.
+/// The most stages that help a ring: in a loop that multiplies what it loads (more for small
+/// tiles), in any other loop, and outside loops, where the second is for the next item.
 constexpr int64_t kDeepRing = 8, kShallowRing = 4, kItemRing = 2;
 
 /// The math role, or else all the tasks.

@@ -103,6 +103,25 @@ void deferExit(Op &loop) {
   }
 }
 
+/// Whether no work of the warps comes before the MMAs, which then take little time for each byte.
+bool multipliesLoadsAsTheyAre(const Block &block) {
+  const std::vector<Op *> mmas = ir::collect(block, Mma);
+  return !mmas.empty() && llvm::all_of(mmas, [](const Op *mma) {
+    return llvm::all_of(mma->operands().take_front(2), [](const Value *operand) {
+      while (operand->definedBy(Subview)) operand = operand->def()->operand(0);
+      return operand->definedBy(Load) || operand->definedBy(Slot);
+    });
+  });
+}
+
+/// Small tiles need more stages to keep as many bytes on their way.
+int64_t depthToStream(llvm::ArrayRef<Op *> loads) {
+  constexpr int64_t kBytesOnTheirWay = 192 << 10;
+  int64_t bytes = 1;
+  for (const Op *load : loads) bytes += tileBytes(load->result()->type);
+  return std::clamp(kBytesOnTheirWay / bytes, kDeepRing, 2 * kDeepRing);
+}
+
 class ChannelFormer {
 public:
   explicit ChannelFormer(const GridContext &grid)
@@ -175,12 +194,14 @@ private:
     const Groups groups = groupLoads(block, loads, multiplies && !inTurn,
                                      schedule_.oneRing && !multiplies && loop == block.parent());
     const Ints pinned = loop ? schedule_.loop(*loop).pinnedStages : Ints();
+    const int64_t deepest = multiplies || (loop && multipliesLoadsAsTheyAre(block))
+                                ? depthToStream(loads)
+                            : loop || inTurn ? kShallowRing
+                                             : kItemRing;
     llvm::SmallVector<Op *> channels;
     for (const auto &[hold, group] : groups) {
       Op *channel = formChannel(group, hold);
-      channel->set(Attr::MaxStages, multiplies       ? kDeepRing
-                                    : loop || inTurn ? kShallowRing
-                                                     : kItemRing);
+      channel->set(Attr::MaxStages, deepest);
       if (inTurn) channel->unset(Attr::PerItem);
       if (!pinned.empty())
         channel->set(Attr::MaxStages, pinned[std::min(channels.size(), pinned.size() - 1)])

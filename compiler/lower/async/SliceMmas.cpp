@@ -25,6 +25,7 @@ Type fragmentType(const Target &target, const MmaOp &mma, size_t side, ElementTy
   const int64_t depth = kMmaStepBytes * 8 / bitWidth(element);
   Layout layout =
       (left ? leftOperandLayout : rightOperandLayout)(target.mma, mma.tiling(), element, depth);
+  if (left && mma.op.has(Attr::Interleaved)) layout = withRowsInterleaved(layout);
   if (depthDim != (left ? 1 : 0)) layout = permuted(layout, {1, 0});
   Type type = Type::tile(element, mma.operand(side)->type.shape).withLayout(layout);
   type.shape[depthDim] = depth;

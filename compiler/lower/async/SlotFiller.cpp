@@ -46,7 +46,6 @@ std::optional<int64_t> SlotFiller::multicastVariable(const Op &load) const {
   const SharedLayout &memory = *load.result()->type.sharedLayout;
   const bool scales = isScales(grid_, load);
   if (schedule.cluster == 1 || schedule.access(load).transport != Transport::Tma ||
-      load.has(Attr::Windows) ||
       (schedule.pair && (load.has(Attr::HalfAxis) || !feedsMma(load.result()))))
     return std::nullopt;
   for (const int64_t variable : {schedule.clusterVariable, schedule.pairsVariable}) {

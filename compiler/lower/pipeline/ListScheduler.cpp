@@ -50,8 +50,8 @@ public:
   ListScheduler(Block &block, const ir::Fusion &fusion, int64_t live, int64_t limit)
       : block_(block), fusion_(fusion), graph_(block), nodes_(graph_.ops.size()), live_(live),
         limit_(limit) {
+    holdBackOverwrites(); // First, so that the users of a light op inherit its wait.
     for (size_t i = 0; i < nodes_.size(); ++i) describe(i);
-    holdBackOverwrites();
     for (size_t i = nodes_.size(); i-- > 0;)
       for (const size_t earlier : nodes_[i].after) {
         nodes_[earlier].height = std::max(nodes_[earlier].height, nodes_[i].height + 1);
@@ -106,11 +106,27 @@ private:
       }
   }
 
+  /// The tiles that end up in the registers of `value`, and those that are streamed into them.
+  Values madeInPlace(Value *value) const {
+    Values tiles = fusion_.leaves(value);
+    for (size_t i = 0; i < tiles.size(); ++i) {
+      const Op *op = tiles[i]->def();
+      if (op && op->is(If))
+        llvm::append_range(tiles, fusion_.leaves(op->body(1).back()->operand(tiles[i]->index())));
+      else if (op && (op->is(Bitcast) || op->is(Repack)))
+        llvm::append_range(tiles, fusion_.leaves(op->operand(0)));
+      else if (op && op->is(Cast))
+        for (Value *source : fusion_.leaves(op->operand(0)))
+          if (source->def() && source->def()->has(Attr::Streamed)) tiles.push_back(source);
+    }
+    return tiles;
+  }
+
   /// A carried operand's next value takes its registers, so it is made once the MMA is done.
   void holdBackOverwrites() {
     if (!ir::isLoop(*block_.parent()) || !block_.back()->is(Yield)) return;
     for (const Carried carried : Carried::all(*block_.parent()))
-      for (const Value *next : fusion_.leaves(carried.next())) {
+      for (const Value *next : madeInPlace(carried.next())) {
         if (!next->def() || next->block() != &block_) continue;
         const size_t maker = graph_.positions.at(next->def());
         for (size_t i = 0; i < maker && !op(maker).is(Mma); ++i)

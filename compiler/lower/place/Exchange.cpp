@@ -21,7 +21,7 @@ using enum OpKind;
 
 int64_t cyclesToMove(const Type &tile, const SharedLayout &memory, bool matrices) {
   const SharedRegion region{tile.shape, Ints(tile.rank(), 0), Ints(tile.rank(), 1)};
-  const SharedAccess access = planSharedAccess(*tile.layout, memory, region, matrices);
+  const SharedAccess access = planReorderedAccess(*tile.layout, memory, region, matrices);
   return tile.layout->registers() / access.width * bankCycles(access, memory, region);
 }
 

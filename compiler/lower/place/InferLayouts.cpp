@@ -310,6 +310,7 @@ private:
       for (const MmaTiling &tiling : operandTilings(grid_, mma))
         if (const Layout layout = operandLayout(grid_, mma, tiling);
             isFree(tile) || sameThreads(*tile->type.layout, layout) ||
+            mma.op.has(Attr::Interleaved) ||
             (tile->definedBy(Convert) && !produced_.contains(tile->def())))
           return require(tile, layout);
 

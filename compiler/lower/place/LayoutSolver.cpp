@@ -51,7 +51,8 @@ int lastLongDim(const Shape &shape) {
 }
 
 Layout layoutForMemory(const GridContext &grid, const Op &access, const Shape &shape, int64_t run) {
-  return coalesced(shape, grid.contiguousDim(access), run, grid.schedule.warps);
+  return coalesced(shape, grid.contiguousDim(access), run, grid.schedule.warps,
+                   grid.schedule.sharesRows);
 }
 
 /// If `changes` reduce each tile that is loaded down its columns only, warps take different
@@ -276,7 +277,8 @@ std::optional<Layout> backward(const Op &op, const Layout &result) {
 }
 
 Layout resultLayout(const GridContext &grid, const MmaOp &mma) {
-  const Layout layout = accumulatorLayout(grid.mma(), mma.tiling());
+  Layout layout = accumulatorLayout(grid.mma(), mma.tiling());
+  if (mma.op.has(Attr::Interleaved)) layout = withRowsInterleaved(layout);
   return mma.swapped() ? permuted(layout, {1, 0}) : layout;
 }
 
@@ -301,17 +303,18 @@ llvm::SmallVector<MmaTiling, 2> operandTilings(const GridContext &grid, const Mm
 }
 
 Layout operandLayout(const GridContext &grid, const MmaOp &mma, const MmaTiling &tiling) {
-  const Layout layout =
+  Layout layout =
       grid.schedule.tensorMemory
           ? accumulatorLayout(grid.mma(), tiling)
           : leftOperandLayout(grid.mma(), tiling, mma.operand(MmaOp::kLeft)->type.element,
                               mma.depth(MmaOp::kLeft));
+  if (mma.op.has(Attr::Interleaved)) layout = withRowsInterleaved(layout);
   return mma.depthDim(MmaOp::kLeft) == 1 ? layout : permuted(layout, {1, 0});
 }
 
 Layout memoryLayout(const GridContext &grid, const Shape &shape, ElementType element, int inner) {
   return coalesced(shape, inner < 0 ? lastLongDim(shape) : inner, vectorOf(element),
-                   grid.schedule.warps);
+                   grid.schedule.warps, grid.schedule.sharesRows);
 }
 
 Layout accessLayout(const GridContext &grid, const Op &access) {

@@ -9,6 +9,7 @@
 #include "analysis/AsyncLoads.h"
 #include "analysis/Liveness.h"
 #include "analysis/Occupancy.h"
+#include "analysis/WidenedBytes.h"
 #include "ir/Mma.h"
 #include "lower/Lowerings.h"
 #include "targets/Fragments.h"
@@ -136,6 +137,31 @@ void holdLeftOperand(Op &product) {
   product.setOperand(MmaOp::kLeft, held);
 }
 
+/// In each 16 of K, the four that a thread gives a 16-bit MMA become neighbours in the original.
+Value *withDepthInWords(Builder b, Value *operand, int depthDim) {
+  const Shape shape = operand->type.shape;
+  const int64_t pair = 2 * (depthDim == 0 ? shape[1] : 1);
+  Value *split = b.reshape(operand, {product(shape) / 8 / pair, 4, 2, pair});
+  Value *reordered = b.reshape(b.permute(split, {0, 2, 1, 3}), shape);
+  reordered->name = describe(operand);
+  return reordered;
+}
+
+/// A thread's share of a 16-bit operand is scattered, and so would be read a byte or two at a time.
+/// But K may run in any order that both operands agree on, and any row may go to any thread.
+void readWords(const MmaOp &product) {
+  const Value *bytes = widenedBytes(product.operand(MmaOp::kLeft));
+  const Op *read = bytes ? bytes->definedBy(OpKind::Read) : nullptr;
+  if (!read || product.depth(MmaOp::kLeft) % product.stepDepth() != 0) return;
+  if (read->operand(0)->type.sharedLayout->inner != product.depthDim(MmaOp::kLeft))
+    return void(product.op.set(Attr::Interleaved, 1));
+  for (const size_t side : {MmaOp::kLeft, MmaOp::kRight}) {
+    Value *operand = product.operand(side);
+    product.op.setOperand(
+        side, withDepthInWords(afterDefinition(operand), operand, product.depthDim(side)));
+  }
+}
+
 void useInPlace(const MmaOp &product, size_t side) {
   const Op *read = product.operand(side)->definedBy(OpKind::Read);
   if (!read || read->has(Attr::Steps)) return;
@@ -188,8 +214,10 @@ void orient(GridContext &grid) {
     else if (op->is(OpKind::Repack))
       readRepacked(*op);
   }
-  for (Op *op : products)
+  for (Op *op : products) {
     if (grid.schedule.mma(*op).holdsLeft) holdLeftOperand(*op);
+    if (grid.schedule.mma(*op).readsWords) readWords({*op});
+  }
   for (Op *op : products)
     for (const size_t side : {MmaOp::kLeft, MmaOp::kRight}) {
       useInPlace({*op}, side);

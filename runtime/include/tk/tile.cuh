@@ -41,6 +41,30 @@ TK_DEVICE Tile<T, N, PerWord> tile(F element) {
   return result;
 }
 
+/// A tile whose register `i` is register `source(i)` of `from`. Bytes that only change places
+/// within two words take one instruction for each word.
+template <class T, int N, int PerWord, class F>
+TK_DEVICE Tile<T, N, PerWord> reordered(const Tile<T, N, PerWord> &from, F source) {
+  auto result = tile<T, N, PerWord>([&](int i) { return from[source(i)]; });
+  if constexpr (PerWord == 4 && N % 4 == 0 && bit_width<T> == 8) {
+    TK_UNROLL
+    for (int i = 0; i < N; i += 4) {
+      const int low = source(i) / 4, high = source(i + 3) / 4;
+      u32 selector = 0;
+      bool inTwoWords = true;
+      TK_UNROLL
+      for (int e = 0; e < 4; ++e) {
+        const int word = source(i + e) / 4;
+        selector |= (source(i + e) % 4 + (word == low ? 0 : 4)) << 4 * e;
+        inTwoWords &= word == low || word == high;
+      }
+      if (inTwoWords)
+        result.words[i / 4] = __byte_perm(from.words[low], from.words[high], selector);
+    }
+  }
+  return result;
+}
+
 /// The same bits as elements of another width, the first in the low bits.
 template <class To, class From, int N, int PerWord>
 TK_DEVICE auto repacked(const Tile<From, N, PerWord> &from) {

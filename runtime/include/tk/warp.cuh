@@ -29,11 +29,12 @@ template <class... T> TK_DEVICE Tuple<T...> shuffle(Tuple<T...> value, int from)
 /// Tells the assembler that all lanes hold the same, so that it may use a uniform register.
 template <class T> TK_DEVICE T uniform(T value) { return shuffle(value, 0); }
 
+template <int N> TK_DEVICE bool any_in_warp(const Tile<bool, N> &holds) {
+  return __any_sync(kAllLanes, !all<N>([&](int i) { return !holds[i]; }));
+}
+
 template <int N> TK_DEVICE bool any_not_one(const Tile<float, N> &factors) {
-  bool differs = false;
-  TK_UNROLL
-  for (int i = 0; i < N; ++i) differs |= factors[i] != 1;
-  return __any_sync(kAllLanes, differs);
+  return any_in_warp(tile<bool, N>([&](int i) { return factors[i] != 1; }));
 }
 
 /// Result `r` combines elements `r * Each` to `(r + 1) * Each`, over the lanes that differ only in

@@ -73,6 +73,11 @@ Transfer anyTransfer(Generator &random) {
                Digits{{4, along, perWord}, {8, across, 1}}, Digits{{2, across, 8 * tall}}}};
     random.shuffle(recipe.axes[0]);
     recipe.axes[0].insert(recipe.axes[0].begin(), {perWord, along, 1});
+    if (bits == 8 && random.below(2)) // Rows of a 16-bit operand, in pairs.
+      recipe.axes = {
+          Digits{{2, across, 1}, {2, along, 1}, {2 * wide, along, 8}, {tall, across, 16}},
+          Digits{{4, along, 2}, {8, across, 2}}, Digits{}};
+    if (random.below(4) == 0) std::swap(recipe.axes[0][0], recipe.axes[0][1]);
     recipe.shape[along] = 4 * perWord * wide - (random.below(8) == 0);
     recipe.shape[across] = 16 * tall;
   }
@@ -94,7 +99,7 @@ int64_t sourceOf(Kind kind, const std::vector<int64_t> &supplied, int lane, int6
   if (kind == Kind::Vector) return supplied[lane] + r * bits;
   const int64_t matrix = r * bits / 32, inWord = r * bits % 32;
   if (kind == Kind::Matrix) return supplied[8 * matrix + lane / 4] + lane % 4 * 32 + inWord;
-  return supplied[8 * matrix + lane % 4 * 2 + inWord / 16] + lane / 4 * 16;
+  return supplied[8 * matrix + lane % 4 * 2 + inWord / 16] + lane / 4 * 16 + inWord % 16;
 }
 
 TEST(SharedAccess, FillsEachRegisterFromItsElementWithAlignedInstructions) {
@@ -102,11 +107,11 @@ TEST(SharedAccess, FillsEachRegisterFromItsElementWithAlignedInstructions) {
   forSeeds(1500, [&](Generator &random) {
     const Transfer transfer = anyTransfer(random);
     const auto &[layout, memory, region] = transfer;
-    const SharedAccess access = planSharedAccess(layout, memory, region, /*matrices=*/true);
+    const SharedAccess access = planReorderedAccess(layout, memory, region, /*matrices=*/true);
     SCOPED_TRACE(fmt::format("{} {} of {} bits in {} from {} by {}", region.shape, layout.str(),
                              memory.elementBits, memory.str(), region.starts, region.steps));
     ++seen[access.kind];
-    const Table table(layout);
+    const Table table(Layout(layout.rank(), access.order, layout.lane(), layout.warp()));
     const int64_t bits = access.width * memory.elementBits;
     ASSERT_LE(bits, 128);
     ASSERT_EQ(table.registers() % access.width, 0U);
