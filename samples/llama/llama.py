@@ -16,6 +16,10 @@ PAGE = 16
 KERNELS, ONE_ROW = tkc.load(Path(__file__).with_name("llama.tk")), tkc.library("matvec")
 
 
+def halves_of(table: Tensor | None) -> tuple[Tensor | None, ...]:
+    return (None, None) if table is None else table.chunk(2, 1)
+
+
 @dataclass
 class Linear:
     """A weight matrix, with the RMSNorm before it if there is a `gain`."""
@@ -28,22 +32,37 @@ class Linear:
     def normed(self, x: Tensor) -> Tensor:
         return x if self.gain is None else ops.rms_norm(x, self.gain, eps=self.eps)
 
+    def stored(self) -> tuple[Tensor, Tensor | None, Tensor | None, dict[str, Any]]:
+        """The weights, their scales and their zero points, and the constants that name their format."""
+        w = self.weight
+        return (
+            (w, None, None, {})
+            if isinstance(w, Tensor)
+            else (w.codes, w.scales, w.zero_points, w.constants())
+        )
+
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         w, bias = self.weight, self.bias
+        if len(x) == 1:
+            codes, scales, zero_points, form = self.stored()
+            tensors = x, codes, bias, residual, scales, zero_points, self.gain
+            return ONE_ROW.matvec(*tensors, self.eps, CONSTANT=True, **form)
         if isinstance(w, ops.QuantizedWeight):
             return ops.quantized_linear(self.normed(x), w, bias, residual=residual, constant_weights=True)
-        if len(x) == 1:
-            return ONE_ROW.matvec(x, w, bias, residual, self.gain, self.eps, CONSTANT=True)
         if residual is None:
             return ops.linear(self.normed(x), w, bias, constant_weights=True)
         return ops.linear_residual(self.normed(x), w, residual, bias, constant_weights=True)
 
     def swiglu(self, x: Tensor) -> Tensor:
         """The first half of the outputs gates the second."""
+        if len(x) == 1:
+            codes, scales, zero_points, form = self.stored()
+            halves = [*halves_of(scales), *halves_of(zero_points)]
+            return ONE_ROW.matvec_swiglu(
+                x, *codes.chunk(2), *halves, self.gain, self.eps, CONSTANT=True, **form
+            )
         if isinstance(self.weight, ops.QuantizedWeight):
             return KERNELS.gate(self(x).unflatten(1, (2, -1)))
-        if len(x) == 1:
-            return ONE_ROW.matvec_swiglu(x, *self.weight.chunk(2), self.gain, self.eps, CONSTANT=True)
         return ops.swiglu(self.normed(x), *self.weight.chunk(2), constant_weights=True)
 
 
@@ -109,10 +128,8 @@ class Llama:
         """Also writes the new keys and values."""
         qkv, (key_heads, size) = layer.qkv, keys.shape[-2:]
         places = self.cosines, self.sines, batch.positions, batch.slots, keys, values
-        if len(x) == 1 and isinstance(qkv.weight, Tensor) and layer.q_gain is None:
-            bias = None if qkv.bias is None else qkv.bias.view(-1, size)
-            return KERNELS.project_token(
-                x, qkv.gain, qkv.weight.unflatten(0, (-1, size)), bias, qkv.eps, *places
-            )
+        if len(x) == 1 and layer.q_gain is None:
+            *weights, form = qkv.stored()
+            return KERNELS.project_token(x, qkv.gain, *weights, qkv.bias, qkv.eps, *places, **form)
         q, k, v = qkv(x).unflatten(1, (-1, size)).tensor_split((-2 * key_heads, -key_heads), 1)
         return ops.rotary_append(q, k, v, *places, q_gain=layer.q_gain, k_gain=layer.k_gain, eps=qkv.eps)

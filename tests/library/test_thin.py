@@ -8,6 +8,9 @@ import pytest
 from numerics import bf16, e2m1, e4m3, e8m0, f32, f64, normal, sigmoid, uniform
 
 FP4 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+in_both_kernels = pytest.mark.parametrize(
+    "kernel", [("thin.tk", "thin_linear"), ("matvec.tk", "matvec")], ids=["thin", "matvec"]
+)
 
 
 def silu(x):
@@ -31,7 +34,8 @@ def test_one_row_with_its_norm(check, rng):
     x, gain, (w, w_up) = normal(rng, (1, 576), std=3), normal(rng, 576), normal(rng, (2, 37, 576), std=0.05)
     bias, residual = normal(rng, 37), normal(rng, (1, 37))
     normed = x / np.sqrt((f64(x) ** 2).mean() + 1e-5) * gain
-    defines, inputs = {"F": "bf16", "CONSTANT": True, "ACTIVATION": "silu"}, {"x": x, "gain": gain}
+    defines = {"F": "bf16", "W": "bf16", "CONSTANT": True, "ACTIVATION": "silu"}
+    inputs = {"x": x, "gain": gain}
     y = residual + silu(normed @ w.T + bias)
     check("matvec.tk", "matvec", defines, inputs | {"w": w, "bias": bias, "residual": residual}, {"y": y})
     y = silu(normed @ w.T) * (normed @ w_up.T)
@@ -47,16 +51,18 @@ def test_few_rows(check, rng, outputs, inputs):
     check("thin.tk", "thin_linear", defines, given, {"y": y}, 1e-5)
 
 
+@in_both_kernels
 @pytest.mark.parametrize(("dtype", "code"), [("bf16", "e4m3"), ("f16", "i8")])
-def test_weights_of_8_bits(check, rng, dtype, code):
+def test_weights_of_8_bits(check, rng, kernel, dtype, code):
     w = rng.integers(-128, 128, (72, 528), np.int8) if code == "i8" else normal(rng, (72, 528), code, std=99)
     x, scales = normal(rng, (19, 528), dtype), uniform(rng, (1, 72), 0.001, 0.01)
     y = f64(x) @ w.T * scales
-    check("thin.tk", "thin_linear", {"F": dtype, "W": code}, {"x": x, "w": w, "scales": scales}, {"y": y})
+    check(*kernel, {"F": dtype, "W": code}, {"x": x, "w": w, "scales": scales}, {"y": y})
 
 
+@in_both_kernels
 @pytest.mark.parametrize(("dtype", "group"), [("bf16", 128), ("f16", 32)])
-def test_int4_weights(check, rng, dtype, group):
+def test_int4_weights(check, rng, kernel, dtype, group):
     x, codes, groups = normal(rng, (3, 576), dtype), rng.integers(16, size=(72, 576)), (-(-576 // group), 72)
     scales, zero_points = (
         uniform(rng, groups, 0.01, 0.1, dtype),
@@ -65,22 +71,16 @@ def test_int4_weights(check, rng, dtype, group):
     w = (codes - spread(zero_points, group, 576)) * spread(scales, group, 576)
     defines = {"F": dtype, "W": "u8", "S": dtype, "R": "f32", "CODE": "u4", "GROUP": group, "CONSTANT": True}
     inputs = {"x": x, "w": in_int4_order(codes), "scales": scales, "zero_points": zero_points}
-    check("thin.tk", "thin_linear", defines, inputs, {"y": f64(x) @ w.T}, 1e-5)
+    check(*kernel, defines, inputs, {"y": f64(x) @ w.T}, 1e-5)
 
 
-def test_mxfp4_weights(check, rng):
+@in_both_kernels
+def test_mxfp4_weights(check, rng, kernel):
     x, codes = normal(rng, (3, 288)), rng.integers(16, size=(80, 288))
     scales = f32(2.0 ** rng.integers(-9, 0, (9, 80)))
     w = np.concatenate([FP4, -FP4])[codes] * spread(scales, 32, 288)
     defines = {"F": "bf16", "W": "u8", "S": "e8m0", "R": "f32", "CODE": "e2m1", "GROUP": 32}
-    check(
-        "thin.tk",
-        "thin_linear",
-        defines,
-        {"x": x, "w": packed(codes), "scales": scales},
-        {"y": x @ w.T},
-        1e-5,
-    )
+    check(*kernel, defines, {"x": x, "w": packed(codes), "scales": scales}, {"y": x @ w.T}, 1e-5)
 
 
 def test_int4_codes_that_fit_exactly_come_back(check, rng):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -68,6 +68,12 @@ class QuantizedWeight(NamedTuple):
         """For codes that were made elsewhere, with two neighbours in a byte and the low half first."""
         return cls(_int4_reorder(codes), scales, zero_points, group)
 
+    def constants(self) -> dict[str, Any]:
+        """What the kernels of matvec.tk and thin.tk cannot tell from its tensors."""
+        if self.group is None:
+            return {}
+        return {"GROUP": self.group, "CODE": "e2m1" if self.scales.dtype == torch.float8_e8m0fnu else "u4"}
+
 
 def quantize_weight(weight: Tensor, format: WeightFormat, *, group: int = 128) -> QuantizedWeight:
     """Rounds each weight to the nearest that the format holds. Only int4 has a choice of `group`."""
@@ -83,6 +89,11 @@ def quantize_weight(weight: Tensor, format: WeightFormat, *, group: int = 128) -
     return QuantizedWeight(codes, scales[None])
 
 
+def _most_for_matvec(weight: QuantizedWeight) -> float:
+    """Past so many bytes, faster unpacking of 4-bit codes repays the longer start of `thin_linear`."""
+    return math.inf if weight.group is None else 12 << 20
+
+
 def quantized_linear(
     x: Tensor,
     weight: QuantizedWeight,
@@ -95,9 +106,9 @@ def quantized_linear(
     if residual is not None:
         check_same_rows("x", x.shape[:-1], "residual", residual.shape[:-1])
         residual = as_rows(residual)
-    codes, scales, zero_points, group = weight
     rows = as_rows(lowered(x))
-    options: dict[str, object] = {"ROWS": tile_rows(rows.shape[0], 128), "CONSTANT": constant_weights}
-    if group is not None:
-        options |= {"GROUP": group, "CODE": "e2m1" if scales.dtype == torch.float8_e8m0fnu else "u4"}
-    return like_rows(_thin_linear(rows, codes, bias, residual, scales, zero_points, **options), x)
+    tensors = rows, weight.codes, bias, residual, weight.scales, weight.zero_points
+    options = weight.constants() | {"CONSTANT": constant_weights}
+    if is_one_row(rows) and rows.shape[1] % 32 == 0 and weight.codes.numel() <= _most_for_matvec(weight):
+        return like_rows(_matvec(*tensors, **options), x)
+    return like_rows(_thin_linear(*tensors, ROWS=tile_rows(rows.shape[0], 128), **options), x)
