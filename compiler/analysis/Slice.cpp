@@ -80,6 +80,16 @@ std::optional<BackwardSlice> recurrentSlice(Op &loop, llvm::ArrayRef<Value *> va
   return slice;
 }
 
+void sinkInto(const Op &branch, OpFilter movable) {
+  Block &taken = branch.body(0);
+  for (Op *op = branch.previous(), *earlier = nullptr; op; op = earlier) {
+    earlier = op->previous();
+    if (op->results().size() == 1 && op->result()->type.isTile() && movable(*op) &&
+        llvm::all_of(op->result()->uses(), [&](ir::Use use) { return isWithin(*use.op, taken); }))
+      op->moveBefore(taken.front());
+  }
+}
+
 Values inputsOf(const Op &op) {
   Values inputs(op.operands());
   if (!op.blocks().empty()) llvm::append_range(inputs, ir::capturedValues(op));

@@ -36,6 +36,9 @@ std::optional<BackwardSlice> invariantSlice(const Op &loop, llvm::ArrayRef<Value
 std::optional<BackwardSlice> recurrentSlice(Op &loop, llvm::ArrayRef<Value *> values,
                                             OpFilter allowed);
 
+/// Moves the `movable` ops before `branch` into its first block, if they make tiles for it alone.
+void sinkInto(const Op &branch, OpFilter movable);
+
 /// The operands of `op`, and the outer values that its blocks use.
 Values inputsOf(const Op &op);
 

@@ -344,23 +344,24 @@ private:
       attempt(alike, [&](Schedule &schedule) { chooseAll(schedule, option); });
 
     const bool differ = alike.schedule != written.schedule;
+    Trial rotated = written;
     descend(alike, options, toBeat);
-    if (!differ || classes_.size() == 1) return alike;
-    descend(written, options, std::min(toBeat, alike.cycles));
-    return written.cycles < alike.cycles ? written : alike;
+    if (classes_.size() == 1) return alike;
+    if (differ) descend(written, options, std::min(toBeat, alike.cycles));
+    const Trial &best = written.cycles < alike.cycles ? written : alike;
+    // A descent may swap MMAs to shorten a wait that a late MMA would hide altogether.
+    if (best.cycles > toBeat || llvm::none_of(mmas_, [&](const Op *op) {
+          return best.schedule.mma(*op).swap != rotated.schedule.mma(*op).swap;
+        }))
+      return best;
+    runSomeLate(rotated);
+    if (rotated.cycles >= best.cycles * kChangeMargin) return best;
+    descend(rotated, options, toBeat);
+    return rotated;
   }
 
-  /// Changes one choice at a time. Gives up once it is far behind `toBeat`.
-  void descend(Trial &best, llvm::ArrayRef<Schedule::MmaChoice> options, double toBeat) {
-    if (best.cycles > kHopeless * toBeat && best.fitsShared) return;
-    if (classes_.size() > 1)
-      for (const auto &members : llvm::reverse(classes_))
-        for (const Schedule::MmaChoice &option : options)
-          attempt(best, [&](Schedule &schedule) {
-            for (const size_t index : members) chooseFor(grid_, *mmas_[index], schedule, option);
-          });
-    if (best.cycles > kFarBehind * toBeat) return;
-    // One late MMA in a loop overlaps all that can be; more only lengthen lives.
+  /// One late MMA in a loop overlaps all that can be; more only lengthen lives.
+  void runSomeLate(Trial &best) {
     for (size_t index = mmas_.size(); index-- > 1;) {
       const Op &op = *mmas_[index];
       const bool taken = llvm::any_of(mmas_, [&](const Op *other) {
@@ -373,6 +374,19 @@ private:
           rotates(grid_, best.schedule))
         attempt(best, [&](Schedule &schedule) { schedule.mmas[ir::siteOf(op)].late = true; });
     }
+  }
+
+  /// Changes one choice at a time. Gives up once it is far behind `toBeat`.
+  void descend(Trial &best, llvm::ArrayRef<Schedule::MmaChoice> options, double toBeat) {
+    if (best.cycles > kHopeless * toBeat && best.fitsShared) return;
+    if (classes_.size() > 1)
+      for (const auto &members : llvm::reverse(classes_))
+        for (const Schedule::MmaChoice &option : options)
+          attempt(best, [&](Schedule &schedule) {
+            for (const size_t index : members) chooseFor(grid_, *mmas_[index], schedule, option);
+          });
+    if (best.cycles > kFarBehind * toBeat) return;
+    runSomeLate(best);
     if (best.schedule.tensorMemory && mmas_.size() > 1) {
       relieveColumns(best);
       attempt(best, [](Schedule &schedule) { schedule.issuesAhead = true; });

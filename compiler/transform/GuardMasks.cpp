@@ -98,18 +98,6 @@ private:
   int depth_ = 0;
 };
 
-/// Moves what only `op` needs, in the same block, to just before `before`.
-void sinkOperands(const Op &op, const Block &from, Op *before) {
-  for (const Value *operand : op.operands()) {
-    Op *def = operand->def();
-    if (!def || def->parent() != &from || !operand->type.isTile() || operand->uses().size() != 1 ||
-        isFloat(operand->type.element) || !def->has(ir::kPure))
-      continue;
-    def->moveBefore(before);
-    sinkOperands(*def, from, def);
-  }
-}
-
 bool masksOperand(const Op &select) {
   const std::optional<size_t> kept = keptOperand(select);
   return kept && select.operand(*kept)->definedBy(Load) && wantedInShared(select.result());
@@ -167,7 +155,8 @@ void guard(const GridContext &grid, Op &select) {
   Builder(branch->body(1)).yield(select.operand(keptIfTrue ? 1 : 2));
   if (Op *other = select.operand(keptIfTrue ? 2 : 1)->def(); !other->is(Splat))
     other->moveBefore(&select);
-  sinkOperands(select, b.block(), &select);
+  sinkInto(*branch,
+           [](const Op &op) { return op.has(ir::kPure) && !isFloat(op.result()->type.element); });
 }
 
 } // namespace

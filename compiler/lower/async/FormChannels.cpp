@@ -77,6 +77,27 @@ llvm::SmallVector<Op *> gatherVectors(llvm::ArrayRef<Op *> loads) {
   return vectors;
 }
 
+/// Finds a tile that is held all the while that `vectors` are read, and brings them up to it if it
+/// is earlier. Sharing its ring saves them a wait and a release.
+Op *joinCarrier(const Block &block, llvm::ArrayRef<Op *> loads, llvm::ArrayRef<Op *> vectors) {
+  if (vectors.empty()) return nullptr;
+  const auto [first, last] = readersOf(block, vectors);
+  bool isEarlier = true;
+  for (Op *load : loads) {
+    isEarlier &= load != vectors.front();
+    const auto [from, to] = readersOf(block, load);
+    if (llvm::is_contained(vectors, load) ||
+        extentIn(block, {from, first, last, to}) != std::pair(from, to))
+      continue;
+    Op *anchor = load;
+    if (!isEarlier || llvm::all_of(vectors, [&](Op *vector) {
+          return moveUp(vector, std::exchange(anchor, vector));
+        }))
+      return load;
+  }
+  return nullptr;
+}
+
 /// Brings all the other loads together. Gives none if one cannot come.
 llvm::SmallVector<Op *> gatherTiles(llvm::ArrayRef<Op *> loads, llvm::ArrayRef<Op *> vectors) {
   llvm::SmallVector<Op *> tiles;
@@ -168,12 +189,17 @@ private:
     const llvm::SmallVector<Op *> vectors = gatherVectors(loads),
                                   tiles = oneRing ? gatherTiles(loads, vectors)
                                                   : llvm::SmallVector<Op *>();
+    const bool waitsItself =
+        schedule_.hasLoader() && !schedule_.tensorMemory && schedule_.tasks == 1;
+    Op *carrier = waitsItself && !together && tiles.empty() && enclosingLoop(*block.back())
+                      ? joinCarrier(block, loads, vectors)
+                      : nullptr;
     const auto vectorReaders = readersOf(block, vectors), tileReaders = readersOf(block, tiles);
     Groups groups;
     for (Op *load : loads) {
       std::pair<Op *, Op *> held;
       if (llvm::is_contained(vectors, load))
-        held = {vectorReaders.first, block.back()};
+        held = carrier ? readersOf(block, carrier) : std::pair(vectorReaders.first, block.back());
       else if (llvm::is_contained(tiles, load))
         held = tileReaders;
       else if (together)

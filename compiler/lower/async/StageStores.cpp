@@ -19,6 +19,8 @@ namespace {
 
 using enum OpKind;
 
+constexpr int64_t kWarpBytes = Pieces::kBuffers * Pieces::kBufferBytes;
+
 Pieces piecesOf(const GridContext &grid, const Op &store) {
   const std::optional<Pieces> pieces = cutIntoPieces(grid, store);
   if (!pieces)
@@ -135,9 +137,15 @@ private:
     return origin;
   }
 
+  int64_t packedBytes() const {
+    constexpr int64_t kSwizzlePeriod = 1024;
+    return roundUp(pieces_.memory.bytes(), kSwizzlePeriod);
+  }
+
   /// If the buffers hold them all, the pieces share one fence.
   void sendAll(Builder &b, Value *data, const Values &origin) const {
-    const size_t count = pieces_.starts.size(), together = count <= Pieces::kBuffers ? count : 1;
+    const size_t count = pieces_.starts.size();
+    const size_t together = static_cast<int64_t>(count) * packedBytes() <= kWarpBytes ? count : 1;
     for (size_t first = 0; first < count; first += together) send(b, first, together, data, origin);
   }
 
@@ -146,11 +154,11 @@ private:
         tma_ && count == 1 && (first > 0 || inFlight_ == InFlight::OtherBuffer);
     if (inFlight_ != InFlight::Nothing)
       b.create(TmaWait)->set(Attr::Pending, otherIsSending ? Pieces::kBuffers - 1 : 0);
+    const int64_t stride = count > Pieces::kBuffers ? packedBytes() : Pieces::kBufferBytes;
     Values buffers;
     for (size_t piece = first; piece < first + count; ++piece) {
-      buffers.push_back(subview(
-          b, buffers_, static_cast<int64_t>(piece % Pieces::kBuffers) * Pieces::kBufferBytes,
-          Type::shared(data->type.element, pieces_.memory)));
+      buffers.push_back(subview(b, buffers_, static_cast<int64_t>(piece) * stride % kWarpBytes,
+                                Type::shared(data->type.element, pieces_.memory)));
       writeShared(
           b, buffers.back(),
           b.create(Piece, data, pieces_.type)->set(Attr::Starts, pieces_.starts[piece]).result());
@@ -213,7 +221,7 @@ std::optional<LateStore> findLateStore(const Block &item) {
 void stageStores(GridContext &grid) {
   const std::vector<Op *> stores = stagedStoresIn(grid.body());
   if (stores.empty()) return;
-  constexpr int64_t kRowBytes = 128, kWarpBytes = Pieces::kBuffers * Pieces::kBufferBytes;
+  constexpr int64_t kRowBytes = 128;
   Builder top(grid.body().front());
   const Shape bytes = {grid.schedule.warps * kWarpBytes / kRowBytes, kRowBytes};
   Value *pool = allocShared(top, ElementType::U8, SharedLayout::forTile(bytes, 8, 1), "outgoing");

@@ -39,6 +39,19 @@ bool sendsToTask(const Op &op) {
          });
 }
 
+/// Whether it hands a small tile to the other groups. They get it sooner if it goes before the MMAs
+/// are issued, which gains 4% in attention's backward pass. A large one would delay those too long.
+bool handsOverSmallTile(const Op &op) {
+  constexpr int64_t kFewRegisters = 16;
+  if (op.is(Commit))
+    return llvm::any_of(*op.parent(), [&](const Op &write) {
+      return write.is(Write) && ir::channelOf(write.operand(0)) == &ChannelOp::of(op).op &&
+             handsOverSmallTile(write);
+    });
+  return op.is(Write) && ir::channelOf(op.operand(0)) &&
+         registersOf(op.operand(1)) <= kFewRegisters;
+}
+
 /// Nothing moves past it, and no MMA runs across it.
 bool isBoundary(const Op &op) {
   return op.has(ir::kTerminator) || (ir::isLoop(op) && !isScalarWork(op)) || op.is(Parallel) ||
@@ -192,7 +205,8 @@ private:
     std::optional<size_t> best;
     const auto rank = [&](size_t index) {
       const Op &candidate = op(index);
-      if (sendsToTask(candidate) || (candidate.is(Write) && isWrittenAsMade(candidate.operand(1))))
+      if (sendsToTask(candidate) || handsOverSmallTile(candidate) ||
+          (candidate.is(Write) && isWrittenAsMade(candidate.operand(1))))
         return std::pair(-1, 0);
       // Issuing MMAs holds the warp up, and a scalar can arrive meanwhile.
       if (candidate.is(Load) && candidate.result()->type.isScalar()) return std::pair(-1, 0);

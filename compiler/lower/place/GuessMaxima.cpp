@@ -224,16 +224,6 @@ private:
   llvm::SmallPtrSet<const Value *, 4> ones_;
 };
 
-/// Moves in what only the second try needs, which is above all the search for the maximum.
-void sinkInto(const Op &redo) {
-  const std::vector<Op *> ops = redo.parent()->snapshot();
-  for (Op *op : llvm::reverse(ops))
-    if (staysInWarp(*op) && op->result()->type.isTile() &&
-        llvm::all_of(op->result()->uses(),
-                     [&](ir::Use use) { return isWithin(*use.op, redo.body(0)); }))
-      op->moveBefore(redo.body(0).front());
-}
-
 } // namespace
 
 bool isSecondTry(const Op &branch) {
@@ -251,8 +241,9 @@ void guessMaxima(GridContext &grid) {
         break;
       }
   removeDeadCode(grid.body());
+  // Only the second try searches for the maximum.
   for (const Op *branch : ir::collect(grid.body(), If))
-    if (isSecondTry(*branch)) sinkInto(*branch);
+    if (isSecondTry(*branch)) sinkInto(*branch, staysInWarp);
 }
 
 } // namespace tkc::passes

@@ -89,9 +89,9 @@ def quantize_weight(weight: Tensor, format: WeightFormat, *, group: int = 128) -
     return QuantizedWeight(codes, scales[None])
 
 
-def _most_for_matvec(weight: QuantizedWeight) -> float:
-    """Past so many bytes, faster unpacking of 4-bit codes repays the longer start of `thin_linear`."""
-    return math.inf if weight.group is None else 12 << 20
+def _suits_matvec(weight: QuantizedWeight, inputs: int) -> bool:
+    """Long rows, or many 4-bit codes to unpack, repay the longer start of `thin_linear`."""
+    return inputs % 32 == 0 and inputs <= 8192 and (weight.group is None or weight.codes.numel() <= 12 << 20)
 
 
 def quantized_linear(
@@ -109,6 +109,6 @@ def quantized_linear(
     rows = as_rows(lowered(x))
     tensors = rows, weight.codes, bias, residual, weight.scales, weight.zero_points
     options = weight.constants() | {"CONSTANT": constant_weights}
-    if is_one_row(rows) and rows.shape[1] % 32 == 0 and weight.codes.numel() <= _most_for_matvec(weight):
+    if is_one_row(rows) and _suits_matvec(weight, rows.shape[1]):
         return like_rows(_matvec(*tensors, **options), x)
     return like_rows(_thin_linear(*tensors, ROWS=tile_rows(rows.shape[0], 128), **options), x)
