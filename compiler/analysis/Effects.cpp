@@ -125,6 +125,21 @@ llvm::SmallVector<const Op *> writesTo(const GridContext &grid, const Value *ten
   return writes;
 }
 
+const char *whyNotRepeatable(const GridContext &grid) {
+  for (const Op *op : ir::collect(grid.body())) {
+    if (op->is(OpKind::Print) || op->is(OpKind::Assert) ||
+        (ir::isLoop(*op) && ir::isUnbounded(*op)) ||
+        (op->is(OpKind::Atomic) && !op->results().empty()))
+      return "an item cannot be repeated harmlessly";
+    if (touchesWrittenElements(*op) &&
+        llvm::none_of(Access::of(*op).axes, [](const ir::AxisIndex &axis) {
+          return !axis.windowed() && isPlainIndex(axis);
+        }))
+      return "a repeated item's writes could not be dropped";
+  }
+  return nullptr;
+}
+
 void markReadOnlyLoads(const GridContext &grid) {
   llvm::DenseMap<const Value *, llvm::SmallVector<const Op *>> writes;
   ir::walk(grid.body(), [&](Op &load) {

@@ -11,6 +11,9 @@ inline bool isReadOnly(const Op &access) { return access.has(Attr::ReadOnly); }
 /// Whether it is a store or an atomic, or a load of what one of those may write.
 inline bool touchesWrittenElements(const Op &op) { return ir::isAccess(op) && !isReadOnly(op); }
 
+/// Null if a CTA may run another's item, provided that its writes are sent outside their tensors.
+const char *whyNotRepeatable(const GridContext &grid);
+
 /// The grid's stores and atomics on any part of `tensor`.
 llvm::SmallVector<const Op *> writesTo(const GridContext &grid, const Value *tensor);
 

@@ -197,6 +197,18 @@ bool printCoordination(Printer &p, const Op &op) {
     p.line("tk::await_counts</*ForTma=*/{}>({});", op.has(Attr::Tma),
            list(p, op.operands().drop_back()));
     return true;
+  case SendShare: {
+    const std::string tile = p.whole(op.operand(1));
+    p.line("tk::send_share<{}, {}>({}, {}, warp, {}.full(0));", op.integer(Attr::Shares),
+           op.integer(Attr::Owners), tile, p(op.operand(0)),
+           p(ir::channelOf(op.operand(0))->result()));
+    return true;
+  }
+  case SumShares:
+    p.line("auto {} = tk::sum_shares<{}, {}, {}>({}, warp);", p.declare(op.result(), "sum"),
+           op.integer(Attr::Shares), op.integer(Attr::Owners),
+           Printer::tileArguments(op.result(), 1), p(op.operand(0)));
+    return true;
   case Channel: declareChannel(p, op); return true;
   case Acquire:
   case Commit:

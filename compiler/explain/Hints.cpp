@@ -3,6 +3,7 @@
 #include "lower/async/ItemOrder.h"
 #include "schedule/MmaHints.h"
 #include "schedule/TaskCut.h"
+#include "transform/CutSums.h"
 #include "transform/Hoist.h"
 
 #include "llvm/ADT/SmallVectorExtras.h"
@@ -58,6 +59,7 @@ void decideGrid(Survey &survey) {
   decideIf(grid.target->hasClusters && (schedule.hasLoader() || schedule.clusterVariable >= 0),
            HintKind::Cluster, forEachVariable(grid, cluster));
   decideIf(schedule.spread > 1, HintKind::Spread, std::to_string(schedule.spread));
+  decideIf(passes::sharesOf(grid) > 1, HintKind::Shares, std::to_string(schedule.cluster));
   decideIf(true, HintKind::Persistent, flag(schedule.persistent));
   decideIf(schedule.persistent && schedule.hasLoader(), HintKind::Dynamic, flag(schedule.dynamic));
   decideIf(schedule.guesses || grid.op->hint(HintKind::Guess), HintKind::Guess,

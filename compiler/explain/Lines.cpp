@@ -117,6 +117,11 @@ private:
         return;
       return add(op, {"move", "shfl", "one line of a tile, to the other lanes",
                       op.result()->type.layout->registers()});
+    case SendShare:
+      return add(op, {"move", "st.async",
+                      fmt::format("one of {} shares of the sum, to the CTA that adds them",
+                                  op.integer(Attr::Shares)),
+                      ceilDiv(op.operand(1)->type.layout->registers(), 4)});
     case AnyInWarp:
       return add(op, {"note", "vote",
                       "the old maximum is tried first, and a warp looks for a new one only if a "

@@ -2,6 +2,7 @@
 #include "analysis/RegisterPressure.h"
 #include "explain/Survey.h"
 #include "targets/Registers.h"
+#include "transform/CutSums.h"
 #include "transform/Staging.h"
 
 namespace tkc::explain {
@@ -151,7 +152,8 @@ void findShortages(Survey &survey) {
   if (!survey.call || survey.call->binding.extents.empty() || report.items.value_or(0) == 0 ||
       schedule.dynamic)
     return;
-  const int64_t items = *report.items * schedule.spread, waves = ceilDiv(items, sms);
+  const int64_t items = *report.items * schedule.spread * passes::sharesOf(survey.grid),
+                waves = ceilDiv(items, sms);
   if (items * 4 < waves * sms * 3)
     survey
         .find(report.location, "idle-sms",

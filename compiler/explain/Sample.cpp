@@ -38,6 +38,7 @@ std::optional<Bits> Sample::compute(const Value *scalar, int depth) {
     return count ? std::optional<Bits>(static_cast<int64_t>(*count) / 2) : std::nullopt;
   }
   if (op->is(Const)) return ir::constantBits(scalar);
+  if (op->is(ir::OpKind::CtaIndex)) return 0;
   if (op->is(SmCount)) return target_.typicalSms;
   if (op->is(ResidentClusters))
     return target_.typicalSms * bits(op->operand(1), depth).value_or(1) /

@@ -18,6 +18,7 @@ void shareVectors(GridContext &grid);
 
 // async/: channels, items and memory.
 void formChannels(GridContext &grid);
+void joinShares(GridContext &grid);
 void placeMmas(GridContext &grid);
 void handOver(GridContext &grid);
 void splitTasks(GridContext &grid);

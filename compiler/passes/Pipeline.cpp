@@ -36,6 +36,7 @@ constexpr Pass kPasses[] = {
     {"hoist", hoist, Canonical},
     {"repack-operands", repackOperands,
      Canonical}, // While the counters of loops show their ranges.
+    {"cut-sums", cutSums, Canonical},
     {"collapse-loops", collapseLoops, Canonical},
     {"pad-operands", padOperands, Canonical},
     {"place-meetings", placeMeetings, Canonical},
@@ -54,6 +55,7 @@ constexpr Pass kPasses[] = {
     {"share-vectors", shareVectors, Placed, nullptr, kPriced},
     // Before rotation, so that no buffer need be carried.
     {"form-channels", formChannels, Async, chooseTransports, kPriced},
+    {"join-shares", joinShares, Async, nullptr, kPriced},
     {"place-mmas", placeMmas, Async, locateRings, kPriced},
     {"hand-over", handOver, Async, nullptr, kPriced},
     {"issue-ahead", issueAhead, Async, chooseLookahead, kPriced},

@@ -6,6 +6,7 @@
 #include "analysis/Occupancy.h"
 #include "schedule/Choices.h"
 #include "schedule/Price.h"
+#include "transform/CutSums.h"
 #include "transform/Hoist.h"
 
 #include <cmath>
@@ -22,7 +23,7 @@ public:
   void emit() {
     constexpr double kLaunchMicroseconds = 3;
     const Schedule &schedule = grid_.schedule;
-    Value *items = real(1);
+    Value *items = real(static_cast<double>(sharesOf(grid_)));
     for (auto [index, variable] : llvm::enumerate(grid_.variables())) {
       Value *count = b_.cast(variable->operand(0), ElementType::F32);
       if (const int64_t together = schedule.clusterAlong(static_cast<int>(index)); together > 1) {
@@ -70,6 +71,7 @@ private:
       Value *count = counts ? onHost(owner->operand(0), depth + 1) : nullptr;
       return copies_[value] = count ? apply(FloorDiv, count, b_.number(count->type, 2)) : nullptr;
     }
+    if (op->is(CtaIndex)) return copies_[value] = b_.i32(0);
     if (depth > kDeepest || op->is(Call) || !(op->has(ir::kElementwise) || op->is(Const)) ||
         !llvm::all_of(op->operands(), [&](Value *operand) { return onHost(operand, depth + 1); }))
       return copies_[value] = nullptr;

@@ -14,6 +14,7 @@
 #include "schedule/Reasons.h"
 #include "schedule/Resources.h"
 #include "schedule/TaskCut.h"
+#include "transform/CutSums.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -174,6 +175,7 @@ private:
         (cluster && product(cluster->values) > 1) ||
         (inTensorMemory && hinted(*grid_.op, HintKind::Pair) == 1))
       cut_.obstacle = "tasks do not share loads in a cluster";
+    if (sharesOf(grid_) > 1) cut_.obstacle = "the item's sum is cut into shares";
     return cut_.obstacle ? 1 : cut_.tasks;
   }
 

@@ -6,6 +6,7 @@
 #include "analysis/Origins.h"
 #include "analysis/Peers.h"
 #include "analysis/Tma.h"
+#include "transform/CutSums.h"
 #include "transform/Hoist.h"
 #include "transform/Induction.h"
 
@@ -133,23 +134,15 @@ bool multipliesOnlyLoads(const GridContext &grid) {
 }
 
 const char *whyNoCluster(const GridContext &grid, const Schedule &schedule) {
+  if (sharesOf(grid) > 1) return "the cluster holds the shares of a sum";
   if (!schedule.hasLoader()) return "no load is shared without a loader";
   if (schedule.tasks > 1) return "the item is cut into tasks";
   const Origins origins(grid);
-  for (const Op *op : ir::collect(grid.body())) {
-    // The CTAs of a cluster wait for each other's slots, so none may leave a loop by itself.
+  // The CTAs of a cluster wait for each other's slots, so none may leave a loop by itself.
+  for (const Op *op : ir::collect(grid.body()))
     if (op->has(Attr::Exits) && (origins.of(op->body().argument(1)) & Origins::kData))
       return "a loop's exit depends on a tile";
-    if (op->is(Print) || op->is(Assert) || (ir::isLoop(*op) && ir::isUnbounded(*op)) ||
-        (op->is(Atomic) && !op->results().empty()))
-      return "an item cannot be repeated harmlessly";
-    if (ir::isAccess(*op) && (!op->is(Load) || !isReadOnly(*op)) &&
-        llvm::none_of(Access::of(*op).axes, [](const ir::AxisIndex &axis) {
-          return !axis.windowed() && isPlainIndex(axis);
-        }))
-      return "a repeated item's writes could not be dropped";
-  }
-  return nullptr;
+  return whyNotRepeatable(grid);
 }
 
 void planItems(const GridContext &grid, Schedule &schedule) {
@@ -160,6 +153,12 @@ void planItems(const GridContext &grid, Schedule &schedule) {
     if (const ir::Hint *hint = grid.op->hint(HintKind::Persistent))
       grid.refuse(*hint, "the number of items is known only on the device");
   schedule.persistent |= countsItems(grid);
+  if (const int64_t shares = sharesOf(grid); shares > 1) {
+    schedule.cluster = shares;
+    schedule.persistent = false;
+    if (hinted(*grid.op, HintKind::Persistent) == 1)
+      grid.refuse(*grid.op->hint(HintKind::Persistent), "a cluster that has shares takes one item");
+  }
 
   const bool uneven = llvm::any_of(ir::collect(grid.item(), Mma),
                                    [&](const Op *op) { return variesMuch(origins, *op); });

@@ -194,6 +194,11 @@ private:
                                     llvm::is_contained({Min, Max}, ir::combineOf(op)));
   }
 
+  void sendShare(const Op &op) {
+    constexpr double kLatency = 1000, kBytesPerCycle = 16;
+    chain_ += kLatency + static_cast<double>(tileBytes(op.operand(0)->type)) / kBytesPerCycle;
+  }
+
   static double held(const Value *tile) {
     return static_cast<double>(tile->type.layout->registers());
   }
@@ -233,6 +238,7 @@ private:
                    static_cast<double>(op.integers(Attr::Steps).size()) *
                    (op.result()->type.element == ElementType::U64 ? 4.5 : 1.5));
     case Lookup: return issue(share * 3 * held(op.result()));
+    case SendShare: return sendShare(op);
     case Read:
     case Write: return moveShared(op, share);
     case Load:

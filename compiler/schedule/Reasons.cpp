@@ -2,6 +2,7 @@
 #include "analysis/Peers.h"
 
 #include "schedule/Resources.h"
+#include "transform/CutSums.h"
 #include "transform/Hoist.h"
 
 #include <fmt/format.h>
@@ -49,7 +50,8 @@ void explainRules(GridContext &grid) {
                                       : "no load can run ahead, or its ring would not fit");
   grid.explain(
       op, HintKind::Persistent,
-      !schedule.persistent   ? "with no loader, other CTAs on the SM hide an item's start and end"
+      sharesOf(grid) > 1     ? "a cluster that has shares takes one item"
+      : !schedule.persistent ? "with no loader, other CTAs on the SM hide an item's start and end"
       : schedule.hasLoader() ? "the loader can start the next item under this one's end"
       : countsItems(grid)    ? "it keeps to a few SMs, since the next grid runs beside it"
       : countsOnHost(grid)   ? "a CTA adds up its items' atomics, which all have the same place"

@@ -25,6 +25,7 @@ void filterLoops(GridContext &grid);
 void narrowArithmetic(GridContext &grid);
 void mergeAxes(GridContext &grid);
 void hoist(GridContext &grid);
+void cutSums(GridContext &grid);
 void collapseLoops(GridContext &grid);
 void repackOperands(GridContext &grid);
 void padOperands(GridContext &grid);

@@ -27,6 +27,8 @@ class PipelineWriter(GridWriter):
             0.4, warps=(8, 8, 8, 12), cluster=clusters, ctas=(1,), early_release=(True,), parts=(True,)
         )
         hints = hints or draft.hints(0.15, **dict.fromkeys(FLAGS, (True, False)))
+        if draft.chance(0.25):
+            hints = f"{hints + ',' if hints else ' with'} shares = {draft.pick(2, 2, 3, 4, 8)}"
         with draft.block(f"grid {', '.join(ranges)}{hints}", *self.variables):
             self.recurrence()
         draft.readable += [output.tensor for output in self.outputs]

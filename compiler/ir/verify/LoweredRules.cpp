@@ -61,6 +61,15 @@ private:
     case Bitonic: return bitonic();
     case Convert: return need(in().isTile(), "takes a tile") && gives(in().element, in().shape);
     case Shuffle: return shuffle();
+    case SumShares:
+      return need(
+          out().isTile() && bitWidth(out().element) == 32 && positive(Attr::Shares) &&
+              (op_.has(Attr::Owners) ? in().isShared() && positive(Attr::Owners) : in() == out()),
+          "takes a tile of words or, with {owners}, a slot; and has {shares}");
+    case SendShare:
+      return need(in(0).isShared() && channelOf(op_.operand(0)) && in(1).isTile() &&
+                      positive(Attr::Shares) && positive(Attr::Owners),
+                  "takes a slot and a tile, and has {shares} and {owners}");
     case AnyInWarp:
       return need(in().isTile() && in().element == ElementType::Bool &&
                       out() == Type::scalar(kBool),

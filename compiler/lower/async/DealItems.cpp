@@ -230,8 +230,18 @@ private:
       }
       bind(b, v, index);
     }
+    if (const std::vector<Op *> sums = ir::collect(grid_.body(), SumShares); !sums.empty())
+      real = ownsWarp(b, *sums.front());
     if (real) dropWritesUnless(real);
     moveBody(variables_.back()->body(), before);
+  }
+
+  Value *ownsWarp(Builder &b, const Op &sum) const {
+    const auto place = [&](OpKind kind, Attr count) {
+      return exact(b, Mod, b.value(kind, {}, stride_->type), b.i32(sum.integer(count)));
+    };
+    return named(b.elementwise(Eq, {place(WarpIndex, Attr::Owners), place(CtaIndex, Attr::Shares)}),
+                 "owns_warp");
   }
 
   /// The quotient and remainder. A division takes over a hundred cycles, at the start of every

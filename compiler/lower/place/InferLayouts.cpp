@@ -127,6 +127,7 @@ private:
     case Insert:
     case Convert: return satisfyShape(op);
     case Repack: return satisfyRepack(op);
+    case SumShares: return require(op, 0, *op.result()->type.layout);
     case Extract:
       return require(op, 0, replicated(op.operand(0)->type.shape, grid_.schedule.warps));
     case Reduce: return satisfyReduce(op);

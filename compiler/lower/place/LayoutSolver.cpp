@@ -199,7 +199,7 @@ void TileClasses::visit(Op &op) {
 
   if (op.has(ir::kElementwise) || op.is(Lookup)) {
     for (const Value *operand : op.operands()) join(op.result(), operand);
-  } else if (op.is(Insert)) {
+  } else if (op.is(Insert) || op.is(SumShares)) {
     join(op.result(), op.operand(0));
   } else if (op.is(Mma)) {
     if (const Value *accumulator = MmaOp{op}.accumulator()) join(op.result(), accumulator);

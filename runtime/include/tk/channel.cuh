@@ -27,6 +27,12 @@ TK_DEVICE void arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+TK_DEVICE void expect(u32 barrier, u32 bytes) {
+  if (elect_one())
+    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(bytes)
+                 : "memory");
+}
+
 /// It publishes no data, and release at cluster scope would cost a third of a GEMM's speed.
 TK_DEVICE void arrive_in_cluster(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
@@ -91,11 +97,7 @@ public:
   }
 
   /// Nor until TMA has delivered these bytes.
-  TK_DEVICE void expect(int slot, u32 bytes) const {
-    if (elect_one())
-      asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(full(slot)), "r"(bytes)
-                   : "memory");
-  }
+  TK_DEVICE void expect(int slot, u32 bytes) const { detail::expect(full(slot), bytes); }
 
   TK_DEVICE void commit(int slot, u32 bytes = 0) const {
     __syncwarp();

@@ -1,6 +1,9 @@
-// For an item that is spread over a cluster, in which each CTA keeps a copy of shared memory.
+// For an item that a cluster runs. Either its tiles are spread, and each CTA keeps a copy of shared
+// memory, or each CTA has a share of its sum.
 #pragma once
 
+#include "tk/channel.cuh"
+#include "tk/maths.cuh"
 #include "tk/packet.cuh"
 
 namespace tk {
@@ -38,6 +41,50 @@ TK_DEVICE void send_to_all(const Tile<T, N> &from, int i, u32 barrier, u32 at, b
           "r"(to_bits(from[i + e])), "r"(in_cta(barrier, rank))
           : "memory");
   }
+}
+
+namespace detail {
+
+/// The bytes of a warp's share, which has `N` registers in each lane and moves as whole vectors.
+template <int N> constexpr u32 kShareBytes = (N + 3) / 4 * 512;
+
+template <int Shares, int Owners, int N>
+TK_DEVICE u32 place_of_share(u32 slot, int warp, int share, int i) {
+  return slot + (warp / Owners * Shares + share) * kShareBytes<N> + i * 128 + threadIdx.x % 32 * 16;
+}
+
+} // namespace detail
+
+/// Warp `w` of each CTA sends its share to CTA `w % Owners`, where that warp will wait for all.
+template <int Shares, int Owners, class T, int N>
+TK_DEVICE void send_share(const Tile<T, N> &own, u32 slot, int warp, u32 barrier) {
+  const int share = blockIdx.x % Shares, owner = warp % Owners;
+  if (share == owner) detail::expect(barrier, Shares * detail::kShareBytes<N>);
+  const u32 at = in_cta(detail::place_of_share<Shares, Owners, N>(slot, warp, share, 0), owner);
+  const auto word = [&](int i) { return to_bits(own[i < N ? i : 0]); };
+  TK_UNROLL
+  for (int i = 0; i < N; i += 4)
+    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
+                 "[%0], {%1, %2, %3, %4}, [%5];" ::"r"(at + i * 128),
+                 "r"(word(i)), "r"(word(i + 1)), "r"(word(i + 2)), "r"(word(i + 3)),
+                 "r"(in_cta(barrier, owner))
+                 : "memory");
+}
+
+/// Zeros, in a warp that another CTA owns.
+template <int Shares, int Owners, class T, int N>
+TK_DEVICE Tile<T, N> sum_shares(u32 slot, int warp) {
+  Tile<T, N> sum{};
+  if (blockIdx.x % Shares != warp % Owners) return sum;
+  TK_UNROLL
+  for (int share = 0; share < Shares; ++share) {
+    Tile<T, (N + 3) / 4 * 4> part{};
+    TK_UNROLL
+    for (int i = 0; i < N; i += 4)
+      read<4>(part, i, detail::place_of_share<Shares, Owners, N>(slot, warp, share, i));
+    sum = tile<T, N>([&](int i) { return share == 0 ? part[i] : add(sum[i], part[i]); });
+  }
+  return sum;
 }
 
 } // namespace tk

@@ -48,11 +48,10 @@ def thin_linear(
     is_constant: bool,
 ) -> Tensor:
     rows = as_rows(lowered(x))
+    form = {"ACTIVATION": activation, "CONSTANT": is_constant}
     if is_one_row(rows):
-        return _matvec(rows, weight, bias, residual, ACTIVATION=activation, CONSTANT=is_constant)
-    height = tile_rows(rows.shape[0], 64)
-    form = {"ACTIVATION": activation, "CONSTANT": is_constant, "MANY": bool(weight.shape[0] > 4096)}
-    return _thin_linear(rows, weight, bias, residual, ROWS=height, **form)
+        return _matvec(rows, weight, bias, residual, **form)
+    return _thin_linear(rows, weight, bias, residual, ROWS=tile_rows(rows.shape[0], 64), **form)
 
 
 class QuantizedWeight(NamedTuple):
