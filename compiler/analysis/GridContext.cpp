@@ -78,6 +78,10 @@ Op *enclosingLoop(const Op &op) {
   return nullptr;
 }
 
+Op *userOf(const Value *value, OpKind kind) {
+  return llvm::find_if(value->uses(), [&](ir::Use use) { return use.op->is(kind); })->op;
+}
+
 bool containsOp(const Block &block, OpKind kind) {
   return llvm::any_of(block, [&](const Op &op) {
     return op.is(kind) ||

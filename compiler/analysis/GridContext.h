@@ -109,6 +109,8 @@ Op *ancestorIn(const Block &block, Op *op);
 bool isWithin(const Op &op, const Block &block);
 /// The nearest `for` or `while` round `op` within its work item.
 Op *enclosingLoop(const Op &op);
+/// The first op of that kind that uses `value`, which must have one.
+Op *userOf(const Value *value, OpKind kind);
 bool containsOp(const Block &block, OpKind kind);
 /// The first and last ops of `block` that are or hold one of `ops`.
 std::pair<Op *, Op *> extentIn(const Block &block, llvm::ArrayRef<Op *> ops);

@@ -3,17 +3,13 @@
 #include "analysis/Runs.h"
 #include "ir/Mma.h"
 #include "layout/Algebra.h"
-#include "lower/async/SharedMemory.h"
 #include "lower/async/StorePieces.h"
 #include "lower/async/TensorMemory.h"
 #include "lower/place/GuessMaxima.h"
-#include "lower/place/Tasks.h"
-#include "schedule/Pace.h"
+#include "schedule/Instructions.h"
 #include "targets/Latencies.h"
 #include "transform/Induction.h"
 #include "transform/MultiplyAdds.h"
-
-#include "llvm/ADT/MapVector.h"
 
 #include <cmath>
 #include <deque>
@@ -39,45 +35,6 @@ constexpr double kChunksInFlight = 4;
 constexpr int64_t kLeastColumns = 32;
 /// The depth of one step of a 16-bit MMA, whose rate the target gives.
 constexpr double kStepDepth = 16;
-
-/// Instructions, and special functions among them, for one element.
-std::pair<double, double> weightOf(const Op &op) {
-  switch (op.kind) {
-  case Exp2:
-  case Log2:
-  case Rsqrt:
-  case FastTanh: return {1, 1};
-  case Exp:
-  case Log:
-  case Sqrt:
-  case Div: return {3, 1};
-  case Call:
-  case Erf:
-  case Tanh:
-  case Expm1:
-  case Log1p:
-  case Pow:
-  case Sin:
-  case Cos: return {10, 1};
-  case FloorDiv:
-  case CeilDiv:
-  case Mod: return {8, 0};
-  case Cast: return {bitWidth(op.operand(0)->type.element) <= 8 ? 1.5 : 0.7, 0};
-  default: return {0.7, 0}; // Many fuse.
-  }
-}
-
-/// The same, by the instructions that the op has been given.
-std::pair<double, double> weightOn(const Target &target, const Op &op) {
-  // What tk/packed_f32.cuh takes for each element that it does by a polynomial.
-  constexpr double kPolynomialInstructions = 7.5;
-  if (op.is(Bitcast) && op.operand(0)->type == op.result()->type) return {0, 0};
-  auto [instructions, special] = weightOf(op);
-  if (op.is(Exp) || op.is(Exp2)) special /= target.rates.exponentialSpeedup;
-  if (op.has(Attr::Packed)) instructions /= 2;
-  const double share = static_cast<double>(op.integer(Attr::Polynomial)) / 8;
-  return {instructions + share * (kPolynomialInstructions - 1), special * (1 - share)};
-}
 
 bool isSeldomAligned(const Op &copy) {
   if (!copy.has(Attr::Shifted)) return false;
@@ -116,7 +73,7 @@ public:
         {"special functions", special_ * latency::kSpecialFunction * perScheduler * ctas},
         {"shared memory", shared_ * ctas},
         {"L2", l2Bytes_ / rates.l2Bytes * ctas},
-        {"dependent work", chain_}};
+        {"dependent work", chain_, Price::Unit::Chain}};
     if (!unreleased_.empty()) starved_ = std::max(starved_, latency::kLoad);
     // Other CTAs work while one stalls, but other tasks wait for it.
     const double stalls = starved_ / (grid_.schedule.tasks > 1 ? 1 : ctas);
@@ -125,7 +82,7 @@ public:
     result_.cycles =
         std::max(softMaximum(result_.units, grid_.schedule.tensorMemory) + stalls, ringBound_);
     result_.stalls = stalls;
-    result_.units.push_back({"latency", std::max(stalls, ringBound_)});
+    result_.units.push_back({"latency", std::max(stalls, ringBound_), Price::Unit::Latency});
     if (overlaps_ && !result_.loops.empty()) result_.cycles *= kExposedEnd;
     return result_;
   }
@@ -205,7 +162,7 @@ private:
 
   void add(Op &op, double share) {
     if (op.has(ir::kElementwise) && op.result()->type.isTile()) {
-      const auto [instructions, special] = weightOn(*grid_.target, op);
+      const auto [instructions, special] = instructionsFor(*grid_.target, op);
       const double count = held(op.result()) * share * (op.has(Attr::Vote) ? 0.5 : 1);
       return grid_.schedule.tensorMemory ? issueInRun(instructions * count, special * count)
                                          : issue(instructions * count, special * count);
@@ -437,34 +394,6 @@ private:
   Price result_;
 };
 
-/// One block, from the price of each role's copy of it: the issuer's, and then the tasks'. They
-/// share the SM's units, and wait for each other. The steps are those of the busiest task.
-Price priceTogether(llvm::ArrayRef<const Price *> roles, const SharedMemoryPlan &memory) {
-  constexpr size_t kChain = 5, kLatency = 6; // Among the units.
-  Price all = **llvm::max_element(roles, [](const Price *a, const Price *b) {
-    return a->units[kChain].cycles < b->units[kChain].cycles;
-  });
-  for (auto [index, unit] : llvm::enumerate(all.units)) {
-    unit.cycles = 0;
-    for (const Price *role : roles) {
-      const double own = role->units[index].cycles;
-      unit.cycles = index < kChain ? unit.cycles + own : std::max(unit.cycles, own);
-    }
-  }
-  if (all.loop)
-    all.units[kChain].cycles = std::max(all.units[kChain].cycles, paceOf(roles, memory));
-  const double busy = softMaximum(llvm::ArrayRef(all.units).take_front(kLatency), true);
-  llvm::MapVector<Site, llvm::SmallVector<const Price *>> loops;
-  for (const Price *role : roles) {
-    all.cycles = std::max({all.cycles, role->cycles, busy + role->stalls});
-    for (const Price &iteration : role->loops)
-      loops[ir::siteOf(*iteration.loop)].push_back(&iteration);
-  }
-  all.loops.clear();
-  for (const auto &[site, copies] : loops) all.loops.push_back(priceTogether(copies, memory));
-  return all;
-}
-
 } // namespace
 
 double Price::typical() const {
@@ -485,43 +414,13 @@ double Price::typical() const {
 /// priced no slower than its whole kernel was measured to run; see docs/blackwell.md.
 double softMaximum(llvm::ArrayRef<Price::Unit> units, bool inTensorMemory) {
   double powers = 0;
-  for (const Price::Unit &unit : units) powers += std::pow(unit.cycles, inTensorMemory ? 4 : 3);
+  for (const Price::Unit &unit : units)
+    if (unit.kind != Price::Unit::Latency) powers += std::pow(unit.cycles, inTensorMemory ? 4 : 3);
   return inTensorMemory ? std::sqrt(std::sqrt(powers)) : std::cbrt(powers);
 }
 
-Price priceItem(const GridContext &grid) {
-  const SharedMemoryPlan memory(grid);
-  if (grid.schedule.tasks == 1) return Pricer(grid, memory).price(grid.item());
-  if (grid.schedule.tensorMemory) {
-    std::vector<Price> roles = {Pricer(grid, memory).price(grid.item())};
-    for (const Op *task : tasksIn(grid.item()))
-      roles.push_back(Pricer(grid, memory).price(task->body()));
-    return priceTogether(llvm::to_vector_of<const Price *>(llvm::make_pointer_range(roles)),
-                         memory);
-  }
-  // The slowest task sets the pace, and the others crowd it as more CTAs would.
-  const Block *slowest = nullptr;
-  double most = 0, total = 0, ends = 0;
-  for (const Op *task : tasksIn(grid.item())) {
-    const Price alone = Pricer(grid, memory).price(task->body());
-    const double own = alone.typical();
-    ends = std::max(ends, alone.cycles);
-    if (!slowest || own > most) slowest = &task->body();
-    most = std::max(most, own);
-    total += own;
-  }
-  const double crowd = std::max(total / std::max(most, 1.0), 1.0);
-  const auto priceAmong = [&](double equals) {
-    GridContext crowded = grid;
-    crowded.schedule.ctas *= static_cast<int64_t>(equals);
-    return Pricer(crowded, memory).price(*slowest);
-  };
-  Price price = priceAmong(std::floor(crowd));
-  const double rise = priceAmong(std::ceil(crowd)).typical() / std::max(price.typical(), 1.0);
-  price.cycles = std::max(price.cycles, ends);
-  for (Price &iteration : price.loops)
-    iteration.cycles *= std::lerp(1.0, rise, crowd - std::floor(crowd));
-  return price;
+Price priceBlock(const GridContext &grid, const SharedMemoryPlan &memory, const Block &block) {
+  return Pricer(grid, memory).price(block);
 }
 
 } // namespace tkc::passes

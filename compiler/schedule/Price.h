@@ -6,13 +6,17 @@
 #pragma once
 
 #include "analysis/GridContext.h"
+#include "lower/async/SharedMemory.h"
 
 namespace tkc::passes {
 
 struct Price {
   struct Unit {
+    enum Kind : uint8_t { Hardware, Chain, Latency };
+
     const char *name;
     double cycles;
+    Kind kind = Hardware;
   };
   /// One op, on the chain of one group's work.
   struct Step {
@@ -43,6 +47,7 @@ constexpr double kTypicalIterations = 24;
 /// The cycles of a block whose units are busy for so long each.
 double softMaximum(llvm::ArrayRef<Price::Unit> units, bool inTensorMemory);
 
+Price priceBlock(const GridContext &grid, const SharedMemoryPlan &memory, const Block &block);
 Price priceItem(const GridContext &grid);
 
 } // namespace tkc::passes

@@ -88,9 +88,7 @@ public:
   /// With two slots, the next item's MMAs run while the math role still reads this one's result.
   void addSlot() {
     channel_.set(Attr::Stages, 2);
-    Value *tmem = llvm::find_if(channel_.result()->uses(), [](ir::Use use) {
-                    return use.op->is(Tmem);
-                  })->op->result();
+    Value *tmem = userOf(channel_.result(), Tmem)->result();
     for (const bool issuer : {true, false}) {
       Op *taken = steps_[issuer ? Free : Full];
       taken->addResult({issuer ? Type::Kind::EmptySlot : Type::Kind::FullSlot})->name =
@@ -248,8 +246,7 @@ void handSharedOperand(const GridContext &grid, Op &alloc, std::vector<SharedOpe
 void handLoaded(Op &receive) {
   const Users users(receive.result());
   Op &channel = *receive.operand(0)->def();
-  Op *release =
-      llvm::find_if(receive.result()->uses(), [](ir::Use use) { return use.op->is(Release); })->op;
+  Op *release = userOf(receive.result(), Release);
   const bool alone = users.reads.empty();
   if (joinsTasks({channel}) && !(alone && users.issues.empty()))
     release->moveAfter(extentIn(*receive.parent(), alone ? users.issues : users.reads).second);

@@ -13,14 +13,11 @@ using enum OpKind;
 /// Each of these columns takes a register in every thread, until the rest are read.
 constexpr int64_t kMostOverlap = 64;
 
-Op *stepOn(const Op &channel, OpKind kind) {
-  return llvm::find_if(channel.result()->uses(), [&](ir::Use use) { return use.op->is(kind); })->op;
-}
-
 /// The read of the channel's result, if there is just one, and it is the last use of the slot.
 Op *onlyRead(const Op &channel) {
   Op *read = nullptr;
-  for (Op *op = stepOn(channel, Receive); op != stepOn(channel, Release); op = op->next()) {
+  for (Op *op = userOf(channel.result(), Receive); op != userOf(channel.result(), Release);
+       op = op->next()) {
     bool uses = false, reads = false;
     const auto visit = [&](const Op &inner) {
       if ((!inner.is(TmemRead) && !inner.is(TmemWrite)) ||
@@ -62,8 +59,9 @@ void overlapSlots(const GridContext &grid, Op &channel, int64_t overlap) {
       ChannelDeclarer(grid).channel(name, Role::Issuer, mathEnd({channel}), channel.location);
   lendColumns(channel, *ring);
   for (const OpKind kind : {Acquire, Commit})
-    ir::setRole(*Builder::after(stepOn(channel, kind)).create(kind, ring->result()), Role::Issuer);
-  Builder::after(stepOn(channel, Receive)).create(Receive, ring->result());
+    ir::setRole(*Builder::after(userOf(channel.result(), kind)).create(kind, ring->result()),
+                Role::Issuer);
+  Builder::after(userOf(channel.result(), Receive)).create(Receive, ring->result());
 
   MmaTiling tiling = ir::tilingOf(*read);
   tiling.slabs = tiling.strips = 1;

@@ -61,9 +61,7 @@ void batchPartials(const GridContext &grid) {
   std::vector<Batch> batches;
   for (Op *read : ir::collect(grid.body(), Read)) {
     if (!read->has(Attr::Partial)) continue;
-    const auto uses = read->operand(0)->uses();
-    const Partial partial{llvm::find_if(uses, [](ir::Use use) { return use.op->is(Write); })->op,
-                          read};
+    const Partial partial{userOf(read->operand(0), Write), read};
     if (batches.empty() || !join(batches.back(), partial)) batches.push_back({partial});
   }
   const auto inWords = [](const Partial &partial) {

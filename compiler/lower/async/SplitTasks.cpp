@@ -92,7 +92,7 @@ private:
     if (!enclosingLoop(alloc)) channel->set(Attr::PerItem, 1);
     Value *buffer = declarer_.buffer(*channel, shared->type, name);
 
-    Op *write = llvm::find_if(shared->uses(), [](ir::Use use) { return use.op->is(Write); })->op;
+    Op *write = userOf(shared, Write);
     Builder before(write), after = Builder::after(write), end(alloc.parent()->back());
     Value *empty = takeSlot(before, Acquire, *channel);
     write->setOperand(0, addressIn(before, buffer, empty));

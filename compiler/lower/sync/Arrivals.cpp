@@ -21,10 +21,6 @@ Ints arrivalsOf(const GridContext &grid, ChannelOp channel) {
   return {channel.hasLeader() ? 1 : senders * warps(channel.producer()), releases};
 }
 
-Op *commitOf(const Value *slot) {
-  return llvm::find_if(slot->uses(), [](ir::Use use) { return use.op->is(Commit); })->op;
-}
-
 void announce(Op &op, int64_t bytes) { op.set(Attr::Bytes, op.integer(Attr::Bytes) + bytes); }
 
 } // namespace
@@ -38,13 +34,13 @@ void countArrivals(const GridContext &grid) {
       op.set(Attr::Arrivals, arrivalsOf(grid, {op}));
     } else if (op.is(TmaLoad)) {
       const ir::TmaOp box{op};
-      Op *commit = commitOf(box.slot());
+      Op *commit = userOf(box.slot(), Commit);
       Op *first = firstBoxes.try_emplace({op.parent(), box.slot()}, &op).first->second;
       announce(commit->parent() == op.parent() ? *commit : *first, box.deliveredBytes());
     } else if (op.is(Copy) && op.has(Attr::Async)) {
-      commitOf(ir::slotOf(op.operands().back()))->set(Attr::Async, 1);
+      userOf(ir::slotOf(op.operands().back()), Commit)->set(Attr::Async, 1);
     } else if (op.is(Write) && op.has(Attr::Spread) && ir::channelOf(op.operand(0))) {
-      announce(*commitOf(ir::slotOf(op.operand(0))), tileBytes(op.operand(0)->type));
+      announce(*userOf(ir::slotOf(op.operand(0)), Commit), tileBytes(op.operand(0)->type));
     }
   });
 }
