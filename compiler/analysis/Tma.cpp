@@ -82,9 +82,10 @@ Obstacle whyNoTma(const GridContext &grid, const Op &op, const SharedLayout &mem
             "gather up to 32 runs, each of a multiple of 8 rows"};
   if (bits != memory.elementBits)
     return {"TMA does not move its type", "keep the tensor in a number type of 8 bits or more"};
-  // A vector would make the whole kernel depend on its length's alignment, so it must ask.
-  const bool asks = op.is(Load) && hinted(op, HintKind::Bulk) == 1;
-  if ((memory.rows() == 1 && !asks) || memory.shape[memory.inner] == 1)
+  // A caller's vector would make the whole kernel depend on its length's alignment, so it must ask.
+  const bool takesVector =
+      op.is(Load) && (hinted(op, HintKind::Bulk) == 1 || access.tensor->definedBy(Temp));
+  if ((memory.rows() == 1 && !takesVector) || memory.shape[memory.inner] == 1)
     return {"it is a vector", "reshape the tensor, so that a tile has several rows"};
   if (tensor.unitAxis < 0 || access.axes[tensor.unitAxis].dim != memory.inner)
     return {"the tile does not run along a contiguous axis of the tensor",

@@ -1,6 +1,7 @@
 // How long a grid takes: as long as its SMs need for their items, or the card's memory for the
 // bytes.
 #include "explain/Survey.h"
+#include "transform/CutSums.h"
 
 #include "llvm/ADT/MapVector.h"
 
@@ -102,7 +103,8 @@ void estimateDuration(Survey &survey) {
   for (const Cost &cost : survey.report.costs) cycles += cost.cycles * cost.runs;
   // With products, the cycles are for all the CTAs of an SM together.
   const double together = schedule.multiplies() ? static_cast<double>(schedule.ctas) : 1;
-  const double waves = survey.items / (together * target.typicalSms);
+  const double ctas = survey.items * static_cast<double>(passes::sharesOf(survey.grid)),
+               waves = ctas / (together * target.typicalSms);
   const double working = (schedule.dynamic ? std::max(waves, 1.0) : std::ceil(waves)) * cycles /
                          target.rates.cyclesPerMicrosecond;
   // The two overlap, but not perfectly.

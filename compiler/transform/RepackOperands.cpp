@@ -143,7 +143,8 @@ void repackOperands(GridContext &grid) {
   if (!containsOp(grid.body(), Mma)) return;
   const Origins origins(grid);
   Diagnostics discarded;
-  for (const Op *load : loadsToRunAhead(grid.reportingTo(discarded)))
+  const auto loads = loadsToRunAhead(grid.reportingTo(discarded));
+  for (const Op *load : loads)
     if (movesRows(grid, *load) && sweepsTensor(origins, *load)) {
       transposeForTaps(grid, *load);
       repackParameter(grid, *load);
@@ -151,7 +152,8 @@ void repackOperands(GridContext &grid) {
   for (const Op *op : ir::collect(grid.body())) {
     Op *temp = ir::isAccess(*op) ? op->operand(0)->definedBy(Temp) : nullptr;
     if (temp && !temp->has(Attr::Across) && bitWidth(temp->result()->type.element) >= 8 &&
-        !grid.facts(temp->result()).aligned && movesRows(grid, *op))
+        !grid.facts(temp->result()).aligned &&
+        (movesRows(grid, *op) || (llvm::is_contained(loads, op) && enclosingLoop(*op))))
       temp->set(Attr::Pitched, 1);
   }
 }

@@ -168,12 +168,11 @@ def check_loss(check, rng, kernels, width, classes, smoothing=0.0, z_loss=0.0, d
         logits[0, : classes // 2] = -np.inf
     real, dlogits = logits[:, :classes], np.zeros(logits.shape)
     loss, lse = losses(real, targets, smoothing, z_loss), logsumexp(real)
-    if kernels == ["cross_entropy"]:  # It has no gradient, and differences cost the square of the width.
-        slopes = 0
-    elif smoothing:
+    if smoothing and width < 1000:  # Differences cost the square of the width.
         slopes = gradient(lambda rows: losses(rows, targets, smoothing, z_loss)[..., None], real, 1)
     else:
-        slopes = softmax(real) - (np.arange(classes) == targets[:, None])
+        wanted = (1 - smoothing) * (np.arange(classes) == targets[:, None]) + smoothing / classes
+        slopes = softmax(real) * (1 + 2 * z_loss * lse[:, None]) - wanted
     dlogits[:, :classes] = (dloss * ((targets >= 0) & (targets < classes)))[:, None] * slopes
 
     defines = {"F": dtype, "CLASSES": classes, "SMOOTHING": smoothing, "Z_LOSS": z_loss}
@@ -198,6 +197,10 @@ def test_cross_entropy_of_a_row_spread_over_a_cluster(check, rng):
     check_loss(check, rng, ["cross_entropy"], 32000, 31990, 0.125, 0.0625)
 
 
+def test_fused_cross_entropy_of_long_rows_with_smoothing(check, rng):
+    check_loss(check, rng, ["cross_entropy_fused"], 64000, 63990, 0.125, 0.0625)
+
+
 def test_cross_entropy_of_misaligned_rows(check, rng):
     check_loss(check, rng, ["cross_entropy", "cross_entropy_backward_in_place"], 9001, 9001)
 
@@ -211,7 +214,7 @@ def test_cross_entropy_with_smoothing_and_z_loss(check_without_sim, rng, width, 
     check_loss(check_without_sim, rng, LOSS_KERNELS, width, classes, 0.125, 0.0625, "f32", 2e-5)
 
 
-@pytest.mark.parametrize("width", [40, 9001])
+@pytest.mark.parametrize("width", [40, 9001, 40000])
 def test_a_target_past_the_classes_gives_nan(check_without_sim, rng, width):
     logits, targets = normal(rng, (4, width)), np.int64([width - 3, 2**32, -100, 1])
     loss, slopes = np.full(4, np.nan), np.full((4, width), np.nan)

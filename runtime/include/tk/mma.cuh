@@ -19,7 +19,10 @@ template <int Span, int PanelBytes = 0> class Descriptor {
 public:
   /// The mask drops the CTA's rank in its cluster from the address.
   TK_DEVICE explicit Descriptor(u32 address)
-      : low_(((address & 0x3ffff) >> 4) + (PanelBytes >> 4 << 16)) {}
+      : low_(((address & 0x3ffff) >> 4) + (PanelBytes >> 4 << 16)) {
+    // Otherwise NVVM hoists every step's descriptor out of a loop, and ptxas spills them.
+    asm volatile("" : "+r"(low_));
+  }
 
   TK_DEVICE u64 at(u32 offset) const {
     constexpr u64 kMode = Span == 128 ? 1 : Span == 64 ? 2 : 3;
