@@ -98,7 +98,12 @@ private:
                       : schedule.tasks > 1    ? "the item is cut into tasks"
                                               : nullptr;
     schedule.guesses = !why && asked != 0;
-    const Trial trial = schedule.guesses ? tryOut(grid_, schedule) : exact;
+    Trial trial = schedule.guesses ? tryOut(grid_, schedule) : exact;
+    // The scores live on beside the weights, which leaves less room for an operand than it seems.
+    if (trial.guessed && trial.tileRegisters > schedule.registers * 4 / 5) {
+      for (auto &[site, choice] : schedule.mmas) choice.holdsLeft = false;
+      trial = tryOut(grid_, schedule);
+    }
     if (!why && !trial.guessed) why = "the weights are not summed along rows that lie in one warp";
     if (!why && !shortage(grid_, trial).empty()) why = "the scores take too many registers";
     if (why && asked == 1) grid_.refuse(*grid_.op->hint(HintKind::Guess), why);
