@@ -17,6 +17,16 @@ bool passesThrough(const Value *tile, bool plain) {
           (plain && def->is(OpKind::Reduce) && user->has(ir::kElementwise)));
 }
 
+/// Whether its block only stretches it, perhaps after adding to it if it is an index.
+bool isOnlyStretched(const Value *tile, bool mayAdd = true) {
+  return !tile->unused() && llvm::all_of(tile->uses(), [&](ir::Use use) {
+    const bool adds = mayAdd && isInteger(tile->type.element) &&
+                      (use.op->is(OpKind::Add) || use.op->is(OpKind::Sub));
+    return use.op->parent() == tile->block() &&
+           (use.op->is(OpKind::Broadcast) || (adds && isOnlyStretched(use.op->result(), false)));
+  });
+}
+
 } // namespace
 
 bool isCommonLoad(const Value *tile) {
@@ -52,9 +62,7 @@ int64_t registersOf(const Value *tile) {
       tile->uses().front().op->is(OpKind::Reduce) && whole > kMostHeldParts)
     return kStreamed;
   // The assembler fetches and prepares a factor for each column as it is needed.
-  const bool streams = !tile->unused() && llvm::all_of(tile->uses(), [&](ir::Use use) {
-    return use.op->is(OpKind::Broadcast) && use.op->parent() == tile->block();
-  });
+  const bool streams = isOnlyStretched(tile);
   const bool vector =
       tile->definedBy(OpKind::Read) && llvm::is_contained(tile->type.shape, tile->type.elements());
   if (streams && !isFloat(tile->type.element)) return 1; // Indices are sums with constants.

@@ -23,6 +23,7 @@
 #include "lower/async/StorePieces.h"
 
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 
 namespace tkc::passes {
 namespace {
@@ -77,10 +78,18 @@ llvm::SmallVector<Op *> gatherVectors(llvm::ArrayRef<Op *> loads) {
   return vectors;
 }
 
+void delayToFirstUse(Op &read) {
+  const auto users = llvm::map_to_vector(read.result()->uses(), [](ir::Use use) { return use.op; });
+  if (!users.empty()) read.moveBefore(extentIn(*read.parent(), users).first);
+}
+
 /// Finds a tile that is held all the while that `vectors` are read, and brings them up to it if it
 /// is earlier. Sharing its ring saves them a wait and a release.
 Op *joinCarrier(const Block &block, llvm::ArrayRef<Op *> loads, llvm::ArrayRef<Op *> vectors) {
   if (vectors.empty()) return nullptr;
+  for (const Op *vector : vectors)
+    for (const ir::Use use : vector->result()->uses())
+      if (use.op->is(Read) && use.op->parent() == &block) delayToFirstUse(*use.op);
   const auto [first, last] = readersOf(block, vectors);
   bool isEarlier = true;
   for (Op *load : loads) {

@@ -39,19 +39,6 @@ bool sendsToTask(const Op &op) {
          });
 }
 
-/// Whether it hands a small tile to the other groups. They get it sooner if it goes before the MMAs
-/// are issued, which gains 4% in attention's backward pass. A large one would delay those too long.
-bool handsOverSmallTile(const Op &op) {
-  constexpr int64_t kFewRegisters = 16;
-  if (op.is(Commit))
-    return llvm::any_of(*op.parent(), [&](const Op &write) {
-      return write.is(Write) && ir::channelOf(write.operand(0)) == &ChannelOp::of(op).op &&
-             handsOverSmallTile(write);
-    });
-  return op.is(Write) && ir::channelOf(op.operand(0)) &&
-         registersOf(op.operand(1)) <= kFewRegisters;
-}
-
 /// Nothing moves past it, and no MMA runs across it.
 bool isBoundary(const Op &op) {
   return op.has(ir::kTerminator) || (ir::isLoop(op) && !isScalarWork(op)) || op.is(Parallel) ||
@@ -200,12 +187,22 @@ private:
                [&](size_t other) { return op(other).is(Mma) && ready(other) && !fits(other); });
   }
 
+  /// Whether it hands a small tile to the other groups, while several MMAs wait to be issued. Going
+  /// first then gains 4% in attention's backward pass. A large tile would delay those too long.
+  bool handsOverFirst(const Op &step) const {
+    constexpr int64_t kFewRegisters = 16;
+    const bool isSmallWrite = step.is(Write) && ir::channelOf(step.operand(0)) &&
+                              registersOf(step.operand(1)) <= kFewRegisters;
+    return (isSmallWrite || (step.is(Commit) && ChannelOp::of(step).producer() == Role::Math)) &&
+           llvm::count_if(waiting_, [&](size_t other) { return op(other).is(Mma); }) > 1;
+  }
+
   std::optional<size_t> pick() const {
     constexpr int kWindow = 64;
     std::optional<size_t> best;
     const auto rank = [&](size_t index) {
       const Op &candidate = op(index);
-      if (sendsToTask(candidate) || handsOverSmallTile(candidate) ||
+      if (sendsToTask(candidate) || handsOverFirst(candidate) ||
           (candidate.is(Write) && isWrittenAsMade(candidate.operand(1))))
         return std::pair(-1, 0);
       // Issuing MMAs holds the warp up, and a scalar can arrive meanwhile.
