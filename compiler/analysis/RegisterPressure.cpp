@@ -48,7 +48,8 @@ int64_t registersOf(const Value *tile) {
   constexpr int64_t kMostStreamed = 64;
   const int64_t whole =
       ceilDiv(tile->type.layout->registers() * ir::heldBits(tile->type.element), 32);
-  if (tile->def() && tile->def()->has(Attr::Streamed)) return 0; // What is made of it counts.
+  // What is made of it counts. But the assembler was seen to spill with more.
+  if (tile->def() && tile->def()->has(Attr::Streamed) && whole <= kMostStreamed) return 0;
   if (isWrittenAsMade(tile)) return kStreamed;
   if (tile->definedBy(OpKind::Repack)) return std::min(whole, registersOf(tile->def()->operand(0)));
   // A concatenation holds only the parts that it has so far.

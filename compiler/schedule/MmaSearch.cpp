@@ -300,13 +300,15 @@ private:
     if (trial.cycles < best.cycles * kChangeMargin) best = trial;
   }
 
+  /// It starts afresh, so that the result follows from the other choices, which hints can pin.
   void relieveRegisters(Trial &best) {
-    for (const int64_t less : {0, 16, 32, 56, 256}) // The last leaves nothing to overlap.
-      if (!best.schedule.tensorMemory &&
-          (less == 0 || isTight(best) || best.schedule.overlapRegisters < 0))
-        attempt(best, [&](Schedule &schedule) {
-          schedule.overlapRegisters = schedule.registers - kRegistersBesideTiles - less;
-        });
+    if (best.schedule.tensorMemory) return;
+    Schedule fresh = best.schedule;
+    const int64_t most = fresh.overlapRegisters = fresh.registers - kRegistersBesideTiles;
+    best = tryToRun(fresh);
+    for (const int64_t less : {16, 32, 56, 256}) // The last leaves nothing to overlap.
+      if (isTight(best))
+        attempt(best, [&](Schedule &schedule) { schedule.overlapRegisters = most - less; });
   }
 
   void relieveColumns(Trial &best) {

@@ -99,10 +99,8 @@ Op *joinCarrier(const Block &block, llvm::ArrayRef<Op *> loads, llvm::ArrayRef<O
         extentIn(block, {from, first, last, to}) != std::pair(from, to))
       continue;
     Op *anchor = load;
-    if (!isEarlier || llvm::all_of(vectors, [&](Op *vector) {
-          return moveUp(vector, std::exchange(anchor, vector));
-        }))
-      return load;
+    const auto follows = [&](Op *vector) { return moveUp(vector, std::exchange(anchor, vector)); };
+    return !isEarlier || llvm::all_of(vectors, follows) ? load : nullptr;
   }
   return nullptr;
 }
@@ -266,7 +264,7 @@ private:
 
   Op *formChannel(llvm::ArrayRef<Op *> loads, const Hold &hold) {
     Op *channel = declareLoadChannel(loads);
-    Builder loader = Builder::after(loads.back()), math(hold.first);
+    Builder loader = Builder::after(extentIn(*hold.first->parent(), loads).second), math(hold.first);
     Value *empty = takeSlot(loader, Acquire, *channel);
     Op *commit = giveUpSlot(loader, empty);
     Value *full = takeSlot(math, Receive, *channel);
