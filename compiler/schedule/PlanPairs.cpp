@@ -6,6 +6,7 @@
 #include "ir/Mma.h"
 #include "schedule/PlanItems.h"
 #include "targets/Fragments.h"
+#include "transform/Hoist.h"
 
 #include <bit>
 

@@ -254,7 +254,9 @@ def test_a_large_log_sum_exp_of_more_keys_than_are_given(check_without_sim, rng)
 def test_very_large_scores_in_the_sample(check, rng):
     q, k, v, _ = saturating_inputs(rng, [-7, 6, 10, 13], 64, 140)
     expected = {"o": forward(q, k, v, False)["o"]}
-    check(ROOT / "samples/attention.tk", None, {}, {"q": q, "k": k, "v": v}, expected, seed=2)
+    check(
+        ROOT / "samples/attention.tk", None, {}, {"q": q, "k": k, "v": v}, expected, all_choices=True, seed=2
+    )
 
 
 @pytest.mark.parametrize(

@@ -55,9 +55,9 @@ private:
     case Estimate: return is("a time", in(), kF32);
     case Undefined: return need(isData(out()), "gives a scalar or a tile");
     case Fma:
-      return need(out().isTile() && isHalfFloat(out().element) &&
+      return need(out().isTile() && isFloat(out().element) &&
                       llvm::all_equal({out(), in(0), in(1), in(2)}),
-                  "takes and gives tiles of one 16-bit float type");
+                  "takes and gives tiles of one float type");
     case Bitonic: return bitonic();
     case Convert: return need(in().isTile(), "takes a tile") && gives(in().element, in().shape);
     case Shuffle: return shuffle();

@@ -264,7 +264,8 @@ private:
 
   Op *formChannel(llvm::ArrayRef<Op *> loads, const Hold &hold) {
     Op *channel = declareLoadChannel(loads);
-    Builder loader = Builder::after(extentIn(*hold.first->parent(), loads).second), math(hold.first);
+    Builder loader = Builder::after(extentIn(*hold.first->parent(), loads).second),
+            math(hold.first);
     Value *empty = takeSlot(loader, Acquire, *channel);
     Op *commit = giveUpSlot(loader, empty);
     Value *full = takeSlot(math, Receive, *channel);

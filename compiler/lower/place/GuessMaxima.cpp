@@ -43,6 +43,7 @@ public:
   void run() {
     findRegion();
     if (!findSums()) return;
+    contract();
     takeInOwnWork();
     Builder b(end_);
     b.location = update_.location;
@@ -89,6 +90,26 @@ private:
       if (op->is(Broadcast) && llvm::none_of(op->result()->uses(),
                                              [&](ir::Use use) { return region_.contains(use.op); }))
         region_.remove(op);
+  }
+
+  /// Makes one op of `s * scale - m`. If one try rounded the product and the other did not, equal
+  /// scores that are large would get very different weights.
+  void contract() {
+    for (Op *op : llvm::to_vector(region_)) {
+      if (!(op->is(Add) || op->is(Sub)) || op->result()->type.element != ElementType::F32) continue;
+      const size_t own = inRegion(op->operand(0)) ? 1 : 0;
+      Op *product = op->operand(own)->definedBy(Mul);
+      if (!product || inRegion(product->result()) || product->result()->uses().size() > 1) continue;
+      Builder b(op);
+      Values operands = {product->operand(0), product->operand(1), op->operand(1 - own)};
+      if (Value *&negated = operands[own == 0 ? 2 : 0]; op->is(Sub))
+        region_.insert((negated = b.elementwise(Neg, negated))->def());
+      Value *fused = b.value(Fma, operands, op->result()->type);
+      region_.remove(op);
+      region_.insert(fused->def());
+      op->replaceWith(fused);
+      product->erase();
+    }
   }
 
   /// What only the region uses, such as `s * scale`, is done by each try. Shared between them, it

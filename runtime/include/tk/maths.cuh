@@ -80,6 +80,8 @@ template <class T> TK_HOST_DEVICE T trip_count(T start, T stop, T step) {
 
 // ---- f32 ----
 
+TK_HOST_DEVICE f32 fma(f32 a, f32 b, f32 c) { return TK_LIBM(fmaf)(a, b, c); }
+
 namespace detail {
 
 #ifdef __CUDA_ARCH__
@@ -107,8 +109,6 @@ TK_INSTRUCTION(approx_tanh, "tanh.approx.f32", __builtin_tanhf(x), 4.9e-4, 0)
 #undef TK_INSTRUCTION
 
 inline constexpr f32 kLog2E = 1.44269504F, kLn2 = 0.693147181F;
-
-TK_HOST_DEVICE f32 fma(f32 a, f32 b, f32 c) { return TK_LIBM(fmaf)(a, b, c); }
 
 /// `first + rest[0] x + rest[1] x^2 + ...`, by Horner's rule.
 template <class... Rest> TK_HOST_DEVICE f32 polynomial(f32 x, f32 first, Rest... rest) {
@@ -220,7 +220,7 @@ TK_HOST_DEVICE f32 log1p(f32 x) {
 }
 
 TK_HOST_DEVICE f32 tanh(f32 x) {
-  return detail::fma(detail::approx_reciprocal(exp2(x * (2 * detail::kLog2E)) + 1), -2, 1);
+  return fma(detail::approx_reciprocal(exp2(x * (2 * detail::kLog2E)) + 1), -2, 1);
 }
 
 /// Eight instructions. The polynomial is the minimax fit of log2(erfc(x)) / x, weighted for the
