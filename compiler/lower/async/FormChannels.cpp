@@ -196,9 +196,9 @@ private:
     const llvm::SmallVector<Op *> vectors = gatherVectors(loads),
                                   tiles = oneRing ? gatherTiles(loads, vectors)
                                                   : llvm::SmallVector<Op *>();
-    const bool waitsItself =
+    const bool hasOneConsumer =
         schedule_.hasLoader() && !schedule_.tensorMemory && schedule_.tasks == 1;
-    Op *carrier = waitsItself && !together && tiles.empty() && enclosingLoop(*block.back())
+    Op *carrier = hasOneConsumer && !together && tiles.empty() && enclosingLoop(*block.back())
                       ? joinCarrier(block, loads, vectors)
                       : nullptr;
     const auto vectorReaders = readersOf(block, vectors), tileReaders = readersOf(block, tiles);
