@@ -11,7 +11,7 @@ from places import condition, index_mask, load
 class SoftmaxWriter(PipelineWriter):
     def recurrence(self) -> None:
         draft = self.draft
-        rows, columns = draft.extents[0], draft.pick(64, 64, 128, 80, 32)
+        rows, columns = draft.extents[0], draft.pick(64, 64, 128, 80, 32, draft.extents[2])
         self.held = load(draft, (rows, draft.extents[2]), draft.pick("bf16", "bf16", "f16"))
         shapes = (rows, 1), (rows, 1), (rows, columns)
         states = [Tile(draft.name("a"), "f32", shape, TOTAL, mutable=True) for shape in shapes]
@@ -35,8 +35,11 @@ class SoftmaxWriter(PipelineWriter):
             return
         top, total, weighted = (x.name for x in variables)
         (rows, columns), keys, kind = variables[2].shape, draft.extents[1], self.held.dtype
-        other = tile(draft, (draft.extents[2], keys), kind, 0)
-        scores = f"f32(i32({self.held.name} @ {convert(draft, other, kind, 3).name}) % 4)"
+        # Vectors on both sides of the keys, whose ring they share if the keys are also the values.
+        terms = [load(draft, (1, keys), "i32").name for _ in range(draft.pick(0, 0, 1))]
+        other = convert(draft, tile(draft, (draft.extents[2], keys), kind, 0), kind, 3).name
+        terms += [load(draft, (1, keys), "i32").name for _ in range(draft.pick(0, 0, 1))]
+        scores = f"f32(({' + '.join([f'i32({self.held.name} @ {other})', *terms])}) % 4)"
         if self.leap:
             scores = f"({scores} + {self.leap} * f32({condition(draft)}))"
         if draft.chance(0.7):
@@ -56,6 +59,7 @@ class SoftmaxWriter(PipelineWriter):
         draft.line(f"{top} = {new}")
         draft.line(f"{total} = {total} * {fade} + rowsum({weights})")
         with self.maybe_skipped(variables, 0.15):
-            values = load(draft, (keys, columns), kind).name
+            are_keys = columns == draft.extents[2] and draft.chance(0.7)
+            values = f"{other}.T" if are_keys else load(draft, (keys, columns), kind).name
             text = f"{weighted} = {weighted} * {fade} + {kind}({weights}) @ {values}"
             draft.line(text + draft.hints(0.3, late=(True, False)))
