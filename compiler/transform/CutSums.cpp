@@ -10,6 +10,7 @@
 #include "analysis/Effects.h"
 #include "ir/Mma.h"
 #include "transform/Hoist.h"
+#include "transform/Induction.h"
 #include "transform/Transforms.h"
 
 namespace tkc::passes {
@@ -68,10 +69,7 @@ void cut(Op &loop, int64_t shares) {
   share->name = "share";
   first->name = "earlier_iterations";
   loop.setOperand(0, b.elementwise(Min, {each, b.elementwise(Sub, {count, first})}));
-  Value *iteration = loop.body().argument(0);
-  Value *resumed = Builder(loop.body().front()).elementwise(Add, {iteration, first});
-  resumed->def()->set(Attr::Exact, 1);
-  iteration->replaceUsesIf(resumed, [&](ir::Use use) { return use.op != resumed->def(); });
+  countFrom(loop, first);
 
   Value *leads = b.elementwise(Eq, {share, zero});
   Builder after = Builder::after(&loop);

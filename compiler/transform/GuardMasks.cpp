@@ -127,10 +127,7 @@ void peelUnmaskedIterations(Op &loop) {
   Values rest = {b.elementwise(Sub, {loop.operand(0), unmasked})};
   llvm::append_range(rest, first->results());
   loop.setOperands(rest);
-  Value *iteration = loop.body().argument(0);
-  Value *resumed = Builder(loop.body().front()).elementwise(Add, {iteration, unmasked});
-  resumed->def()->set(Attr::Exact, 1);
-  iteration->replaceUsesIf(resumed, [&](ir::Use use) { return use.op != resumed->def(); });
+  countFrom(loop, unmasked);
 }
 
 void guard(const GridContext &grid, Op &select) {

@@ -106,6 +106,13 @@ Value *iterationsWhile(Op &loop, Value *condition) {
   return b.elementwise(Max, {count, zero});
 }
 
+void countFrom(Op &loop, Value *first) {
+  Value *iteration = loop.body().argument(0);
+  Value *resumed = Builder(loop.body().front()).elementwise(OpKind::Add, {iteration, first});
+  resumed->def()->set(Attr::Exact, 1);
+  iteration->replaceUsesIf(resumed, [&](ir::Use use) { return use.op != resumed->def(); });
+}
+
 Op *soleBranchOf(const Op &loop) {
   const auto isWork = [](const Op &op) {
     const auto multiplies = [](const Block *block) { return containsOp(*block, Matmul); };

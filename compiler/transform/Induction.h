@@ -25,6 +25,9 @@ Value *iterationsUntilFalse(Op &loop, Value *comparison);
 /// Null unless each part of the condition is invariant, or compares affine forms of the iteration.
 Value *iterationsWhile(Op &loop, Value *condition);
 
+/// Makes the body of a `for` see its iterations numbered from `first`, which must not overflow.
+void countFrom(Op &loop, Value *first);
+
 /// The `if` that holds all of an iteration's effects and products; or null.
 Op *soleBranchOf(const Op &loop);
 

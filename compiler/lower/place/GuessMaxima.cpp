@@ -112,8 +112,8 @@ private:
     }
   }
 
-  /// What only the region uses, such as `s * scale`, is done by each try. Shared between them, it
-  /// would take registers and could not be fused.
+  /// Other work on the scores that only the region uses is done by each try. Shared between them,
+  /// it would take registers and could not be fused.
   void takeInOwnWork() {
     for (Op *op = end_; op; op = op->previous())
       if (op->has(ir::kElementwise) && op->result()->uses().size() == 1 &&

@@ -13,18 +13,11 @@ TK_DEVICE void cluster_barrier() {
   asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
-/// The same place in the shared memory of another CTA.
-TK_DEVICE u32 in_cta(u32 at, int rank) {
-  u32 mapped;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(at), "r"(rank));
-  return mapped;
-}
-
 template <int Count, int Ctas, class T, int N>
 TK_DEVICE void write_to_all(const Tile<T, N> &from, int i, u32 at, bool on = true) {
   TK_UNROLL
   for (int rank = 0; rank < Ctas; ++rank)
-    store_cluster<Count * sizeof(T)>(in_cta(at, rank), take<Count>(from, i), on);
+    store_cluster<Count * sizeof(T)>(detail::in_cta(rank, at), take<Count>(from, i), on);
 }
 
 /// The same for 32-bit elements, whose bytes are counted on each CTA's `barrier` as they land.
@@ -37,8 +30,8 @@ TK_DEVICE void send_to_all(const Tile<T, N> &from, int i, u32 barrier, u32 at, b
     for (int e = 0; e < Count; ++e)
       asm volatile(
           "st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
-              in_cta(at, rank) + 4 * e),
-          "r"(to_bits(from[i + e])), "r"(in_cta(barrier, rank))
+              detail::in_cta(rank, at) + 4 * e),
+          "r"(to_bits(from[i + e])), "r"(detail::in_cta(rank, barrier))
           : "memory");
   }
 }
@@ -60,14 +53,15 @@ template <int Shares, int Owners, class T, int N>
 TK_DEVICE void send_share(const Tile<T, N> &own, u32 slot, int warp, u32 barrier) {
   const int share = blockIdx.x % Shares, owner = warp % Owners;
   if (share == owner) detail::expect(barrier, Shares * detail::kShareBytes<N>);
-  const u32 at = in_cta(detail::place_of_share<Shares, Owners, N>(slot, warp, share, 0), owner);
+  const u32 at =
+      detail::in_cta(owner, detail::place_of_share<Shares, Owners, N>(slot, warp, share, 0));
   const auto word = [&](int i) { return to_bits(own[i < N ? i : 0]); };
   TK_UNROLL
   for (int i = 0; i < N; i += 4)
     asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
                  "[%0], {%1, %2, %3, %4}, [%5];" ::"r"(at + i * 128),
                  "r"(word(i)), "r"(word(i + 1)), "r"(word(i + 2)), "r"(word(i + 3)),
-                 "r"(in_cta(barrier, owner))
+                 "r"(detail::in_cta(owner, barrier))
                  : "memory");
 }
 
