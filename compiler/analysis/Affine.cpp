@@ -110,11 +110,9 @@ Value *firstElement(Builder &b, Value *tile) {
   for (const Op *op : slice.ops) {
     Values operands;
     for (Value *operand : op->operands()) operands.push_back(ir::lookup(first, operand));
-    first[op->result()] =
-        op->is(Iota) ? b.i32(0)
-        : op->has(ir::kElementwise)
-            ? b.elementwise(op->kind, operands)->def()->set(Attr::Wrap, 1).result()
-            : operands.front();
+    first[op->result()] = op->is(Iota)                ? b.i32(0)
+                          : op->has(ir::kElementwise) ? b.wrapping(op->kind, operands)
+                                                      : operands.front();
   }
   return ir::lookup(first, tile);
 }

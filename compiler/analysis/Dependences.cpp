@@ -67,9 +67,7 @@ Dependences::Dependences(const Block &block) : ops(block.snapshot()), before(ops
       llvm::for_each(history.reads, follow);
       history = {position};
     };
-    forEachResource(op, use);
-    for (const Block *inner : op.blocks())
-      ir::walk(*inner, [&](const Op &nested) { forEachResource(nested, use); });
+    ir::walk(op, [&](const Op &each) { forEachResource(each, use); });
   }
 }
 

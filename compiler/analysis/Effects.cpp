@@ -111,10 +111,6 @@ bool liesApart(const Op &a, const Op &b) {
   return false;
 }
 
-const Layout &layoutOf(const Op &access) {
-  return *(access.is(Load) ? access.result() : access.operands().back())->type.layout;
-}
-
 } // namespace
 
 llvm::SmallVector<const Op *> writesTo(const GridContext &grid, const Value *tensor) {
@@ -157,7 +153,8 @@ bool sameThreadsTouch(const Op &a, const Op &b) {
     return !x.gathers() && x.index == y.index && x.dim == y.dim && x.offset == y.offset;
   };
   return bitWidth(first.tensor->type.element) >= 8 && llvm::equal(first.axes, second.axes, same) &&
-         layoutOf(a) == layoutOf(b) && layoutOf(a) == exclusive(layoutOf(a));
+         ir::accessLayout(a) == ir::accessLayout(b) &&
+         ir::accessLayout(a) == exclusive(ir::accessLayout(a));
 }
 
 bool endsAtEdge(const Op &op, int dim, std::optional<int64_t> extent) {

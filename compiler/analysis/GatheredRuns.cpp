@@ -90,8 +90,7 @@ private:
     Builder before(copy);
     for (ir::AxisIndex &axis : access.axes)
       if (std::exchange(axis.dim, -1) == dim && dim >= 0)
-        axis.index =
-            before.elementwise(Add, {axis.index, run_})->def()->set(Attr::Wrap, 1).result();
+        axis.index = before.wrapping(Add, {axis.index, run_});
     copy->attrs.clear();
     access.applyTo(*copy);
     return copy->set(Attr::ReadOnly, 1).result();

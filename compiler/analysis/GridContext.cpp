@@ -40,6 +40,10 @@ int GridContext::contiguousDim(const Op &op) const {
   if (!access.axes.back().gathers())
     for (const ir::AxisIndex &axis : llvm::reverse(access.axes))
       if (walks(axis)) return axis.dim;
+  return lastLongDim(shape);
+}
+
+int lastLongDim(const Shape &shape) {
   int dim = static_cast<int>(shape.size()) - 1;
   while (dim > 0 && shape[dim] == 1) --dim;
   return dim;
@@ -83,10 +87,7 @@ Op *userOf(const Value *value, OpKind kind) {
 }
 
 bool containsOp(const Block &block, OpKind kind) {
-  return llvm::any_of(block, [&](const Op &op) {
-    return op.is(kind) ||
-           llvm::any_of(op.blocks(), [&](const Block *inner) { return containsOp(*inner, kind); });
-  });
+  return llvm::any_of(block, [&](const Op &op) { return ir::isOrHolds(op, kind); });
 }
 
 std::pair<Op *, Op *> extentIn(const Block &block, llvm::ArrayRef<Op *> ops) {

@@ -112,6 +112,8 @@ Op *enclosingLoop(const Op &op);
 /// The first op of that kind that uses `value`, which must have one.
 Op *userOf(const Value *value, OpKind kind);
 bool containsOp(const Block &block, OpKind kind);
+/// The last dim of more than one element, or 0.
+int lastLongDim(const Shape &shape);
 /// The first and last ops of `block` that are or hold one of `ops`.
 std::pair<Op *, Op *> extentIn(const Block &block, llvm::ArrayRef<Op *> ops);
 /// Whether one task fills the channel for others.

@@ -4,7 +4,7 @@ namespace tkc::passes {
 
 llvm::SmallVector<TensorUse> tensorUsesIn(const ir::Kernel &kernel, Op &op) {
   llvm::SmallVector<TensorUse> uses;
-  const auto note = [&](Op &each) {
+  ir::walk(op, [&](Op &each) {
     if (each.is(OpKind::Temp) && each.has(Attr::Bits))
       uses.push_back({&each, each.result(), true, false});
     if (!ir::isAccess(each)) return;
@@ -13,9 +13,7 @@ llvm::SmallVector<TensorUse> tensorUsesIn(const ir::Kernel &kernel, Op &op) {
     const bool own = slice.index->definedBy(OpKind::Rank) && slice.dim < 0 && !slice.windowed();
     uses.push_back(
         {&each, access.tensor, !each.is(OpKind::Load), kernel.reachesPeers(access.tensor) && !own});
-  };
-  note(op);
-  for (const Block *block : op.blocks()) ir::walk(*block, note);
+  });
   return uses;
 }
 

@@ -49,11 +49,6 @@ struct Degree {
   bool equals(const Degree &other) const { return plus(other.times(-1)).is(Free); }
 };
 
-std::optional<double> constantOf(const Value *value) {
-  const std::optional<Bits> bits = ir::constantBits(value);
-  return bits ? std::optional(toDouble(*bits, value->type.element)) : std::nullopt;
-}
-
 /// Whether it takes the larger of itself and something, if perhaps only now and then.
 bool onlyRises(Carried carried) {
   const Op *update = updatedValue(carried)->def();
@@ -75,7 +70,7 @@ public:
     for (auto [number, sum] : llvm::enumerate(found_.sums))
       if (sum.argument()->type.shape == shape_ && addsExponentials(updatedValue(sum)) &&
           llvm::all_of(found_.firstSums,
-                       [](Carried first) { return constantOf(first.initial()) >= 0; }))
+                       [](Carried first) { return ir::constantNumber(first.initial()) >= 0; }))
         found_.total = number;
     return std::move(found_);
   }
@@ -198,7 +193,7 @@ private:
   /// Of a choice between two values. Zero has every scale, an infinity every shift, and NaN both.
   Degree either(const Value *a, const Value *b) const {
     for (auto [fixed, other] : {std::pair(a, b), {b, a}})
-      if (const std::optional<double> number = constantOf(fixed))
+      if (const std::optional<double> number = ir::constantNumber(fixed))
         if (std::isnan(*number) ||
             (of(other).is(Degree::Scaled) ? *number == 0 : std::isinf(*number)))
           return of(other).clothed();
@@ -209,7 +204,7 @@ private:
     constexpr double kHuge = 0x1p27;
     const Op *size = test.is(Gt) ? test.operand(0)->definedBy(Abs) : nullptr;
     return size && of(size->operand(0)).is(Degree::Shifted) && of(size->operand(0)).isBare &&
-           constantOf(test.operand(1)) >= kHuge;
+           ir::constantNumber(test.operand(1)) >= kHuge;
   }
 
   /// Whether `test` holds, if it compares a shifted value with an infinity. A reference that is not
@@ -219,7 +214,7 @@ private:
     if (op && (op->is(Broadcast) || op->is(Splat))) return outcomeOf(op->operand(0));
     if (ignoresHuge_ && op && asksIfHuge(*op)) return false;
     if (!op || op->kind < Lt || op->kind > Ne || !of(op->operand(0)).is(Degree::Shifted) ||
-        constantOf(op->operand(1)) != -INFINITY)
+        ir::constantNumber(op->operand(1)) != -INFINITY)
       return std::nullopt;
     return op->is(Ne) || op->is(Gt) || op->is(Ge);
   }
@@ -227,7 +222,8 @@ private:
   /// `degree`, for its value times `factor`, a scalar that is the same in every iteration.
   Degree stretched(Degree degree, Value *factor) const {
     const Op *op = factor->def();
-    if (const std::optional<double> number = constantOf(factor)) return degree.times(*number);
+    if (const std::optional<double> number = ir::constantNumber(factor))
+      return degree.times(*number);
     if (op && op->is(Splat)) return stretched(degree, op->operand(0));
     if (op && op->is(Mul)) return stretched(stretched(degree, op->operand(0)), op->operand(1));
     const auto isArithmetic = [](const Op &each) { return each.has(ir::kPure) || each.is(Load); };
@@ -244,7 +240,7 @@ private:
     const Degree a = of(first), b = of(last), unknown{Degree::Unknown};
     const bool scales = a.is(Degree::Scaled) || b.is(Degree::Scaled);
     const bool shifts = a.is(Degree::Shifted) || b.is(Degree::Shifted);
-    if (op.kind >= Lt && op.kind <= Ne && a.is(Degree::Scaled) && constantOf(last) == 0) {
+    if (op.kind >= Lt && op.kind <= Ne && a.is(Degree::Scaled) && ir::constantNumber(last) == 0) {
       found_.emptinessTests.push_back(op.result());
       return {};
     }
@@ -257,7 +253,8 @@ private:
       return a.is(Degree::Shifted) ? stretched(a, last) : stretched(b, first);
     case Div:
       if (!shifts) return a.plus(b.times(-1));
-      return constantOf(last).value_or(0) != 0 ? a.times(1 / *constantOf(last)) : unknown;
+      return ir::constantNumber(last).value_or(0) != 0 ? a.times(1 / *ir::constantNumber(last))
+                                                       : unknown;
     case Exp:
     case Exp2: return shifts ? a.as(Degree::Scaled).times(op.is(Exp) ? 1 : ln2) : unknown;
     case Log:

@@ -179,11 +179,6 @@ std::unique_ptr<Program> Program::fromText(std::string path, std::string text,
   return std::unique_ptr<Program>(modules ? new Program(std::move(modules)) : nullptr);
 }
 
-const Signature *Program::findKernel(std::string_view name) const {
-  const auto found = std::ranges::find(kernels_, name, &Signature::name);
-  return found == kernels_.end() ? nullptr : &*found;
-}
-
 std::vector<const SourceFile *> Program::files() const { return modules_->filesFromDisk; }
 
 size_t Program::indexOf(const Signature &kernel) const {

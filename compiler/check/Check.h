@@ -115,7 +115,6 @@ public:
 
   /// The file's own kernels, in order.
   llvm::ArrayRef<Signature> kernels() const { return kernels_; }
-  const Signature *findKernel(std::string_view name) const;
   const Modules &modules() const { return *modules_; }
   /// The files read from disk, for build systems and caches.
   std::vector<const SourceFile *> files() const;

@@ -153,11 +153,6 @@ private:
     bool open = false, seen = false;
   };
 
-  static Location locate(const SourceFile &file, StringRef text) {
-    return {&file, static_cast<uint32_t>(text.data() - file.text().data()),
-            static_cast<uint32_t>(text.size())};
-  }
-
   void write(StringRef text, Location from) {
     joined_.pieces.push_back({joined_.text.size(), from});
     joined_.text += text;
@@ -189,7 +184,7 @@ private:
       if (directive.name != "include" && !isPragmaOnce(directive) && test == StringRef::npos)
         continue;
       const StringRef before = rest.take_front(directive.line.begin() - rest.begin());
-      write(before, locate(file, before));
+      write(before, locationOf(file, before));
       rest = rest.drop_front(before.size() + directive.line.size());
       if (directive.name == "include") {
         if (!include(file, directive, conditions > 0, inBraces || directive.inBraces)) return false;
@@ -197,7 +192,7 @@ private:
         answerTests(file, directive.line);
       }
     }
-    write(rest, locate(file, rest));
+    write(rest, locationOf(file, rest));
     return true;
   }
 
@@ -229,10 +224,10 @@ private:
       const StringRef name = headerNameAt(after.ltrim(" \t("));
       const bool found = !find(file, name).empty();
       const StringRef kept = found ? before : line.drop_back(after.size());
-      write(kept, locate(file, kept));
+      write(kept, locationOf(file, kept));
       line = after;
       if (!found) continue;
-      write("1", locate(file, name));
+      write("1", locationOf(file, name));
       line = after.drop_front(name.end() - after.begin()).split(')').second;
     }
   }
@@ -240,7 +235,7 @@ private:
   bool include(const SourceFile &from, const Directive &directive, bool conditional,
                bool inBraces) {
     const StringRef delimited = headerNameAt(directive.rest);
-    const Location place = locate(from, delimited.empty() ? directive.line : delimited);
+    const Location place = locationOf(from, delimited.empty() ? directive.line : delimited);
     if (const std::string path = find(from, delimited); !path.empty()) {
       const SourceFile *file = read_(path, place);
       write(fmt::format("// #include {}\n", delimited.str()), place);
@@ -258,7 +253,7 @@ private:
                         name.str()),
             place);
     else
-      write(directive.line, locate(from, directive.line));
+      write(directive.line, locationOf(from, directive.line));
     if (!inBraces) joined_.toolkitIncludes.push_back({begin, joined_.text.size()});
     return true;
   }

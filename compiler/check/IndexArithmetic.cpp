@@ -24,9 +24,7 @@ ir::Value *wrapping(ir::Builder &builder, ir::OpKind kind, ir::Value *a, ir::Val
     const Bits sum = kind == Add ? *x + *y : *x - *y;
     return builder.constant(a->type.element, wrapTo(kind == Mul ? *x * *y : sum, a->type.element));
   }
-  ir::Value *result = builder.elementwise(kind, {a, b});
-  result->def()->set(ir::Attr::Wrap, 1);
-  return result;
+  return builder.wrapping(kind, {a, b});
 }
 
 ElementType indexType(const Object &integer) {

@@ -12,17 +12,13 @@ using enum ir::OpKind;
 /// A reserved word, so that no value of the program is taken for such a flag.
 constexpr std::string_view kGoesOnName = "continue";
 
-bool isSame(const Object &a, const Object &b) {
-  return a.value() ? a.value() == b.value() : sameConstant(a, b);
-}
-
 ir::Value *asValue(ir::Builder builder, const Object &flag) {
   return flag.value() ? flag.value() : builder.constant(ElementType::Bool, *flag.as<bool>());
 }
 
 Object joinFlags(Emitter &emitter, ir::Op &branch, const Object &ifTrue, const Object &ifFalse,
                  std::string_view name) {
-  if (isSame(ifTrue, ifFalse)) return ifTrue;
+  if (sameObject(ifTrue, ifFalse)) return ifTrue;
   if (ifTrue.is<bool>() && ifFalse.is<bool>())
     return *ifTrue.as<bool>() ? branch.operand(0)
                               : emitter.at(branch.location).elementwise(Not, branch.operand(0));
@@ -39,10 +35,10 @@ Object joinFlags(Emitter &emitter, ir::Op &branch, const Object &ifTrue, const O
 } // namespace
 
 Flow joinFlows(Emitter &emitter, ir::Op &branch, const Flow &ifTrue, const Flow &ifFalse) {
-  if (isSame(ifTrue.goesOn, true) && isSame(ifFalse.goesOn, true)) return {};
+  if (sameObject(ifTrue.goesOn, true) && sameObject(ifFalse.goesOn, true)) return {};
   Flow flow{joinFlags(emitter, branch, ifTrue.goesOn, ifFalse.goesOn, kGoesOnName)};
   const bool onlyBreaks =
-      isSame(ifTrue.goesOn, ifTrue.running) && isSame(ifFalse.goesOn, ifFalse.running);
+      sameObject(ifTrue.goesOn, ifTrue.running) && sameObject(ifFalse.goesOn, ifFalse.running);
   flow.running = onlyBreaks
                      ? flow.goesOn
                      : joinFlags(emitter, branch, ifTrue.running, ifFalse.running, "running");

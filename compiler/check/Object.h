@@ -137,6 +137,10 @@ struct Operand : Object {
 
 /// Whether two constants are the same, as `==` sees it.
 bool sameConstant(const Object &a, const Object &b);
+/// Whether they are the same constant, or the same value of the IR.
+inline bool sameObject(const Object &a, const Object &b) {
+  return a.value() ? a.value() == b.value() : sameConstant(a, b);
+}
 
 /// The least and greatest values of an integer type, or of bool.
 std::pair<Integer, Integer> rangeOf(ElementType type);

@@ -24,10 +24,6 @@ void narrow(ir::Builder &builder, Tensor::Cut &cut, ir::Value *rootExtent, const
   cut.end = exact.saturate(exact.subtract(exact.min(high, end), low), I32, 0);
 }
 
-bool sameExtent(const Object &a, const Object &b) {
-  return a.value() ? a.value() == b.value() : sameConstant(a, b);
-}
-
 /// The extent of the axis after the slice; invalid after an error.
 Object cutBySlice(Emitter &emitter, Tensor &view, const Tensor::Axis &axis, const Index &slice) {
   for (const Operand *bound : {&slice.low, &slice.high})
@@ -36,7 +32,7 @@ Object cutBySlice(Emitter &emitter, Tensor &view, const Tensor::Axis &axis, cons
       return {};
   const Object low = slice.lowOrZero();
   const Object high = slice.high.is<None>() ? axis.extent : slice.high;
-  if (sameExtent(low, Integer(0)) && sameExtent(high, axis.extent)) return axis.extent;
+  if (sameObject(low, Integer(0)) && sameObject(high, axis.extent)) return axis.extent;
 
   ir::Builder &builder = emitter.at(slice.item.location);
   ExactArithmetic exact(builder);

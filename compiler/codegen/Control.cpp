@@ -123,14 +123,6 @@ void printRole(Printer &p, const Op &role) {
   if (!role.next()->is(RoleBody)) p.close();
 }
 
-/// A printf conversion, and its argument.
-std::pair<std::string, std::string> conversion(ElementType type, const std::string &code) {
-  if (type == ElementType::Bool) return {"%s", grouped(code) + R"( ? "True" : "False")"};
-  if (isFloat(type)) return {"%g", fmt::format("tk::cast<float>({})", code)};
-  return {isSigned(type) ? "%lld" : "%llu",
-          fmt::format("tk::cast<tk::{}64>({})", isSigned(type) ? 'i' : 'u', code)};
-}
-
 void printPrint(Printer &p, const Op &op) {
   std::string format, arguments;
   const auto flush = [&] {
@@ -138,24 +130,19 @@ void printPrint(Printer &p, const Op &op) {
            std::exchange(arguments, ""));
   };
   p.open("if (threadIdx.x == 0)");
-  size_t next = 0;
-  for (llvm::StringRef rest = op.text(Attr::Text); !rest.empty();) {
-    if (!rest.consume_front("{}")) {
-      format += rest.front() == '%' ? "%%" : rest.take_front().str();
-      rest = rest.drop_front(rest.starts_with("{{") || rest.starts_with("}}") ? 2 : 1);
-      continue;
-    }
-    const Value *value = op.operand(next++);
+  const std::vector<std::string> words = printfWords(op);
+  for (const auto [before, value] : llvm::zip(words, op.operands())) {
+    format += before;
     const ir::Type &type = value->type;
     if (type.isScalar()) {
-      const auto [specifier, argument] = conversion(type.element, p(value));
+      const auto [specifier, argument] = printfConversion(type.element, p(value));
       format += specifier;
       arguments += ", " + argument;
       continue;
     }
     format += std::string(type.rank(), '[');
     flush();
-    const auto [specifier, argument] = conversion(
+    const auto [specifier, argument] = printfConversion(
         type.element, fmt::format("tk::read_one<{}>({} + i * {})", spellType(type.element),
                                   p(value), ir::heldBits(type.element) / 8));
     std::string separator = "\", \"";
@@ -169,7 +156,7 @@ void printPrint(Printer &p, const Op &op) {
            type.elements(), specifier, separator, argument);
     format += std::string(type.rank(), ']');
   }
-  format += '\n';
+  format += words.back() + '\n';
   flush();
   p.close();
 }

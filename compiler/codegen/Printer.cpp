@@ -112,8 +112,7 @@ std::string Printer::declare(const Value *value, std::string_view otherwise) {
 
 void Printer::define(const Value *value, const Code &code) {
   constexpr size_t kLongest = 60;
-  const bool inPlace =
-      value->uses().size() == 1 && value->uses().front().op->parent() == value->block();
+  const bool inPlace = value->soleUser() != nullptr;
   if (value->name.empty() && code.text.size() <= kLongest &&
       (inPlace || code.text.find(' ') == std::string::npos))
     return bind(value, code);

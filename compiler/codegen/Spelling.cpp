@@ -1,5 +1,10 @@
 #include "codegen/Spelling.h"
 
+#include "codegen/Formula.h"
+#include "ir/Spelling.h"
+
+#include "llvm/ADT/StringExtras.h"
+
 #include <fmt/format.h>
 
 #include <bit>
@@ -136,6 +141,20 @@ Code spellElementwise(const ir::Op &op, llvm::ArrayRef<Code> operands) {
 
 Code spellCombine(OpKind kind, ElementType type, const Code &a, const Code &b) {
   return spell(kind, type, {a, b}, false);
+}
+
+std::pair<std::string, std::string> printfConversion(ElementType type, const std::string &value) {
+  if (type == ElementType::Bool) return {"%s", grouped(value) + R"( ? "True" : "False")"};
+  if (isFloat(type)) return {"%g", fmt::format("tk::cast<tk::f32>({})", value)};
+  return {isSigned(type) ? "%lld" : "%llu",
+          fmt::format("tk::cast<tk::{}64>({})", isSigned(type) ? 'i' : 'u', value)};
+}
+
+std::vector<std::string> printfWords(const ir::Op &print) {
+  std::vector<std::string> formats;
+  for (const std::string &words : ir::printedWords(print))
+    formats.push_back(llvm::join(llvm::split(words, '%'), "%%"));
+  return formats;
 }
 
 } // namespace tkc::codegen

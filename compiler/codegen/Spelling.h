@@ -33,4 +33,9 @@ Code spellElementwise(const ir::Op &op, llvm::ArrayRef<Code> operands);
 /// `a` combined with `b` as a reduction does: by add, min, max, and, or.
 Code spellCombine(ir::OpKind kind, ElementType type, const Code &a, const Code &b);
 
+/// The conversion by which `printf` shows a value of `type`, and the argument for it.
+std::pair<std::string, std::string> printfConversion(ElementType type, const std::string &value);
+/// The words around the values of a `print`, as parts of a format for `printf`.
+std::vector<std::string> printfWords(const ir::Op &print);
+
 } // namespace tkc::codegen

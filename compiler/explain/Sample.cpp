@@ -1,6 +1,7 @@
 #include "explain/Sample.h"
 
 #include "ir/Evaluate.h"
+#include "ir/Lowered.h"
 
 namespace tkc::explain {
 namespace {
@@ -12,8 +13,6 @@ using enum ir::OpKind;
 
 // Tiles are not remembered, so their search is kept shallow.
 constexpr int kDeepestScalar = 200, kDeepestTile = 12;
-
-bool keepsElements(const Op &op) { return op.is(Broadcast) || op.is(Reshape) || op.is(Permute); }
 
 } // namespace
 
@@ -61,7 +60,7 @@ std::optional<Bits> Sample::compute(const Value *scalar, int depth) {
 std::optional<Sample::Interval> Sample::interval(const Value *tile, int depth) {
   const Op *op = tile->def();
   if (!op || depth > kDeepestTile || tile->type.element != ElementType::I32) return std::nullopt;
-  if (keepsElements(*op)) return interval(op->operand(0), depth + 1);
+  if (ir::keepsElements(*op)) return interval(op->operand(0), depth + 1);
   if (op->is(Iota)) return Interval{0, tile->type.shape[op->integer(Attr::Axis)] - 1};
   if (op->is(Splat)) {
     const std::optional<int64_t> value = integer(op->operand(0));
@@ -89,7 +88,7 @@ std::optional<Sample::Interval> Sample::interval(const Value *tile, int depth) {
 std::optional<bool> Sample::uniform(const Value *mask, int depth) {
   const Op *op = mask->def();
   if (!op || depth > kDeepestTile) return std::nullopt;
-  if (keepsElements(*op)) return uniform(op->operand(0), depth + 1);
+  if (ir::keepsElements(*op)) return uniform(op->operand(0), depth + 1);
   if (op->is(Not)) {
     const std::optional<bool> inner = uniform(op->operand(0), depth + 1);
     return inner ? std::optional(!*inner) : std::nullopt;

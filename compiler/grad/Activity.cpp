@@ -52,22 +52,16 @@ llvm::DenseSet<const Value *> reachedFrom(llvm::ArrayRef<Value *> seeds, const E
 
 } // namespace
 
-void walkAll(llvm::ArrayRef<Op *> ops, llvm::function_ref<void(Op &)> visit) {
-  for (Op *op : ops) {
-    visit(*op);
-    for (const Block *block : op->blocks()) ir::walk(*block, visit);
-  }
-}
-
 Activity::Activity(llvm::ArrayRef<Op *> ops, llvm::ArrayRef<Value *> inputs,
                    llvm::ArrayRef<Value *> outputs) {
   Edges forwards, backwards;
-  walkAll(ops, [&](Op &op) {
-    findDependences(op, [&](Value *from, Value *to) {
-      forwards[from].push_back(to);
-      backwards[to].push_back(from);
+  for (Op *outer : ops)
+    ir::walk(*outer, [&](Op &op) {
+      findDependences(op, [&](Value *from, Value *to) {
+        forwards[from].push_back(to);
+        backwards[to].push_back(from);
+      });
     });
-  });
   const llvm::DenseSet<const Value *> useful = reachedFrom(outputs, backwards);
   for (const Value *varied : reachedFrom(inputs, forwards))
     if (useful.contains(varied)) active_.insert(varied);
@@ -83,25 +77,27 @@ bool Activity::reaches(const Op &op) const {
 
 void refuseWhatHasNoGradient(llvm::ArrayRef<Op *> ops, const Activity &active,
                              Diagnostics &diagnostics) {
-  walkAll(ops, [&](Op &op) {
-    const auto refuse = [&](const std::string &what) -> Diagnostic & {
-      return diagnostics.error(op.location, "no-gradient", what + ", and a gradient is needed here")
-          .help("give the function round it a derivative by `with_grad`, or stop the gradient by "
-                "`detach`");
-    };
-    if (op.is(While) && llvm::any_of(ir::collect(op.body(0)), [&](const Op *inner) {
-          return isWrite(*inner) && active.reaches(*inner);
-        }))
-      refuse("a write in the condition of a `while` has no derivative")
-          .help("move the write into the loop's body");
-    if (op.results().empty() || !active(op.result())) return;
-    if ((op.is(Bitcast) || op.is(Repack)) && isFloat(op.operand(0)->type.element))
-      refuse("`bitcast` has no derivative");
-    if (op.is(Call)) refuse("an imported function has no derivative of its own");
-    if (op.is(Atomic))
-      refuse("an atomic's old value depends on the order of the items, so it has no derivative")
-          .help("read the tensor in a later grid, or stop the gradient by `detach`");
-  });
+  for (Op *outer : ops)
+    ir::walk(*outer, [&](Op &op) {
+      const auto refuse = [&](const std::string &what) -> Diagnostic & {
+        return diagnostics
+            .error(op.location, "no-gradient", what + ", and a gradient is needed here")
+            .help("give the function round it a derivative by `with_grad`, or stop the gradient by "
+                  "`detach`");
+      };
+      if (op.is(While) && llvm::any_of(ir::collect(op.body(0)), [&](const Op *inner) {
+            return isWrite(*inner) && active.reaches(*inner);
+          }))
+        refuse("a write in the condition of a `while` has no derivative")
+            .help("move the write into the loop's body");
+      if (op.results().empty() || !active(op.result())) return;
+      if ((op.is(Bitcast) || op.is(Repack)) && isFloat(op.operand(0)->type.element))
+        refuse("`bitcast` has no derivative");
+      if (op.is(Call)) refuse("an imported function has no derivative of its own");
+      if (op.is(Atomic))
+        refuse("an atomic's old value depends on the order of the items, so it has no derivative")
+            .help("read the tensor in a later grid, or stop the gradient by `detach`");
+    });
 }
 
 } // namespace tkc::grad

@@ -28,7 +28,4 @@ private:
 void refuseWhatHasNoGradient(llvm::ArrayRef<Op *> ops, const Activity &active,
                              Diagnostics &diagnostics);
 
-/// Visits each of `ops` and all within them.
-void walkAll(llvm::ArrayRef<Op *> ops, llvm::function_ref<void(Op &)> visit);
-
 } // namespace tkc::grad

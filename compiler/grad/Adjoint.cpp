@@ -8,7 +8,7 @@ namespace {
 /// Whether `value` is finite if all that is loaded is. Overflow is ignored. `budget` bounds the
 /// work.
 bool staysFinite(const Value *value, int &budget) {
-  if (const std::optional<double> number = numberOf(value)) return std::isfinite(*number);
+  if (const std::optional<double> number = ir::constantNumber(value)) return std::isfinite(*number);
   const Op *op = value->def();
   if (!isFloat(value->type.element) || (op && !op->enclosing(Grid))) return true;
   if (!op || --budget < 0) return false;
@@ -17,7 +17,8 @@ bool staysFinite(const Value *value, int &budget) {
     return llvm::all_of(values, [&](const Value *each) { return staysFinite(each, budget); });
   };
   if (op->is(Load)) return !Access::of(*op).data || allFinite(Access::of(*op).data);
-  if (op->is(Div)) return numberOf(op->operand(1)).value_or(0) != 0 && allFinite(op->operand(0));
+  if (op->is(Div))
+    return ir::constantNumber(op->operand(1)).value_or(0) != 0 && allFinite(op->operand(0));
   const bool hasPoles =
       op->has(ir::kElementwise) &&
       llvm::is_contained({Pow, Exp, Exp2, Expm1, Log, Log2, Log1p, Sqrt, Rsqrt, Bitcast, Call},

@@ -52,7 +52,7 @@ private:
     Values roots;
     for (Op &op : itemOf(grid_)) {
       if (op.has(ir::kTerminator) || stages_.at(&op) != stage) continue;
-      if (isOrHoldsWrite(op)) roots.append(inputsOf(op));
+      if (ir::isOrHolds(op, isWrite)) roots.append(inputsOf(op));
       llvm::copy_if(op.results(), std::back_inserter(roots),
                     [&](Value *value) { return tapes_.contains(value); });
     }
@@ -77,7 +77,7 @@ private:
       map[value] = named(b.load(placeOf(value, b, map), value->type.shape), value->name);
     for (Op &op : llvm::drop_end(itemOf(grid_))) {
       const bool isOwn = stages_.at(&op) == stage;
-      if (!slice.ops.contains(&op) && !(isOwn && isOrHoldsWrite(op))) continue;
+      if (!slice.ops.contains(&op) && !(isOwn && ir::isOrHolds(op, isWrite))) continue;
       for (Value *input : inputsOf(op)) recompute(b, input, grid_, map);
       for (const Block *block : b.clone(op, map)->blocks())
         for (Op *write : isOwn ? std::vector<Op *>() : writesIn(*block)) write->erase();
@@ -85,11 +85,6 @@ private:
         if (isOwn && tapes_.contains(value)) b.store(placeOf(value, b, map), map.at(value));
     }
     return nest.grid;
-  }
-
-  static bool isOrHoldsWrite(const Op &op) {
-    return isWrite(op) ||
-           llvm::any_of(op.blocks(), [](const Block *block) { return !writesIn(*block).empty(); });
   }
 
   TapeLayout layoutOf(const Value *value) const {

@@ -100,7 +100,7 @@ bool absorbShift(Points &points, const Op &write, const Owner &owner, Value *ext
 /// The `select` whose -inf reaches `exponent`, if there is one.
 Op *gateOf(const Value *exponent) {
   Op *op = exponent->def();
-  if (op && op->is(Select) && numberOf(op->operand(2)) == -INFINITY) return op;
+  if (op && op->is(Select) && ir::constantNumber(op->operand(2)) == -INFINITY) return op;
   const bool passes =
       op && (op->is(Add) || op->is(Sub) || (op->is(Mul) && scalarOf(op->operand(1))));
   return passes ? gateOf(op->operand(0)) : nullptr;

@@ -167,7 +167,8 @@ std::vector<Keepable> findKeepables(const ir::Kernel &kernel, llvm::ArrayRef<Res
     const Dims dims(grid);
     const Variables variables = variablesOf(grid);
     const auto offer = [&](Value *value, const Op &loop, Value *fill) {
-      if (numberOf(value) || value->type.elements() > std::max(sizeOf(largest), kSmallValue))
+      if (ir::constantNumber(value) ||
+          value->type.elements() > std::max(sizeOf(largest), kSmallValue))
         return;
       Keepable keepable{value, fill ? value->type.element : typeToSave(value, loop, *largest),
                         TapeLayout::of(value, variables, dims), fill};

@@ -76,11 +76,6 @@ Access samePlaceIn(Value *tensor, const Op &access, const ValueMap &map) {
   return place;
 }
 
-std::optional<double> numberOf(const Value *value) {
-  const std::optional<Bits> bits = ir::constantBits(value);
-  return bits ? std::optional(toDouble(*bits, value->type.element)) : std::nullopt;
-}
-
 Value *scalarOf(Value *value) {
   if (const Op *splat = value->definedBy(Splat)) return splat->operand(0);
   return value->type.isScalar() ? value : nullptr;

@@ -69,9 +69,7 @@ inline llvm::ArrayRef<Value *> extentsOf(const Value *tensor) { return tensor->d
 /// The same elements of another tensor, with no data.
 Access samePlaceIn(Value *tensor, const Op &access, const ValueMap &map = ValueMap());
 
-/// The value of a constant scalar, or of a splat of one.
-std::optional<double> numberOf(const Value *value);
-inline bool isZero(const Value *value) { return numberOf(value) == 0; }
+inline bool isZero(const Value *value) { return ir::constantNumber(value) == 0; }
 /// The scalar that `value` is or repeats; else null.
 Value *scalarOf(Value *value);
 /// Whether both are computed in the same way from the same things. They may be of two kernels, or

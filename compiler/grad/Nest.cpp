@@ -88,11 +88,6 @@ bool isWrittenIn(const Op &grid, const Value *tensor) {
                       [&](ir::Use use) { return isWrite(*use.op) && grid.contains(use.op); });
 }
 
-bool holdsProduct(const Op &op) {
-  return op.is(Matmul) ||
-         llvm::any_of(op.blocks(), [](const Block *block) { return containsOp(*block, Matmul); });
-}
-
 llvm::SmallPtrSet<const Op *, 4> productsBehind(llvm::ArrayRef<Value *> values, const Op &grid) {
   const BackwardSlice slice = *backwardSlice(grid, values, anyOp);
   llvm::SmallPtrSet<const Op *, 4> products;

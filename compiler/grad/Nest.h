@@ -36,7 +36,7 @@ std::vector<Op *> writesIn(const Block &block);
 /// Whether it reads nothing that it writes, and its writes are stores or plain additions.
 bool isFreeToReorder(const Op &grid);
 bool isWrittenIn(const Op &grid, const Value *tensor);
-bool holdsProduct(const Op &op);
+inline bool holdsProduct(const Op &op) { return ir::isOrHolds(op, OpKind::Matmul); }
 /// The products within `grid`, and the ops that hold some, that `values` are computed from.
 llvm::SmallPtrSet<const Op *, 4> productsBehind(llvm::ArrayRef<Value *> values, const Op &grid);
 /// The block arguments, such as indices of variables, that `values` are computed from.

@@ -132,7 +132,7 @@ void makePlainSums(const Rescaling &rescaling) {
   for (auto [sum, value] : llvm::zip(loops.sums, rescaling.sums)) {
     Value *plain = map.at(sum.result());
     // An empty row's result may be NaN, which must not reach the keys through `delta`.
-    if (isEmpty && numberOf(value)) plain = b.where(isEmpty, 0, plain);
+    if (isEmpty && ir::constantNumber(value)) plain = b.where(isEmpty, 0, plain);
     replace(sum, standIn(b, value, plain));
   }
 }

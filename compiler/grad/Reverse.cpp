@@ -20,7 +20,9 @@ bool onlyFeedsExponentials(const Value *value, const Activity &active) {
 /// Whether the gradient is zero already where `op` masks scores. Beside products, selecting again
 /// would cost time, and would stop no NaN that the products do not spread anyway.
 bool masksExponents(const Op &op, const Activity &active) {
-  const auto isMinusInfinity = [](const Value *value) { return numberOf(value) == -INFINITY; };
+  const auto isMinusInfinity = [](const Value *value) {
+    return ir::constantNumber(value) == -INFINITY;
+  };
   return op.is(Select) && llvm::any_of(op.operands(), isMinusInfinity) && op.enclosing(Grid) &&
          holdsProduct(*op.enclosing(Grid)) && onlyFeedsExponentials(op.result(), active);
 }

@@ -36,16 +36,12 @@ void onWholeTiles(const Op &scan, Block &block) {
 
 /// Each element moves one place up or down the axis. The one at the end that is left stays.
 Value *shifted(Maths &b, Value *tile, int64_t axis, bool up) {
-  Shape most = tile->type.shape, end = most;
-  end[axis] = 1;
-  --most[axis];
-  const auto part = [&](int64_t start, const Shape &shape) {
-    Ints starts(shape.size(), 0);
-    starts[axis] = start;
-    return b.slice(tile, starts, shape);
+  const int64_t most = tile->type.shape[axis] - 1;
+  const auto part = [&](int64_t start, int64_t extent) {
+    return b.slice(tile, {axis, start, extent});
   };
   const Values parts =
-      up ? Values{part(0, end), part(0, most)} : Values{part(1, most), part(most[axis], end)};
+      up ? Values{part(0, 1), part(0, most)} : Values{part(1, most), part(most, 1)};
   return b.create(Concat, parts, tile->type)->set(Attr::Axis, axis).result();
 }
 

@@ -55,7 +55,7 @@ Adjoint throughOperator(Maths &b, const Op &op, size_t index, const Adjoint &g) 
     return index == 0 ? divided : divided.times(b, op.result()).times(b, -1);
   }
   case Pow: {
-    const double exponent = *numberOf(other);
+    const double exponent = *ir::constantNumber(other);
     return g.times(b, b.apply(Pow, {own, exponent - 1})).times(b, exponent);
   }
   case Min:
@@ -202,10 +202,9 @@ Value *movedBack(Maths &b, const Op &op, size_t index, Value *tile) {
     if (index == 0) return replaced(b, tile, b.zerosLike(op.operand(1)), op);
     return b.slice(tile, Ints(op.integers(Attr::Starts)), shape, Ints(op.integers(Attr::Steps)));
   case Concat: {
-    Ints starts(shape.size(), 0);
-    for (const Value *part : op.operands().take_front(index))
-      starts[axis] += part->type.shape[axis];
-    return b.slice(tile, starts, shape);
+    int64_t start = 0;
+    for (const Value *part : op.operands().take_front(index)) start += part->type.shape[axis];
+    return b.slice(tile, {axis, start, shape[axis]});
   }
   case Gather: return ungathered(b, op, tile);
   case Sort: {

@@ -88,7 +88,7 @@ ElementType typeReadByProducts(const Value *value) {
     if (op.is(Cast) && bitWidth(op.result()->type.element) == 16 && isMultiplied(op.result()))
       return op.result()->type.element;
     // What is scaled first might not fit f16.
-    const bool scales = (op.is(Mul) || op.is(Div)) && numberOf(op.operand(1));
+    const bool scales = (op.is(Mul) || op.is(Div)) && ir::constantNumber(op.operand(1));
     const ElementType later =
         scales || op.is(Permute) ? typeReadByProducts(op.result()) : kGradientType;
     if (later == ElementType::BF16 || (later == ElementType::F16 && !scales)) return later;

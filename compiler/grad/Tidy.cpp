@@ -46,9 +46,10 @@ Value *dividedPosition(Op &op) {
 Value *simplerThan(Op &op) {
   if (op.is(Add) && isZero(op.operand(0))) return op.operand(1);
   if (op.is(Add) && isZero(op.operand(1))) return op.operand(0);
-  const Op *scaled =
-      op.is(Mul) && numberOf(op.operand(1)) == -1 ? op.operand(0)->definedBy(Mul) : nullptr;
-  if (scaled && numberOf(scaled->operand(1)) == -1) return scaled->operand(0);
+  const Op *scaled = op.is(Mul) && ir::constantNumber(op.operand(1)) == -1
+                         ? op.operand(0)->definedBy(Mul)
+                         : nullptr;
+  if (scaled && ir::constantNumber(scaled->operand(1)) == -1) return scaled->operand(0);
   const Op *wide = op.is(Cast) ? op.operand(0)->definedBy(Cast) : nullptr;
   if (wide && wide->result()->type.element == ElementType::F32 &&
       isFloat(op.result()->type.element) && wide->operand(0)->type == op.result()->type)

@@ -1,5 +1,6 @@
 #include "interp/Messages.h"
 
+#include "ir/Spelling.h"
 #include "support/Elements.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -155,15 +156,8 @@ void noteInputs(Diagnostic &diagnostic, llvm::ArrayRef<ir::Value *> causes,
 
 std::string formatPrint(const ir::Op &op, llvm::function_ref<std::string(size_t)> formatOperand) {
   std::string text;
-  size_t next = 0;
-  for (llvm::StringRef rest = op.text(ir::Attr::Text); !rest.empty();) {
-    if (rest.consume_front("{}")) {
-      text += formatOperand(next++);
-      continue;
-    }
-    text += rest.front();
-    rest = rest.drop_front(rest.starts_with("{{") || rest.starts_with("}}") ? 2 : 1);
-  }
+  for (const auto [index, words] : llvm::enumerate(ir::printedWords(op)))
+    text += index == 0 ? words : formatOperand(index - 1) + words;
   return text;
 }
 

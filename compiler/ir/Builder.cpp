@@ -93,6 +93,14 @@ Value *Builder::slice(Value *from, const Ints &starts, const Shape &shape, Ints 
   return op->set(Attr::Starts, starts).set(Attr::Steps, steps).result();
 }
 
+Value *Builder::slice(Value *value, const Interval &range) {
+  Ints starts(value->type.rank(), 0);
+  Shape shape = value->type.shape;
+  starts[range.dim] = range.start;
+  shape[range.dim] = range.extent;
+  return slice(value, starts, shape);
+}
+
 Value *Builder::iota(const Shape &shape, int axis) {
   return create(OpKind::Iota, {}, Type::tile(ElementType::I32, shape))
       ->set(Attr::Axis, axis)

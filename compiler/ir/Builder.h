@@ -12,6 +12,11 @@ using ValueMap = llvm::DenseMap<const Value *, Value *>;
 /// `map[value]`, or `value` if it has no entry.
 Value *lookup(const ValueMap &map, Value *value);
 
+/// A range of one dim of a tile.
+struct Interval {
+  int64_t dim, start, extent;
+};
+
 class Builder {
 public:
   /// Appends to `block`.
@@ -39,6 +44,10 @@ public:
   Value *number(const Type &type, double number);
   /// Any elementwise op but a cast or bitcast; the result's type follows from the operands.
   Value *elementwise(OpKind kind, llvm::ArrayRef<Value *> operands);
+  /// The same, for integer arithmetic that is defined to wrap.
+  Value *wrapping(OpKind kind, llvm::ArrayRef<Value *> operands) {
+    return elementwise(kind, operands)->def()->set(Attr::Wrap, 1).result();
+  }
 
   // These return their operand if there is nothing to do.
   Value *cast(Value *value, ElementType element);
@@ -49,6 +58,8 @@ public:
   Value *permute(Value *value, const Ints &axes);
   /// With no `steps`, they are all 1.
   Value *slice(Value *value, const Ints &starts, const Shape &shape, Ints steps = {});
+  /// The same along one dim.
+  Value *slice(Value *value, const Interval &range);
 
   Value *iota(const Shape &shape, int axis);
   Value *reduce(Value *value, int axis, OpKind combine);

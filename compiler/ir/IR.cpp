@@ -1,5 +1,7 @@
 #include "ir/IR.h"
 
+#include "support/Elements.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/SmallPtrSet.h"
@@ -37,6 +39,10 @@ std::string_view spelling(HintKind kind) { return kHintSpellings[static_cast<siz
 Op *Value::definedBy(OpKind kind) const { return def_ && def_->is(kind) ? def_ : nullptr; }
 
 Block *Value::block() const { return def_ ? def_->parent() : block_; }
+
+Op *Value::soleUser() const {
+  return uses_.size() == 1 && uses_.front().op->parent() == block() ? uses_.front().op : nullptr;
+}
 
 void Value::replaceUsesWith(Value *other) {
   if (other == this) return;
@@ -229,10 +235,27 @@ void Block::insert(Op *op, Op *before) {
 }
 
 void walk(const Block &block, llvm::function_ref<void(Op &)> visit) {
-  for (Op &op : block) {
-    visit(op);
-    for (const Block *inner : op.blocks()) walk(*inner, visit);
-  }
+  for (Op &op : block) walk(op, visit);
+}
+
+void walk(Op &op, llvm::function_ref<void(Op &)> visit) {
+  visit(op);
+  for (const Block *block : op.blocks()) walk(*block, visit);
+}
+
+void walk(const Op &op, llvm::function_ref<void(const Op &)> visit) {
+  visit(op);
+  for (const Block *block : op.blocks()) walk(*block, visit);
+}
+
+bool isOrHolds(const Op &op, llvm::function_ref<bool(const Op &)> wanted) {
+  return wanted(op) || llvm::any_of(op.blocks(), [&](const Block *block) {
+           return llvm::any_of(*block, [&](const Op &inner) { return isOrHolds(inner, wanted); });
+         });
+}
+
+bool isOrHolds(const Op &op, OpKind wanted) {
+  return isOrHolds(op, [&](const Op &each) { return each.is(wanted); });
 }
 
 std::vector<Op *> collect(const Block &block) {
@@ -274,6 +297,11 @@ std::optional<int64_t> constantInt(const Value *value) {
   const auto number = static_cast<int64_t>(*bits);
   if (number < 0 && !isSigned(value->type.element)) return std::nullopt;
   return number;
+}
+
+std::optional<double> constantNumber(const Value *value) {
+  const std::optional<Bits> bits = constantBits(value);
+  return bits ? std::optional(toDouble(*bits, value->type.element)) : std::nullopt;
 }
 
 } // namespace tkc::ir

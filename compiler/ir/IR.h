@@ -94,6 +94,8 @@ public:
   unsigned index() const { return index_; }
   llvm::ArrayRef<Use> uses() const { return uses_; }
   bool unused() const { return uses_.empty(); }
+  /// The op that has its only use, if that is in its own block.
+  Op *soleUser() const;
   void replaceUsesWith(Value *other);
   void replaceUsesIf(Value *other, llvm::function_ref<bool(Use)> wanted);
 
@@ -213,7 +215,13 @@ private:
 
 /// Visits every op within `block` in order, each before what it contains.
 void walk(const Block &block, llvm::function_ref<void(Op &)> visit);
-/// The same ops as a list, all or of one kind, for loops that change the IR.
+/// Visits `op`, and then every op within it.
+void walk(Op &op, llvm::function_ref<void(Op &)> visit);
+void walk(const Op &op, llvm::function_ref<void(const Op &)> visit);
+/// Whether `op`, or any op within it, is wanted.
+bool isOrHolds(const Op &op, llvm::function_ref<bool(const Op &)> wanted);
+bool isOrHolds(const Op &op, OpKind wanted);
+/// The ops within `block` as a list, all or of one kind, for loops that change the IR.
 std::vector<Op *> collect(const Block &block);
 std::vector<Op *> collect(const Block &block, OpKind kind);
 /// The values that `op`'s blocks use and that are made outside it, in order of first use.
@@ -223,5 +231,7 @@ Values capturedValues(const Op &op);
 std::optional<Bits> constantBits(const Value *value);
 /// The same for an integer or bool, if it fits.
 std::optional<int64_t> constantInt(const Value *value);
+/// The same for any type, as the nearest double.
+std::optional<double> constantNumber(const Value *value);
 
 } // namespace tkc::ir

@@ -72,9 +72,17 @@ OpKind combineOf(const Op &op);
 
 /// The shape of what a load, store, atomic or copy moves.
 const Shape &accessShape(const Op &op);
+/// The layout of the tile that a load, store or atomic moves.
+inline const Layout &accessLayout(const Op &op) {
+  return *(op.is(OpKind::Load) ? op.result() : op.operands().back())->type.layout;
+}
 
 inline bool isAccess(const Op &op) {
   return op.is(OpKind::Load) || op.is(OpKind::Store) || op.is(OpKind::Atomic);
+}
+/// Whether its result has the elements of its operand, in other places.
+inline bool keepsElements(const Op &op) {
+  return op.is(OpKind::Broadcast) || op.is(OpKind::Reshape) || op.is(OpKind::Permute);
 }
 inline bool isLoop(const Op &op) { return op.is(OpKind::For) || op.is(OpKind::While); }
 

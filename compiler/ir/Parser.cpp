@@ -66,12 +66,8 @@ private:
   }
   bool acceptWord(StringRef word) { return peekWord() == word && accept(word); }
 
-  Location locate(StringRef text) const {
-    return {&file_, static_cast<uint32_t>(text.data() - file_.text().data()),
-            static_cast<uint32_t>(text.size())};
-  }
   bool fail(StringRef where, std::string text) {
-    diagnostics_.error(locate(where), "ir-syntax", std::move(text));
+    diagnostics_.error(locationOf(file_, where), "ir-syntax", std::move(text));
     return false;
   }
   bool expected(const std::string &what) { return fail(peekWord(), "expected " + what); }
@@ -249,7 +245,7 @@ private:
     const StringRef key = takeWord();
     const std::optional<HintKind> kind = parseHintKind(key);
     if (!kind) return fail(key, "expected the name of a hint");
-    Ints &values = op.hints.emplace_back(Hint{*kind, {}, locate(key)}).values;
+    Ints &values = op.hints.emplace_back(Hint{*kind, {}, locationOf(file_, key)}).values;
     return expect("=") &&
            (accept("(") ? parseIntegers(")", values) : parseInteger(values.emplace_back()));
   }
@@ -275,7 +271,7 @@ private:
     const std::optional<OpKind> kind = parseOpKind(word);
     if (!kind)
       return fail(word, word.empty() ? "expected an op" : "unknown op `" + word.str() + "`");
-    Op &op = *new Op(*kind, locate(word));
+    Op &op = *new Op(*kind, locationOf(file_, word));
     block.insert(&op, nullptr);
 
     const StringRef literal = op.is(OpKind::Const) ? takeWord() : StringRef();
@@ -327,7 +323,7 @@ private:
           first == "inout" ? Parameter::Direction::InOut : Parameter::Direction::Result;
     else
       rest_ = before;
-    parameter.location = locate(peekWord());
+    parameter.location = locationOf(file_, peekWord());
     if (!parseText(parameter.name) || !expect(":") || !parseType(parameter.type)) return false;
     parameter.blocked = acceptWord("blocked");
     parameter.across = acceptWord("across");
@@ -381,7 +377,7 @@ private:
 
   bool parseKernel(Kernel &kernel) {
     if (!acceptWord("kernel")) return expected("`kernel`");
-    kernel.location = locate(peekWord());
+    kernel.location = locationOf(file_, peekWord());
     const auto parseConstant = [&] {
       auto &[name, value] = kernel.constants.emplace_back();
       return parseText(name) && expect("=") && parseText(value);

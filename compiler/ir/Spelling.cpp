@@ -72,6 +72,19 @@ std::optional<Bits> parseLiteral(std::string_view text, ElementType type) {
   return wrapTo(bits, type) == bits ? std::optional(bits) : std::nullopt;
 }
 
+std::vector<std::string> printedWords(const Op &print) {
+  std::vector<std::string> words(1);
+  for (llvm::StringRef rest = print.text(Attr::Text); !rest.empty();) {
+    if (rest.consume_front("{}")) {
+      words.emplace_back();
+      continue;
+    }
+    words.back() += rest.front();
+    rest = rest.drop_front(rest.starts_with("{{") || rest.starts_with("}}") ? 2 : 1);
+  }
+  return words;
+}
+
 bool isWordCharacter(char c) {
   return llvm::isAlnum(c) || !llvm::isASCII(c) || llvm::StringRef("_.+-").contains(c);
 }

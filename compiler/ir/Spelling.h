@@ -25,6 +25,9 @@ std::optional<Level> parseLevel(std::string_view spelling);
 std::string printLiteral(Bits bits, ElementType type);
 std::optional<Bits> parseLiteral(std::string_view text, ElementType type);
 
+/// The plain text before, between and after the `{}`s of a `print`, which doubles other braces.
+std::vector<std::string> printedWords(const Op &print);
+
 /// What may follow `%`, or make up a word or a literal.
 bool isWordCharacter(char c);
 

@@ -38,6 +38,12 @@ struct Location {
   int line() const { return file ? file->lineOf(offset) : 0; }
 };
 
+/// The place of `part`, which lies within the text of `file`.
+inline Location locationOf(const SourceFile &file, std::string_view part) {
+  return {&file, static_cast<uint32_t>(part.data() - file.text().data()),
+          static_cast<uint32_t>(part.size())};
+}
+
 /// Owns what locations point to, so it outlives all syntax trees and IR.
 class Sources {
 public:

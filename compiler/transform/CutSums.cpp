@@ -51,12 +51,9 @@ const char *whyNotCut(const GridContext &grid, const Op *loop) {
   if (!countsOnHost(grid)) return "the number of items is known only on the device";
   if (grid.kernel->reachesPeers()) return "the kernel runs across GPUs";
   if (!grid.mayGrow) return "their sums do not fit in shared memory";
-  for (const Op *op = loop; op; op = op->previous()) {
-    bool writes = touchesWrittenElements(*op);
-    for (const Block *block : op->blocks())
-      ir::walk(*block, [&](const Op &inner) { writes |= touchesWrittenElements(inner); });
-    if (writes) return "the item touches what it writes before its sum is complete";
-  }
+  for (const Op *op = loop; op; op = op->previous())
+    if (ir::isOrHolds(*op, touchesWrittenElements))
+      return "the item touches what it writes before its sum is complete";
   return whyNotRepeatable(grid);
 }
 

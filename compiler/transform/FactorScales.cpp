@@ -39,11 +39,7 @@ struct Factor {
   }
 
   Value *part(Builder &b, Value *whole, int depthDim, int64_t start, int64_t extent) const {
-    Ints starts(2, 0);
-    Shape shape = whole->type.shape;
-    starts[depthDim ^ int{transposed}] = start;
-    shape[depthDim ^ int{transposed}] = extent;
-    Value *part = b.slice(whole, starts, shape);
+    Value *part = b.slice(whole, {depthDim ^ int{transposed}, start, extent});
     return transposed ? b.permute(part, {1, 0}) : part;
   }
 };

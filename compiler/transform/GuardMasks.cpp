@@ -45,7 +45,7 @@ private:
 
   Value *computeAlways(Value *condition, bool wanted) {
     const Op *op = condition->def();
-    if (keepsElements(*op)) return always(op->operand(0), wanted);
+    if (ir::keepsElements(*op)) return always(op->operand(0), wanted);
     if (op->is(Splat)) return wanted ? op->operand(0) : b_.elementwise(Not, op->operand(0));
     if (op->is(Not)) return always(op->operand(0), !wanted);
     if (op->is(And) || op->is(Or))
@@ -59,10 +59,6 @@ private:
                 extreme(op->operand(leftIsLess), false));
   }
 
-  static bool keepsElements(const Op &op) {
-    return op.is(Broadcast) || op.is(Reshape) || op.is(Permute);
-  }
-
   Value *both(OpKind kind, Value *a, Value *b) {
     return a && b ? b_.elementwise(kind, {a, b}) : nullptr;
   }
@@ -73,7 +69,7 @@ private:
 
   Value *computeExtreme(Value *index, bool greatest) {
     const Op *op = index->def();
-    if (keepsElements(*op)) return extreme(op->operand(0), greatest);
+    if (ir::keepsElements(*op)) return extreme(op->operand(0), greatest);
     if (op->is(Splat)) return op->operand(0);
     const bool isLoaded = op->is(Load) || (op->is(Cast) && op->operand(0)->definedBy(Load));
     if (isLoaded && loop_ && !loop_->defines(index)) {

@@ -124,8 +124,7 @@ bool neverFalls(Carried reference) {
   const Op *test = update->operand(0)->definedBy(Gt);
   if (!test || test->operand(0) != update->operand(1)) return false;
   const Op *raised = test->operand(1)->definedBy(Add);
-  const std::optional<Bits> slack = raised ? ir::constantBits(raised->operand(1)) : std::nullopt;
-  const bool isAbove = slack && toDouble(*slack, ElementType::F32) >= 0;
+  const bool isAbove = raised && ir::constantNumber(raised->operand(1)) >= 0;
   return (isAbove ? raised->operand(0) : test->operand(1)) == reference.argument();
 }
 

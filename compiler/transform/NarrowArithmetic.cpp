@@ -73,8 +73,7 @@ private:
       }
     }
     if (integer) return Ranges().of(value);
-    const std::optional<Bits> bits = ir::constantBits(value);
-    const double number = bits ? toDouble(*bits, value->type.element) : NAN;
+    const double number = ir::constantNumber(value).value_or(NAN);
     if (!(std::abs(number) < INT32_MAX) || number != std::trunc(number)) return std::nullopt;
     return Range{static_cast<int32_t>(number), static_cast<int32_t>(number)};
   }

@@ -36,10 +36,6 @@ int64_t lengthAlong(const Op &access, size_t axis) {
   return dim < 0 ? 1 : ir::accessShape(access)[dim];
 }
 
-Value *wrapping(Builder &b, OpKind kind, Value *x, Value *y) {
-  return b.elementwise(kind, {x, y})->def()->set(Attr::Wrap, 1).result();
-}
-
 class GridOverlapper {
 public:
   GridOverlapper(const GridContext &reader, const GridContext &writer)
@@ -76,7 +72,7 @@ public:
       Value *items = host.i32(1);
       for (const Op *variable : variables)
         items =
-            wrapping(host, Mul, items, host.elementwise(Max, {variable->operand(0), host.i32(0)}));
+            host.wrapping(Mul, {items, host.elementwise(Max, {variable->operand(0), host.i32(0)})});
       return items;
     };
     Value *counters =
@@ -100,7 +96,7 @@ public:
 private:
   /// Counters lie in the row-major order of their variables.
   static Value *appendDigit(Builder &b, Value *position, const Op &variable, Value *index) {
-    return wrapping(b, Add, wrapping(b, Mul, position, variable.operand(0)), index);
+    return b.wrapping(Add, {b.wrapping(Mul, {position, variable.operand(0)}), index});
   }
 
   static std::optional<Placement> placementOf(const Op &store, const Op &variable, size_t axis) {
@@ -147,13 +143,13 @@ private:
     Value *count = b.cast(variable.operand(0), I64);
     // How many of its values place their stores before `start + distance`.
     const auto valuesBefore = [&](int64_t distance) {
-      Value *reach = wrapping(b, Add, start, b.constant(I64, distance - offset));
+      Value *reach = b.wrapping(Add, {start, b.constant(I64, distance - offset)});
       Value *values = b.elementwise(CeilDiv, {reach, b.constant(I64, step)});
       return b.cast(b.elementwise(Max, {b.elementwise(Min, {values, count}), b.constant(I64, 0)}),
                     I32);
     };
     Value *first = valuesBefore(1 - length);
-    return {first, wrapping(b, Sub, valuesBefore(lengthAlong(load, axis)), b.i32(1))};
+    return {first, b.wrapping(Sub, {valuesBefore(lengthAlong(load, axis)), b.i32(1)})};
   }
 
   /// It waits for all counters from the first that it needs to the last.
@@ -166,7 +162,7 @@ private:
       last = appendDigit(b, last, *variable, most);
       needsAny = b.elementwise(And, {needsAny, b.elementwise(Le, {least, most})});
     }
-    Value *end = b.elementwise(Select, {needsAny, wrapping(b, Add, last, b.i32(1)), first});
+    Value *end = b.elementwise(Select, {needsAny, b.wrapping(Add, {last, b.i32(1)}), first});
     b.create(AwaitCount, {counters, first, end, complete, load.operand(0)});
   }
 

@@ -19,28 +19,20 @@ namespace tkc::passes {
 namespace {
 
 using enum OpKind;
+using ir::Interval;
 
 /// Truncation loses about 0.07% of a sum of this many positive terms, and twice as much of twice as
 /// many. Rounding the result to bf16 loses 0.17%.
 constexpr int64_t kPromotionDepth = 128;
 
-struct Cut {
-  int dim;
-  int64_t start, extent;
-};
-
 /// It goes before any transpose, so that a part of a loaded operand is still read in place.
-Value *sliceOf(Builder &b, Value *tile, const Cut &range) {
+Value *sliceOf(Builder &b, Value *tile, const Interval &range) {
   if (const Op *permute = tile->definedBy(Permute)) {
     const Ints axes(permute->integers(Attr::Axes));
-    const Cut before{static_cast<int>(axes[range.dim]), range.start, range.extent};
+    const Interval before{axes[range.dim], range.start, range.extent};
     return b.permute(sliceOf(b, permute->operand(0), before), axes);
   }
-  Ints starts(tile->type.rank(), 0);
-  Shape shape = tile->type.shape;
-  starts[range.dim] = range.start;
-  shape[range.dim] = range.extent;
-  return b.slice(tile, starts, shape);
+  return b.slice(tile, range);
 }
 
 Value *cloneWith(Builder &b, const Op &op, llvm::ArrayRef<Value *> operands, const Shape &shape) {
@@ -54,9 +46,8 @@ Value *cloneWith(Builder &b, const Op &op, llvm::ArrayRef<Value *> operands, con
 
 /// The elementwise op of the same block that alone uses `value`, or null.
 Op *soleElementwiseUser(const Value *value) {
-  if (value->uses().size() != 1) return nullptr;
-  Op *user = value->uses().front().op;
-  return user->has(ir::kElementwise) && user->parent() == value->block() ? user : nullptr;
+  Op *user = value->soleUser();
+  return user && user->has(ir::kElementwise) ? user : nullptr;
 }
 
 void cutAlongDepth(Op &product) {
@@ -144,7 +135,7 @@ int64_t roomForFreshSum(const GridContext &grid, const Op &product) {
 }
 
 /// Nearly equal parts of at most `room` elements, in whole instructions.
-llvm::SmallVector<Cut> cutsOf(const Shape &shape, int64_t room) {
+llvm::SmallVector<Interval> cutsOf(const Shape &shape, int64_t room) {
   constexpr int64_t kRowsOfTwoGroups = 128, kLeastColumns = 16;
   if (product(shape) <= room) return {};
   const bool byRows = shape[0] > shape[1] && shape[0] % kRowsOfTwoGroups == 0 &&
@@ -153,14 +144,14 @@ llvm::SmallVector<Cut> cutsOf(const Shape &shape, int64_t room) {
   const int64_t unit = byRows ? kRowsOfTwoGroups : kLeastColumns;
   const int64_t most = std::max(room / shape[1 - dim] / unit, int64_t{1}) * unit;
   const int64_t extent = roundUp(ceilDiv(shape[dim], ceilDiv(shape[dim], most)), unit);
-  llvm::SmallVector<Cut> cuts;
+  llvm::SmallVector<Interval> cuts;
   for (int64_t start = 0; start < shape[dim]; start += extent)
     cuts.push_back({dim, start, std::min(extent, shape[dim] - start)});
   return cuts;
 }
 
 /// A range of a line that `factor-scales` stretched, if one scale covers it all; else null.
-Value *loneScale(Builder &b, const Op &scaled, const Cut &range) {
+Value *loneScale(Builder &b, const Op &scaled, const Interval &range) {
   Shape shape = scaled.result()->type.shape;
   Value *scales = scaled.operand(1);
   const int64_t block = shape[range.dim] / scales->type.shape[range.dim];
@@ -177,10 +168,10 @@ class Cutter {
 public:
   explicit Cutter(const Target &target) : target_(target) {}
 
-  void cut(Op &sum, llvm::ArrayRef<Cut> cuts) {
+  void cut(Op &sum, llvm::ArrayRef<Interval> cuts) {
     Builder b(&sum);
     Values parts;
-    for (const Cut &range : cuts) parts.push_back(remake(b, sum, range, 0));
+    for (const Interval &range : cuts) parts.push_back(remake(b, sum, range, 0));
     Value *joined = join(b, parts, cuts, *sum.result());
     sum.replaceWith(joined);
     carryParts(*joined, cuts);
@@ -205,7 +196,7 @@ public:
   }
 
 private:
-  static Value *join(Builder &b, llvm::ArrayRef<Value *> parts, llvm::ArrayRef<Cut> cuts,
+  static Value *join(Builder &b, llvm::ArrayRef<Value *> parts, llvm::ArrayRef<Interval> cuts,
                      const Value &whole) {
     Value *joined = b.create(Concat, parts, whole.type)->set(Attr::Axis, cuts.front().dim).result();
     joined->name = whole.name;
@@ -213,7 +204,7 @@ private:
   }
 
   /// Computes a range of `op`'s result from ranges of what only it uses.
-  Value *remake(Builder &b, const Op &op, const Cut &range, int depth) const {
+  Value *remake(Builder &b, const Op &op, const Interval &range, int depth) const {
     constexpr int kDeepest = 32;
     Values operands(op.operands());
     for (auto [index, operand] : llvm::enumerate(operands)) {
@@ -239,7 +230,7 @@ private:
   }
 
   /// Where a loop or a branch passes `joined` on, it passes the parts instead.
-  void carryParts(const Value &joined, llvm::ArrayRef<Cut> cuts) {
+  void carryParts(const Value &joined, llvm::ArrayRef<Interval> cuts) {
     for (const ir::Use use : llvm::to_vector(joined.uses())) {
       if (!use.op->is(Yield)) continue;
       Op &owner = *use.op->parentOp();
@@ -258,9 +249,9 @@ private:
     }
   }
 
-  static void cutCarried(const Carried &whole, llvm::ArrayRef<Cut> cuts) {
+  static void cutCarried(const Carried &whole, llvm::ArrayRef<Interval> cuts) {
     Builder before(whole.loop), atEnd(whole.body().back());
-    for (const Cut &range : cuts)
+    for (const Interval &range : cuts)
       Carried::add(*whole.loop, sliceOf(before, whole.initial(), range))
           .setNext(sliceOf(atEnd, whole.next(), range));
     for (const Block *block : whole.loop->blocks()) {
@@ -272,8 +263,8 @@ private:
     }
   }
 
-  static void cutBranchResult(Op &branch, size_t index, llvm::ArrayRef<Cut> cuts) {
-    for (const Cut &range : cuts) {
+  static void cutBranchResult(Op &branch, size_t index, llvm::ArrayRef<Interval> cuts) {
+    for (const Interval &range : cuts) {
       Value *part = nullptr;
       for (const Block *block : branch.blocks()) {
         Builder atEnd(block->back());
@@ -308,7 +299,7 @@ void promoteSums(GridContext &grid) {
   simplify(grid);
 
   // All is decided first, since a cut leaves the uncut work behind until the end.
-  std::vector<std::pair<Op *, llvm::SmallVector<Cut>>> sums;
+  std::vector<std::pair<Op *, llvm::SmallVector<Interval>>> sums;
   for (const Op *op : productsToPromote(grid)) {
     const Total total = findTotal(*op);
     if (!total.sum || op->result()->type.rank() != 2) continue;

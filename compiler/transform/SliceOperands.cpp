@@ -18,9 +18,7 @@ using ir::MmaOp;
 
 constexpr int64_t kLargeBytes = 32 << 10, kPartBytes = 8 << 10, kLeastGrowth = 4;
 
-struct Interval {
-  int64_t dim, start, extent;
-};
+using ir::Interval;
 
 /// The same elements of a reshape's operand, if they are one range of it.
 std::optional<Interval> beforeReshape(const Op &op, const Interval &range) {
@@ -36,19 +34,11 @@ std::optional<Interval> beforeReshape(const Op &op, const Interval &range) {
   return std::nullopt;
 }
 
-Value *plainSlice(Builder &b, Value *tile, const Interval &range) {
-  Ints starts(tile->type.rank(), 0);
-  Shape shape = tile->type.shape;
-  starts[range.dim] = range.start;
-  shape[range.dim] = range.extent;
-  return b.slice(tile, starts, shape);
-}
-
 /// Makes a range of `tile` from ranges of its loads; null if it cannot. `budget` bounds the work.
 Value *remake(Builder &b, Value *tile, const Interval &range, int &budget) {
   const Op *op = tile->def();
   if (!op || --budget < 0) return nullptr;
-  if (op->is(Load) || op->is(Slice)) return plainSlice(b, tile, range);
+  if (op->is(Load) || op->is(Slice)) return b.slice(tile, range);
   Shape shape = tile->type.shape;
   shape[range.dim] = range.extent;
   if (op->is(Splat) || (op->is(Broadcast) && op->operand(0)->type.shape[range.dim] == 1))
@@ -110,8 +100,8 @@ bool sliceAlongDepth(const MmaOp &product, size_t side) {
     b = Builder::after(part->def());
     Values operands(2, part);
     operands[1 - side] =
-        plainSlice(b, product.operand(1 - side),
-                   {product.depthDim(1 - side), static_cast<int64_t>(index) * step, step});
+        b.slice(product.operand(1 - side),
+                {product.depthDim(1 - side), static_cast<int64_t>(index) * step, step});
     if (sum) operands.push_back(sum);
     Op *next = b.create(Mma, operands, product.op.result()->type);
     next->attrs = product.op.attrs;

@@ -68,14 +68,11 @@ std::optional<Strided> stridedAccess(const GridContext &grid, Op &op) {
 
 /// The whole rows, from `offset` elements before the first that `strided` takes.
 Access wholeRows(const GridContext &grid, Builder &b, const Strided &strided, int64_t offset) {
-  const auto wrapping = [&](OpKind kind, Value *x, Value *y) {
-    return b.elementwise(kind, {x, y})->def()->set(Attr::Wrap, 1).result();
-  };
   Access access = Access::of(*strided.op);
   ir::AxisIndex &inner = access.axes[grid.facts(access.tensor).unitAxis];
   inner.index = b.i32(strided.start.constant - offset);
   for (const auto &[scalar, factor] : strided.start.terms)
-    inner.index = wrapping(Add, wrapping(Mul, scalar, b.i32(factor)), inner.index);
+    inner.index = b.wrapping(Add, {b.wrapping(Mul, {scalar, b.i32(factor)}), inner.index});
   inner.dim = strided.dim;
   for (ir::AxisIndex &axis : access.axes)
     if (axis.gathers())

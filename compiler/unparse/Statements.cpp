@@ -1,5 +1,6 @@
 // Statements, and the variables that stand for what blocks take and yield.
 #include "ir/Lowered.h"
+#include "ir/Spelling.h"
 #include "unparse/Raise.h"
 #include "unparse/Writer.h"
 
@@ -188,24 +189,12 @@ void Writer::writeScan(const ir::Op &op) {
 
 void Writer::writePrint(const ir::Op &op) {
   std::vector<std::string> arguments;
-  std::string words;
-  // `print` puts a space between its arguments.
-  const auto addWords = [&] {
+  for (const auto [index, words] : llvm::enumerate(ir::printedWords(op))) {
+    if (index > 0) arguments.push_back(exact(op.operand(index - 1)).text);
+    // `print` puts a space between its arguments.
     if (const llvm::StringRef trimmed = llvm::StringRef(words).trim(' '); !trimmed.empty())
       arguments.push_back(stringLiteral(trimmed));
-    words.clear();
-  };
-  llvm::ArrayRef<ir::Value *> operands = op.operands();
-  for (llvm::StringRef rest = op.text(Attr::Text); !rest.empty();) {
-    if (rest.consume_front("{}")) {
-      addWords();
-      arguments.push_back(exact(operands.consume_front()).text);
-      continue;
-    }
-    words += rest.front();
-    rest = rest.drop_front(rest.starts_with("{{") || rest.starts_with("}}") ? 2 : 1);
   }
-  addWords();
   line(fmt::format("print({})", fmt::join(arguments, ", ")));
 }
 

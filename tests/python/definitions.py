@@ -6,6 +6,12 @@ import torch
 import torch.nn.functional as F
 
 
+def error(found, expected):
+    """Relative, in the norm of the whole tensor."""
+    found, expected = (tensor.detach().cpu().double() for tensor in (found, expected))
+    return float((found - expected).norm() / expected.norm())
+
+
 def visible(q, k, *, causal=False, window=None, key_mask=None, segments=None, offsets=None):
     first = k.shape[-2] - q.shape[-2] if offsets is None else offsets[:, None, None, None]
     own, keys = torch.arange(q.shape[-2])[:, None] + first, torch.arange(k.shape[-2])

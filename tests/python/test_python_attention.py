@@ -5,15 +5,12 @@ import math
 import definitions as defined
 import pytest
 import torch
+from definitions import error
 from test_python_op_trials import assert_agree, exact, values_and_gradients
 
 import environment
 import tkc
 from tkc import ops
-
-
-def error(found, expected):
-    return (found.detach().cpu().double() - expected).norm() / expected.norm()
 
 
 def by_head(q, k, v):

@@ -4,6 +4,7 @@ import os
 
 import pytest
 import torch
+from definitions import error
 
 import checkpoints
 import environment
@@ -17,10 +18,6 @@ TRAIN = environment.ROOT / "samples/gpt/train.py"
 TEXT = environment.ROOT / "README.md"
 DISTILGPT2 = "distilbert/distilgpt2"
 CPU = torch.device("cpu")
-
-
-def error(found, expected):
-    return float((found.float() - expected).norm() / expected.norm())
 
 
 @pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

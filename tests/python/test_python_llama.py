@@ -7,16 +7,13 @@ import re
 
 import pytest
 import torch
+from definitions import error
 
 pytestmark = pytest.mark.slow  # Importing `transformers` takes seconds.
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TINY = {"vocab_size": 99, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
 TINY |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 64}
-
-
-def error(found, expected):
-    return float((found.float() - expected).norm() / expected.norm())
 
 
 def random_reference(kind, device="cpu", **settings):

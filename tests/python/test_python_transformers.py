@@ -5,7 +5,8 @@ import pickle
 
 import pytest
 import torch
-from test_python_llama import SMOL, TINY, error, random_reference
+from definitions import error
+from test_python_llama import SMOL, TINY, random_reference
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tkc

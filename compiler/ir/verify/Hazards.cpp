@@ -14,10 +14,6 @@ bool usesAsyncProxy(const Op &op) {
                             op.kind);
 }
 
-const Layout &layoutOfAccess(const Op &access) {
-  return *(access.is(OpKind::Load) ? access.result() : access.operands().back())->type.layout;
-}
-
 bool addsBlindly(const Op &op) {
   return op.is(OpKind::Atomic) && op.results().empty() && combineOf(op) == OpKind::Add;
 }
@@ -39,11 +35,11 @@ bool needsBarrier(const Event &earlier, const Event &later) {
     if (x.second <= y.first || y.second <= x.first) return false;
   // An update in place passes through the buffer of the one warp that loaded each element.
   if (a.is(OpKind::Load) && b.has(Attr::Staged) && a.parent() == b.parent() &&
-      layoutOfAccess(a) == exclusive(layoutOfAccess(a)))
+      accessLayout(a) == exclusive(accessLayout(a)))
     return false;
   const bool sameThreads =
       earlier.box == later.box && a.integers(Attr::Dims) == b.integers(Attr::Dims) &&
-      layoutOfAccess(a) == layoutOfAccess(b) && layoutOfAccess(a) == exclusive(layoutOfAccess(a));
+      accessLayout(a) == accessLayout(b) && accessLayout(a) == exclusive(accessLayout(a));
   return !sameThreads;
 }
 

@@ -1,5 +1,6 @@
 // The types and attributes of each op of Ops.def.
 #include "ir/Access.h"
+#include "ir/Spelling.h"
 #include "ir/verify/Checks.h"
 #include "ir/verify/Rules.h"
 #include "layout/Algebra.h"
@@ -377,13 +378,7 @@ private:
   }
 
   bool print() {
-    size_t places = 0;
-    for (llvm::StringRef rest = op_.text(Attr::Text); !rest.empty();) {
-      if (rest.consume_front("{}"))
-        ++places;
-      else if (!rest.consume_front("{{") && !rest.consume_front("}}"))
-        rest = rest.drop_front();
-    }
+    const size_t places = printedWords(op_).size() - 1;
     return need(places == op_.operands().size(), "needs a `{}` in its text for each operand") &&
            need(llvm::all_of(op_.operands(),
                              [](const Value *v) { return isData(v->type) || v->type.isShared(); }),

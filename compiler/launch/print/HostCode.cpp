@@ -306,29 +306,16 @@ private:
   }
 
   void print(const step::Print &print, const ir::Op &op) {
+    const std::vector<std::string> words = codegen::printfWords(op);
     std::vector<std::string> arguments(1);
     std::string format;
-    for (llvm::StringRef rest = op.text(Attr::Text); !rest.empty();) {
-      if (arguments.size() <= print.values.size() && rest.consume_front("{}")) {
-        const ir::Value *value = print.values[arguments.size() - 1];
-        const ElementType type = value->type.element;
-        format += type == ElementType::Bool ? "%s"
-                  : isFloat(type)           ? "%g"
-                  : isSigned(type)          ? "%lld"
-                                            : "%llu";
-        arguments.push_back(type == ElementType::Bool
-                                ? code(value).at(codegen::Code::Logical) + R"( ? "True" : "False")"
-                                : fmt::format("tk::cast<tk::{}>({})",
-                                              isFloat(type)    ? "f32"
-                                              : isSigned(type) ? "i64"
-                                                               : "u64",
-                                              text(value)));
-        continue;
-      }
-      format.append(rest.front() == '%' ? 2 : 1, rest.front());
-      rest = rest.drop_front(rest.starts_with("{{") || rest.starts_with("}}") ? 2 : 1);
+    for (const auto [before, value] : llvm::zip(words, print.values)) {
+      const auto [specifier, argument] =
+          codegen::printfConversion(value->type.element, text(value));
+      format += before + specifier;
+      arguments.push_back(argument);
     }
-    arguments.front() = codegen::quoted(format + '\n');
+    arguments.front() = codegen::quoted(format + words.back() + '\n');
     line("if (Steps::kQueues)");
     out_ += printList(indent_ + "  std::printf(", arguments, ");");
   }

@@ -269,14 +269,13 @@ private:
   std::pair<Value *, Value *> placeInBand(Builder &b, Value *number) {
     Value *rows = setup_.i32(1), *columns = counts_[bandVariable_];
     for (size_t v = first_; v < bandVariable_; ++v) // It may wrap only if another count is 0.
-      rows = setup_.elementwise(Mul, {rows, counts_[v]})->def()->set(Attr::Wrap, 1).result();
+      rows = setup_.wrapping(Mul, {rows, counts_[v]});
     rows = named(setup_.elementwise(Max, {rows, setup_.i32(1)}), "rows");
     // Equal bands, so that the last is no sliver.
     Value *full =
         named(setup_.elementwise(CeilDiv, {rows, setup_.elementwise(CeilDiv, {rows, bandHeight_})}),
               "band_height");
-    Value *size = named(
-        setup_.elementwise(Mul, {full, columns})->def()->set(Attr::Wrap, 1).result(), "band_items");
+    Value *size = named(setup_.wrapping(Mul, {full, columns}), "band_items");
     const auto [band, within] =
         divide(b, number, named(setup_.elementwise(Max, {size, setup_.i32(1)}), "band_size"));
     Value *top = named(exact(b, Mul, named(band, "band"), full), "band_top");

@@ -286,10 +286,7 @@ private:
     const auto giveToLoader = [](Op &op) {
       if (!op.has(ir::kPure) && !op.has(ir::kTerminator)) ir::setRole(op, Role::Loader);
     };
-    for (Op *op = empty->def(); op != commit->next(); op = op->next()) {
-      giveToLoader(*op);
-      for (const Block *block : op->blocks()) ir::walk(*block, giveToLoader);
-    }
+    for (Op *op = empty->def(); op != commit->next(); op = op->next()) ir::walk(*op, giveToLoader);
     for (Op *load : loads) load->erase();
     return channel;
   }

@@ -25,9 +25,8 @@ bool warpsEndApart(const Op &sum) {
              (!touchesWrittenElements(op) || written.insert(op.operand(0)).second);
   };
   for (const Op *op = &sum; op; op = op->next()) {
-    visit(*op);
     apart &= !ir::isLoop(*op);
-    for (const Block *block : op->blocks()) ir::walk(*block, visit);
+    ir::walk(*op, visit);
   }
   return apart;
 }

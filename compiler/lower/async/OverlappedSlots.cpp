@@ -19,15 +19,13 @@ Op *onlyRead(const Op &channel) {
   for (Op *op = userOf(channel.result(), Receive); op != userOf(channel.result(), Release);
        op = op->next()) {
     bool uses = false, reads = false;
-    const auto visit = [&](const Op &inner) {
+    ir::walk(*op, [&](const Op &inner) {
       if ((!inner.is(TmemRead) && !inner.is(TmemWrite)) ||
           ir::channelOf(inner.operand(0)) != &channel)
         return;
       uses = true;
       reads |= inner.is(TmemRead);
-    };
-    visit(*op);
-    for (const Block *block : op->blocks()) ir::walk(*block, visit);
+    });
     if ((uses && read) || (reads && !op->is(TmemRead))) return nullptr;
     if (reads) read = op;
   }

@@ -167,9 +167,7 @@ private:
     bool idle = members == 1;
     for (const Op *op = &read; op != last.next(); op = op->next()) {
       const bool madeIt = op->is(Mma) && homes_[*residence_.chainOf(*op)].tmem == home.tmem;
-      idle &= madeIt || !usesBuffer(*op);
-      for (const Block *block : op->blocks())
-        ir::walk(*block, [&](const Op &inner) { idle &= !usesBuffer(inner); });
+      idle &= madeIt || !ir::isOrHolds(*op, usesBuffer);
     }
     return idle;
   }
@@ -250,11 +248,10 @@ private:
 
   void visitNested(Op &op, Contents &contents) {
     const Residents residents = residentsOf(op);
-    std::vector<Op *> inner = {&op};
-    for (const Block *block : op.blocks()) llvm::append_range(inner, ir::collect(*block));
     llvm::SmallVector<const Op *> changed;
-    for (const Op *nested : inner)
-      for (const auto &[index, home] : residentsOf(*nested)) changed.push_back(home.channel());
+    ir::walk(op, [&](const Op &nested) {
+      for (const auto &[index, home] : residentsOf(nested)) changed.push_back(home.channel());
+    });
     const auto forget = [&] {
       for (const Op *channel : changed) contents.erase(channel);
     };
@@ -314,10 +311,9 @@ void solveFlags(Op &loop) {
 }
 
 bool overwrites(const Op &op, const Op *channel) {
-  if (op.is(Issue) || op.is(TmemWrite))
-    return ir::channelOf(op.operand(op.is(Issue) ? 2 : 0)) == channel;
-  return llvm::any_of(op.blocks(), [&](const Block *block) {
-    return llvm::any_of(*block, [&](const Op &inner) { return overwrites(inner, channel); });
+  return ir::isOrHolds(op, [&](const Op &each) {
+    return (each.is(Issue) || each.is(TmemWrite)) &&
+           ir::channelOf(each.operand(each.is(Issue) ? 2 : 0)) == channel;
   });
 }
 

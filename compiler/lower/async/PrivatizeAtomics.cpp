@@ -99,10 +99,6 @@ public:
   }
 
 private:
-  static Value *wrapping(Builder &b, OpKind kind, Value *x, Value *y) {
-    return b.elementwise(kind, {x, y})->def()->set(Attr::Wrap, 1).result();
-  }
-
   static Value *splat(Builder &b, Value *scalar, const Type &like) {
     return b.value(Splat, scalar, like.withElement(scalar->type.element));
   }
@@ -116,7 +112,7 @@ private:
                     : axis.dim >= 0 ? host.i32(ir::accessShape(atomic_)[axis.dim])
                                     : nullptr;
       sizes_.push_back(size);
-      if (size) elements_ = host.elementwise(Min, {wrapping(host, Mul, elements_, size), tooMany});
+      if (size) elements_ = host.elementwise(Min, {host.wrapping(Mul, {elements_, size}), tooMany});
     }
     fits_ = host.elementwise(Lt, {elements_, tooMany});
     fits_->name = access_.tensor->name + "_fits";
@@ -153,7 +149,7 @@ private:
             b.elementwise(Lt, {b.cast(index, natural), splat(b, b.cast(size, natural), tile)});
         inside = b.elementwise(And, {inside, test});
       }
-      slot = wrapping(b, Add, wrapping(b, Mul, slot, splat(b, size, tile)), b.cast(index, I32));
+      slot = b.wrapping(Add, {b.wrapping(Mul, {slot, splat(b, size, tile)}), b.cast(index, I32)});
     }
     b.create(Accumulate, {copy_, slot, b.cast(access_.data, element_), inside})
         ->set(Attr::Combine, std::string(atomic_.text(Attr::Combine)));
@@ -175,8 +171,8 @@ private:
         readShared(b, slot(b, copy_, round, part.bytes(), Type::shared(element_, part)), type);
 
     Access access = access_;
-    Value *rest = wrapping(b, Add, splat(b, wrapping(b, Mul, round, b.i32(threads_)), type),
-                           coordinates(b, type, 0));
+    Value *rest = b.wrapping(
+        Add, {splat(b, b.wrapping(Mul, {round, b.i32(threads_)}), type), coordinates(b, type, 0)});
     const Value *const *outermost = llvm::find_if(sizes_, [](const Value *size) { return size; });
     for (auto [axis, size] : llvm::reverse(llvm::zip(access.axes, sizes_))) {
       if (!size) continue;
@@ -186,7 +182,7 @@ private:
         index = b.elementwise(Mod, {rest, divisor})->def()->set(Attr::Exact, 1).result();
         rest = b.elementwise(FloorDiv, {rest, divisor})->def()->set(Attr::Exact, 1).result();
       }
-      axis.index = axis.gathers() ? index : wrapping(b, Add, splat(b, axis.index, type), index);
+      axis.index = axis.gathers() ? index : b.wrapping(Add, {splat(b, axis.index, type), index});
       axis.dim = -1;
     }
     // What lies past the part was never updated either.

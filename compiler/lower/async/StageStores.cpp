@@ -133,7 +133,7 @@ private:
     if (tma_) return tma_->shifted(b, origin, dim, distance);
     if (access_.axisOf(dim) < 0) return origin;
     Value *&index = origin[positionOf(dim)];
-    index = b.elementwise(Add, {index, distance})->def()->set(Attr::Wrap, 1).result();
+    index = b.wrapping(Add, {index, distance});
     return origin;
   }
 

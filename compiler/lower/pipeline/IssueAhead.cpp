@@ -18,17 +18,12 @@ namespace {
 
 using enum OpKind;
 
-bool issues(const Op &op) {
-  return op.is(Issue) ||
-         llvm::any_of(op.blocks(), [](const Block *block) { return containsOp(*block, Issue); });
-}
-
 class Lookahead {
 public:
   explicit Lookahead(Op &loop) : loop_(loop), ops_(loop.body().snapshot()) {
     for (auto [position, op] : llvm::enumerate(ops_)) positions_[op] = position;
-    auto products =
-        llvm::to_vector(llvm::make_filter_range(ops_, [](const Op *op) { return issues(*op); }));
+    auto products = llvm::to_vector(
+        llvm::make_filter_range(ops_, [](const Op *op) { return ir::isOrHolds(*op, Issue); }));
     // As many of the first as can go, if some MMA is left.
     for (size_t count = std::min(products.size(), kMostAhead + 1); count-- > 1;)
       if (choose(llvm::ArrayRef(products).take_front(count), products[count])) return;

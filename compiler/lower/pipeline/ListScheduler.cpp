@@ -42,7 +42,7 @@ bool sendsToTask(const Op &op) {
 /// Nothing moves past it, and no MMA runs across it.
 bool isBoundary(const Op &op) {
   return op.has(ir::kTerminator) || (ir::isLoop(op) && !isScalarWork(op)) || op.is(Parallel) ||
-         llvm::any_of(op.blocks(), [](const Block *block) { return containsOp(*block, Mma); });
+         (!op.is(Mma) && ir::isOrHolds(op, Mma));
 }
 
 class ListScheduler {

@@ -46,10 +46,7 @@ public:
     for (Op *op : loop.body().snapshot())
       if (isLoad(*op))
         stages.early.insert(op);
-      else if (op->is(If) && llvm::any_of(op->blocks(), [&](const Block *block) {
-                 return llvm::any_of(ir::collect(*block),
-                                     [&](const Op *inner) { return isLoad(*inner); });
-               }))
+      else if (op->is(If) && ir::isOrHolds(*op, isLoad))
         stages.early.insert(separateLoads(*op, isLoad));
     stages.point = placeForLoads(loop.body(), stages.distance);
     if (const Obstacle obstacle = Pipeliner(loop, stages).obstacle()) return report(loop, obstacle);

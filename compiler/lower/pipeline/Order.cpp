@@ -76,11 +76,7 @@ void readBeforeWaits(const Block &block) {
         op->moveBefore(await);
       else
         passed.insert(op);
-      if (llvm::any_of(op->blocks(), [](const Block *branch) {
-            return llvm::any_of(ir::collect(*branch),
-                                [](const Op *inner) { return hasEffect(*inner); });
-          }))
-        break;
+      if (!op->blocks().empty() && ir::isOrHolds(*op, hasEffect)) break;
     }
   }
 }

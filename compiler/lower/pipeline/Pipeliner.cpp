@@ -18,17 +18,6 @@ bool isFreeToRepeat(const Op &op) {
   return op.is(Slot) || op.is(Subview) || op.is(Const) || ir::isView(op);
 }
 
-void forEachOpIn(const Op &op, llvm::function_ref<void(const Op &)> visit) {
-  visit(op);
-  for (const Block *block : op.blocks()) ir::walk(*block, visit);
-}
-
-bool holdsEffect(const Op &op) {
-  bool found = false;
-  forEachOpIn(op, [&](const Op &inner) { found |= hasEffect(inner); });
-  return found;
-}
-
 /// What stands for a value that was not made.
 Value *placeholder(Builder &b, const Type &type) {
   return b.value(type.isSlot() ? NoSlot : Undefined, {}, type);
@@ -76,7 +65,7 @@ Pipeliner::Pipeliner(Op &loop, Stages stages)
     return;
   }
   for (const Op *op : earlyOps_)
-    forEachOpIn(*op, [&](const Op &step) {
+    ir::walk(*op, [&](const Op &step) {
       if (step.is(Acquire)) earlyFills_.insert(ir::siteOf(step));
     });
   findLateOps();
@@ -128,7 +117,7 @@ void Pipeliner::findLateOps() {
   llvm::SmallPtrSet<const Op *, 32> late;
   Values inputs;
   for (const Op &op : loop_.body())
-    if (!stages_.early.contains(&op) && holdsEffect(op)) {
+    if (!stages_.early.contains(&op) && ir::isOrHolds(op, hasEffect)) {
       late.insert(&op);
       llvm::append_range(inputs, inputsOf(op));
     }
@@ -154,12 +143,12 @@ void Pipeliner::findLateOps() {
 Obstacle Pipeliner::whyNotSpeculate() const {
   bool harmless = stages_.ends == Ends::Peeled || earlyFills_.empty();
   for (const Op *op : earlyOps_)
-    forEachOpIn(*op, [&](const Op &inner) {
+    ir::walk(*op, [&](const Op &inner) {
       harmless &= !touchesWrittenElements(inner) && !ir::isUnbounded(inner) &&
                   !llvm::is_contained({Print, Assert, Issue, TmaStore, Relay}, inner.kind);
     });
   for (const Op *op : lateOps_)
-    forEachOpIn(*op, [&](const Op &inner) {
+    ir::walk(*op, [&](const Op &inner) {
       harmless &= !inner.is(Commit) || !earlyFills_.contains(ir::siteOf(inner));
     });
   if (harmless) return {};

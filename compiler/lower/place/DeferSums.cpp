@@ -17,9 +17,8 @@ using enum OpKind;
 
 /// The only op that uses `value`, if it is of `kind` and in the same block.
 Op *soleUser(const Value *value, OpKind kind) {
-  if (value->uses().size() != 1) return nullptr;
-  Op *user = value->uses().front().op;
-  return user->is(kind) && user->parent() == value->block() ? user : nullptr;
+  Op *user = value->soleUser();
+  return user && user->is(kind) ? user : nullptr;
 }
 
 size_t otherOperand(const Op &op, const Value *value) { return op.operand(0) == value ? 1 : 0; }

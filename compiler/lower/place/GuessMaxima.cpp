@@ -74,8 +74,7 @@ private:
 
   /// Whether the maximum may be minus infinity.
   bool mayBeEmpty() const {
-    const std::optional<Bits> first = ir::constantBits(maximum_.initial());
-    return !first || !std::isfinite(toDouble(*first, ElementType::F32));
+    return !std::isfinite(ir::constantNumber(maximum_.initial()).value_or(-INFINITY));
   }
 
   /// What follows from the new maximum within a warp, up to the first other op that needs it.

@@ -44,12 +44,6 @@ bool isWideTotal(const Op &op, const Layout &operand) {
          reduced(operand, static_cast<int>(op.integer(Attr::Axis))).registers() > kMostRegisters;
 }
 
-int lastLongDim(const Shape &shape) {
-  int dim = static_cast<int>(shape.size()) - 1;
-  while (dim > 0 && shape[dim] == 1) --dim;
-  return dim;
-}
-
 Layout layoutForMemory(const GridContext &grid, const Op &access, const Shape &shape, int64_t run) {
   return coalesced(shape, grid.contiguousDim(access), run, grid.schedule.warps,
                    grid.schedule.sharesRows);

@@ -86,7 +86,7 @@ Value *loadFurther(Op &load, size_t axis, int64_t distance) {
   Builder b(&load);
   Access access = Access::of(load);
   Value *&start = access.axes[axis].index;
-  start = b.elementwise(Add, {start, b.i32(distance)})->def()->set(Attr::Wrap, 1).result();
+  start = b.wrapping(Add, {start, b.i32(distance)});
   ir::ValueMap map;
   Op *copy = b.clone(load, map);
   access.applyTo(*copy);

@@ -31,18 +31,11 @@ const Value *touchedTensor(const Op &op) {
   return touches ? op.operand(0) : nullptr;
 }
 
-bool isOrHolds(const Op &op, OpFilter wanted) {
-  return wanted(op) || llvm::any_of(op.blocks(), [&](const Block *block) {
-           return llvm::any_of(*block, [&](const Op &inner) { return isOrHolds(inner, wanted); });
-         });
-}
-
 /// Null if the host's branches leave open which grid that is, or if it belongs to another call.
 const Op *previousGrid(const Op &grid) {
-  const auto isGrid = [](const Op &op) { return op.is(Grid); };
   const Op *op = grid.previous();
-  while (op && !isOrHolds(*op, isGrid)) op = op->previous();
-  return op && isGrid(*op) ? op : nullptr;
+  while (op && !ir::isOrHolds(*op, Grid)) op = op->previous();
+  return op && op->is(Grid) ? op : nullptr;
 }
 
 class WaitPlacer {
@@ -73,7 +66,7 @@ private:
   }
 
   bool mustWait(const Op &op) const {
-    return isOrHolds(op, [&](const Op &each) {
+    return ir::isOrHolds(op, [&](const Op &each) {
       const Value *tensor = touchedTensor(each);
       return tensor && !isSettled(tensor);
     });
@@ -135,7 +128,7 @@ private:
     const Values rings = leadingRings(loader, *blocked);
     bool loadsFirst = !rings.empty();
     for (const Op *op = blocked->previous(); op; op = op->previous())
-      loadsFirst |= isOrHolds(*op, [](const Op &each) { return each.is(TmaLoad); });
+      loadsFirst |= ir::isOrHolds(*op, TmaLoad);
     if (!loadsFirst) return false;
 
     Value *isFirst = threadFirstItem(itemLoops, *blocked);

@@ -45,9 +45,7 @@ public:
       if (op->is(Barrier) && op->has(Attr::Threads) && ir::roleOf(*op) == role_) open.clear();
       // What conflicts with anything inside a loop or branch is settled once, outside.
       Contacts now;
-      collect(*op, now);
-      for (const Block *inner : op->blocks())
-        ir::walk(*inner, [&](const Op &nested) { collect(nested, now); });
+      ir::walk(*op, [&](const Op &each) { collect(each, now); });
       if ((open.size() > kMostOpen && !op->is(Mma) && !now.empty()) ||
           llvm::any_of(now, [&](const Contact &later) {
             return llvm::any_of(open,

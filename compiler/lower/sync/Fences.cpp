@@ -9,9 +9,8 @@ namespace {
 using enum OpKind;
 
 bool reads(const Op &op, const Op *channel) {
-  if (op.is(Read)) return ir::channelOf(op.operand(0)) == channel;
-  return llvm::any_of(op.blocks(), [&](const Block *block) {
-    return llvm::any_of(*block, [&](const Op &inner) { return reads(inner, channel); });
+  return ir::isOrHolds(op, [&](const Op &each) {
+    return each.is(Read) && ir::channelOf(each.operand(0)) == channel;
   });
 }
 

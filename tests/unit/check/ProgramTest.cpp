@@ -38,7 +38,7 @@ constexpr const char *kTuned = R"(
 
 TEST(Signature, DescribesAKernelBeforeItsConstantsAreKnown) {
   const Harness harness(kGeneric);
-  const Signature &signature = *harness.program->findKernel("generic");
+  const Signature &signature = harness.program->kernels().front();
   EXPECT_THAT(signature.extents, ElementsAre("M", "B"));
   EXPECT_THAT(signature.tuned, ElementsAre("BM"));
   EXPECT_TRUE(signature.hasConstant("OP"));
