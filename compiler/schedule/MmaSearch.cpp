@@ -14,6 +14,7 @@
 #include "schedule/Reasons.h"
 #include "schedule/Resources.h"
 #include "schedule/TaskCut.h"
+#include "schedule/Trends.h"
 #include "transform/CutSums.h"
 
 #include "llvm/ADT/MapVector.h"
@@ -91,12 +92,15 @@ private:
     constexpr double kGuessMargin = 1.1;
     const std::optional<int64_t> asked = hinted(*grid_.op, HintKind::Guess);
     Schedule schedule = exact.schedule;
-    const char *why = llvm::none_of(ir::collect(grid_.body()),
-                                    [](const Op *op) { return op->has(Attr::Headroom); })
-                          ? "no loop has a running maximum that may lag"
+    std::vector<Op *> updates = ir::collect(grid_.body());
+    llvm::erase_if(updates, [](const Op *op) { return !op->has(Attr::Headroom); });
+    const char *why = updates.empty()         ? "no loop has a running maximum that may lag"
                       : schedule.tensorMemory ? "the products are in tensor memory"
                       : schedule.tasks > 1    ? "the item is cut into tasks"
                                               : nullptr;
+    // Guessing made ALiBi 11% slower, though only its five steepest heads of 16 missed.
+    if (!why && !asked && llvm::any_of(updates, [](const Op *op) { return scoresMayClimb(*op); }))
+      return exact;
     schedule.guesses = !why && asked != 0;
     Trial trial = schedule.guesses ? tryOut(grid_, schedule) : exact;
     // The scores live on beside the weights, which leaves less room for an operand than it seems.

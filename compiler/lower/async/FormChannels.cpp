@@ -132,12 +132,15 @@ void deferExit(Op &loop) {
 }
 
 /// Whether no work of the warps comes before the MMAs, which then take little time for each byte.
-bool multipliesLoadsAsTheyAre(const Block &block) {
+/// A load that does not run ahead is such work, and needs the L1 that deep rings would take.
+bool multipliesLoadsAsTheyAre(const Block &block, llvm::ArrayRef<Op *> runAhead) {
   const std::vector<Op *> mmas = ir::collect(block, Mma);
-  return !mmas.empty() && llvm::all_of(mmas, [](const Op *mma) {
-    return llvm::all_of(mma->operands().take_front(2), [](const Value *operand) {
+  return !mmas.empty() && llvm::all_of(mmas, [&](const Op *mma) {
+    return llvm::all_of(mma->operands().take_front(2), [&](const Value *operand) {
       while (operand->definedBy(Subview)) operand = operand->def()->operand(0);
-      return operand->definedBy(Load) || operand->definedBy(Slot);
+      const Op *load = operand->definedBy(Load);
+      return load ? !isWithin(*load, block) || llvm::is_contained(runAhead, load)
+                  : operand->definedBy(Slot) != nullptr;
     });
   });
 }
@@ -227,7 +230,7 @@ private:
     const Groups groups = groupLoads(block, loads, multiplies && !inTurn,
                                      schedule_.oneRing && !multiplies && loop == block.parent());
     const Ints pinned = loop ? schedule_.loop(*loop).pinnedStages : Ints();
-    const int64_t deepest = multiplies || (loop && multipliesLoadsAsTheyAre(block))
+    const int64_t deepest = multiplies || (loop && multipliesLoadsAsTheyAre(block, loads))
                                 ? depthToStream(loads)
                             : loop || inTurn ? kShallowRing
                                              : kItemRing;
