@@ -295,13 +295,14 @@ private:
     return tried_.emplace_back(trial);
   }
 
-  /// Keeps the changed schedule if it is cheaper.
-  void attempt(Trial &best, llvm::function_ref<void(Schedule &)> change) {
+  /// Keeps the changed schedule if it costs less than `margin` of the best.
+  void attempt(Trial &best, llvm::function_ref<void(Schedule &)> change,
+               double margin = kChangeMargin) {
     Schedule schedule = best.schedule;
     change(schedule);
     if (schedule == best.schedule || --trialsLeft_ < 0) return;
     const Trial trial = tryToRun(schedule);
-    if (trial.cycles < best.cycles * kChangeMargin) best = trial;
+    if (trial.cycles < best.cycles * margin) best = trial;
   }
 
   /// It starts afresh, so that the result follows from the other choices, which hints can pin.
@@ -361,7 +362,7 @@ private:
     descend(alike, options, toBeat);
     if (classes_.size() == 1) return alike;
     if (differ) descend(written, options, std::min(toBeat, alike.cycles));
-    const Trial &best = written.cycles < alike.cycles ? written : alike;
+    const Trial &best = differ && written.cycles < alike.cycles ? written : alike;
     // A descent may swap MMAs to shorten a wait that a late MMA would hide altogether.
     if (best.cycles > toBeat || llvm::none_of(mmas_, [&](const Op *op) {
           return best.schedule.mma(*op).swap != rotated.schedule.mma(*op).swap;
@@ -375,6 +376,11 @@ private:
 
   /// One late MMA in a loop overlaps all that can be; more only lengthen lives.
   void runSomeLate(Trial &best) {
+    // It also lets two MMAs share a turn. The model assumes that groups keep apart, but without
+    // turns they may fall into step, which made sigmoid attention 20% slower on an H200.
+    constexpr double kTurnsMargin = 1.02;
+    const bool needsTurns =
+        mmas_.size() == 2 && best.boundBySpecialFunctions && groupsOf(grid_, best.schedule) > 1;
     for (size_t index = mmas_.size(); index-- > 1;) {
       const Op &op = *mmas_[index];
       const bool taken = llvm::any_of(mmas_, [&](const Op *other) {
@@ -385,7 +391,9 @@ private:
                        [&](const Op *other) { return op.parentOp()->contains(other); });
       if (op.parentOp()->is(OpKind::For) && !op.hint(HintKind::Late) && !taken && followsAnother &&
           rotates(grid_, best.schedule))
-        attempt(best, [&](Schedule &schedule) { schedule.mmas[ir::siteOf(op)].late = true; });
+        attempt(
+            best, [&](Schedule &schedule) { schedule.mmas[ir::siteOf(op)].late = true; },
+            needsTurns ? kTurnsMargin : kChangeMargin);
     }
   }
 

@@ -67,13 +67,12 @@ public:
     const Rates &rates = grid_.target->rates;
     const double perScheduler = std::max(1.0, warps_ / kSchedulers);
     if (inStep_ && tensor_ > 0) chain_ += tensor_ * (1 - 1 / static_cast<double>(grid_.groups()));
+    const double special = special_ * latency::kSpecialFunction * perScheduler;
+    result_.boundBySpecialFunctions = tensor_ > 0 && special >= tensor_;
     result_.units = {
-        {"tensor cores", tensor_ * ctas},
-        {"issue", issued_ * perScheduler * ctas},
-        {"special functions", special_ * latency::kSpecialFunction * perScheduler * ctas},
-        {"shared memory", shared_ * ctas},
-        {"L2", l2Bytes_ / rates.l2Bytes * ctas},
-        {"dependent work", chain_, Price::Unit::Chain}};
+        {"tensor cores", tensor_ * ctas},        {"issue", issued_ * perScheduler * ctas},
+        {"special functions", special * ctas},   {"shared memory", shared_ * ctas},
+        {"L2", l2Bytes_ / rates.l2Bytes * ctas}, {"dependent work", chain_, Price::Unit::Chain}};
     if (!unreleased_.empty()) starved_ = std::max(starved_, latency::kLoad);
     // Other CTAs work while one stalls, but other tasks wait for it.
     const double stalls = starved_ / (grid_.schedule.tasks > 1 ? 1 : ctas);

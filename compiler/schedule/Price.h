@@ -33,6 +33,8 @@ struct Price {
   const Op *loop = nullptr;
   /// The part of `cycles` in which every warp waits.
   double stalls = 0;
+  /// Whether the special function units are at least as busy as the tensor cores.
+  bool boundBySpecialFunctions = false;
   /// What `cycles` was made from, for `tkc explain`.
   std::vector<Unit> units;
   std::vector<Step> steps;

@@ -84,12 +84,14 @@ Trial tryOut(const GridContext &grid, const Schedule &schedule) {
   const ir::Fusion fusion(copy.body());
   const RegisterPressure pressure(copy.body(), fusion);
   const SharedMemoryPlan memory(copy);
+  const Price price = priceItem(copy);
   Trial trial{.schedule = schedule,
-              .cycles = priceItem(copy).typical() / static_cast<double>(schedule.ctas),
+              .cycles = price.typical() / static_cast<double>(schedule.ctas),
               .tileRegisters = schedule.tasks > 1 ? taskPressure(copy) : pressure.peak(),
               .sharedBytes = memory.bytes(),
               .fitsShared = memory.fits(),
               .lacksColumns = schedule.tensorMemory && !TensorMemoryPlan(copy).fits()};
+  trial.boundBySpecialFunctions = std::ranges::any_of(price.loops, &Price::boundBySpecialFunctions);
   trial.guessed = schedule.guesses && containsOp(copy.body(), OpKind::AnyInWarp);
   trial.copiesThroughRegisters = llvm::any_of(ir::collect(copy.body(), OpKind::Copy),
                                               [](const Op *op) { return !op->has(Attr::Async); });

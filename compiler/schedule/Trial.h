@@ -18,9 +18,10 @@ struct Trial {
   int64_t sharedBytes = 0;
   Ints ringDepths; ///< Of the loader's rings in loops.
   bool fitsShared = false;
-  bool guessed = false;                ///< Some loop tries its old maximum first.
-  bool copiesThroughRegisters = false; ///< Some ring is filled neither by TMA nor by cp.async.
-  bool lacksColumns = false;           ///< Of tensor memory.
+  bool boundBySpecialFunctions = false; ///< Some outermost loop of MMAs is.
+  bool guessed = false;                 ///< Some loop tries its old maximum first.
+  bool copiesThroughRegisters = false;  ///< Some ring is filled neither by TMA nor by cp.async.
+  bool lacksColumns = false;            ///< Of tensor memory.
 };
 
 /// Whether the assembler is left so few registers that it may spill.
