@@ -112,7 +112,8 @@ private:
     std::ranges::replace_if(base, [](char c) { return !isWordCharacter(c); }, '_');
     if (llvm::isDigit(base.front())) base.insert(0, "_");
     std::string name = base;
-    while (!lastSuffixes_.try_emplace(name, 0).second)
+    // With a suffix, a name such as `c0` could read back as the made-up one of the constant 0.1.
+    while ((!madeUp && isMadeUp(name, value)) || !lastSuffixes_.try_emplace(name, 0).second)
       name = fmt::format("{}{}{}", base, madeUp ? '_' : '.', ++lastSuffixes_[base]);
     return name;
   }

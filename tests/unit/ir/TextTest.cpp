@@ -102,6 +102,17 @@ TEST(Text, KeepsNamesApart) {
   EXPECT_EQ(reprint(text), text);
 }
 
+TEST(Text, KeepsASuffixFromLookingLikeAFraction) {
+  Kernel kernel;
+  kernel.name = "names";
+  Builder builder(kernel.body);
+  builder.i32(0);
+  builder.number(Type::scalar(ElementType::F32), 0.1)->name = "c0";
+  const std::string text = print(kernel);
+  EXPECT_THAT(text, HasSubstr("%c0.2 = const 0.1 "));
+  EXPECT_EQ(reprint(text), text);
+}
+
 TEST(Text, PointsAtBadText) {
   EXPECT_EQ(errorIn("%x = frob %f : f32"), "11:6: unknown op `frob`");
   EXPECT_EQ(errorIn("%x = neg %x : f32"), "11:11: `%x` is not defined here");
