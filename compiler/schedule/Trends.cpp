@@ -10,7 +10,7 @@ using enum OpKind;
 
 bool followsPosition(const Op &loop, Value *term) {
   const std::optional<BackwardSlice> slice = backwardSlice(loop, term, [&](const Op &op) {
-    return !op.is(Mma) && !(op.is(Load) && op.result()->type.shape == term->type.shape);
+    return !op.is(Mma) && !(op.is(Load) && op.result()->type.isTile());
   });
   return slice && !slice->arguments.empty() &&
          llvm::all_of(slice->arguments, [](const Value *value) { return value->type.isScalar(); });

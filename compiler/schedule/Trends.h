@@ -5,8 +5,8 @@
 
 namespace tkc::passes {
 
-/// Whether the scores of a running maximum's `update` have a term that follows from positions or
-/// from vectors alone, and changes with the iteration. ALiBi and cumulative gates are such terms.
+/// Whether the scores of a running maximum's `update` have a term that is computed from the
+/// iteration's position, as in ALiBi. A loaded term does not count, since most of those are masks.
 bool scoresMayClimb(const ir::Op &update);
 
 } // namespace tkc::passes
