@@ -235,7 +235,9 @@ def test_the_options_of_trainer_and_autocast():
     with torch.autocast("cpu", torch.bfloat16):
         output = ours(**batch)
         assert ours(**batch, return_dict=False)[0] == output.loss
+        assert ours(**batch, use_cache=True).past_key_values.get_seq_length() == batch["labels"].shape[1]
     assert output.logits is None
+    assert output.past_key_values is None
     assert_same_step(
         (output.loss, torch.autograd.grad(output.loss, [*ours.parameters()])), step(stock, **batch), 0.06
     )

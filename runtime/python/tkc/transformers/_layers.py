@@ -159,6 +159,11 @@ def _causal_lm(model: Any, names: tuple[str, ...], result: type, /, *arguments: 
     is_whole = all(given.get(name) is None for name in ("attention_mask", "position_ids", "past_key_values"))
     if is_whole and tokens is not None and model.config._attn_implementation == IMPLEMENTATION:
         given["attention_mask"] = WholeRows(tokens.shape)
+    # A new cache copies every layer's keys and values, for no reader. Without a mask, though, having one
+    # decides whether `position_ids` mark packed sequences.
+    is_unasked = given.get("use_cache") is None and given.get("past_key_values") is None
+    if is_unasked and given.get("attention_mask") is not None:
+        given["use_cache"] = False
     kept = given.get("logits_to_keep", 0)
     if (
         not _is_fusable(model.lm_head)
@@ -207,7 +212,8 @@ def _forward_of(module: nn.Module) -> Callable[..., Any] | None:
 def accelerate(model: Model) -> Model:
     """Puts this model's attention, norms, rotary embeddings, MLPs and loss on tkc's kernels, and gives it.
 
-    Its classes and parameters stay as they are. In training mode, a call with `labels` gives no logits.
+    Its classes and parameters stay as they are. In training mode, a call with `labels` gives no logits,
+    and needs `use_cache=True` to be sure of a cache.
     """
     known = [(module, forward) for module in model.modules() if (forward := _forward_of(module))]
     if all(forward is _layer_norm for _, forward in known):
