@@ -157,8 +157,7 @@ private:
 
   bool acquire(Player &player, const Op &op, int64_t number) {
     const ChannelOp channel = ChannelOp::of(op);
-    if (channel.hasBarriers() && channel.consumers().contains(player.actor.role) &&
-        !channel.loads())
+    if (channel.hasBarriers() && channel.consumers().contains(player.actor.role))
       checkTurn(player, op);
     if (const Fill *previous = fillOf(channel.op, number - channel.stages())) {
       if (!isEmpty(channel, *previous)) return false;

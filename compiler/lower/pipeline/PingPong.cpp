@@ -25,6 +25,7 @@ std::vector<std::pair<Op *, Op *>> findBursts(const Block &body, const ir::Fusio
 
 Obstacle whyNoPingPong(const GridContext &grid, const Op &loop) {
   if (grid.groups() < 2) return "there is only one group of warps";
+  if (grid.schedule.loadsAhead) return "with no loader, the groups wait for each other's loads";
   // An exchange makes the groups wait for each other. That for a late exit does no harm, since it
   // is read an iteration after it is written.
   const Block &body = *loop.blocks().back();
