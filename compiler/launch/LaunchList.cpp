@@ -93,7 +93,7 @@ std::vector<Step> stepsOf(const ir::Kernel &kernel, const ir::Op &op) {
                        ir::Values(op.operands())}};
   case OpKind::TensorMap: return {describeMap(op)};
   case OpKind::Grid: return {describeLaunch(op)};
-  case OpKind::Print: return {step::Print{ir::Values(op.operands())}};
+  case OpKind::Print: return {step::Print{}};
   default: return {};
   }
 }

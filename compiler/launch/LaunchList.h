@@ -80,9 +80,7 @@ struct Launch {
   ir::Value *ctas;
   ir::Values arguments;
 };
-struct Print {
-  ir::Values values;
-};
+struct Print {};
 
 } // namespace step
 

@@ -98,7 +98,7 @@ private:
                       : schedule.tensorMemory ? "the products are in tensor memory"
                       : schedule.tasks > 1    ? "the item is cut into tasks"
                                               : nullptr;
-    // Guessing made ALiBi 11% slower, though only its five steepest heads of 16 missed.
+    // Scores that climb along the keys make guesses miss, which cost ALiBi 11% on an H200.
     if (!why && !asked && llvm::any_of(updates, [](const Op *op) { return scoresMayClimb(*op); }))
       return exact;
     schedule.guesses = !why && asked != 0;

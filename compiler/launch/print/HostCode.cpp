@@ -305,11 +305,11 @@ private:
     return fmt::format("tk::DeviceTensor<{}>({})", value->type.rank(), text(value));
   }
 
-  void print(const step::Print &print, const ir::Op &op) {
+  void print(const step::Print &, const ir::Op &op) {
     const std::vector<std::string> words = codegen::printfWords(op);
     std::vector<std::string> arguments(1);
     std::string format;
-    for (const auto [before, value] : llvm::zip(words, print.values)) {
+    for (const auto [before, value] : llvm::zip(words, op.operands())) {
       const auto [specifier, argument] =
           codegen::printfConversion(value->type.element, text(value));
       format += before + specifier;
