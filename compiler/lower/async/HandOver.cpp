@@ -241,22 +241,36 @@ void handSharedOperand(const GridContext &grid, Op &alloc, std::vector<SharedOpe
   handOperand(*channel, users);
 }
 
-/// Makes the issuer a consumer of a loader's or a task's slot: the only one, or beside the math
-/// role.
+/// Makes the issuer a consumer of a loader's or a task's ring, if it multiplies any of its tiles:
+/// the only one, or beside the math role.
+void nameConsumers(Op &channel) {
+  bool issued = false, read = false;
+  for (const ir::Use use : channel.result()->uses()) {
+    if (!use.op->is(Receive)) continue;
+    const Users users(use.op->result());
+    issued |= !users.issues.empty();
+    read |= !users.reads.empty();
+  }
+  if (issued)
+    channel.set(Attr::To, (read ? ir::RoleSet(Role::Issuer) | Role::Math : Role::Issuer).bits);
+}
+
+/// A slot is free only once all the ring's consumers have released it, even those with no use for
+/// its tile.
 void handLoaded(Op &receive) {
   const Users users(receive.result());
-  Op &channel = *receive.operand(0)->def();
+  const ChannelOp channel = ChannelOp::of(receive);
   Op *release = userOf(receive.result(), Release);
-  const bool alone = users.reads.empty();
-  if (joinsTasks({channel}) && !(alone && users.issues.empty()))
-    release->moveAfter(extentIn(*receive.parent(), alone ? users.issues : users.reads).second);
-  if (users.issues.empty()) return;
-  channel.set(Attr::To, (alone ? Role::Issuer : ir::RoleSet(Role::Issuer) | Role::Math).bits);
-  if (alone) {
+  const llvm::ArrayRef<Op *> holders = users.reads.empty() ? users.issues : users.reads;
+  if (joinsTasks(channel) && !holders.empty())
+    release->moveAfter(extentIn(*receive.parent(), holders).second);
+  if (!channel.consumers().contains(Role::Issuer)) return;
+  if (!channel.consumers().contains(Role::Math)) {
     for (Op *step : {&receive, release}) ir::setRole(*step, Role::Issuer);
     return;
   }
-  const auto [first, last] = extentIn(*receive.parent(), users.issues);
+  const auto [first, last] = users.issues.empty() ? std::pair(receive.next(), &receive)
+                                                  : extentIn(*receive.parent(), users.issues);
   Builder before(first), after = Builder::after(last);
   ir::ValueMap map;
   Value *slot = ir::setRole(*before.clone(receive, map), Role::Issuer).result();
@@ -305,6 +319,7 @@ void handOver(GridContext &grid) {
   if (!plan.fits()) return;
   if (grid.schedule.tasks > 1) linkTasks(grid);
   const ir::Fusion fusion(grid.body());
+  for (Op *channel : ir::collect(grid.body(), Channel)) nameConsumers(*channel);
   for (Op *receive : ir::collect(grid.body(), Receive)) handLoaded(*receive);
   std::vector<SharedOperand> operands;
   for (Op *alloc : ir::collect(grid.body(), Alloc))

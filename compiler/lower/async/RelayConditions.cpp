@@ -7,13 +7,13 @@
 // On its own this makes the loader wait for each iteration's end; `load-ahead` gives it a lead.
 //
 // Needs: channels. Ensures: the loader and the issuer need no tile in registers.
+#include "lower/async/RelayConditions.h"
+
 #include "analysis/Origins.h"
 #include "lower/Lowerings.h"
 #include "lower/async/Channels.h"
 #include "lower/pipeline/LoadAhead.h"
 #include "lower/place/Tasks.h"
-
-#include "llvm/ADT/SetVector.h"
 
 namespace tkc::passes {
 namespace {
@@ -49,29 +49,12 @@ void tellLoader(const GridContext &grid) {
 
 /// The `extract`s that the issuer's work depends on.
 std::vector<Op *> extractsForIssuer(const GridContext &grid) {
-  llvm::SetVector<Value *> needed;
-  const auto runs = [&](Op *op) {
-    for (; !op->is(OpKind::Grid); op = op->parentOp()) {
-      if (op->is(OpKind::While)) needed.insert(op->body().back()->operand(0));
-      if (op->is(OpKind::For) || op->is(OpKind::If)) needed.insert(op->operand(0));
-      if (op->has(Attr::Exits)) needed.insert(op->result(0));
-    }
+  const auto isWork = [](const Op &op) {
+    return ir::isMarked(op, Role::Issuer) || op.is(OpKind::Relay);
   };
-  ir::walk(grid.item(), [&](Op &op) {
-    if (ir::isMarked(op, Role::Issuer)) needed.insert_range(op.operands());
-    if (ir::isMarked(op, Role::Issuer) || op.is(OpKind::Relay)) runs(&op);
-  });
   std::vector<Op *> extracts;
-  for (size_t next = 0; next < needed.size(); ++next) {
-    const Value *value = needed[next];
-    if (grid.onHost(value)) continue;
-    Op *op = value->def() ? value->def() : value->block()->parent();
-    runs(op);
-    if (op->is(OpKind::Extract))
-      extracts.push_back(op);
-    else if (!op->is(OpKind::Relay))
-      needed.insert_range(op->blocks().empty() ? Values(op->operands()) : sourcesOf(value));
-  }
+  for (const Value *value : valuesNeededFor(grid, isWork))
+    if (!grid.onHost(value) && value->definedBy(OpKind::Extract)) extracts.push_back(value->def());
   return extracts;
 }
 
@@ -103,6 +86,31 @@ void tellIssuer(const GridContext &grid) {
 }
 
 } // namespace
+
+llvm::SetVector<Value *> valuesNeededFor(const GridContext &grid, OpFilter isWork) {
+  llvm::SetVector<Value *> needed;
+  const auto runs = [&](Op *op) {
+    for (; !op->is(OpKind::Grid); op = op->parentOp()) {
+      if (op->is(OpKind::While)) needed.insert(op->body().back()->operand(0));
+      if (op->is(OpKind::For) || op->is(OpKind::If)) needed.insert(op->operand(0));
+      if (op->has(Attr::Exits)) needed.insert(op->result(0));
+    }
+  };
+  ir::walk(grid.body(), [&](Op &op) {
+    if (!isWork(op)) return;
+    if (!op.is(OpKind::Relay)) needed.insert_range(op.operands());
+    runs(&op);
+  });
+  for (size_t next = 0; next < needed.size(); ++next) {
+    const Value *value = needed[next];
+    if (grid.onHost(value)) continue;
+    Op *op = value->def() ? value->def() : value->block()->parent();
+    runs(op);
+    if (!op->is(OpKind::Extract) && !op->is(OpKind::Relay))
+      needed.insert_range(op->blocks().empty() ? Values(op->operands()) : sourcesOf(value));
+  }
+  return needed;
+}
 
 void relayConditions(GridContext &grid) {
   if (grid.schedule.hasLoader()) tellLoader(grid);

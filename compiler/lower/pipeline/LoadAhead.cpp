@@ -11,6 +11,7 @@
 #include "analysis/Liveness.h"
 #include "lower/Lowerings.h"
 #include "lower/async/Channels.h"
+#include "lower/async/RelayConditions.h"
 #include "lower/pipeline/Pipeliner.h"
 
 #include <fmt/format.h>
@@ -53,9 +54,7 @@ public:
     if (runsInStep(grid_)) stages.early.insert(Builder(loop.body().back()).create(CopyGroup));
     const Pipeliner::Loops loops = Pipeliner(loop, stages).expand();
     if (runsInStep(grid_)) waitByGroups(loops, stages.distance);
-    for (Op *told : relaysOf(*loops.drain))
-      if (!ChannelOp::of(*told).hasEnd(Role::Issuer))
-        told->replaceWith(told->operand(2)); // It loads nothing.
+    excuseLoader(*loops.drain);
   }
 
   /// Each receive that no loop's wait serves waits for all copies.
@@ -85,6 +84,18 @@ private:
     for (Op &op : loop.body())
       if (op.is(Relay) && ChannelOp::of(op).hasEnd(Role::Loader)) relays.push_back(&op);
     return relays;
+  }
+
+  /// The last iterations load nothing, so the loader need not follow them, unless they compute the
+  /// indices of later loads.
+  void excuseLoader(const Op &drain) const {
+    const llvm::SmallVector<Op *> relays = relaysOf(drain);
+    if (relays.empty()) return;
+    const auto needed =
+        valuesNeededFor(grid_, [](const Op &op) { return ir::isMarked(op, Role::Loader); });
+    for (Op *told : relays)
+      if (!ChannelOp::of(*told).hasEnd(Role::Issuer) && !needed.contains(told->result()))
+        told->replaceWith(told->operand(2));
   }
 
   int64_t distanceFor(const Op &loop) const {
