@@ -1,6 +1,7 @@
 // Prints matrix instructions: a wrapper for each form that is used, and its calls.
 #include "codegen/Products.h"
 
+#include "codegen/Accumulators.h"
 #include "targets/Fragments.h"
 #include "targets/TensorInstruction.h"
 
@@ -133,13 +134,6 @@ std::string operandOf(const MmaOp &mma, size_t side, const std::string &name) {
   return fmt::format("{}.at({})", name, formula(offsets, "i"));
 }
 
-bool isRunning(const Value *accumulator) {
-  if (accumulator->def()) return accumulator->def()->is(OpKind::Mma);
-  Op *loop = accumulator->block()->parent();
-  return loop->is(OpKind::For) &&
-         ir::Carried{loop, accumulator->index() - 1}.next()->definedBy(OpKind::Mma);
-}
-
 void printEach(Printer &p, const MmaOp &mma, bool fresh, const std::string &sums,
                const std::string &left, const std::string &right) {
   const MmaTiling tiling = mma.tiling();
@@ -177,7 +171,9 @@ void printWgmma(Printer &p, const MmaOp &mma) {
     p.line("{} {};", Printer::typeOf(result), name);
   } else {
     name = p.scratchCopy(accumulator, mma.op, result);
-    if (!isRunning(accumulator)) p.line("tk::pin({});", name);
+    // NVVM would copy a sum in flight to make way for a new value, unless it seems new itself.
+    if (!isRunning(accumulator))
+      p.line("tk::{}({});", isReplacedInFlight(mma) ? "touch" : "pin", name);
     p.bind(result, {name});
   }
   const Value *leftValue = mma.operand(MmaOp::kLeft);

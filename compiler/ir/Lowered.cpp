@@ -69,4 +69,15 @@ Carried Carried::add(Op &loop, Value *initial) {
   return carried;
 }
 
+Values sourcesOf(const Value *value) {
+  Op *op = value->def() ? value->def() : value->block()->parent();
+  if (op->is(OpKind::If))
+    return {op->body(0).back()->operand(value->index()),
+            op->body(1).back()->operand(value->index())};
+  const size_t skipped = !value->def() && op->is(OpKind::For);
+  if (!isLoop(*op) || value->index() < skipped) return {};
+  const Carried carried{op, value->index() - skipped};
+  return {carried.next(), carried.initial()};
+}
+
 } // namespace tkc::ir

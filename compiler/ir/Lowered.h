@@ -113,4 +113,7 @@ struct Carried {
   static Carried add(Op &loop, Value *initial);
 };
 
+/// What `value` may be, if it is carried by a loop or given by a branch.
+Values sourcesOf(const Value *value);
+
 } // namespace tkc::ir

@@ -193,17 +193,6 @@ private:
 
 } // namespace
 
-Values sourcesOf(const Value *value) {
-  Op *op = value->def() ? value->def() : value->block()->parent();
-  if (op->is(If))
-    return {op->body(0).back()->operand(value->index()),
-            op->body(1).back()->operand(value->index())};
-  const size_t skipped = !value->def() && op->is(For);
-  if (!ir::isLoop(*op) || value->index() < skipped) return {};
-  const Carried carried{op, value->index() - skipped};
-  return {carried.next(), carried.initial()};
-}
-
 Obstacle whyNoTasks(const GridContext &grid, GivenTasks given, int64_t tasks) {
   return TaskAssigner(grid, std::move(given)).obstacle(grid, tasks);
 }

@@ -15,9 +15,6 @@ using GivenTasks = llvm::DenseMap<const Op *, int64_t>;
 /// What keeps the item from being cut into that many tasks.
 Obstacle whyNoTasks(const GridContext &grid, GivenTasks given, int64_t tasks);
 
-/// What `value` may be, if it is carried by a loop or given by a branch.
-Values sourcesOf(const Value *value);
-
 /// The role that reads an MMA's result, and computes its operands.
 inline Role ownerOfMma(const Schedule &schedule, const Op &mma) {
   return schedule.tasks > 1 ? ir::taskRole(schedule.mma(mma).task) : Role::Math;

@@ -64,7 +64,7 @@ template <class T, int N> TK_DEVICE void touch(Tile<T, N> &tile) {
   TK_UNROLL
   for (int i = 0; i < N; ++i)
     if constexpr (!is_packed<T>)
-      tile.values[i].bits ^= zero;
+      tile.values[i] = from_bits<T>(to_bits(tile.values[i]) ^ zero);
     else if (i % tile.kPerWord == 0)
       tile.words[i / tile.kPerWord] ^= zero;
   pin(tile);
