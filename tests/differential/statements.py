@@ -138,7 +138,7 @@ class GridWriter:
             atomic = f"atomic_{draft.pick('add', 'add', 'add', 'max', 'min')}({place}, {x.name})"
             draft.line(atomic if kind == "atomic" else f"{place} += {x.name}")
             return
-        dtype = draft.pick(x.dtype, x.dtype, "bf16", "f32")
+        dtype = x.dtype if x.dtype == "bool" else draft.pick(x.dtype, x.dtype, "bf16", "f32")
         output = self.output(x.shape, dtype, max(SMALL, 2 * x.bound))
         place = self.place(output)
         if kind == "view":  # Only the ends are cut, which keeps the items apart.
