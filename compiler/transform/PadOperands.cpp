@@ -39,6 +39,7 @@ Shape paddedShape(const GridContext &grid, const Op &load) {
   const int64_t bytes = bitWidth(tile->type.element) / 8;
   Shape shape = tile->type.shape;
   for (const int dim : {0, 1}) {
+    if (Access::of(load).axisOf(dim) < 0) continue; // No axis of the tensor could fill it.
     const bool inner = dim == grid.contiguousDim(load), summed = isSummedOver(tile, dim);
     const int64_t step = kMmaStepBytes / bytes;
     if (endsAtEdge(load, dim))
