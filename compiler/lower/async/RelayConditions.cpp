@@ -13,7 +13,6 @@
 #include "lower/Lowerings.h"
 #include "lower/async/Channels.h"
 #include "lower/pipeline/LoadAhead.h"
-#include "lower/place/Tasks.h"
 
 namespace tkc::passes {
 namespace {
